@@ -34,6 +34,7 @@ _READINESS = {Status.RUNNING: 0, Status.REGISTERING: 1, Status.IDLE: 2, Status.P
 
 class Snapshot(Struct, frozen=True, kw_only=True):
     machines: Sequence[Machine] = ()  # the pool's live ones
+    working: int = 0  # and how many more are busy, with nothing about them to decide
     hearing: Mapping[str, Hearing] = {}  # by id, for machines that are not simply being heard
     inherited: Set[str] = frozenset()  # machines that another replica may have led
     wanted: Mapping[Scope, int] = {}  # queued jobs, the scope with the most urgent one first
@@ -94,7 +95,7 @@ def plan(pool: Pool, seen: Snapshot, now: float) -> Plan:
 
     if seen.ceiling:
         pool = _lowered(pool, seen, staying)
-    busy = sum(machine.busy for machine in staying)
+    busy = seen.working + sum(machine.busy for machine in staying)
     queued = sum(seen.wanted.values())
     warm = 0 if seen.crowded >= set(pool.providers) else pool.warm
     target = max(pool.min, min(busy + queued + warm, pool.max))
@@ -236,7 +237,7 @@ def _headroom(pool: Pool, seen: Snapshot, timer: Timer) -> _Bound:
     if seen.closed:
         return _Bound(0, seen.closed)
     lost = sum(not seen.counts_on(m) or _slow_to_leave(m, timer) for m in seen.machines)
-    places = max(0, pool.max - len(seen.machines) + min(lost, pool.max))
+    places = max(0, pool.max - len(seen.machines) - seen.working + min(lost, pool.max))
     rooms = [seen.room(provider) for provider in pool.providers]
     timer.reached(min((room.until for room in rooms), default=math.inf))
     limits = " and ".join(room.limit for room in rooms if room.limit)

@@ -47,6 +47,7 @@ class Ec2Needs(Struct, frozen=True, kw_only=True):
     disk_gb: int | None = None
     markets: tuple[Literal["spot", "on-demand"], ...] = ("on-demand",)  # in order of preference
     tags: tuple[tuple[str, str], ...] = ()
+    standby: int = 0  # how many instances to keep prepared and stopped
 
 
 class Pool(Struct, frozen=True, kw_only=True):
@@ -61,6 +62,7 @@ class Pool(Struct, frozen=True, kw_only=True):
     min: int = 0
     max: int = 20
     warm: int = 0
+    target_wait_s: float | None = None  # with one, the forecast sets `warm`
     rerun_interrupted: bool = False
     registration: Literal["jit", "token"] = "jit"
     scale_set: bool = False  # GitHub counts its jobs; it has one scope, and its name is a label

@@ -1,0 +1,219 @@
+"""What some pools would have made of past jobs: `plan()` on virtual time, among ideal machines.
+
+Every machine takes the same time from its launch until its runner listens, runs one job, and ends
+with it. Nothing fails, and providers always have room. Jobs are matched by their labels alone.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import cache
+from heapq import heappop, heappush
+from itertools import count
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hostler.core.actions import Grow, Retire
+from hostler.core.machines import Machine, Runner, Status
+from hostler.core.matching import candidates
+from hostler.core.plan import Snapshot, capacity, plan
+from hostler.core.pools import Pool, Price
+from hostler.core.ports import Room
+from hostler.core.scope import Repository, Scope
+
+_REPOSITORY = Repository("replay/replay", public=False)
+_SCOPE = Scope("replay")
+_RUNNER = Runner("replay", _SCOPE)
+
+
+class PastJob(Struct, frozen=True, kw_only=True):
+    id: int
+    run_id: int = 0  # 0: unknown, so it is taken for a run of its own
+    repository: str = ""
+    workflow: str = ""
+    name: str = ""
+    labels: tuple[str, ...] = ()  # in lower case; with none, it goes to the first pool
+    queued_at: float
+    duration_s: float
+
+
+class Outcome(Struct, kw_only=True):
+    """Of one pool. Its machines' time is `boot_s + idle_s + job_s`."""
+
+    pool: str
+    waits: list[float] = []  # of the jobs that ran, in seconds
+    unserved: int = 0  # jobs that never did, because `max` was 0 from then on
+    boot_s: float = 0
+    idle_s: float = 0
+    job_s: float = 0
+    cost: float | None = None  # by the price of its first provider, if that has one
+
+    @property
+    def machine_s(self) -> float:
+        return self.boot_s + self.idle_s + self.job_s
+
+
+class Replayed(Struct, frozen=True):
+    pools: list[Outcome]  # in the order given
+    unmatched: list[PastJob]
+
+
+def replay(
+    pools: Sequence[Pool],
+    jobs: Sequence[PastJob],
+    boot_s: float,
+    progress: Callable[[int], None] = lambda jobs: None,
+) -> Replayed:
+    """Replay jobs, in any order. `progress` is told how many more of them have been queued."""
+    return _Replay(pools, boot_s).run(sorted(jobs, key=lambda job: job.queued_at), progress)
+
+
+class _Fleet:
+    """One pool's machines and queue."""
+
+    def __init__(self, pool: Pool, boot_s: float) -> None:
+        provider = pool.providers[0]
+        self.pool = replace(pool, reuse=False, scale_set=False, providers=(provider,))
+        self._price = next((price for price in pool.prices if price.provider == provider), None)
+        self.outcome = Outcome(pool=pool.name, cost=0 if self._price else None)
+        self.queue: deque[PastJob] = deque()
+        self.wake_at = -math.inf
+        self._boot_s = boot_s
+        self._rooms = {provider: Room(1_000_000_000)}
+        self._ids = map(str, count())
+        self._booting: dict[str, Machine] = {}  # both in the order of their launch
+        self._listening: dict[str, Machine] = {}
+        self._working = 0
+
+    def has_room(self, now: float) -> bool:
+        return len(self.queue) < capacity(self.pool, self._snapshot(), now)
+
+    def serve(self, now: float) -> list[PastJob]:
+        """Give queued jobs the machines that have booted. Return the jobs that start."""
+        while (machine := _first(self._booting)) and machine.since + self._boot_s <= now:
+            del self._booting[machine.id]
+            self._listening[machine.id] = replace(
+                machine, status=Status.RUNNING, since=now, runner=_RUNNER
+            )
+        started = []
+        while self.queue and (machine := _first(self._listening)):
+            started.append(job := self.queue.popleft())
+            self.outcome.waits.append(now - job.queued_at)
+            self._spend(machine.id, now, job.duration_s)
+            self._working += 1
+        return started
+
+    def finish(self) -> None:
+        self._working -= 1
+
+    def decide(self, now: float) -> None:
+        decided = plan(self.pool, self._snapshot(), now)
+        self.wake_at = decided.wake_at
+        for action in decided.actions:
+            if isinstance(action, Grow):
+                self._launch(action, now)
+            elif isinstance(action, Retire):
+                self._spend(action.machine_id, now)
+        if machine := _first(self._booting):
+            self.wake_at = min(self.wake_at, machine.since + self._boot_s)
+
+    def close(self, now: float) -> Outcome:
+        for machine_id in [*self._booting, *self._listening]:
+            self._spend(machine_id, now)
+        self.outcome.unserved = len(self.queue)
+        return self.outcome
+
+    def _snapshot(self) -> Snapshot:
+        return Snapshot(
+            machines=[*self._listening.values(), *self._booting.values()],
+            working=self._working,
+            wanted={_SCOPE: len(self.queue)},
+            rooms=self._rooms,
+        )
+
+    def _launch(self, action: Grow, now: float) -> None:
+        limits = replace(self.pool.limits, boot_timeout_s=math.inf)
+        for _, machine_id in zip(action.needs, self._ids, strict=False):
+            self._booting[machine_id] = Machine(
+                id=machine_id,
+                pool=self.pool.name,
+                provider=action.provider,
+                launch_id="",
+                limits=limits,
+                created_at=now,
+                since=now,
+            )
+
+    def _spend(self, machine_id: str, now: float, job_s: float = 0) -> None:
+        """Count the whole life of a machine that takes a job now, or ends."""
+        machine = self._listening.pop(machine_id, None) or self._booting.pop(machine_id)
+        outcome, age_s = self.outcome, now - machine.created_at
+        outcome.boot_s += min(age_s, self._boot_s)
+        outcome.idle_s += max(0, age_s - self._boot_s)
+        outcome.job_s += job_s
+        if self._price and outcome.cost is not None:
+            outcome.cost += _billed(self._price, age_s + job_s)
+
+
+class _Replay:
+    def __init__(self, pools: Sequence[Pool], boot_s: float) -> None:
+        self._pools = [replace(pool, scopes=(_SCOPE,), repositories=()) for pool in pools]
+        self._fleets = {pool.name: _Fleet(pool, boot_s) for pool in self._pools}
+        self._boot_s = boot_s
+        self._matching = cache(self._match)
+        self._endings: list[tuple[float, int, _Fleet]] = []
+        self._order = count()
+        self._unmatched: list[PastJob] = []
+
+    def run(self, jobs: Sequence[PastJob], progress: Callable[[int], None]) -> Replayed:
+        fleets, future = list(self._fleets.values()), deque(jobs)
+        now = jobs[0].queued_at - self._boot_s if jobs else 0  # fixed sizes are ready by then
+        while future or self._endings or any(f.queue and f.wake_at < math.inf for f in fleets):
+            now = max(now, self._next_event(future))
+            before = len(future)
+            while future and future[0].queued_at <= now:
+                self._queue(future.popleft(), now)
+            if before > len(future):
+                progress(before - len(future))
+            while self._endings and self._endings[0][0] <= now:
+                fleet = heappop(self._endings)[2]
+                fleet.finish()
+                fleet.wake_at = now
+            for fleet in fleets:
+                if fleet.wake_at <= now:
+                    self._step(fleet, now)
+        return Replayed([fleet.close(now) for fleet in fleets], self._unmatched)
+
+    def _next_event(self, future: deque[PastJob]) -> float:
+        return min(
+            future[0].queued_at if future else math.inf,
+            self._endings[0][0] if self._endings else math.inf,
+            *(fleet.wake_at for fleet in self._fleets.values()),
+        )
+
+    def _match(self, labels: tuple[str, ...], run_id: int) -> list[_Fleet]:
+        pools = candidates(self._pools, _REPOSITORY, labels, run_id) if labels else self._pools[:1]
+        return [self._fleets[pool.name] for pool in pools]
+
+    def _queue(self, job: PastJob, now: float) -> None:
+        if not (fleets := self._matching(job.labels, job.run_id)):
+            self._unmatched.append(job)
+            return
+        roomy = (fleet for fleet in fleets if len(fleets) > 1 and fleet.has_room(now))
+        fleet = next(roomy, fleets[0])
+        fleet.queue.append(job)
+        fleet.wake_at = now
+
+    def _step(self, fleet: _Fleet, now: float) -> None:
+        for job in fleet.serve(now):
+            heappush(self._endings, (now + job.duration_s, next(self._order), fleet))
+        fleet.decide(now)
+
+
+def _first(machines: dict[str, Machine]) -> Machine | None:
+    return next(iter(machines.values()), None)
+
+
+def _billed(price: Price, life_s: float) -> float:
+    return max(life_s, price.minimum_s) * price.hourly / 3600

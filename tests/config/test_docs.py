@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from hostler import config
-from hostler.config.keys import keys_of, not_yet, tables
-from hostler.config.schema import NOT_YET, File, Kind
+from hostler.config.keys import keys_of, tables
+from hostler.config.schema import File, Kind
 from hostler.config.variables import LEFT_FOR_THE_SHELL
 from tests.config.test_secrets import as_pem
 
@@ -42,10 +42,7 @@ def test_the_reference_lists_exactly_the_keys_of_a_pool_and_of_the_top():
     assert documented("Top level") == {name for name in accepted(File) if "." not in name}
 
 
-def test_the_reference_lists_what_is_refused_and_what_a_script_keeps():
-    for table in NOT_YET:
-        for key, values in not_yet(table).items():
-            assert all(word in SECTIONS["Not supported"] for word in values or [key])
+def test_the_reference_lists_what_a_script_keeps():
     assert all(f"`{name}`" in SECTIONS["Scripts"] for name in LEFT_FOR_THE_SHELL)
 
 

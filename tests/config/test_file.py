@@ -71,21 +71,7 @@ def test_a_wrong_key_is_named_with_its_mend(refusal, where, expected):
     assert expected in refusal(**where)
 
 
-@pytest.mark.parametrize(
-    ("where", "key"),
-    [
-        ({"pool": 'warm = "auto"'}, "pools[0].warm"),
-        ({"pool": "[pools.ec2]\nstandby = 1"}, "pools[0].ec2.standby"),
-        ({"pool": "[[runners]]\ntarget_wait = 5"}, "runners[0].target_wait"),
-    ],
-)
-def test_what_does_not_work_yet_is_refused(refusal, where, key):
-    message = refusal(**where)
-    assert message.startswith(f"{key}: ")
-    assert "not supported in this version" in message
-
-
-def test_the_working_defaults_of_such_keys_are_accepted(load):
+def test_defaults_may_be_spelt_out(load):
     spelt_out = 'reuse = false\ndocker = false\ndemand = "jobs"\nproviders = ["agents"]'
     assert load('[store]\nkind = "sqlite"', pool=spelt_out).pools == load().pools
 

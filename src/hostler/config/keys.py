@@ -9,9 +9,7 @@ from typing import NamedTuple, get_args, get_origin
 from msgspec import structs
 
 from hostler.config.errors import Mistake
-from hostler.config.schema import NOT_YET, File, Kind, Table
-
-UNSUPPORTED = "is not supported in this version of Hostler"
+from hostler.config.schema import File, Kind, Table
 
 
 class Key(NamedTuple):
@@ -31,10 +29,6 @@ def keys_of(table: type[Table]) -> dict[str, Key]:
     return keys
 
 
-def not_yet(table: type[Table]) -> dict[str, tuple[str, ...]]:
-    return next((keys for owner, keys in NOT_YET.items() if issubclass(table, owner)), {})
-
-
 def tables(table: type[Table] = File, path: str = "") -> Iterator[tuple[str, type[Table]]]:
     """Every table below this one, with its header."""
     for name, key in keys_of(table).items():
@@ -46,13 +40,11 @@ def tables(table: type[Table] = File, path: str = "") -> Iterator[tuple[str, typ
 def stray(name: str, table: type[Table]) -> Mistake:
     """The mistake of giving a table a key that it does not have."""
     shown = name if re.fullmatch(r"[\w-]{1,32}", name) else ascii(name[:12] + "...")
-    if name in not_yet(table):
-        return Mistake(f"{UNSUPPORTED}; remove it", key=shown)
     homes = ["the top of the file, above every [table]"] if name in keys_of(File) else []
     homes += [header for header, other in tables() if name in keys_of(other)]
     if homes:
         return Mistake(f"is not a key of this table; it belongs in {' or '.join(homes)}", key=shown)
     known = list(keys_of(table))
-    if close := difflib.get_close_matches(name.lower(), [*known, *not_yet(table)], n=1):
+    if close := difflib.get_close_matches(name.lower(), known, n=1):
         return Mistake(f"is not a known key; did you mean {close[0]}?", key=shown)
     return Mistake(f"is not a known key; remove it, or use one of {', '.join(known)}", key=shown)

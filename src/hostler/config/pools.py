@@ -23,6 +23,7 @@ from hostler.core.settings import AgentSettings
 
 MAX_POOLS = 1000
 _DEFAULT_MAX = 20
+_DEFAULT_TARGET_WAIT_S = 20
 _PLATFORM_LABELS = frozenset({"linux", "macos", "x64", "arm64", "arm"})
 _MAX_SLUG_CHARS = 48
 _REUSE_KEYS = ("reuse_across_repositories", "claim_timeout", "max_uses", "cleanup_script")
@@ -159,11 +160,19 @@ def _sizes(table: Spelling) -> tuple[int, int]:
         most, limit = (max(_DEFAULT_MAX, least) if table.max is None else table.max), "max"
     if least > most:
         raise Mistake(f"is {most}, less than min ({least}); raise max or lower min", key="max")
-    if table.warm > most:
+    if isinstance(table.warm, int) and table.warm > most:
         raise Mistake(
             f"is {table.warm}, more than {limit} ({most}); raise {limit} or lower warm", key="warm"
         )
     return least, most
+
+
+def _target_wait_s(table: PoolKeys) -> float | None:
+    if table.warm == "auto":
+        return table.target_wait or _DEFAULT_TARGET_WAIT_S
+    if table.target_wait:
+        raise Mistake('would do nothing; set warm = "auto", or remove it', key="target_wait")
+    return None
 
 
 def _check_access(table: PoolKeys, scopes: tuple[Scope, ...]) -> None:
@@ -203,6 +212,12 @@ def _providers(table: PoolKeys, file: File) -> tuple[str, ...]:
 
 
 def _ec2(table: PoolEc2Table) -> Ec2Needs:
+    if table.standby and "on-demand" not in table.spot:
+        raise Mistake(
+            'cannot work with spot = "only", because standbys are on-demand instances; '
+            "set spot = true, or remove it",
+            key="ec2.standby",
+        )
     return Ec2Needs(
         launch_template=table.launch_template,
         ami=table.ami,
@@ -211,6 +226,7 @@ def _ec2(table: PoolEc2Table) -> Ec2Needs:
         disk_gb=table.disk_gb,
         markets=table.spot,
         tags=table.tags,
+        standby=table.standby,
     )
 
 
@@ -236,7 +252,8 @@ def _pool(name: str, table: Spelling, file: File, default_scopes: tuple[Scope, .
         rerun_interrupted=table.rerun_interrupted,
         min=least,
         max=most,
-        warm=table.warm,
+        warm=table.warm if isinstance(table.warm, int) else 0,
+        target_wait_s=_target_wait_s(table),
         registration=table.registration,
         scale_set=scale_set,
         runner_group=table.runner_group,

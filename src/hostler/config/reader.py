@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from hostler.config import values, variables
 from hostler.config.errors import Mistake, at
 from hostler.config.files import read_text
-from hostler.config.keys import UNSUPPORTED, Key, keys_of, not_yet, stray
+from hostler.config.keys import Key, keys_of, stray
 from hostler.config.schema import Form, Kind, Table
 
 T = TypeVar("T", bound=Table)
@@ -31,15 +31,15 @@ class Reader:
         found: dict[str, Any] = {}
         for name, key in keys.items():
             if name in raw:
-                found[name] = self._key(name, key, raw[name], not_yet(table).get(name, ()))
+                found[name] = self._key(name, key, raw[name])
             elif key.required:
                 raise Mistake("is missing; add it to this table", key=name)
         return table(**found, **self._twins(keys, found))
 
-    def _key(self, name: str, key: Key, raw: object, refused: tuple[str, ...]) -> object:
+    def _key(self, name: str, key: Key, raw: object) -> object:
         if isinstance(key.holds, Kind):
             with at(name):
-                return self._value(key.holds, raw, refused)
+                return self._value(key.holds, raw)
         if not key.repeated:
             with at(name):
                 return self.table(key.holds, raw)
@@ -51,16 +51,13 @@ class Reader:
                 items.append(self.table(key.holds, item))
         return tuple(items)
 
-    def _value(self, kind: Kind, raw: object, refused: tuple[str, ...]) -> object:
+    def _value(self, kind: Kind, raw: object) -> object:
         if kind.form is Form.MAP:
             return kind.parse(self._map(raw))
         typed = _strings(kind.form, raw)
         texts = [_sound(self._expand(kind.form, text)) for text in typed]
         if kind.form is Form.LIST and not isinstance(raw, list):
             texts = re.split("[,\n]", texts[0])
-        for word in (values.trim(text).lower() for text in texts):
-            if word in refused:
-                raise Mistake(f"{word} {UNSUPPORTED}; change it or remove it")
         if kind.form in (Form.PATH, Form.TWIN):
             return self.path(texts[0])
         try:

@@ -1,7 +1,7 @@
 """The file's tables and keys, declared once.
 
 A field's type is what its key means, and its `Kind` says how to get there from what was typed. To
-add a key, add a field here, take it out of `NOT_YET`, and use it where its table is resolved.
+add a key, add a field here and use it where its table is resolved.
 Then give it a row in docs/configuration.md, and run `make schema`.
 """
 
@@ -47,6 +47,7 @@ _MARKETS = Kind(Form.SCALAR, aws.markets, (True, False, "only"))
 
 Flag = Annotated[bool, Kind(Form.SCALAR, values.flag, (True, False))]
 Size = Annotated[int, _SIZE]
+Warm = Annotated[int | Literal["auto"] | None, Kind(Form.SCALAR, values.warm, ("auto",))]
 Duration = Annotated[float, _DURATION]
 Delay = Annotated[float, Kind(Form.SCALAR, partial(values.duration_s, may_be_zero=True))]
 Words = Annotated[tuple[str, ...], _WORDS]
@@ -197,6 +198,7 @@ class PoolEc2Table(Table, frozen=True, kw_only=True):
     disk_gb: DiskSize = None
     spot: Annotated[tuple[Literal["spot", "on-demand"], ...], _MARKETS] = ("on-demand",)
     tags: Annotated[tuple[tuple[str, str], ...], Kind(Form.MAP, aws.tags)] = ()
+    standby: Size = 0
     hourly_price: Money = None
 
 
@@ -206,7 +208,8 @@ class PoolKeys(Table, frozen=True, kw_only=True):
     name: Annotated[str | None, Kind(Form.TEXT, values.pool_name)] = None
     labels: Annotated[tuple[str, ...], _LABELS] = ()
     required_labels: Annotated[tuple[str, ...], _LABELS] = ()
-    warm: Size = 0
+    warm: Warm = None
+    target_wait: Annotated[float | None, _DURATION] = None
     reuse: Flag = False
     reuse_across_repositories: Flag = False
     claim_timeout: Delay = _LIMITS.claim_timeout_s
@@ -274,13 +277,3 @@ class File(AccessKeys, frozen=True, kw_only=True):
     pools: tuple[PoolTable, ...] = ()
     runners: tuple[RunnersTable, ...] = ()
     label_mappings: tuple[LabelMappingTable, ...] = ()
-
-
-# Refused rather than ignored. A key here with no field above is refused whatever its value.
-NOT_YET: dict[type[Table], dict[str, tuple[str, ...]]] = {
-    PoolKeys: {
-        "warm": ("auto",),
-        **dict.fromkeys(["schedules", "target_wait"], ()),
-    },
-    PoolEc2Table: {"standby": ()},
-}

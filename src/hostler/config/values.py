@@ -54,6 +54,13 @@ def size(text: str, *, least: int = 0) -> int:
     return int(found[1])
 
 
+def warm(text: str) -> int | str:
+    try:
+        return "auto" if trim(text).lower() == "auto" else size(text)
+    except Mistake as mistake:
+        raise Mistake(f'{mistake.problem}, or "auto"') from None
+
+
 def disk_gb(text: str) -> int:
     found = re.fullmatch(r"([0-9]{1,9})(?:\.0+)? ?(?:gi?b?)?", trim(text).lower())
     if not found or not 1 <= int(found[1]) <= MAX_DISK_GB:

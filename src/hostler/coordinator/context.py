@@ -34,7 +34,7 @@ class Context:
     random: Random
 
     def __post_init__(self) -> None:
-        self.pools = {pool.name: pool for pool in self.config.pools}
+        self.pools = {pool.name: pool for pool in self.config.pools}  # as sized now
         self.makeups = {
             name: {provider: makeup(pool, provider, self.config) for provider in self.providers}
             for name, pool in self.pools.items()

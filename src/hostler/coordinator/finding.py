@@ -14,7 +14,7 @@ _MAX_NAME_CHARS = 200
 
 
 def pool(ctx: Context, name: str) -> Pool:
-    folded = (each for each in ctx.config.pools if each.name.lower() == name.lower())
+    folded = (each for each in ctx.pools.values() if each.name.lower() == name.lower())
     if found := ctx.pools.get(name) or next(folded, None):
         return found
     hint = _did_you_mean(name, ctx.pools) or "`hostler status` lists them."

@@ -64,7 +64,7 @@ class Listening:
         return {
             name
             for name, count in self._counts.items()
-            if not self._waiting[name] and count.assigned < self._pools[name].max
+            if not self._waiting[name] and count.assigned < self._ctx.pools[name].max
             if not timer.reached(count.heard_at + scale_sets.STALE_AFTER_S)
         }
 
@@ -78,7 +78,7 @@ class Listening:
     async def _hear(self, pool: Pool) -> None:
         session = self._sessions.get(pool.name) or await self._open(pool)
         try:
-            message = await self._sets.receive(session, pool.max)
+            message = await self._sets.receive(session, self._ctx.pools[pool.name].max)
             self._learn(pool, message)
             if message is None:
                 await asyncio.sleep(AFTER_EMPTY_S)

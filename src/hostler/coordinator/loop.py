@@ -20,6 +20,7 @@ from hostler.coordinator.reports import Reports
 from hostler.coordinator.retiring import Retiring
 from hostler.coordinator.runs import Runs
 from hostler.coordinator.scaling import Scaling
+from hostler.coordinator.sizing import Sizing
 from hostler.coordinator.sweeping import Sweeping
 from hostler.coordinator.views import Views
 from hostler.core.ports import Reconnected
@@ -34,6 +35,7 @@ class Coordinator:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
         self.intake = ctx.intake
+        self._sizing = Sizing(ctx)
         self._inbox = Inbox(ctx)
         self._polling = Polling(ctx, self._inbox)
         self._retiring = Retiring(ctx)
@@ -59,7 +61,7 @@ class Coordinator:
             self._access,
             ceilings=[self.control.ceiling, self._budgeting.ceiling],
         )
-        self.views = Views(ctx, self._scaling, self._access, self._budgeting)
+        self.views = Views(ctx, self._scaling, self._access, self._budgeting, self._sizing)
         self.unseen_s = self._polling.unseen_s
         self.watch(journal.note)
 
@@ -97,6 +99,7 @@ class Coordinator:
                 await wait_up_to(wait_s, ctx.wake)
 
     def _pass(self, timer: Timer) -> None:
+        self._sizing.step(timer)
         hearing = self._reports.hearing(timer)
         self._losses.step(hearing, timer)
         self._runs.step(timer)

@@ -13,6 +13,7 @@ from hostler.coordinator.context import Context
 from hostler.coordinator.listening import listening_chore
 from hostler.coordinator.retiring import runner_chore
 from hostler.coordinator.scaling import Scaling
+from hostler.coordinator.sizing import Sizing
 from hostler.core import timeline
 from hostler.core.backoff import Backoff
 from hostler.core.jobs import Job, JobStatus
@@ -87,17 +88,18 @@ class JobDetail(JobView):
 
 class Views:
     def __init__(
-        self, ctx: Context, scaling: Scaling, access: Access, budgeting: Budgeting
+        self, ctx: Context, scaling: Scaling, access: Access, budgeting: Budgeting, sizing: Sizing
     ) -> None:
         self._ctx = ctx
         self._outlooks = scaling.outlooks
         self._taken = scaling.taken
         self._access = access
         self._budgeting = budgeting
+        self._sizing = sizing
         self.installation = ctx.installation
 
     def pools(self) -> list[PoolView]:
-        return [self.pool(pool) for pool in self._ctx.config.pools]
+        return [self.pool(pool) for pool in self._ctx.pools.values()]
 
     def problems(self) -> list[str]:
         """What is failing now, and being retried."""

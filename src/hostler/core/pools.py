@@ -1,6 +1,7 @@
 """A pool: labels, sizes, time limits, and where its machines come from."""
 
 from typing import Literal
+from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
@@ -50,6 +51,21 @@ class Ec2Needs(Struct, frozen=True, kw_only=True):
     standby: int = 0  # how many instances to keep prepared and stopped
 
 
+class Schedule(Struct, frozen=True, kw_only=True):
+    """Other sizes for some hours of the week. Those that the file leaves out are filled in."""
+
+    name: str = ""
+    zone: ZoneInfo
+    days: frozenset[int] = frozenset(range(7))  # on which it starts; Monday is 0
+    start_s: int = 0  # after midnight. This and its length are by the wall clock.
+    length_s: int = 24 * 3600  # at most a day
+    min: int = 0
+    max: int = 20
+    warm: int = 0
+    target_wait_s: float | None = None
+    standby: int = 0
+
+
 class Pool(Struct, frozen=True, kw_only=True):
     """Labels and repositories are in lower case, because GitHub ignores theirs."""
 
@@ -63,6 +79,7 @@ class Pool(Struct, frozen=True, kw_only=True):
     max: int = 20
     warm: int = 0
     target_wait_s: float | None = None  # with one, the forecast sets `warm`
+    schedules: tuple[Schedule, ...] = ()
     rerun_interrupted: bool = False
     registration: Literal["jit", "token"] = "jit"
     scale_set: bool = False  # GitHub counts its jobs; it has one scope, and its name is a label

@@ -1,19 +1,15 @@
 """Work that waits: run concurrently, once at a time for each key, and retried with back-off."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Container, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Container
+from contextlib import suppress
 from random import Random
 from typing import ParamSpec
 
-import structlog
-
-from hostler.core.errors import HostlerError, Superseded, Unavailable
-
-log = structlog.get_logger()
+from hostler.core.errors import Unavailable
+from hostler.problems import Key, Problems
 
 P = ParamSpec("P")
-Key = tuple[str, ...]  # what is being done, then to what
 
 FIRST_RETRY_S = 1
 MAX_RETRY_S = 60
@@ -33,7 +29,8 @@ class Chores:
     """Retries have no count: a chore looks at the records first, and ends when they say so."""
 
     def __init__(self, random: Random, on_done: Callable[[], None]) -> None:
-        self.problems: dict[Key, str] = {}  # what is failing now, in the operator's words
+        self.problems = Problems()
+        self.noting = self.problems.noting
         self.tasks = asyncio.TaskGroup()  # entered by the loop
         self._random = random
         self._on_done = on_done
@@ -73,26 +70,3 @@ class Chores:
         """Drop an activity's problems with anything that it no longer looks at."""
         for key in [key for key in self.problems if key[0] == activity and key[1] not in subjects]:
             del self.problems[key]
-
-    @contextmanager
-    def noting(self, key: Key) -> Iterator[None]:
-        """Turn a failure into a problem, logged when it begins and cleared by the next success.
-
-        A bug counts as a failure too: one machine's must not stop the care of the others.
-        """
-        try:
-            yield
-        except Superseded:
-            raise
-        except Exception as error:
-            expected = isinstance(error, HostlerError)
-            if key not in self.problems:
-                log.warning(
-                    f"could not {key[0]}",
-                    of=" ".join(key[1:]),
-                    error=str(error),
-                    exc_info=not expected,
-                )
-            self.problems[key] = str(error) if expected else f"A bug in Hostler: {error!r}"
-        else:
-            self.problems.pop(key, None)

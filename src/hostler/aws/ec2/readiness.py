@@ -9,11 +9,11 @@ from contextlib import suppress
 from hostler.aws.calls import Aws
 from hostler.aws.ec2.mailboxes import Mailboxes
 from hostler.aws.ec2.recipes import Recipe, look_up
-from hostler.aws.ec2.trouble import Trouble
 from hostler.aws.ec2.user_data import UserData
 from hostler.core.errors import Refused
 from hostler.core.pools import Ec2Needs
 from hostler.core.ports import Clock
+from hostler.problems import Problems
 
 REFRESH_S = 300
 MAX_RETRY_S = 30
@@ -43,15 +43,16 @@ class Readiness:
         self._user_data = user_data
         self._clock = clock
         self._on_change = on_change
-        self._trouble = Trouble(f"get pool {pool} ready for EC2")
+        self._problems = Problems()
+        self._preparing = (f"get pool {pool} ready for EC2",)
         self._upload_at = -math.inf
         self._doubted = asyncio.Event()
 
     @property
     def obstacle(self) -> str:
         """Why there is no recipe."""
-        if self._trouble.why:
-            return f"pool {self._pool} cannot launch on EC2: {self._trouble.why}"
+        if why := self._problems.get(self._preparing):
+            return f"pool {self._pool} cannot launch on EC2: {why}"
         return f"launch template {self._needs.launch_template} is still being looked up"
 
     def doubt(self) -> None:
@@ -61,16 +62,16 @@ class Readiness:
     async def run(self) -> None:
         retry_s = 1
         while True:
-            before = self.recipe, self._trouble.why
-            with self._trouble.noting():
+            before = self.recipe, self.obstacle
+            with self._problems.noting(self._preparing):
                 await self._refresh()
-            if before != (self.recipe, self._trouble.why):
+            if before != (self.recipe, self.obstacle):
                 self._on_change()
             with suppress(TimeoutError):
-                async with asyncio.timeout(retry_s if self._trouble.why else REFRESH_S):
+                async with asyncio.timeout(retry_s if self._problems else REFRESH_S):
                     await self._doubted.wait()
             self._doubted.clear()
-            retry_s = min(retry_s * 2, MAX_RETRY_S) if self._trouble.why else 1
+            retry_s = min(retry_s * 2, MAX_RETRY_S) if self._problems else 1
 
     async def _refresh(self) -> None:
         """A recipe outlasts a look-up that got no answer, but not one that was refused."""

@@ -9,11 +9,11 @@ from msgspec import Struct
 
 from hostler.aws.ec2.instances import ALIVE, ENDED, LAG_S, STOPPED, Instances, Sighting
 from hostler.aws.ec2.mailboxes import Mailboxes, decode_report
-from hostler.aws.ec2.trouble import Trouble
 from hostler.core.errors import Garbled
 from hostler.core.machines import Instance
 from hostler.core.ports import Clock, Gone, Heard, News, Reconnected
 from hostler.guest.protocol import Report, Signal
+from hostler.problems import Problems
 
 log = structlog.get_logger()
 
@@ -21,6 +21,8 @@ EAGER_S = 1  # between reads of a report that somebody waits for
 SLOW_READ_S = 3  # a read that takes longer is a break in hearing, though it may yet succeed
 QUIET_HEARTBEATS = 2  # without a report, before EC2 is asked about an instance
 FORGET_AFTER_S = 3600  # out of every listing
+
+_READING = ("read the mailboxes in DynamoDB",)
 
 
 class _Watch(Struct):
@@ -59,7 +61,7 @@ class Watching:
         self._clock = clock
         self._tell = tell
         self._watches: dict[str, _Watch] = {}
-        self._reading = Trouble("read the mailboxes in DynamoDB")
+        self._problems = Problems()
         self._readable_since: float | None = None
         self._read_at = -math.inf
         self._overdue_at = math.inf  # of the read that is under way
@@ -69,8 +71,8 @@ class Watching:
         """Why a new instance would not be heard, or ""."""
         if self._readable_since is not None:
             return ""
-        if self._reading.why:
-            return f"the mailboxes in DynamoDB cannot be read: {self._reading.why}"
+        if why := self._problems.get(_READING):
+            return f"the mailboxes in DynamoDB cannot be read: {why}"
         return "the mailboxes in DynamoDB have yet to be read"
 
     def readable_since(self) -> float | None:
@@ -112,13 +114,12 @@ class Watching:
 
     async def follow_states(self) -> None:
         """A guest that reports is alive, so EC2 is asked only about the others."""
-        asking = Trouble("ask EC2 about quiet instances")
         while True:
             await asyncio.sleep(self._heartbeat_s)
             quiet_at = self._clock() - QUIET_HEARTBEATS * self._heartbeat_s
             quiet = [id_ for id_, watch in self._watches.items() if watch.heard_at < quiet_at]
             if quiet:
-                with asking.noting():
+                with self._problems.noting(("ask EC2 about quiet instances",)):
                     self._note_ends(await self._instances.among(quiet, STOPPED + ENDED))
 
     def _note_ends(self, sightings: Sequence[Sighting]) -> None:
@@ -130,14 +131,14 @@ class Watching:
     async def _read_round(self, due: Sequence[_Watch]) -> None:
         was_readable = self._readable_since is not None
         self._overdue_at = self._clock() + SLOW_READ_S
-        with self._reading.noting():
+        with self._problems.noting(_READING):
             await self._read(due)
-        if self._reading.why:
+        if _READING in self._problems:
             self._readable_since = None
         elif self.readable_since() is None:
             self._readable_since = self._clock()
         self._overdue_at = math.inf
-        if not (was_readable or self._reading.why):
+        if not (was_readable or _READING in self._problems):
             self._tell(Reconnected())
 
     async def _read(self, due: Sequence[_Watch]) -> None:

@@ -117,7 +117,7 @@ async def test_a_revoked_hosts_records_end_and_the_pool_is_refilled(tmp_path, re
         ("create", "VM is locked"),
         ("crash", "it powered off"),
         ("dead", "did not boot"),
-        ("script", "pre-runner script failed"),
+        ("script", "pre-runner script exited"),
         ("register", "failed to register"),
     ],
 )

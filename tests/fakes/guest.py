@@ -61,7 +61,8 @@ class SimulatedGuest:
             self.say()
             await asyncio.Event().wait()
         if self.fault == "script":
-            ending = {"signal": Signal.UD_FAILED, "detail": "exit 1", "log": "no mirror"}
+            detail = "the pre-runner script exited with code 1"
+            ending = {"signal": Signal.UD_FAILED, "detail": detail, "log": "no mirror"}
         else:
             first = self._first_orders
             if first and self._boot_s <= first.wait_s:

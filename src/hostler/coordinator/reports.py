@@ -23,7 +23,7 @@ MIN_SILENCE_S = 10
 CHANGE_EVERY_S, CHANGES_AT_ONCE = 0.5, 200
 
 _FAILURES = {
-    Signal.UD_FAILED: "its pre-runner script failed",
+    Signal.UD_FAILED: "it could not be set up",  # by furnishing or by its pre-runner script
     Signal.UD_REG_FAILED: "its runner failed to register",
     Signal.UD_REMOVE_REG_FAILED: "it could not be made fit for reuse",
 }

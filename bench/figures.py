@@ -7,16 +7,18 @@ class Figure(NamedTuple):
     value: float
     unit: str = ""
     at_most: float = math.inf
+    at_least: float = -math.inf
 
     @property
     def missed(self):
-        return self.value > self.at_most
+        return not self.at_least <= self.value <= self.at_most
 
     def __str__(self):
         line = f"{self.what:<48}{round(self.value, 2):>9g} {self.unit:<3}"
-        if self.at_most == math.inf:
+        bounds = [f"{bound:g}" for bound in (self.at_least, self.at_most) if math.isfinite(bound)]
+        if not bounds:
             return line.rstrip()
-        return f"{line} target {self.at_most:g}: {'MISSED' if self.missed else 'met'}"
+        return f"{line} target {' to '.join(bounds)}: {'MISSED' if self.missed else 'met'}"
 
 
 def percentile(values, share):

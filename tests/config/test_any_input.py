@@ -26,6 +26,7 @@ values = scalars | st.lists(scalars, max_size=3).map(lambda items: f"[{', '.join
 values |= st.sampled_from(["{}", "[{}]", "[[]]"])
 values |= st.builds("{{ {} = {} }}".format, texts.map(json.dumps), scalars)
 
+SCHEDULE = {"days": '"mon"', "time_zone": '"UTC"', "warm": "1"}
 # A valid file, so that one odd value is read and resolved rather than hidden by another mistake.
 VALID = {
     "": {},
@@ -34,7 +35,9 @@ VALID = {
     "[agent]": {"driver": '"process"'},
     "[[pools]]": {"labels": '"a"'},
     "[pools.ec2]": {"launch_template": '"ci-1"'},
+    "[[pools.schedules]]": SCHEDULE,
     "[[runners]]": {"labels": '"b"', "count": "1"},
+    "[[runners.schedules]]": SCHEDULE,
     "[[label_mappings]]": {"labels": '"c"'},
 }
 PROXMOX = {"url": '"pve"', "token": '"a@pve!b=c"', "node": '"n"'}
@@ -49,7 +52,7 @@ shares_one_file = settings(
 
 def load_or_refuse(path, content, environ):
     path.write_bytes(content)
-    for read in (config.load, config.load_access):
+    for read in (config.load, config.load_access, config.load_pools):
         with contextlib.suppress(config.ConfigError):
             read(path, environ)
 

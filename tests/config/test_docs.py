@@ -24,7 +24,7 @@ def documented(section):
 def accepted(table, prefix=""):
     names = set()
     for name, key in keys_of(table).items():
-        is_value = isinstance(key.holds, Kind)
+        is_value = isinstance(key.holds, Kind) or name == "schedules"
         names |= {prefix + name} if is_value else accepted(key.holds, f"{prefix}{name}.")
     return names
 
@@ -37,9 +37,21 @@ def test_the_reference_lists_exactly_the_keys_of_each_table(header, table):
 
 
 def test_the_reference_lists_exactly_the_keys_of_a_pool_and_of_the_top():
-    spellings = [table for header, table in tables() if header.startswith("[[")]
+    spellings = [
+        table for header, table in tables() if header.startswith("[[") and "." not in header
+    ]
     assert documented("Pools") == set().union(*map(accepted, spellings))
     assert documented("Top level") == {name for name in accepted(File) if "." not in name}
+
+
+def test_the_reference_lists_exactly_the_keys_of_a_schedule():
+    spellings = [table for header, table in tables() if header.endswith(".schedules]]")]
+    assert documented("Schedules") == set().union(*map(accepted, spellings))
+
+
+def test_the_references_schedule_loads(load):
+    example = re.search(r"```toml\n(.*?)```", SECTIONS["Schedules"], re.DOTALL)[1]
+    assert [each.max for each in load(pools=example).pools[0].schedules] == [30]
 
 
 def test_the_reference_lists_what_a_script_keeps():

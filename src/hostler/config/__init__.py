@@ -9,15 +9,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hostler.config.errors import ConfigError, Mistake, in_file
+from hostler.config.alone import pools_alone
+from hostler.config.errors import ConfigError, Mistake, at, in_file
 from hostler.config.files import parse_toml, read_text
 from hostler.config.keys import keys_of
+from hostler.config.pools import resolve_pools, resolve_scopes
 from hostler.config.reader import Reader
 from hostler.config.resolve import resolve, resolve_access, resolve_host
 from hostler.config.schema import AccessKeys, File, HostFile
+from hostler.core.pools import Pool
 from hostler.core.settings import Config, HostConfig, ServerSettings
 
-__all__ = ["ConfigError", "is_host_file", "load", "load_access", "load_host"]
+__all__ = ["ConfigError", "is_host_file", "load", "load_access", "load_host", "load_pools"]
 
 
 def load(path: Path, environ: Mapping[str, str]) -> Config:
@@ -62,6 +65,17 @@ def load_access(path: Path, environ: Mapping[str, str]) -> tuple[Path, ServerSet
         folder = path.parent.resolve()
         wanted = {name: document[name] for name in keys_of(AccessKeys) if name in document}
         return resolve_access(Reader(folder, environ).table(AccessKeys, wanted), folder)
+
+
+def load_pools(path: Path, environ: Mapping[str, str] = os.environ) -> tuple[Pool, ...]:
+    """The pools alone, to plan with but not to launch: they may lack scopes, scripts and images."""
+    with in_file(path):
+        text = read_text(path)
+        document = pools_alone(parse_toml(text), environ)
+        file = Reader(path.parent.resolve(), environ).table(File, document)
+        with at("github"):
+            scopes = resolve_scopes(file.github.scope, file)
+        return resolve_pools(file, text, scopes)
 
 
 def _is_for_a_host(document: dict[str, Any]) -> bool:

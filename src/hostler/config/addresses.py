@@ -102,7 +102,8 @@ def repository_patterns(text: str, github: str, scopes: tuple[Scope, ...]) -> li
         )
     if "/" in pattern:
         return [pattern]
-    return [f"{'*' if each.kind == 'enterprise' else each.owner}/{pattern}" for each in scopes]
+    owners = ["*" if each.kind == "enterprise" else each.owner for each in scopes]
+    return [f"{owner}/{pattern}" for owner in owners or ["*"]]
 
 
 def _path_on_github(text: str, github: str) -> str:

@@ -14,7 +14,7 @@ MAX_FILE_BYTES = 1024 * 1024
 _STRING_COMMENT_OR_HEADER = re.compile(
     r'''"""(?:\\.|[^\\])*?"{3,5}|"(?:\\.|[^"\\])*"'''
     r"""|'''.*?'{3,5}|'[^']*'"""
-    r"|#[^\n]*|(?P<header>^[ \t]*\[\[)",
+    r"|#[^\n]*|(?P<header>^[ \t]*\[\[(?![^\]\n]*\.))",
     re.MULTILINE | re.DOTALL,
 )
 _SYNTAX_HINTS = {
@@ -68,7 +68,7 @@ def _syntax_hint(text: str, message: str) -> str:
 
 
 def sections(text: str) -> list[dict[str, Any]]:
-    """A valid document, cut before each [[header]]. Parsing it whole loses their order."""
+    """A valid document, cut at each undotted [[header]]. Parsed whole, it loses their order."""
     cuts = [found.start() for found in _STRING_COMMENT_OR_HEADER.finditer(text) if found["header"]]
     bounds = zip([0, *cuts], [*cuts, len(text)], strict=True)
     return [parse_toml(text[start:end]) for start, end in bounds]

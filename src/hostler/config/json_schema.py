@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from hostler.config.keys import Key, keys_of
-from hostler.config.schema import File, Form, Kind, Table
+from hostler.config.schema import File, Form, Kind, ScheduleKeys, Table
 
 SHIPPED = Path(__file__).with_name("hostler.schema.json")
 
@@ -26,7 +26,7 @@ _SHAPES: dict[Form, Json] = {
     Form.RANGE: {"type": ["array", "string"], "items": _NUMBER_OR_TEXT},
     Form.MAP: {"type": "object", "additionalProperties": _TEXT},
 }
-_POOLS = "pools."  # every spelling of a pool is described under this one
+_POOLS, _SCHEDULES = "pools.", "schedules."  # every spelling is described under these
 
 
 def generate(reference: str) -> str:
@@ -57,7 +57,8 @@ def _key(key: Key, path: str, described: dict[str, str]) -> Json:
             shape = {"anyOf": [{"enum": key.holds.choices}, shape]}
         return {"description": described[path], **shape}
     if key.repeated:
-        return {"type": "array", "items": _table(key.holds, _POOLS, described)}
+        section = _SCHEDULES if issubclass(key.holds, ScheduleKeys) else _POOLS
+        return {"type": "array", "items": _table(key.holds, section, described)}
     return _table(key.holds, f"{path}.", described)
 
 

@@ -11,6 +11,16 @@ from msgspec import structs
 from hostler.config.errors import Mistake
 from hostler.config.schema import File, Kind, Table
 
+# Other programs' words for our keys, where spelling would not lead to them.
+_ALSO_CALLED = {
+    **dict.fromkeys(["tz", "zone"], "time_zone"),
+    **dict.fromkeys(["start", "end", "from", "to", "until", "time", "times", "cron"], "hours"),
+    **dict.fromkeys(["start_time", "end_time"], "hours"),
+    **dict.fromkeys(["weekday", "weekdays", "days_of_week"], "days"),
+    "ec2": "standby",
+    "pool": "pools",
+}
+
 
 class Key(NamedTuple):
     holds: Kind | type[Table]
@@ -40,6 +50,8 @@ def tables(table: type[Table] = File, path: str = "") -> Iterator[tuple[str, typ
 def stray(name: str, table: type[Table]) -> Mistake:
     """The mistake of giving a table a key that it does not have."""
     shown = name if re.fullmatch(r"[\w-]{1,32}", name) else ascii(name[:12] + "...")
+    if (meant := _ALSO_CALLED.get(name.lower())) in keys_of(table):
+        return Mistake(f"is not a known key; did you mean {meant}?", key=shown)
     homes = ["the top of the file, above every [table]"] if name in keys_of(File) else []
     homes += [header for header, other in tables() if name in keys_of(other)]
     if homes:

@@ -2,28 +2,20 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from hostler.config import addresses
 from hostler.config.agent import Locate, fit_image
 from hostler.config.errors import Mistake, at
 from hostler.config.files import sections
 from hostler.config.prices import resolve_prices
-from hostler.config.schema import (
-    File,
-    LabelMappingTable,
-    PoolEc2Table,
-    PoolKeys,
-    PoolTable,
-    RunnersTable,
-)
+from hostler.config.schema import File, PoolEc2Table, PoolKeys, Spelling
+from hostler.config.sizes import with_sizes
 from hostler.core.pools import AgentNeeds, Ec2Needs, Limits, Pool
 from hostler.core.scope import Scope
 from hostler.core.settings import AgentSettings
 
 MAX_POOLS = 1000
-_DEFAULT_MAX = 20
-_DEFAULT_TARGET_WAIT_S = 20
 _PLATFORM_LABELS = frozenset({"linux", "macos", "x64", "arm64", "arm"})
 _MAX_SLUG_CHARS = 48
 _REUSE_KEYS = ("reuse_across_repositories", "claim_timeout", "max_uses", "cleanup_script")
@@ -34,30 +26,27 @@ _NOT_WITH_SCALE_SET = {
     "required_labels": "GitHub chooses the set's jobs; keep only labels that a job may name alone",
 }
 
-Spelling = PoolTable | RunnersTable | LabelMappingTable
-
 
 def resolve_pools(
     file: File,
     text: str,
     default_scopes: tuple[Scope, ...],
-    agent: AgentSettings | None,
-    locate: Locate,
+    finish: Callable[[Pool], Pool] = lambda pool: pool,
 ) -> tuple[Pool, ...]:
+    """A mistake that `finish` finds is given its pool's address."""
     pools = []
     named: dict[str, str] = {}
     for key, table in _in_order(file, text):
         name = table.name or default_name(table.labels or ("reuse",))
         with at(key, pool=name if table.labels or table.name else ""):
-            _check_scale_set(table, file)
+            _check_scale_set(table)
             _check_labels(table)
             _check_reuse(table)
             if (first := named.setdefault(name.lower(), key)) != key:
                 raise Mistake(
                     f'is also the name of {first}; give one a name = "..." of its own', key="name"
                 )
-            pool = _pool(name, table, file, default_scopes)
-            pools.append(fit_image(pool, agent, locate) if agent else pool)
+            pools.append(finish(with_sizes(_pool(name, table, file, default_scopes), table)))
     if not pools:
         raise Mistake(
             'there are none; add [[pools]] with labels, such as ["self-hosted", "linux"]',
@@ -66,6 +55,24 @@ def resolve_pools(
     if len(pools) > MAX_POOLS:
         raise Mistake(f"there are more than {MAX_POOLS}; merge some of them", key="pools")
     return tuple(pools)
+
+
+def servable(pool: Pool, file: File, agent: AgentSettings | None, locate: Locate) -> Pool:
+    """What a pool needs of the rest of the file, if it is to have real machines."""
+    _check_access(pool)
+    if pool.scale_set and pool.rerun_interrupted and not file.github.webhook_secret:
+        raise Mistake(
+            "would do nothing, because only a webhook names a scale set's jobs; "
+            "set github.webhook_secret and add the webhook, or remove it",
+            key="rerun_interrupted",
+        )
+    if pool.ec2 and file.store.kind != "dynamodb":
+        raise Mistake(
+            "an EC2 pool cannot use the SQLite store, because instances get their orders through "
+            'DynamoDB; set kind = "dynamodb" in [store]',
+            key="ec2",
+        )
+    return fit_image(pool, agent, locate) if agent else pool
 
 
 def resolve_scopes(names: tuple[str, ...], file: File) -> tuple[Scope, ...]:
@@ -136,7 +143,7 @@ def _check_reuse(table: PoolKeys) -> None:
             raise Mistake("would do nothing; set reuse = true, or remove it", key=key)
 
 
-def _check_scale_set(table: PoolKeys, file: File) -> None:
+def _check_scale_set(table: PoolKeys) -> None:
     if table.demand != "scale_set":
         return
     for key, why in _NOT_WITH_SCALE_SET.items():
@@ -144,53 +151,25 @@ def _check_scale_set(table: PoolKeys, file: File) -> None:
             raise Mistake(f'cannot work with demand = "scale_set", because {why}', key=key)
     if not table.name:
         raise Mistake("is missing; give the scale set's, which jobs put in runs-on", key="name")
-    if table.rerun_interrupted and not file.github.webhook_secret:
-        raise Mistake(
-            "would do nothing, because only a webhook names a scale set's jobs; "
-            "set github.webhook_secret and add the webhook, or remove it",
-            key="rerun_interrupted",
-        )
 
 
-def _sizes(table: Spelling) -> tuple[int, int]:
-    if isinstance(table, RunnersTable):
-        least, most, limit = table.count, table.count, "count"
-    else:
-        least = table.min if isinstance(table, PoolTable) else 0
-        most, limit = (max(_DEFAULT_MAX, least) if table.max is None else table.max), "max"
-    if least > most:
-        raise Mistake(f"is {most}, less than min ({least}); raise max or lower min", key="max")
-    if isinstance(table.warm, int) and table.warm > most:
-        raise Mistake(
-            f"is {table.warm}, more than {limit} ({most}); raise {limit} or lower warm", key="warm"
-        )
-    return least, most
-
-
-def _target_wait_s(table: PoolKeys) -> float | None:
-    if table.warm == "auto":
-        return table.target_wait or _DEFAULT_TARGET_WAIT_S
-    if table.target_wait:
-        raise Mistake('would do nothing; set warm = "auto", or remove it', key="target_wait")
-    return None
-
-
-def _check_access(table: PoolKeys, scopes: tuple[Scope, ...]) -> None:
+def _check_access(pool: Pool) -> None:
+    scopes = pool.scopes
     if not scopes:
         raise Mistake('is missing; set it here or as github.scope, such as "acme"', key="scope")
-    if table.demand == "scale_set" and len(scopes) > 1:
+    if pool.scale_set and len(scopes) > 1:
         raise Mistake(
             f'has {len(scopes)} values, and a scale set has one; set scope = "{scopes[0]}" here',
             key="scope",
         )
-    if table.runner_group and all(scope.kind == "repository" for scope in scopes):
+    if pool.runner_group and all(scope.kind == "repository" for scope in scopes):
         raise Mistake(
             "repositories have no runner groups; remove it, or make the scope an organisation",
             key="runner_group",
         )
 
 
-def _providers(table: PoolKeys, file: File) -> tuple[str, ...]:
+def _providers(table: PoolKeys) -> tuple[str, ...]:
     providers = table.providers or (("ec2",) if table.ec2 else ("agents",))
     if "ec2" in providers and not table.ec2:
         raise Mistake(
@@ -202,22 +181,10 @@ def _providers(table: PoolKeys, file: File) -> tuple[str, ...]:
             'lacks "ec2", so the pool\'s ec2 table would do nothing; add it, or remove the table',
             key="providers",
         )
-    if table.ec2 and file.store.kind != "dynamodb":
-        raise Mistake(
-            "an EC2 pool cannot use the SQLite store, because instances get their orders through "
-            'DynamoDB; set kind = "dynamodb" in [store]',
-            key="ec2",
-        )
     return providers
 
 
 def _ec2(table: PoolEc2Table) -> Ec2Needs:
-    if table.standby and "on-demand" not in table.spot:
-        raise Mistake(
-            'cannot work with spot = "only", because standbys are on-demand instances; '
-            "set spot = true, or remove it",
-            key="ec2.standby",
-        )
     return Ec2Needs(
         launch_template=table.launch_template,
         ami=table.ami,
@@ -231,10 +198,8 @@ def _ec2(table: PoolEc2Table) -> Ec2Needs:
 
 
 def _pool(name: str, table: Spelling, file: File, default_scopes: tuple[Scope, ...]) -> Pool:
-    least, most = _sizes(table)
     scopes = resolve_scopes(table.scope, file) or default_scopes
-    _check_access(table, scopes)
-    providers = _providers(table, file)
+    providers = _providers(table)
     with at("repositories"):
         repositories = dict.fromkeys(
             pattern
@@ -250,10 +215,6 @@ def _pool(name: str, table: Spelling, file: File, default_scopes: tuple[Scope, .
         repositories=tuple(repositories),
         allow_public=table.allow_public,
         rerun_interrupted=table.rerun_interrupted,
-        min=least,
-        max=most,
-        warm=table.warm if isinstance(table.warm, int) else 0,
-        target_wait_s=_target_wait_s(table),
         registration=table.registration,
         scale_set=scale_set,
         runner_group=table.runner_group,

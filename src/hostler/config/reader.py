@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from hostler.config import values, variables
 from hostler.config.errors import Mistake, at
 from hostler.config.files import read_text
-from hostler.config.keys import Key, keys_of, stray
+from hostler.config.keys import Key, keys_of, stray, tables
 from hostler.config.schema import Form, Kind, Table
 
 T = TypeVar("T", bound=Table)
@@ -44,10 +44,16 @@ class Reader:
             with at(name):
                 return self.table(key.holds, raw)
         if not isinstance(raw, list):
-            raise Mistake(f"must be a list of tables; start each with [[{name}]]", key=name)
+            header = next(header for header, table in tables() if table is key.holds)
+            mend = f"start each with {header}"
+            if isinstance(raw, dict) and raw.keys() == {"schedules"}:
+                mend = "spell a schedule's header like that of the pool above it"
+            raise Mistake(f"must be a list of tables; {mend}", key=name)
         items = []
         for index, item in enumerate(raw):
-            with at(f"{name}[{index}]", pool=_name_of(item)):
+            with at(
+                f"{name}[{index}]", pool=_name_of(item) if "name" in keys_of(key.holds) else ""
+            ):
                 items.append(self.table(key.holds, item))
         return tuple(items)
 

@@ -9,7 +9,7 @@ from hostler.config import addresses
 from hostler.config.agent import resolve_agent
 from hostler.config.errors import Mistake, at
 from hostler.config.network import check_private, check_tls_pair, resolve_network
-from hostler.config.pools import resolve_pools, resolve_scopes
+from hostler.config.pools import resolve_pools, resolve_scopes, servable
 from hostler.config.reader import Reader
 from hostler.config.schema import AccessKeys, File, GitHubTable, HostFile, StoreTable
 from hostler.config.warnings import warnings_about, warnings_about_host
@@ -86,7 +86,7 @@ def resolve(file: File, text: str, reader: Reader) -> Config:
         auth = _auth(file.github)
         scopes = resolve_scopes(file.github.scope, file)
     agent = resolve_agent(file.agent, reader.path) if file.agent else None
-    pools = resolve_pools(file, text, scopes, agent, reader.path)
+    pools = resolve_pools(file, text, scopes, lambda pool: servable(pool, file, agent, reader.path))
     config = Config(
         name=file.name,
         state_dir=state_dir,

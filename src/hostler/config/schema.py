@@ -10,10 +10,11 @@ from enum import Enum, auto
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
+from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
-from hostler.config import addresses, aws, drivers, secrets, values
+from hostler.config import addresses, aws, drivers, secrets, times, values
 from hostler.config.files import unix_lines
 from hostler.core.drivers import Mount
 from hostler.core.pools import Limits
@@ -47,6 +48,7 @@ _MARKETS = Kind(Form.SCALAR, aws.markets, (True, False, "only"))
 
 Flag = Annotated[bool, Kind(Form.SCALAR, values.flag, (True, False))]
 Size = Annotated[int, _SIZE]
+GivenSize = Annotated[int | None, _SIZE]
 Warm = Annotated[int | Literal["auto"] | None, Kind(Form.SCALAR, values.warm, ("auto",))]
 Duration = Annotated[float, _DURATION]
 Delay = Annotated[float, Kind(Form.SCALAR, partial(values.duration_s, may_be_zero=True))]
@@ -202,14 +204,39 @@ class PoolEc2Table(Table, frozen=True, kw_only=True):
     hourly_price: Money = None
 
 
-class PoolKeys(Table, frozen=True, kw_only=True):
-    """What the three spellings of a pool share: everything but their sizes."""
+class SizeKeys(Table, frozen=True, kw_only=True):
+    warm: Warm = None
+    target_wait: Annotated[float | None, _DURATION] = None
+
+
+class ScheduleKeys(SizeKeys, frozen=True, kw_only=True):
+    """A schedule has the sizes of its pool's spelling as well."""
+
+    days: Annotated[frozenset[int] | None, Kind(Form.LIST, times.days)] = None
+    hours: Annotated[tuple[int, int] | None, Kind(Form.TEXT, times.hours)] = None
+    time_zone: Annotated[ZoneInfo, Kind(Form.TEXT, times.time_zone)]
+    standby: GivenSize = None
+
+
+class PoolSchedule(ScheduleKeys, frozen=True, kw_only=True):
+    min: GivenSize = None
+    max: GivenSize = None
+
+
+class RunnersSchedule(ScheduleKeys, frozen=True, kw_only=True):
+    count: GivenSize = None
+
+
+class LabelMappingSchedule(ScheduleKeys, frozen=True, kw_only=True):
+    max: GivenSize = None
+
+
+class PoolKeys(SizeKeys, frozen=True, kw_only=True):
+    """What the three spellings of a pool share: everything but their bounds."""
 
     name: Annotated[str | None, Kind(Form.TEXT, values.pool_name)] = None
     labels: Annotated[tuple[str, ...], _LABELS] = ()
     required_labels: Annotated[tuple[str, ...], _LABELS] = ()
-    warm: Warm = None
-    target_wait: Annotated[float | None, _DURATION] = None
     reuse: Flag = False
     reuse_across_repositories: Flag = False
     claim_timeout: Delay = _LIMITS.claim_timeout_s
@@ -240,15 +267,21 @@ class PoolKeys(Table, frozen=True, kw_only=True):
 
 class PoolTable(PoolKeys, frozen=True, kw_only=True):
     min: Size = 0
-    max: Annotated[int | None, _SIZE] = None
+    max: GivenSize = None
+    schedules: tuple[PoolSchedule, ...] = ()
 
 
 class RunnersTable(PoolKeys, frozen=True, kw_only=True):
     count: Size
+    schedules: tuple[RunnersSchedule, ...] = ()
 
 
 class LabelMappingTable(PoolKeys, frozen=True, kw_only=True):
-    max: Annotated[int | None, _SIZE] = None
+    max: GivenSize = None
+    schedules: tuple[LabelMappingSchedule, ...] = ()
+
+
+Spelling = PoolTable | RunnersTable | LabelMappingTable
 
 
 class AccessKeys(Table, frozen=True, kw_only=True):

@@ -1,13 +1,18 @@
 """What is allowed, but probably not meant."""
 
 from collections.abc import Iterator
-from itertools import product
+from itertools import groupby, product
+from operator import itemgetter
 
 from hostler.config.agent import VM_DRIVERS, image_problem, serves, why_not
 from hostler.config.schema import DEFAULT_USER
 from hostler.core.drivers import MAX_MACOS_GUESTS, ContainerSettings
-from hostler.core.pools import Pool
+from hostler.core.pools import Pool, Schedule
+from hostler.core.schedules import turns, when
 from hostler.core.settings import AgentSettings, Config
+
+# Schedules are tried in January and in July, since zones shift against each other in between.
+_SEASONS = (1_799_020_800, 1_814_745_600)
 
 
 def warnings_about(config: Config) -> tuple[str, ...]:
@@ -17,6 +22,7 @@ def warnings_about(config: Config) -> tuple[str, ...]:
         problems = [
             *_about_rivals(pool, config.pools),
             *(_about_set(pool, config.pools) if pool.scale_set else _about_scopes(pool, config)),
+            *_about_schedules(pool),
             *_about_privileges(pool),
             *(_about_fit(pool, agent) if agent and "agents" in pool.providers else ()),
         ]
@@ -34,9 +40,9 @@ def warnings_about_host(agent: AgentSettings) -> tuple[str, ...]:
     return tuple(found)
 
 
-def _standing(pool: Pool) -> int:
+def _standing(sizes: Pool | Schedule) -> int:
     """How many machines it keeps when there are no jobs."""
-    return max(pool.min, pool.warm)
+    return max(sizes.min, sizes.warm)
 
 
 def _about_agent(agent: AgentSettings) -> Iterator[str]:
@@ -56,14 +62,41 @@ def _about_agent(agent: AgentSettings) -> Iterator[str]:
 def _about_slots(agent: AgentSettings, pools: tuple[Pool, ...]) -> Iterator[str]:
     # A pool that can go on to EC2 does not run short.
     served = [pool for pool in pools if serves(agent, pool) and not pool.ec2]
-    standing = sum(map(_standing, served))
-    starved = any(pool.max and not _standing(pool) for pool in served)
-    if standing > agent.slots or (standing == agent.slots and starved):
-        yield (
-            f"fixed and warm machines need {standing} of the agent's {agent.slots} slots, so some "
-            "pool will go short until another host joins; raise agent.slots, or lower min, count "
-            "or warm"
-        )
+    for sizes in _sizes_together(served):
+        standing = sum(map(_standing, sizes))
+        starved = any(each.max and not _standing(each) for each in sizes)
+        if standing > agent.slots or (standing == agent.slots and starved):
+            times = [when(each) for each in sizes if isinstance(each, Schedule)]
+            yield (
+                f"fixed and warm machines need {standing} of the agent's {agent.slots} slots"
+                f"{f' during {times[0]}' if times else ''}, so some pool will go short until "
+                "another host joins; raise agent.slots, or lower min, count or warm"
+            )
+            return
+
+
+def _sizes_together(pools: list[Pool]) -> Iterator[list[Pool | Schedule]]:
+    """The sizes of each pool, for each stretch of time in which none changes."""
+    changes = [
+        (moment, pool.name, schedule or pool)
+        for start in _SEASONS
+        for pool in pools
+        for moment, schedule in turns(pool, start)
+    ]
+    sizes: dict[str, Pool | Schedule] = {}
+    for _, together in groupby(sorted(changes, key=itemgetter(0)), key=itemgetter(0)):
+        sizes |= {name: each for _, name, each in together}
+        yield list(sizes.values())
+
+
+def _about_schedules(pool: Pool) -> Iterator[str]:
+    used = {id(schedule) for start in _SEASONS for _, schedule in turns(pool, start)}
+    for schedule in pool.schedules:
+        if id(schedule) not in used:
+            yield (
+                f"its schedule for {when(schedule)} is never in force, because earlier ones cover "
+                "all its hours and the first wins; move it above them"
+            )
 
 
 def _about_fit(pool: Pool, agent: AgentSettings) -> Iterator[str]:
@@ -103,7 +136,7 @@ def _about_privileges(pool: Pool) -> Iterator[str]:
 
 
 def _about_rivals(pool: Pool, pools: tuple[Pool, ...]) -> Iterator[str]:
-    if pool.reuse or pool.scale_set or not _standing(pool):
+    if pool.reuse or pool.scale_set or not any(map(_standing, (pool, *pool.schedules))):
         return
     labels, pools = set(pool.labels), tuple(other for other in pools if not other.reuse)
     plainer = [other for other in pools if labels > set(other.labels) and _share_jobs(pool, other)]

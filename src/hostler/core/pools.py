@@ -54,7 +54,6 @@ class Ec2Needs(Struct, frozen=True, kw_only=True):
 class Schedule(Struct, frozen=True, kw_only=True):
     """Other sizes for some hours of the week. Those that the file leaves out are filled in."""
 
-    name: str = ""
     zone: ZoneInfo
     days: frozenset[int] = frozenset(range(7))  # on which it starts; Monday is 0
     start_s: int = 0  # after midnight. This and its length are by the wall clock.

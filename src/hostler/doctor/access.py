@@ -84,7 +84,7 @@ class Access:
         return ok("The App is installed.")
 
     async def _runners(self, scope: Scope) -> Verdict:
-        await self.github.new_token(scope)  # only a write proves it; unused, this one just expires
+        await self.github.check_manages_runners(scope)
         return ok("Runners can be registered and removed.")
 
     async def _jit(self, scope: Scope) -> Verdict:

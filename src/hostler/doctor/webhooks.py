@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from hostler.core.errors import Refused
 from hostler.core.scope import Scope
 from hostler.core.settings import Config
 from hostler.doctor.access import Access
 from hostler.doctor.checks import Check, Verdict, failure, ok, skipped, warning
-from hostler.github.inspection import Attempt, Hook
+from hostler.github.deliveries import Hook
+from hostler.github.inspection import Attempt
 from hostler.github.payloads import printable
 from hostler.github.routes import THE_APP
 
@@ -75,9 +78,9 @@ class _Webhook:
         """The hooks that would hear of the scope's jobs, and why its own cannot be listed."""
         hooks: list[Hook] = []
         refusal = None
-        installation = self._access.installations.get(self._scope)
-        if installation and (own := await self._github.app_hook(self._url, installation)):
-            hooks.append(own)
+        if installation := self._access.installations.get(self._scope):
+            own = await self._github.hooks(self._url, THE_APP)
+            hooks += [replace(hook, events=installation.events) for hook in own]
         for owner in dict.fromkeys([self._scope, Scope(self._scope.owner)]):
             if any(hook.active and _sends_jobs(hook) for hook in hooks):
                 break

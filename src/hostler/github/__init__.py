@@ -1,9 +1,10 @@
 """GitHub's REST API, as the `Runners` and `Jobs` ports.
 
 From the wire up: `transport` makes one HTTP exchange, `budget` decides when it may, `auth` finds
-its token, and `rest` adds ETags and paging for `runners`, `groups` and `jobs`. `watch` repeats the
-check of the groups. `webhooks` does no I/O. Scale sets live in the Actions `service`: `sets` finds
-them, `set_runners` has their runners, and `sessions` is the `ScaleSets` port.
+its token, and `rest` adds ETags and paging for `runners` with its `look_ups`, `groups` and `jobs`.
+`watch` repeats the check of the groups. `webhooks` does no I/O. Scale sets live in the Actions
+`service`: `sets` finds them, `set_runners` has their runners, and `sessions` is the `ScaleSets`
+port. `inspection` serves `hostler doctor`, and `manifest` serves `hostler init`.
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -17,6 +18,7 @@ from hostler.github.auth import credentials_for
 from hostler.github.budget import Budget, Quota, Usage
 from hostler.github.groups import Exposures
 from hostler.github.jobs import RestJobs
+from hostler.github.look_ups import LookUps
 from hostler.github.rest import Rest
 from hostler.github.runners import RestRunners
 from hostler.github.service import Service
@@ -45,9 +47,10 @@ async def connect(
     async with open_transport(settings.url, network, clock) as transport:
         budget = Budget(transport, clock)
         rest = Rest(transport, credentials_for(settings, transport, budget), budget, clock)
-        runners = RestRunners(rest, settings.url, transport.github_time)
-        service = Service(transport, settings.url, runners.new_token)
-        sets = Sets(service, rest, runners, clock)
+        look_ups = LookUps(rest, transport.github_time)
+        runners = RestRunners(rest, look_ups, settings.url)
+        service = Service(transport, settings.url, look_ups.new_token)
+        sets = Sets(service, rest, look_ups, clock)
         yield Connection(
             runners=SetRunners(runners, service, sets, settings.set_scopes),
             jobs=RestJobs(rest, settings, clock),

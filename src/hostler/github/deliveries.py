@@ -18,7 +18,7 @@ from hostler.github.budget import Priority
 from hostler.github.caches import Expiring
 from hostler.github.payloads import Id, Instant
 from hostler.github.rest import Errand, NotFound, Rest
-from hostler.github.routes import READ_HOOKS, READ_METADATA, THE_APP
+from hostler.github.routes import READ_HOOKS, THE_APP
 from hostler.github.webhooks import Origin
 
 HOOKS_LIFE_S = 3600  # and of a refusal to list them
@@ -27,13 +27,24 @@ MAX_REPOSITORIES = 100
 OVERLAP_S = 120  # an attempt is logged once it is over, so it can appear below later ones
 
 
-class _HookConfig(Struct, frozen=True):
-    url: str = ""
+class _Target(Struct, frozen=True):
+    url: str = ""  # somebody else's may hold a secret, so it is never shown
 
 
-class _Hook(Struct, frozen=True):
+class _ListedHook(Struct, frozen=True):
     id: Id
-    config: _HookConfig = _HookConfig()
+    active: bool = True
+    events: tuple[str, ...] = ()
+    config: _Target = _Target()
+
+
+class Hook(Struct, frozen=True):
+    """GitHub shows neither the events of an App's own nor whether it is active."""
+
+    owner: Scope  # or `THE_APP`
+    route: str
+    events: tuple[str, ...] = ()
+    active: bool = True
 
 
 class _Attempt(Struct, frozen=True):
@@ -67,8 +78,7 @@ class Deliveries:
         self._bookmarks: dict[tuple[Scope, str], _Bookmark] = {}
 
     async def missed(self, scope: Scope, url: str) -> list[Repository]:
-        permission = READ_METADATA if scope == THE_APP else READ_HOOKS[scope.kind]
-        errand = self._rest.errand(scope, Priority.POLLING, permission)
+        errand = self._rest.errand(scope, Priority.POLLING, READ_HOOKS[scope.kind])
         hooks = await self._hooks.get((scope, url), lambda: self._find_hooks(errand, url))
         if isinstance(hooks, Refused):
             raise hooks.with_traceback(None)
@@ -90,17 +100,9 @@ class Deliveries:
         """The routes of the hooks that point at `url`."""
         until = self._clock() + HOOKS_LIFE_S
         try:
-            if errand.scope == THE_APP:
-                config = await self._rest.get(errand, "/app/hook/config", _HookConfig)
-                targets = {"/app/hook": config.value.url}
-            else:
-                pages = self._rest.pages(errand, "hooks", None, _Hook)
-                targets = {f"hooks/{h.id}": h.config.url async for p in pages for h in p.items}
+            return [hook.route for hook in await hooks_at(self._rest, errand, url)], until
         except Refused as refusal:
-            if errand.scope == THE_APP and isinstance(refusal, NotFound):
-                return (), until  # the App has no webhook
             return refusal, until
-        return [route for route, target in targets.items() if same_place(target, url)], until
 
     async def _attempts(self, errand: Errand, hook: str, since: float) -> list[_Attempt]:
         """Newest first."""
@@ -123,6 +125,21 @@ class Deliveries:
         return []
 
 
+async def hooks_at(rest: Rest, errand: Errand, url: str) -> list[Hook]:
+    """Those of the errand's scope, or of `THE_APP`, that point at `url`."""
+    if errand.scope == THE_APP:
+        with suppress(NotFound):  # the App has no webhook
+            if _same_place((await rest.get(errand, "/app/hook/config", _Target)).value.url, url):
+                return [Hook(THE_APP, "/app/hook")]
+        return []
+    return [
+        Hook(errand.scope, f"hooks/{each.id}", each.events, each.active)
+        async for page in rest.pages(errand, "hooks", None, _ListedHook)
+        for each in page.items
+        if _same_place(each.config.url, url)
+    ]
+
+
 def _lost(attempts: Sequence[_Attempt], seen: frozenset[int]) -> list[_Attempt]:
     """For each repository, the newest `queued` event that no attempt delivered."""
     delivered = {each.guid for each in attempts if each.status == "OK"}
@@ -134,7 +151,7 @@ def _lost(attempts: Sequence[_Attempt], seen: frozenset[int]) -> list[_Attempt]:
     return list(lost.values())[:MAX_REPOSITORIES]
 
 
-def same_place(one: str, other: str) -> bool:
+def _same_place(one: str, other: str) -> bool:
     try:
         places = {(u.scheme, u.host, u.port, u.path) for u in (URL(one), URL(other))}
     except ValueError:

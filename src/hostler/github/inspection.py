@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from datetime import datetime
 
 from msgspec import Struct
@@ -15,10 +15,11 @@ from hostler.core.scope import Repository, Scope
 from hostler.core.settings import AppAuth, GitHubSettings, Network
 from hostler.github.auth import credentials_for
 from hostler.github.budget import Budget, Priority
-from hostler.github.deliveries import same_place
+from hostler.github.deliveries import Hook, hooks_at
 from hostler.github.groups import Exposures, Group, admitted, find_group, list_groups
+from hostler.github.look_ups import LookUps
 from hostler.github.messages import Reply
-from hostler.github.payloads import Id, Instant, RepositoryPayload
+from hostler.github.payloads import Instant, RepositoryPayload
 from hostler.github.rest import Errand, NotFound, Rest
 from hostler.github.routes import (
     MANAGE_RUNNERS,
@@ -29,8 +30,9 @@ from hostler.github.routes import (
     WRITE_ACTIONS,
     Permission,
     locate,
+    repository_listing,
 )
-from hostler.github.runners import RestRunners
+from hostler.github.runners import JIT_ROUTE, jit_failure
 from hostler.github.transport import Transport, open_transport
 
 _RELEASE = re.compile(r"-(\d{1,9}\.\d{1,9}\.\d{1,9})\.(?:tar\.gz|zip)")
@@ -39,24 +41,6 @@ _RELEASE = re.compile(r"-(\d{1,9}\.\d{1,9}\.\d{1,9})\.(?:tar\.gz|zip)")
 class Installation(Struct, frozen=True):
     permissions: Mapping[str, str]
     events: tuple[str, ...]
-
-
-class _Target(Struct, frozen=True):
-    url: str = ""  # somebody else's may hold a secret, so it is never shown
-
-
-class _ListedHook(Struct, frozen=True):
-    id: Id
-    active: bool
-    events: tuple[str, ...]
-    config: _Target = _Target()
-
-
-class Hook(Struct, frozen=True):
-    owner: Scope  # or `THE_APP`
-    route: str
-    events: tuple[str, ...]
-    active: bool = True  # GitHub does not say for an App's
 
 
 class Attempt(Struct, frozen=True):
@@ -78,14 +62,12 @@ async def inspecting(
         yield Inspector(settings, transport, clock)
 
 
-class Inspector(RestRunners):
-    """It extends the registrar so as to take a registration's own steps, short of the last."""
-
+class Inspector:
     def __init__(self, settings: GitHubSettings, transport: Transport, clock: Clock) -> None:
         budget = Budget(transport, clock)
         self._credentials = credentials_for(settings, transport, budget)
-        rest = Rest(transport, self._credentials, budget, clock)
-        super().__init__(rest, settings.url, transport.github_time)
+        self._rest = Rest(transport, self._credentials, budget, clock)
+        self._look_ups = LookUps(self._rest, transport.github_time)
         self.as_app = isinstance(settings.auth, AppAuth)
         self.github_time = transport.github_time
 
@@ -112,19 +94,21 @@ class Inspector(RestRunners):
         except NotFound:  # its organisation's installation gave the token
             raise Refused(f"The App's installation leaves out {scope}. Add it there.") from None
 
+    async def check_manages_runners(self, scope: Scope) -> None:
+        """Only a write proves it. Unused, this token just expires."""
+        await self._look_ups.new_token(scope)
+
     async def check_jit(self, scope: Scope) -> None:
         """A request with no name or labels can make no runner, but shows that the route exists."""
         errand = self._asking(scope, MANAGE_RUNNERS[scope.kind])
-        reply = await self._rest.call(errand, "POST", "actions/runners/generate-jitconfig", {})
+        reply = await self._rest.call(errand, "POST", JIT_ROUTE, {})
         if reply.status not in (400, 422):
-            raise await self._jit_failure(errand, reply)
+            raise await jit_failure(self._rest, errand, reply)
 
     async def some_repositories(self, organisation: Scope) -> list[Repository]:
         """The first page only: a large organisation's whole listing takes minutes."""
         errand = self._asking(organisation, READ_METADATA)
-        route, key = (
-            ("/installation/repositories", "repositories") if self.as_app else ("repos", None)
-        )
+        route, key = repository_listing(as_app=self.as_app)
         page = await anext(self._rest.pages(errand, route, key, RepositoryPayload))
         return [each.repository() for each in page.items if not (each.archived or each.disabled)]
 
@@ -140,7 +124,7 @@ class Inspector(RestRunners):
     async def group(self, pool: Pool, scope: Scope) -> Group | None:
         """Raises if the pool names one that is missing. None: the default one is not listed."""
         errand = self._asking(scope, MANAGE_RUNNERS[scope.kind])
-        await self._group(errand, pool)
+        await self._look_ups.group(errand, pool)
         return find_group(await list_groups(self._rest, errand), pool.runner_group)
 
     async def admitted(self, pool: Pool, scope: Scope) -> frozenset[str] | None:
@@ -148,28 +132,13 @@ class Inspector(RestRunners):
 
     async def check_closed(self, pool: Pool, scope: Scope) -> None:
         """Raises if a public repository's jobs could reach the pool's runners in this scope."""
-        await self.check_visibility(self._asking(scope, READ_METADATA), pool)
+        await self._look_ups.check_visibility(self._asking(scope, READ_METADATA), pool)
         for exposure in await Exposures(self._rest).find([replace(pool, scopes=(scope,))]):
             raise Refused(exposure)
 
-    async def app_hook(self, url: str, installation: Installation) -> Hook | None:
-        errand = self._asking(THE_APP, READ_METADATA)
-        with suppress(NotFound):  # the App has no webhook
-            target = (await self._rest.get(errand, "/app/hook/config", _Target)).value
-            if same_place(target.url, url):
-                return Hook(THE_APP, "/app/hook", installation.events)
-        return None
-
-    async def hooks(self, url: str, scope: Scope) -> tuple[Hook, ...]:
-        """Those of the scope's own that point at `url`."""
-        errand = self._asking(scope, READ_HOOKS[scope.kind])
-        pages = self._rest.pages(errand, "hooks", None, _ListedHook)
-        listed = [each async for page in pages for each in page.items]
-        return tuple(
-            Hook(scope, f"hooks/{each.id}", each.events, each.active)
-            for each in listed
-            if same_place(each.config.url, url)
-        )
+    async def hooks(self, url: str, owner: Scope) -> list[Hook]:
+        """Those of a scope's own, or of `THE_APP`, that point at `url`."""
+        return await hooks_at(self._rest, self._asking(owner, READ_HOOKS[owner.kind]), url)
 
     async def attempts(self, hook: Hook) -> tuple[Attempt, ...]:
         """The newest page of its log, newest first."""
@@ -179,7 +148,7 @@ class Inspector(RestRunners):
 
     async def release(self, scope: Scope) -> str:
         """The version of the runner that GitHub offers with a checksum, or "" for none."""
-        packages, _ = await self._fetch_packages(self._asking(scope, MANAGE_RUNNERS[scope.kind]))
+        packages = await self._look_ups.packages(self._asking(scope, MANAGE_RUNNERS[scope.kind]))
         found = (_RELEASE.search(each.download_url) for each in packages if each.sha256_checksum)
         return next((each[1] for each in found if each), "")
 

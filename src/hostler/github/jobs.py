@@ -25,7 +25,13 @@ from hostler.github.payloads import (
     RunPayload,
 )
 from hostler.github.rest import Errand, NotFound, Rest
-from hostler.github.routes import READ_ACTIONS, READ_METADATA, THE_APP, WRITE_ACTIONS
+from hostler.github.routes import (
+    READ_ACTIONS,
+    READ_METADATA,
+    THE_APP,
+    WRITE_ACTIONS,
+    repository_listing,
+)
 
 REPOSITORIES_LIFE_S = 300
 RUNS_AT_ONCE = 5
@@ -132,9 +138,7 @@ class RestJobs:
 
     async def _fetch_repositories(self, scope: Scope) -> tuple[Mapping[Repository, float], float]:
         errand = self._rest.errand(scope, Priority.POLLING, READ_METADATA)
-        route, key = (
-            ("/installation/repositories", "repositories") if self._as_app else ("repos", None)
-        )
+        route, key = repository_listing(as_app=self._as_app)
         found = {
             each.repository(): each.last_push
             async for page in self._rest.pages(errand, route, key, ListedRepositoryPayload)

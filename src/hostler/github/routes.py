@@ -35,3 +35,8 @@ _BASES = {
 def locate(scope: Scope) -> tuple[str, dict[str, str]]:
     """Return the start of the scope's routes, as a URI template, and its variables."""
     return _BASES[scope.kind], {"owner": scope.owner, "repo": scope.path.partition("/")[2]}
+
+
+def repository_listing(*, as_app: bool) -> tuple[str, str | None]:
+    """Return the route of an organisation's repositories, and the key that they lie under."""
+    return ("/installation/repositories", "repositories") if as_app else ("repos", None)

@@ -13,10 +13,10 @@ from hostler.core.scope import Scope
 from hostler.github.budget import Priority
 from hostler.github.caches import Expiring
 from hostler.github.groups import DEFAULT_GROUP, Group, find_group, is_default, list_groups
+from hostler.github.look_ups import LOOK_UP_LIFE_S, LookUps
 from hostler.github.payloads import Id, Identified, printable
 from hostler.github.rest import Rest
 from hostler.github.routes import MANAGE_RUNNERS
-from hostler.github.runners import LOOK_UP_LIFE_S, RestRunners
 from hostler.github.service import SETS, Service, Values, expect
 
 log = structlog.get_logger()
@@ -44,10 +44,10 @@ class Found(Struct, frozen=True):
 
 
 class Sets:
-    def __init__(self, service: Service, rest: Rest, runners: RestRunners, clock: Clock) -> None:
+    def __init__(self, service: Service, rest: Rest, look_ups: LookUps, clock: Clock) -> None:
         self._service = service
         self._rest = rest
-        self._runners = runners
+        self._look_ups = look_ups
         self._clock = clock
         self._found: Expiring[Pool, Found] = Expiring(clock)
 
@@ -80,7 +80,7 @@ class Sets:
     async def _look_up(self, pool: Pool) -> tuple[Found, float]:
         scope = pool.scopes[0]
         errand = self._rest.errand(scope, Priority.REGISTRATION, MANAGE_RUNNERS[scope.kind])
-        await self._runners.check_visibility(errand, pool)
+        await self._look_ups.check_visibility(errand, pool)
         groups = [] if scope.kind == "repository" else await list_groups(self._rest, errand)
         if groups and not pool.allow_public:
             _check_closed(pool, find_group(groups, pool.runner_group))

@@ -111,7 +111,8 @@ class App:
     def rejected(self, scope: Scope, reply: Reply) -> bool:
         # A token keeps the permissions that it was made with, so only a new one shows a mend.
         revoked = reply.status == 401
-        self._tokens.expire(scope.owner, reply.token, within_s=0 if revoked else PERMISSION_LAG_S)
+        if token := reply.token:
+            self._tokens.expire(scope.owner, token, within_s=0 if revoked else PERMISSION_LAG_S)
         return revoked
 
     def mend(self, scope: Scope, permission: Permission, status: int) -> str:

@@ -10,10 +10,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
-import aiohttp
 from msgspec import Struct
-from msgspec.structs import replace
-from yarl import URL
 
 from hostler.core.errors import HostlerError, Refused, Unavailable
 from hostler.core.ports import Clock
@@ -24,7 +21,7 @@ from hostler.github.budget import Budget
 from hostler.github.messages import Reply
 from hostler.github.payloads import printable
 from hostler.github.routes import THE_APP, locate
-from hostler.github.transport import Transport, api_url, trusting
+from hostler.github.transport import Transport, open_transport
 
 MAX_NAME_CHARS = 34
 INSTALL_POLL_S = 2.0
@@ -33,7 +30,6 @@ _MANAGE_RUNNERS = {
     "repository": "administration",
     "organisation": "organization_self_hosted_runners",
 }
-_ANONYMOUS = "Anonymous"
 
 
 class NewApp(Struct, frozen=True):
@@ -128,24 +124,10 @@ class Registrar:
             await asyncio.sleep(min(INSTALL_POLL_S, deadline - self._clock()))
 
     async def _anonymously(self, method: str, route: str, **variables: str) -> Reply:
-        request = replace(self._transport.request(method, route, variables), scheme=_ANONYMOUS)
-        return await self._transport.send(request, Secret(_ANONYMOUS))
+        return await self._transport.send(self._transport.request(method, route, variables), None)
 
 
 @asynccontextmanager
 async def open_registrar(github: str, network: Network, clock: Clock) -> AsyncIterator[Registrar]:
-    async with aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(ssl=trusting(network.ca_pem)),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        middlewares=[_drop_anonymous],
-    ) as session:
-        yield Registrar(Transport(session, URL(api_url(github)), network, clock), clock)
-
-
-async def _drop_anonymous(
-    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
-) -> aiohttp.ClientResponse:
-    """A transport always sends a token, and GitHub refuses a bad one even where it needs none."""
-    if request.headers.get("authorization", "").startswith(_ANONYMOUS):
-        del request.headers["authorization"]
-    return await send(request)
+    async with open_transport(github, network, clock) as transport:
+        yield Registrar(transport, clock)

@@ -43,7 +43,7 @@ class _Complaint(Struct):
 
 class Reply(Struct, frozen=True, kw_only=True):
     request: Request
-    token: Secret  # the one that it was sent with
+    token: Secret | None  # the one that it was sent with
     sent_at: float
     status: int
     headers: Mapping[str, str]  # by lower-case name
@@ -76,7 +76,7 @@ class Reply(Struct, frozen=True, kw_only=True):
         except UNREADABLE:
             return ""
         text = f"{said.message}: {said.errors}" if said.errors else said.message
-        return printable(text.replace(self.token.reveal(), "<secret>"), 300)
+        return printable(text.replace(self.token.reveal(), "<secret>") if self.token else text, 300)
 
     def describe(self) -> str:
         said = f": {complaint}" if (complaint := self.complaint) else ""

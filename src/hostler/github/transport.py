@@ -73,7 +73,8 @@ class Transport:
         url = sansio.format_url(route, variables, base_url=str(self._api))
         return Request(method, route, URL(url, encoded=True), body)
 
-    async def send(self, request: Request, token: Secret) -> Reply:
+    async def send(self, request: Request, token: Secret | None) -> Reply:
+        """Give None where no token is needed: GitHub refuses a bad one even there."""
         if _origin(request.url) != _origin(self._api):
             raise Refused(
                 f"GitHub pointed from {self._api} to {_origin(request.url)}, where Hostler will "
@@ -88,11 +89,12 @@ class Transport:
         self._set_clock(reply)
         return reply
 
-    async def _exchange(self, request: Request, token: Secret) -> Reply:
+    async def _exchange(self, request: Request, token: Secret | None) -> Reply:
         headers = sansio.create_headers(
             f"hostler/{__version__}", accept="application/vnd.github+json"
         )
-        headers["authorization"] = f"{request.scheme} {token.reveal()}"
+        if token:
+            headers["authorization"] = f"{request.scheme} {token.reveal()}"
         headers["x-github-api-version"] = API_VERSION
         headers |= request.headers
         if request.etag:
@@ -161,14 +163,14 @@ class Transport:
 async def open_transport(web_url: str, network: Network, clock: Clock) -> AsyncIterator[Transport]:
     api = URL(api_url(web_url))
     async with aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(ssl=trusting(network.ca_pem), limit=0),  # see `Budget`
+        connector=aiohttp.TCPConnector(ssl=_trusting(network.ca_pem), limit=0),  # see `Budget`
         cookie_jar=aiohttp.DummyCookieJar(),
         trust_env=False,
     ) as session:
         yield Transport(session, api, network, clock)
 
 
-def trusting(ca_pem: str) -> ssl.SSLContext:
+def _trusting(ca_pem: str) -> ssl.SSLContext:
     context = ssl.create_default_context()
     if ca_pem:
         try:

@@ -25,6 +25,7 @@ from hostler.core.errors import Refused
 from hostler.core.hosts import LOCAL
 from hostler.core.ports import Clock, Store
 from hostler.core.settings import Config, Secret
+from hostler.sqlite import schema
 from hostler.web import admin_token, tls
 from hostler.web.addresses import Whereabouts
 from hostler.web.forwarding import forwarder
@@ -78,7 +79,7 @@ async def assemble(config: Config) -> AsyncIterator[Replica]:
             store: Store = shared
             lease = shared.lease
         else:
-            store = await enter(sqlite.open_store(state_dir / "hostler.db"))
+            store = await enter(sqlite.open_store(state_dir / schema.FILE))
             await store.take_lease()  # there is no taking turns, so a second is refused at once
 
         token = admin_token.ensure(server, state_dir)

@@ -9,7 +9,6 @@ from hostler.aws.inbox import APPEND_WITHIN_S, Inbox
 from hostler.aws.items import Items
 from hostler.aws.lease import Lease, LeaseTiming
 from hostler.aws.records import Records
-from hostler.core.errors import Refused
 from hostler.core.jobs import JobFact
 from hostler.core.ports import Clock, R, Record
 from hostler.core.settings import StoreSettings
@@ -28,12 +27,7 @@ async def open_store(
 ) -> AsyncIterator["DynamoDbStore"]:
     await table_setup.ensure(aws, settings.table)
     items = Items(aws, settings.table)
-    found = await items.settle(("meta", "format"), table.FORMAT)
-    if found != table.FORMAT:
-        raise Refused(
-            f"The DynamoDB table {settings.table} has format {found}, from a newer Hostler; this "
-            f"one reads format {table.FORMAT}. Upgrade Hostler, or set store.table to another name."
-        )
+    table.check_format(settings.table, await items.settle(table.FORMAT_KEY, table.FORMAT))
     lease = Lease(items, lease_timing)
     inbox = Inbox(items, clock, append_within_s)
     records = Records(items, lease, settings.retention_s, clock)

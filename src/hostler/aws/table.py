@@ -20,7 +20,10 @@ and its entry in ended#KIND have `expires_at`.
 
 from typing import Any
 
+from hostler.core.errors import Refused
+
 FORMAT = "1"
+FORMAT_KEY = ("meta", "format")
 EXPIRES_AT = "expires_at"
 
 # These are both CreateTable's parameters and the properties of an AWS::DynamoDB::Table.
@@ -37,6 +40,14 @@ DEFINITION: dict[str, Any] = {
 }
 # Its TimeToLiveSpecification, which the API sets by a call of its own.
 TIME_TO_LIVE = {"AttributeName": EXPIRES_AT, "Enabled": True}
+
+
+def check_format(name: str, found: str) -> None:
+    if found != FORMAT:
+        raise Refused(
+            f"The DynamoDB table {name} has format {found}, from a newer Hostler; this one reads "
+            f"format {FORMAT}. Upgrade Hostler, or set store.table to another name."
+        )
 
 
 def sortable(moment: float) -> str:

@@ -68,12 +68,8 @@ class Cloud:
                 "make it, if it may; else deploy the stack that `hostler aws template` prints."
             )
         await table_setup.ensure(self._aws, name)  # which only reads a table that exists
-        for item in (await Items(self._aws, name).get([("meta", "format")])).values():
-            if (found := item["value"]["S"]) != table.FORMAT:
-                return failure(
-                    f"The DynamoDB table {name} has format {found}, and this Hostler reads "
-                    f"{table.FORMAT}. Upgrade Hostler, or set `store.table` to another name."
-                )
+        for item in (await Items(self._aws, name).get([table.FORMAT_KEY])).values():
+            table.check_format(name, item["value"]["S"])
         return ok(f"The DynamoDB table {name} can be used.")
 
     async def _template(self, pool: str, needs: Ec2Needs) -> Verdict:

@@ -21,7 +21,7 @@ def folder_check(state_dir: Path) -> Check:
 
 
 def sqlite_check(state_dir: Path, folder: Check) -> Check:
-    work = partial(asyncio.to_thread, _store, state_dir / "hostler.db")
+    work = partial(asyncio.to_thread, _store, state_dir / schema.FILE)
     return Check("store", "", work, [folder])
 
 
@@ -59,13 +59,8 @@ def _store(path: Path) -> Verdict:
     mode = "mode=ro" if path.with_name(f"{path.name}-wal").exists() else "immutable=1"
     try:
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", uri=True)) as store:
-            (found,) = store.execute("PRAGMA user_version").fetchone()
+            found = schema.version_of(store, path)
             store.execute("SELECT count(*) FROM sqlite_master")
     except sqlite3.Error as error:
         return failure(f"Cannot read {path}: {error}. Restore it, or move it away to start afresh.")
-    if found > schema.VERSION:
-        return failure(
-            f"{path} has format {found}, and this Hostler reads up to {schema.VERSION}. "
-            "Upgrade Hostler."
-        )
     return ok(f"{path} is SQLite, in format {found}.")

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from hostler.core.errors import Refused
 
+FILE = "hostler.db"  # in `state_dir`
+
 # One script for each version. Add to the end; never edit one that has been released.
 _MIGRATIONS = (
     """
@@ -28,17 +30,22 @@ _MIGRATIONS = (
 VERSION = len(_MIGRATIONS)
 
 
+def version_of(connection: sqlite3.Connection, path: Path) -> int:
+    """Refuse one that is newer than ours."""
+    found: int = connection.execute("PRAGMA user_version").fetchone()[0]
+    if found > VERSION:
+        raise Refused(
+            f"{path} has format {found}, and this Hostler reads up to {VERSION}. Upgrade Hostler."
+        )
+    return found
+
+
 def connect(path: Path) -> sqlite3.Connection:
     """Open the file for this thread, making it or bringing it up to date first."""
     path.touch(mode=0o600)
     connection = sqlite3.connect(path, isolation_level=None, timeout=5)
     try:
-        (found,) = connection.execute("PRAGMA user_version").fetchone()
-        if found > VERSION:
-            raise Refused(
-                f"{path} has format {found}, and this Hostler reads up to {VERSION}. "
-                "Upgrade Hostler."
-            )
+        found = version_of(connection, path)
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = FULL")
         for version, script in enumerate(_MIGRATIONS[found:], start=found + 1):

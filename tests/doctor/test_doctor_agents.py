@@ -43,6 +43,8 @@ async def test_a_host_and_its_coordinator_from_joining_to_revocation(patient):
         await remote.join(host, token, "mini", allow_http=False)
         assert "No agent is connected" in (await on_host()).of("coordinator", "ok")
         assert "none is connected" in (await on_coordinator()).of("agents", "failure", "linux")
+        (listed,) = (await asyncio.to_thread(Client(patient.path).get, "agents"))["agents"]
+        assert (listed["state"], listed["error"]) == ("never connected", "")
 
         agent = asyncio.create_task(remote.run(host, allow_http=False))
         try:

@@ -37,6 +37,10 @@ class Revoked(NotMember):
     """The coordinator has said that it will never take this credential again."""
 
 
+class Occupied(Refused):
+    """The coordinator takes the credential, but an agent is already using it."""
+
+
 class _Refusal(Struct):
     error: str
     revoked: bool = False
@@ -113,6 +117,8 @@ async def _refusing(
         refusal = msgspec.json.decode(body, type=_Refusal)
     except ValueError:
         raise Unavailable(f"{request.url} answered {response.status}. {_PROXY_MEND}") from None
+    if response.status in (409, 429) and request.url.path.endswith(LINK_PATH):
+        raise Occupied(refusal.error)
     raise (Revoked if refusal.revoked else Refused)(refusal.error)
 
 

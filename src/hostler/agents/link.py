@@ -16,6 +16,7 @@ from hostler.core.errors import Garbled, HostlerError
 from hostler.core.latest import LatestQueue
 
 PIPE_FRAMES = 64
+ONLY_A_TEST = "it was only a test, by hostler doctor"  # a reason for closing that is no error
 
 
 class Closed(HostlerError):

@@ -8,17 +8,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from hostler.agents import membership
-from hostler.agents.dialling import dialler
+from hostler.agents.dialling import Occupied, dialler
 from hostler.agents.drivers.images import Images
 from hostler.agents.host import import_driver
-from hostler.agents.link import Channel
-from hostler.core.errors import Refused
+from hostler.agents.link import ONLY_A_TEST, Channel
 from hostler.core.settings import AgentSettings, HostConfig, Network
 from hostler.doctor.checks import Check, Verdict, failure, ok, warning
 from hostler.doctor.disk import nearest
-
-# Only its words tell these refusals, which are for a member, from one of the credential.
-_KNOWN_BUT_BUSY = ("is already connected", "too often")
 
 
 def driver_check(agent: AgentSettings, network: Network, state_dir: Path, folder: Check) -> Check:
@@ -52,8 +48,9 @@ def membership_checks(config: HostConfig, folder: Check, *, allow_http: bool) ->
             )
         return ok(f"It joined {member.installation} as {member.name}.")
 
-    async def hang_up(_: Channel) -> None:
+    async def hang_up(channel: Channel) -> None:
         """A link that sends no status is never taken for an agent."""
+        channel.close(ONLY_A_TEST)
 
     async def dial() -> Verdict:
         assert member
@@ -62,9 +59,7 @@ def membership_checks(config: HostConfig, folder: Check, *, allow_http: bool) ->
         try:
             async with dialler(member.address, config.network) as coordinator:
                 await coordinator.link(member.credential, hang_up)
-        except Refused as refusal:
-            if not any(words in str(refusal) for words in _KNOWN_BUT_BUSY):
-                raise
+        except Occupied:
             return ok(f"{known}, and an agent is using it.")
         return ok(f"{known}. No agent is connected with it: `hostler agent run` starts one.")
 

@@ -21,7 +21,7 @@ from hostler.agents.joining import (
     Join,
     Welcome,
 )
-from hostler.agents.link import Channel
+from hostler.agents.link import ONLY_A_TEST, Channel
 from hostler.agents.provider import AgentsProvider
 from hostler.agents.roster import Roster
 from hostler.agents.websocket import Pace, Socket
@@ -153,7 +153,9 @@ class Links:
                     reason = await socket.carry(follow)
             finally:
                 if line.socket is socket:
-                    line.socket, line.error = None, reason[:_MAX_REASON_CHARS]
+                    line.socket = None
+                    if reason != ONLY_A_TEST:
+                        line.error = reason[:_MAX_REASON_CHARS]
                 if request.transport:
                     request.transport.abort()  # a close would wait on a peer that never reads
 

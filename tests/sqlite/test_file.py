@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 import stat
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 from msgspec.structs import replace
@@ -59,16 +59,23 @@ async def database(tmp_path):
     await database.close()
 
 
-async def test_writes_that_arrive_together_share_a_commit(database):
-    store, statements = SqliteStore(database, None), []
+@pytest.fixture
+async def store(database):
+    with ExitStack() as locks:
+        store = SqliteStore(database, locks)
+        await store.take_lease()
+        yield store
+
+
+async def test_writes_that_arrive_together_share_a_commit(database, store):
+    statements = []
     await database.run(lambda db: db.set_trace_callback(statements.append))
     statements.clear()
     await asyncio.gather(*(store.append(fact(id=number)) for number in range(200)))
     assert statements.count("COMMIT") == 1
 
 
-async def test_a_full_disk_fails_the_write_and_then_recovers(database):
-    store = SqliteStore(database, None)
+async def test_a_full_disk_fails_the_write_and_then_recovers(database, store):
     await database.run(lambda db: db.execute("PRAGMA max_page_count = 1").fetchall())
     with pytest.raises(Unavailable, match="full"):
         await store.append(fact(name="x" * 100_000))
@@ -85,11 +92,26 @@ async def test_retention_clears_more_than_one_batch(tmp_path):
         assert await store.history(Job, 9) == ([], "")
 
 
-async def test_an_unreadable_fact_holds_up_no_other(database):
-    store = SqliteStore(database, None)
+async def test_an_unreadable_fact_holds_up_no_other(database, store):
     await database.run(lambda db: db.execute("INSERT INTO inbox (fact) VALUES (x'7b')"))
     await store.append(fact(id=2))
     assert [found.id for _, found in await store.read_inbox(9)] == [2]
     assert await database.run(lambda db: db.execute("SELECT count(*) FROM inbox").fetchone()) == (
         1,
     )
+
+
+async def test_like_work_shares_statements_and_each_caller_gets_its_own_answer(database, store):
+    statements = []
+    jobs = [replace(job(id=number), version=1) for number in range(1, 251)]
+    await database.run(lambda db: db.set_trace_callback(statements.append))
+    await store.put(jobs[::2])
+    assert await asyncio.gather(*(store.get(Job, each.key) for each in jobs)) == [
+        each if each.id % 2 else None for each in jobs
+    ]
+    await asyncio.gather(*(store.append(fact(id=each.id)) for each in jobs))
+    inbox = await store.read_inbox(999)
+    assert [found.id for _, found in inbox] == [each.id for each in jobs]
+    await store.acknowledge([receipt for receipt, _ in inbox[:-1]])
+    assert await store.read_inbox(999) == inbox[-1:]
+    assert len(statements) < 50

@@ -2,22 +2,33 @@
 
 Work that arrives while a transaction is being synced waits, and shares the next one. So a burst
 of webhooks costs a few syncs, and each caller still returns only once its own work is on disk.
+
+Each step of a statement lets go of the GIL, and may wait 5 ms to have it back from a busy loop. So
+like work is also done together, in few statements.
 """
 
 import asyncio
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from hostler.core.errors import Refused, Unavailable
 from hostler.sqlite import schema
 
 T = TypeVar("T")
-_Work = Callable[[sqlite3.Connection], Any]
+Item = TypeVar("Item")
+Work = Callable[[sqlite3.Connection, list[Item]], Sequence[T]]  # a result for each item
 
 MAX_WAITING = 10_000
+
+
+class _Call(NamedTuple):
+    work: Work[Any, Any]
+    item: Any
+    done: asyncio.Future[Any]
 
 
 class Database:
@@ -25,7 +36,7 @@ class Database:
         self.path = path
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="sqlite")
         self._connection: sqlite3.Connection | None = None
-        self._waiting: list[tuple[_Work, asyncio.Future[Any]]] = []
+        self._waiting: list[_Call] = []
         self._committer: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
@@ -46,10 +57,14 @@ class Database:
 
     async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Run `work` in a transaction. If it raises, nothing of its own is kept."""
+        return await self.run_together(lambda db, _: [work(db)], None)
+
+    async def run_together(self, work: Work[Item, T], item: Item) -> T:
+        """As `run`, but neighbours in the queue with the same `work` share one call of it."""
         if len(self._waiting) >= MAX_WAITING:
             raise Unavailable(f"The store {self.path} is too far behind. Check its disk.")
         done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._waiting.append((work, done))
+        self._waiting.append(_Call(work, item, done))
         if self._committer is None or self._committer.done():
             self._committer = asyncio.create_task(self._commit_waiting())
         return await done
@@ -57,8 +72,8 @@ class Database:
     async def _commit_waiting(self) -> None:
         while self._waiting:
             group, self._waiting = self._waiting, []
-            results = await self._on_thread(self._commit, [work for work, _ in group])
-            for (_, done), result in zip(group, results, strict=True):
+            results = await self._on_thread(self._commit, group)
+            for (_, _, done), result in zip(group, results, strict=True):
                 if done.cancelled():
                     continue
                 if isinstance(result, Exception):
@@ -66,13 +81,17 @@ class Database:
                 else:
                     done.set_result(result)
 
-    def _commit(self, group: list[_Work]) -> list[Any]:
+    def _commit(self, group: list[_Call]) -> list[Any]:
         connection = self._connection
         assert connection is not None
         try:
             with connection:
                 connection.execute("BEGIN")
-                return [_attempt(work, connection) for work in group]
+                return [
+                    result
+                    for work, calls in groupby(group, key=lambda call: call.work)
+                    for result in _attempt(work, connection, [call.item for call in calls])
+                ]
         except sqlite3.Error as error:
             message = f"The store {self.path} failed: {error}. Check its disk."
             return [Unavailable(message) for _ in group]
@@ -81,15 +100,17 @@ class Database:
         return await asyncio.get_running_loop().run_in_executor(self._thread, call, *args)
 
 
-def _attempt(work: _Work, connection: sqlite3.Connection) -> Any:
+def _attempt(
+    work: Work[Any, Any], connection: sqlite3.Connection, items: list[Any]
+) -> Sequence[Any]:
     """One caller's mistake is its own; a failure of the database is the whole group's."""
     connection.execute("SAVEPOINT work")
     try:
-        result = work(connection)
+        results = work(connection, items)
     except sqlite3.Error:
         raise
     except Exception as error:
         connection.execute("ROLLBACK TO work")
-        result = error
+        results = [error] * len(items)
     connection.execute("RELEASE work")
-    return result
+    return results

@@ -6,7 +6,9 @@ import sqlite3
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from functools import partial
+from itertools import chain
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import structlog
 from msgspec import DecodeError, json
@@ -20,6 +22,7 @@ log = structlog.get_logger()
 
 # Retention deletes this many rows at a time, so that webhooks never wait long behind it.
 _FORGET_AT_ONCE = 1000
+_ROWS_AT_ONCE = 100  # an old SQLite takes 999 values in a statement
 
 
 @asynccontextmanager
@@ -69,7 +72,7 @@ class SqliteStore:
         return await self._database.run(work)
 
     async def append(self, fact: JobFact) -> None:
-        await self._rows("INSERT INTO inbox (fact) VALUES (?)", json.encode(fact))
+        await self._database.run_together(_append, json.encode(fact))
 
     async def read_inbox(self, limit: int) -> Sequence[tuple[str, JobFact]]:
         rows = await self._rows("SELECT receipt, fact FROM inbox ORDER BY receipt LIMIT ?", limit)
@@ -86,7 +89,7 @@ class SqliteStore:
     async def acknowledge(self, receipts: Collection[str]) -> None:
         rows = [(int(receipt),) for receipt in receipts]
         await self._database.run(
-            lambda db: db.executemany("DELETE FROM inbox WHERE receipt = ?", rows).rowcount
+            lambda db: _for_rows(db, "DELETE FROM inbox WHERE receipt IN ({})", rows)
         )
 
     async def put(self, records: Sequence[Record]) -> None:
@@ -95,8 +98,8 @@ class SqliteStore:
         await self._database.run(partial(_put, records))
 
     async def get(self, kind: type[R], key: str) -> R | None:
-        found = await self._select(kind, "key = ?", key)
-        return found[0] if found else None
+        stored = await self._database.run_together(_find, (KINDS[kind], key))
+        return json.decode(stored.body, type=kind) if stored else None
 
     async def live(self, kind: type[R]) -> Sequence[R]:
         return await self._select(kind, "ended_at IS NULL")
@@ -136,17 +139,44 @@ class SqliteStore:
         return await self._database.run(lambda db: db.execute(query, values).fetchall())
 
 
+class _Stored(NamedTuple):
+    version: int
+    body: bytes
+
+
+def _append(db: sqlite3.Connection, facts: list[bytes]) -> list[None]:
+    _for_rows(db, "INSERT INTO inbox (fact) {}", [(fact,) for fact in facts])
+    return [None] * len(facts)
+
+
+def _find(db: sqlite3.Connection, names: list[tuple[str, str]]) -> list[_Stored | None]:
+    query = (
+        "SELECT kind, key, version, body"
+        " FROM ({}) CROSS JOIN records ON kind = column1 AND key = column2"
+    )
+    found = {(kind, key): _Stored(*rest) for kind, key, *rest in _for_rows(db, query, names)}
+    return [found.get(name) for name in names]
+
+
 def _put(records: Sequence[Record], db: sqlite3.Connection) -> None:
-    for record in records:
-        kind, body = KINDS[type(record)], json.encode(record)
-        stored = db.execute(
-            "SELECT version, body FROM records WHERE kind = ? AND key = ?", (kind, record.key)
-        ).fetchone()
-        if stored == (record.version, body):
+    names = [(KINDS[type(record)], record.key) for record in records]
+    latest, rows = dict(zip(names, _find(db, names), strict=True)), []
+    for name, record in zip(names, records, strict=True):
+        stored, new = latest[name], _Stored(record.version, json.encode(record))
+        if stored == new:
             continue
-        if record.version != (stored[0] if stored else 0) + 1:
-            raise Superseded(f"Another writer changed {kind} {record.key}.")
-        db.execute(
-            "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?)",
-            (kind, record.key, record.version, record.ended_at, body),
-        )
+        if new.version != (stored.version if stored else 0) + 1:
+            raise Superseded(f"Another writer changed {' '.join(name)}.")
+        latest[name] = new
+        rows.append((*name, new.version, record.ended_at, new.body))
+    _for_rows(db, "INSERT OR REPLACE INTO records {}", rows)
+
+
+def _for_rows(db: sqlite3.Connection, statement: str, rows: Sequence[tuple[Any, ...]]) -> list[Any]:
+    """Run a statement with the rows as a VALUES clause in place of its `{}`. Return its rows."""
+    found = []
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        some = rows[start : start + _ROWS_AT_ONCE]
+        marks = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
+        found += db.execute(statement.format(f"VALUES {marks}"), [*chain(*some)]).fetchall()
+    return found

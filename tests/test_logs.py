@@ -50,6 +50,16 @@ def test_json_is_one_object_a_line_whoever_writes(logged):
     assert "KeyError" in crash["exception"]
 
 
+def test_a_log_that_cannot_be_written_stops_nothing():
+    program = (
+        "import os, structlog; from hostler import logs\n"
+        "reader, writer = os.pipe(); os.close(reader); logs.configure(open(writer, 'w'))\n"
+        "structlog.get_logger().info('unheard'); print('carried on')"
+    )
+    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
+    assert ran.stdout == b"carried on\n"
+
+
 def test_an_agents_last_words_are_json_too(tmp_path):
     words = "agent", "run", "--log-format", "json", "--config", tmp_path / "none.toml"
     ran = subprocess.run([sys.executable, "-m", "hostler", *words], capture_output=True, timeout=60)

@@ -3,6 +3,7 @@
 import logging
 import sys
 import threading
+from contextlib import suppress
 from types import TracebackType
 from typing import TextIO
 
@@ -30,25 +31,40 @@ def configure(stream: TextIO | None = None, *, as_json: bool = False) -> None:
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso", utc=True),
     ]
-    handler = logging.StreamHandler(stream)
+    render: list[Processor] = [
+        # Richer formatters print local variables, and they may hold secrets.
+        structlog.processors.format_exc_info,
+        *([structlog.processors.JSONRenderer()] if as_json else _text(stream)),
+    ]
+    handler = _Handler(stream)
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(
             foreign_pre_chain=[*stamp, structlog.stdlib.add_logger_name],
-            processors=[
-                structlog.stdlib.ProcessorFormatter.remove_processors_meta,
-                # Richer formatters print local variables, and they may hold secrets.
-                structlog.processors.format_exc_info,
-                *([structlog.processors.JSONRenderer()] if as_json else _text(stream)),
-            ],
+            processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, *render],
         )
     )
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("hostler").setLevel(logging.INFO)
     structlog.configure(
-        processors=[*stamp, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
+        processors=[*stamp, *render],
         wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
-        logger_factory=lambda *_: logging.getLogger("hostler"),
+        logger_factory=lambda *_: handler,
     )
+
+
+class _Handler(logging.StreamHandler[TextIO]):
+    """It is structlog's logger too: by way of `logging`, a line costs twice as much."""
+
+    def _write(self, line: str) -> None:
+        self.acquire()
+        try:
+            with suppress(OSError, ValueError):  # a full disk or a closed pipe must stop no work
+                self.stream.write(f"{line}\n")
+                self.stream.flush()
+        finally:
+            self.release()
+
+    info = warning = error = critical = _write
 
 
 def capture_the_rest() -> None:
@@ -85,4 +101,6 @@ def _defuse(_: object, __: str, line: EventDict) -> EventDict:
 
 
 def _printable(text: str) -> str:
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -62,6 +62,7 @@ class Origin(Struct, kw_only=True):
 
 
 class _JobEvent(Origin):
+    action: str
     workflow_job: JobPayload
     deployment: _Deployment | None = None
 
@@ -71,12 +72,16 @@ def parse(event: str, content_type: str, body: bytes, now: float) -> JobFact | N
     if event != "workflow_job":
         return None
     document = _document(content_type, body)
-    action = _decode(document, _Action).action
-    if action not in _ACTIONS:
+    try:
+        payload = _decode(document, _JobEvent)
+    except Malformed:
+        if _decode(document, _Action).action in _ACTIONS:
+            raise
+        return None  # an action that we do not know may have any shape
+    if payload.action not in _ACTIONS:
         return None
-    payload = _decode(document, _JobEvent)
     gated = payload.deployment is not None
-    return payload.workflow_job.fact(payload.origin(), now, action=action, gated=gated)
+    return payload.workflow_job.fact(payload.origin(), now, action=payload.action, gated=gated)
 
 
 def _decode(document: bytes | bytearray, shape: type[T]) -> T:

@@ -80,12 +80,16 @@ class Webhook:
         if self._secret is None:
             raise _Rejected(401, "Webhooks are off until github.webhook_secret is set.")
         signature = Signature(self._secret)
+        event, content = request.headers.get(EVENT_HEADER, ""), request.content
+        if content.is_eof() and content.total_bytes <= MAX_IN_MEMORY_BYTES:
+            # As most do, it came with its headers. There is no sender to wait for, or to evict.
+            signature.update(whole := content.read_nowait())
+            self._verify(request, signature)
+            return parse(event, request.content_type, whole, self._clock())
         with SpooledTemporaryFile(MAX_IN_MEMORY_BYTES) as body:
             await self._receive(request, body, signature, held)
-            if not signature.matches(request.headers.get("X-Hub-Signature-256", "")):
-                raise _Rejected(401, "X-Hub-Signature-256 does not match github.webhook_secret.")
-            self._refusals.clear()
-            event, now = request.headers.get(EVENT_HEADER, ""), self._clock()
+            self._verify(request, signature)
+            now = self._clock()
 
             def decode() -> JobFact | None:
                 body.seek(0)
@@ -95,6 +99,11 @@ class Webhook:
                 return decode()
             async with self._decoding:
                 return await asyncio.to_thread(decode)
+
+    def _verify(self, request: web.Request, signature: Signature) -> None:
+        if not signature.matches(request.headers.get("X-Hub-Signature-256", "")):
+            raise _Rejected(401, "X-Hub-Signature-256 does not match github.webhook_secret.")
+        self._refusals.clear()
 
     async def _receive(
         self, request: web.Request, body: IO[bytes], signature: Signature, held: AsyncExitStack

@@ -213,14 +213,15 @@ async def test_a_machine_that_booted_while_the_coordinator_was_down_is_not_timed
 
 
 @virtual_time
-async def test_machines_on_a_host_that_is_out_of_reach_stop_counting_as_supply():
+async def test_machines_on_a_host_that_is_out_of_reach_stop_counting_as_supply(monkeypatch):
     async with World(pool(min=2, max=2)) as world:
         await world.until(lambda: len(world.listening) == 2)
         lost = set(world.provider.instances)
         for instance_id in lost:
             world.provider.guests[instance_id].power_off()
             world.provider.guests[instance_id].runner = None
-        world.provider.readable_since = lambda instance: None if instance.id in lost else 0
+        monkeypatch.setattr("tests.fakes.provider.PLACE", "other")
+        world.provider.readable_since = lambda instance: 0 if instance.place == "other" else None
         await world.finish(world.queue(), within=150)
 
 

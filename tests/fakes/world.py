@@ -8,7 +8,7 @@ from random import Random
 from msgspec.structs import replace
 from structlog.testing import capture_logs
 
-from hostler.coordinator import Context, Coordinator
+from hostler.coordinator import Context
 from hostler.coordinator.intake import Intake
 from hostler.core.errors import Unavailable
 from hostler.core.machines import Machine
@@ -16,6 +16,7 @@ from hostler.core.pools import Limits, Pool
 from hostler.core.scope import Scope
 from hostler.core.settings import Config, GitHubSettings, Secret, Timing, TokenAuth
 from hostler.demo.github import Actions
+from tests.fakes.audit import Audited
 from tests.fakes.github import FakeJobs, Wire, fact_of
 from tests.fakes.intent import IntentFirst
 from tests.fakes.provider import FakeProvider
@@ -94,7 +95,7 @@ class World:
             clock=clock,
             random=self.random,
         )
-        coordinator = Coordinator(self._context)
+        coordinator = Audited(self._context)
         await coordinator.load()
         self._running = asyncio.create_task(coordinator.run())
         self.coordinator, self.views = coordinator, coordinator.views

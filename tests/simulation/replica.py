@@ -6,10 +6,11 @@ from types import SimpleNamespace
 
 from msgspec.structs import replace
 
-from hostler.coordinator import Context, Coordinator
+from hostler.coordinator import Context
 from hostler.coordinator.intake import Intake
 from hostler.coordinator.leading import take_turns
 from hostler.core.errors import Unavailable
+from tests.fakes.audit import Audited
 from tests.fakes.github import FakeJobs
 from tests.fakes.world import INSTALLATION
 from tests.simulation.ports import LeasedStore, Remote, RemoteCloud, RemoteJobs, Route
@@ -103,7 +104,7 @@ class Replica:
             clock=self._clock,
             random=self.random,
         )
-        coordinator, process = Coordinator(context), self.process
+        coordinator, process = Audited(context), self.process
         await coordinator.load()
         self.leading = True
         try:

@@ -12,6 +12,7 @@ from hostler.coordinator.context import Context
 from hostler.coordinator.inbox import Inbox
 from hostler.core.errors import Refused, Unavailable
 from hostler.core.jobs import Job, JobFact, JobStatus, closing, doubt
+from hostler.core.timer import Timer
 
 REREAD_EVERY_S = 30
 # GitHub also says "not found" of what we may not see, and now and then by mistake.
@@ -45,6 +46,7 @@ class Doubts:
         self._ctx = ctx
         self._inbox = inbox
         self._sightings: defaultdict[str, _Sightings] = defaultdict(_Sightings)  # by job
+        self._agenda = ctx.records.jobs.agenda(lambda job, _: job.doubted_at is not None)
 
     async def run(self) -> None:
         while True:
@@ -53,10 +55,9 @@ class Doubts:
                 await self._expire()
                 self._doubt_oldest()
 
-    def step(self) -> None:
-        for job in self._ctx.records.jobs.live.values():
-            if job.doubted_at is not None:
-                self._ctx.chores.ensure(("read job", job.key), self._settle, job.key)
+    def step(self, timer: Timer) -> None:
+        for job in self._agenda.all(timer):
+            self._ctx.chores.ensure(("read job", job.key), self._settle, job.key)
 
     async def learn(self, *facts: JobFact) -> None:
         """Fold what GitHub has just said, which also shows that these jobs still exist."""

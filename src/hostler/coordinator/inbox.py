@@ -11,6 +11,7 @@ from hostler.core import claims, losses, stalls
 from hostler.core.jobs import Job, JobFact, JobStatus, fold
 from hostler.core.machines import Machine
 from hostler.core.matching import candidates, for_github, why_unmatched
+from hostler.core.timer import Timer
 
 log = structlog.get_logger()
 
@@ -128,10 +129,11 @@ class Inbox:
         return self._ctx.records.machines.get(self._ctx.machine_id_in(job.runner_name))
 
     def _offer_to(self, run_ids: set[int]) -> None:
+        timer = Timer(self._ctx.clock())
         runs: dict[tuple[int, str], list[Job]] = {}
-        for job in self._ctx.records.jobs.live.values():
-            if job.run_id in run_ids:
-                runs.setdefault((job.run_id, job.pool), []).append(job)
+        for run_id in sorted(run_ids):
+            for job in self._ctx.records.jobs_by_run.under(run_id, timer):
+                runs.setdefault((run_id, job.pool), []).append(job)
         for jobs in runs.values():
-            for job in stalls.on_advance(jobs, self._ctx.clock()):
+            for job in stalls.on_advance(jobs, timer.now):
                 self._ctx.records.put(job)

@@ -29,6 +29,9 @@ class Launching:
         self._retiring = retiring
         # By launch, the platform for its first orders. After a restart, it does without.
         self._first_orders_for: dict[str, str] = {}
+        self._agenda = ctx.records.machines.agenda(
+            lambda machine, _: machine.status is Status.PENDING and machine.instance is None
+        )
 
     def rooms(self, pool: Pool) -> dict[str, Room]:
         providers = self._ctx.providers
@@ -76,13 +79,12 @@ class Launching:
         if job:
             self._ctx.records.put(replace(job, machine_id=machine.id, instance_id=""))
 
-    def step(self) -> None:
+    def step(self, timer: Timer) -> None:
         records = self._ctx.records
         for launch in records.launches.live.values():
             self._ctx.chores.ensure(("launch", launch.id), self._resolve, launch.id)
-        for machine in list(records.machines.live.values()):
-            unbound = machine.status is Status.PENDING and machine.instance is None
-            if unbound and machine.launch_id not in records.launches.live:
+        for machine in self._agenda.all(timer):
+            if machine.launch_id not in records.launches.live:
                 reason = "the coordinator stopped before it had saved the launch"
                 self._retiring.terminate(machine, Status.RETIRED, reason)
 

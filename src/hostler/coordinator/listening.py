@@ -11,7 +11,6 @@ from hostler.core import scale_sets
 from hostler.core.deadlines import Hearing
 from hostler.core.errors import HostlerError, Refused
 from hostler.core.jobs import JobStatus
-from hostler.core.machines import Machine
 from hostler.core.pools import Pool
 from hostler.core.ports import ScaleSets
 from hostler.core.scale_sets import Count, Message, Session
@@ -54,7 +53,7 @@ class Listening:
         """By pool, since when each job has waited, taking it that the oldest start first."""
         for name, count in self._counts.items():
             times = self._waiting[name]
-            number = scale_sets.waiting(count, self._machines(name), hearing, timer)
+            number = scale_sets.waiting(count, self._ctx.records.machines_in(name), hearing, timer)
             times += [timer.now] * (number - len(times))
             del times[: len(times) - number]
         return dict(self._waiting)
@@ -67,9 +66,6 @@ class Listening:
             if not self._waiting[name] and count.assigned < self._ctx.pools[name].max
             if not timer.reached(count.heard_at + scale_sets.STALE_AFTER_S)
         }
-
-    def _machines(self, pool_name: str) -> list[Machine]:
-        return [machine for machine in self._ctx.records.machines if machine.pool == pool_name]
 
     async def _listen(self, pool: Pool) -> None:
         while True:
@@ -97,7 +93,7 @@ class Listening:
         session, assigned = await self._sets.open(pool, ctx.installation)
         self._sessions[pool.name] = session
         ctx.records.put(session)
-        over = (m.id for m in self._machines(pool.name) if scale_sets.job_is_over(m))
+        over = (m.id for m in ctx.records.machines_in(pool.name) if scale_sets.job_is_over(m))
         self._counts[pool.name] = Count(assigned, ctx.clock(), frozenset(over))
         ctx.chores.problems.pop(listening_chore(pool.name), None)
         ctx.chores.ensure(("update the scale set", pool.name), self._align, pool)

@@ -105,11 +105,11 @@ class Coordinator:
         self._runs.step(timer)
         self._budgeting.step(timer)
         self._scaling.step(hearing, timer)
-        self._launching.step()
-        self._registering.step()
+        self._launching.step(timer)
+        self._registering.step(timer)
         self._ordering.step(timer)
-        self._retiring.step(hearing)
-        self._polling.step()
+        self._retiring.step(hearing, timer)
+        self._polling.step(timer)
 
     async def _listen(self, provider: str) -> None:
         async for news in self._ctx.providers[provider].news(self._ctx.instances_of(provider)):

@@ -5,6 +5,7 @@ from msgspec import Struct
 from hostler.coordinator.context import Context
 from hostler.coordinator.reports import Reports
 from hostler.core.deadlines import guest_wait_s
+from hostler.core.jobs import Job
 from hostler.core.machines import Instance, Machine, Status
 from hostler.core.timer import Timer
 from hostler.guest.protocol import Orders, Report, RunnerOrder
@@ -23,26 +24,49 @@ class Ordering:
         self._ctx = ctx
         self._reports = reports
         # By machine. No record of a machine holds them: after a restart, they are minted again.
-        self.credentials: dict[str, RunnerOrder] = {}
+        self._credentials: dict[str, RunnerOrder] = {}
         self._sent: dict[str, _Sent] = {}
+        self._fixed: set[str] = set()  # the pools that have a `min`
+        self._agenda = ctx.records.machines.agenda(self._due)
+        ctx.records.watchers.append(self._note)
+
+    def holds_credentials(self, machine: Machine) -> bool:
+        return machine.id in self._credentials
+
+    def hand_over(self, machine_id: str, credentials: RunnerOrder) -> None:
+        self._credentials[machine_id] = credentials
+        self._agenda.touch(machine_id)
 
     def step(self, timer: Timer) -> None:
-        live = self._ctx.records.machines.live
-        for held in (self.credentials, self._sent):
-            for machine_id in held.keys() - live.keys():
-                del held[machine_id]
-        for machine in live.values():
-            report = self._reports.latest(machine)
-            listens = machine.status not in (Status.PENDING, Status.TERMINATING)
-            if not (listens and report and machine.instance):
-                continue
-            if machine.leaving or machine.has_taken(report):
-                self.credentials.pop(machine.id, None)
-            if self._due(machine, report, timer):
+        self._drop_spent_credentials()
+        self._review_fixed_pools()
+        for machine in self._agenda.all(timer):
+            if (report := self._reports.latest(machine)) and machine.instance:
                 key = ("send orders", machine.id)
                 self._ctx.chores.ensure(key, self._send, machine.id, machine.instance, report)
 
-    def _due(self, machine: Machine, report: Report, timer: Timer) -> bool:
+    def _note(self, record: Job | Machine) -> None:
+        if isinstance(record, Machine) and record.ended_at is not None:
+            self._sent.pop(record.id, None)
+
+    def _drop_spent_credentials(self) -> None:
+        for machine_id in list(self._credentials):
+            machine = self._ctx.records.machines.live.get(machine_id)
+            report = machine and self._reports.latest(machine)
+            if not machine or machine.leaving or (report and machine.has_taken(report)):
+                del self._credentials[machine_id]
+                self._agenda.touch(machine_id)
+
+    def _review_fixed_pools(self) -> None:
+        before, self._fixed = self._fixed, {p.name for p in self._ctx.pools.values() if p.min}
+        for name in sorted(before ^ self._fixed):
+            for machine in self._ctx.records.machines_in(name):
+                self._agenda.touch(machine.id)
+
+    def _due(self, machine: Machine, timer: Timer) -> bool:
+        report = self._reports.latest(machine)
+        if report is None or machine.status in (Status.PENDING, Status.TERMINATING):
+            return False
         # A machine that GitHub will not let us retire is left to its watchdog, which sees more.
         wanted = machine.available or machine.status is Status.DRAINING
         if not (sent := self._sent.get(machine.id)):
@@ -55,13 +79,13 @@ class Ordering:
         return machine.available and timer.reached(sent.at + sent.orders.wait_s / RENEWALS)
 
     def _orders(self, machine: Machine, seq: int) -> Orders:
-        pool, draining = self._ctx.pools.get(machine.pool), machine.status is Status.DRAINING
+        draining = machine.status is Status.DRAINING
         # A lasting runner would go from job to job, and never be idle for us to remove.
         restless = machine.busy and machine.runner is not None and machine.runner.lasting
         return Orders(
             seq,
-            wait_s=guest_wait_s(machine, fixed=bool(pool and pool.min)),
-            runner=self.credentials.get(machine.id),
+            wait_s=guest_wait_s(machine, fixed=machine.pool in self._fixed),
+            runner=self._credentials.get(machine.id),
             stop=machine.fate is not None and (draining or restless),
             release=machine.use.claims + (draining and machine.fate is None),
         )
@@ -75,4 +99,6 @@ class Ordering:
         seq = max(int(now * 1000), report.orders_seq + 1, sent.orders.seq + 1 if sent else 0)
         orders = self._orders(machine, seq)
         await self._ctx.providers[machine.provider].send(instance, orders)
-        self._sent[machine_id] = _Sent(orders, now)
+        if machine_id in self._ctx.records.machines.live:
+            self._sent[machine_id] = _Sent(orders, now)
+            self._agenda.touch(machine_id)

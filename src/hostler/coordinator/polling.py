@@ -54,8 +54,8 @@ class Polling:
             wait_s = min(timer.wake_at - timer.now, ctx.config.timing.poll_s)
             await wait_up_to(wait_s, self._changed)
 
-    def step(self) -> None:
-        self._doubts.step()
+    def step(self, timer: Timer) -> None:
+        self._doubts.step(timer)
 
     def hurry(self, repository: Repository, timer: Timer) -> None:
         """Poll one repository out of turn, unless that was done a moment ago."""

@@ -8,6 +8,7 @@ from typing import Any, Generic
 
 from msgspec.structs import replace
 
+from hostler.coordinator.agenda import Agenda, H, Rule
 from hostler.coordinator.chores import Chores
 from hostler.core.ceilings import Pause
 from hostler.core.jobs import Job
@@ -15,6 +16,7 @@ from hostler.core.losses import Loss
 from hostler.core.machines import Launch, Machine
 from hostler.core.ports import Clock, R, Record, Store
 from hostler.core.scale_sets import Session
+from hostler.core.timer import Timer
 
 # Ended records stay in memory this long, for the late news that names them.
 LINGER_S = 120
@@ -27,12 +29,31 @@ class Table(Generic[R]):
     def __init__(self) -> None:
         self.live: dict[str, R] = {}
         self.lingering: dict[str, R] = {}
+        self._agendas: list[Agenda[R, Any]] = []
 
     def get(self, key: str) -> R | None:
         return self.live.get(key) or self.lingering.get(key)
 
     def __iter__(self) -> Iterator[R]:
         return chain(self.live.values(), self.lingering.values())
+
+    def agenda(self, rule: Rule[R, H], *, lingering: bool = False) -> Agenda[R, H]:
+        """An agenda of the live records, and if asked of those that have just ended."""
+        agenda = Agenda(self.get if lingering else self.live.get, rule)
+        self._agendas.append(agenda)
+        for record in self:
+            agenda.touch(record.key)
+        return agenda
+
+    def touch(self, key: str) -> None:
+        """Have every agenda look at a record again: it has changed, or what is known of it has."""
+        for agenda in self._agendas:
+            agenda.touch(key)
+
+    def evict(self, key: str) -> None:
+        del self.lingering[key]
+        for agenda in self._agendas:
+            agenda.forget(key)
 
 
 class Records:
@@ -57,6 +78,8 @@ class Records:
         self._clock = clock
         self._on_change = on_change
         self._by_instance: dict[str, str] = {}
+        self._by_pool = self.machines.agenda(lambda machine, _: machine.pool, lingering=True)
+        self.jobs_by_run = self.jobs.agenda(lambda job, _: job.run_id)
         self._endings: deque[tuple[float, _Key]] = deque()
 
         self._versions: dict[_Key, int] = {}  # as stored
@@ -95,6 +118,10 @@ class Records:
     def machine_of(self, instance_id: str) -> Machine | None:
         """The live machine that is bound to an instance."""
         return self.machines.live.get(self._by_instance.get(instance_id, ""))
+
+    def machines_in(self, pool: str) -> list[Machine]:
+        """Those that are live, or have just ended."""
+        return self._by_pool.under(pool, Timer(self._clock()))
 
     def pause_of(self, pool: str) -> Pause | None:
         return next((pause for pause in self.pauses.live.values() if pause.pool == pool), None)
@@ -152,6 +179,7 @@ class Records:
 
     def _file(self, record: Record) -> None:
         table = self._tables[type(record)]
+        table.touch(record.key)
         instance = record.instance if isinstance(record, Machine) else None
         if record.ended_at is None:
             table.live[record.key] = record
@@ -171,7 +199,8 @@ class Records:
             if ended_at > horizon or key in self._unsaved or not self._last_write.is_set():
                 return
             self._endings.popleft()
-            del self._tables[key[0]].lingering[key[1]], self._versions[key]
+            self._tables[key[0]].evict(key[1])
+            del self._versions[key]
 
 
 def _step(record: Job | Machine | None) -> object:

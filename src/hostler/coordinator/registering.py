@@ -13,6 +13,7 @@ from hostler.core import claims
 from hostler.core.actions import Need
 from hostler.core.errors import Refused, Unavailable
 from hostler.core.machines import Machine, Runner, Status, full_name
+from hostler.core.timer import Timer
 from hostler.guest.protocol import Orders, RunnerOrder
 
 # No launch waits longer than this for its first orders: the mailbox can bring them later.
@@ -29,6 +30,7 @@ class Registering:
         self._reports = reports
         self._ordering = ordering
         self._retiring = retiring
+        self._agenda = ctx.records.machines.agenda(lambda m, _: m.status is Status.REGISTERING)
 
     def with_runner(self, machine: Machine, need: Need) -> Machine:
         name, use = full_name(self._ctx.installation, machine.id), machine.use
@@ -58,8 +60,8 @@ class Registering:
             return Orders(seq=1, wait_s=FIRST_ORDERS_KEEP_S, runner=order)
         return None
 
-    def step(self) -> None:
-        for machine in self._ctx.records.machines.live.values():
+    def step(self, timer: Timer) -> None:
+        for machine in self._agenda.all(timer):
             if self._needs_credentials(machine):
                 self._ctx.chores.ensure(runner_chore(machine), self._mint, machine.id)
 
@@ -69,7 +71,7 @@ class Registering:
         # Only the guest knows whether it has them, from first orders or an earlier coordinator.
         report = self._reports.latest(machine)
         lacks = report is not None and not machine.has_taken(report)
-        held = machine.id in self._ordering.credentials
+        held = self._ordering.holds_credentials(machine)
         return lacks and not held and machine.pool in self._ctx.pools
 
     async def _mint(self, machine_id: str) -> None:
@@ -88,7 +90,7 @@ class Registering:
                 self._retiring.retire(live[machine_id], Status.FAILED, reason)
                 self._retiring.drain(live[machine_id])
         else:
-            self._ordering.credentials[machine_id] = order
+            self._ordering.hand_over(machine_id, order)
 
     async def _issue(self, machine: Machine, *, download: str) -> RunnerOrder:
         assert machine.runner is not None

@@ -4,6 +4,8 @@ A job can forge its own machine's reports. So a report changes only that machine
 moves its deadline at most once.
 """
 
+import math
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -12,7 +14,7 @@ from hostler.coordinator.retiring import Retiring
 from hostler.core import backoff, claims
 from hostler.core.deadlines import Hearing
 from hostler.core.jobs import JobStatus
-from hostler.core.machines import Instance, Machine, Status
+from hostler.core.machines import Machine, Status
 from hostler.core.ports import Gone, Heard
 from hostler.core.timer import Timer
 from hostler.guest.protocol import Ending, Report, Signal
@@ -37,6 +39,13 @@ class _Last(Struct):
     paced_to: float = 0
 
 
+class _Place(Struct, frozen=True):
+    """Whether its mailboxes can be read, and since when that has been so."""
+
+    readable: bool
+    since: float
+
+
 class Reports:
     def __init__(self, ctx: Context, retiring: Retiring) -> None:
         self._ctx = ctx
@@ -44,7 +53,9 @@ class Reports:
         self._silence_s = max(MISSED_HEARTBEATS * ctx.config.timing.heartbeat_s, MIN_SILENCE_S)
         # By instance, since news can come before the launch's answer has bound it to a machine.
         self._last: dict[str, _Last] = {}
-        self._unreadable_since: dict[tuple[str, str], float] = {}  # by provider and place
+        self._places: dict[tuple[str, str], _Place] = {}  # by provider and place
+        self._by_place = ctx.records.machines.agenda(lambda machine, _: _place_of(machine))
+        self._unheard = ctx.records.machines.agenda(self._hearing_of)
         self._hearing: dict[str, Hearing] = {}
         self._began = ctx.clock()
 
@@ -55,16 +66,20 @@ class Reports:
     def hear(self, news: Heard | Gone) -> None:
         now = self._ctx.clock()
         last = self._last.setdefault(news.instance_id, _Last(now))
-        if isinstance(news, Gone):
-            last.gone = news
-        else:
-            before, machine = last.applied, self._ctx.records.machine_of(news.instance_id)
-            last.at, last.report = now, news.report
+        machine = self._ctx.records.machine_of(news.instance_id)
+        if isinstance(news, Heard):
+            before, last.at, last.report = last.applied, now, news.report
             plain = before and vars(before) | {"seq": news.report.seq} == vars(news.report)
             if plain and not (machine and machine.id in self._hearing):
                 return
-            if last.paced_to > now + CHANGES_AT_ONCE * CHANGE_EVERY_S:
-                return
+        if machine:
+            self._ctx.records.machines.touch(machine.id)
+        if isinstance(news, Gone):
+            last.gone = news
+        elif last.paced_to > now + CHANGES_AT_ONCE * CHANGE_EVERY_S:
+            last.applied = None  # so that the next is news, whatever it says
+            return
+        else:
             last.applied, last.paced_to = news.report, max(last.paced_to, now) + CHANGE_EVERY_S
         self.apply(news.instance_id)
         self._ctx.wake.set()
@@ -79,31 +94,42 @@ class Reports:
 
     def hearing(self, timer: Timer) -> dict[str, Hearing]:
         """By id, the machines that are not simply being heard."""
-        self._hearing, unreadable = {}, {}
-        for machine in self._ctx.records.machines.live.values():
-            instance, hearing = machine.instance, None
-            if instance is None or machine.status is Status.TERMINATING:
-                continue
-            since = self._ctx.providers[machine.provider].readable_since(instance)
-            if since is not None:
-                hearing = self._heard(machine, instance, max(since, self._began), timer)
-            else:
-                place = machine.provider, instance.place
-                unreadable[place] = self._unreadable_since.get(place, timer.now)
-                lasting = timer.reached(unreadable[place] + self._silence_s)
-                hearing = Hearing.UNREACHABLE if lasting else Hearing.AWAITED
-            if hearing:
-                self._hearing[machine.id] = hearing
-        self._unreadable_since = unreadable
+        self._review_places(timer)
+        before, unheard = self._hearing, self._unheard.by_heading(timer)
+        self._hearing = {key: hearing for hearing in unheard for key in unheard[hearing]}
+        for key in before | self._hearing:
+            if before.get(key) is not self._hearing.get(key):
+                self._ctx.records.machines.touch(key)
         return self._hearing
 
-    def _heard(
-        self, machine: Machine, instance: Instance, readable_since: float, timer: Timer
-    ) -> Hearing | None:
-        last = self._last.get(instance.id)
+    def _review_places(self, timer: Timer) -> None:
+        """No news need say that a place has gone out of reach, so every pass asks about each."""
+        before, self._places = self._places, {}
+        for key, machines in self._by_place.by_heading(timer).items():
+            machine, known = next(iter(machines.values())), before.get(key)
+            assert machine.instance is not None
+            since = self._ctx.providers[machine.provider].readable_since(machine.instance)
+            if since is not None:
+                self._places[key] = _Place(True, max(since, self._began))
+            else:
+                self._places[key] = (
+                    known if known and not known.readable else _Place(False, timer.now)
+                )
+            if self._places[key] != known:
+                for machine_id in machines:
+                    self._unheard.touch(machine_id)
+
+    def _hearing_of(self, machine: Machine, timer: Timer) -> Hearing | None:
+        if not (machine.instance and (key := _place_of(machine))):
+            return None
+        place, last = self._places[key], self._last.get(machine.instance.id)
+        if not place.readable:
+            lasting = timer.reached(place.since + self._silence_s)
+            return Hearing.UNREACHABLE if lasting else Hearing.AWAITED
         heard_at = last.at if last else machine.since
-        if not timer.reached(max(readable_since, heard_at) + self._silence_s):
-            return Hearing.AWAITED if heard_at < readable_since else None
+        # On a whole second, so that one pass sees to many machines, nearly all heard by then.
+        if not timer.reached(math.ceil(max(place.since, heard_at) + self._silence_s)):
+            return Hearing.AWAITED if heard_at < place.since else None
         # The first word of a machine that is booting is due only by boot_timeout.
         return None if last is None and machine.status is Status.PENDING else Hearing.SILENT
 
@@ -154,6 +180,13 @@ class Reports:
             outcome = Status.COMPLETED if started else Status.RETIRED
             reason = "its instance ended while no coordinator was watching"
         self._retiring.terminate(machine, outcome, reason)
+
+
+def _place_of(machine: Machine) -> tuple[str, str] | None:
+    """Where we listen for it, if we do."""
+    if machine.instance is None or machine.status is Status.TERMINATING:
+        return None
+    return machine.provider, machine.instance.place
 
 
 def _advanced(machine: Machine, report: Report, now: float) -> Machine:

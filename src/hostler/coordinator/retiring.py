@@ -16,6 +16,7 @@ from hostler.core.errors import Unavailable
 from hostler.core.jobs import JobStatus
 from hostler.core.machines import NEXT, Fate, Machine, Status
 from hostler.core.ports import Removal
+from hostler.core.timer import Timer
 
 
 def runner_chore(machine: Machine) -> tuple[str, str]:
@@ -27,6 +28,7 @@ class Retiring:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
         self._hearing: Mapping[str, Hearing] = {}
+        self._agenda = ctx.records.machines.agenda(_has_steps_left, lingering=True)
 
     def retire(self, machine: Machine, outcome: Status, reason: str) -> None:
         if machine.runner is None or machine.instance is None:
@@ -57,9 +59,9 @@ class Retiring:
             reason = machine.fate.reason + doubt
             self._ctx.records.put(machine.to(machine.fate.status, self._ctx.clock(), reason))
 
-    def step(self, hearing: Mapping[str, Hearing]) -> None:
+    def step(self, hearing: Mapping[str, Hearing], timer: Timer) -> None:
         self._hearing = hearing
-        for machine in self._ctx.records.machines:
+        for machine in self._agenda.all(timer):
             if self._may_deregister(machine):
                 self._ctx.chores.ensure(runner_chore(machine), self._deregister, machine.id)
             # An unresolved launch may yet give the machine an instance to end.
@@ -77,7 +79,7 @@ class Retiring:
         return replace(machine, fate=Fate(outcome, reason, now), reason=reason)
 
     def _may_deregister(self, machine: Machine) -> bool:
-        if not machine.leaving or machine.runner is None or machine.runner.removed:
+        if not _runner_must_go(machine):
             return False
         # GitHub has been known to call a busy runner idle, and would then let us remove it.
         open_job = machine.job_status is JobStatus.IN_PROGRESS
@@ -101,3 +103,11 @@ class Retiring:
         if machine.instance and machine.id in self._ctx.records.machines.live:
             await self._ctx.providers[machine.provider].end(machine.instance)
         self.close(machine.id, confirmed=True)
+
+
+def _runner_must_go(machine: Machine) -> bool:
+    return machine.leaving and machine.runner is not None and not machine.runner.removed
+
+
+def _has_steps_left(machine: Machine, _: Timer) -> bool:
+    return machine.status is Status.TERMINATING or _runner_must_go(machine)

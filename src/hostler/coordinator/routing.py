@@ -30,13 +30,12 @@ class Routing:
         self._plain = lru_cache(_MATCHES_CACHED)(partial(candidates, plain))
         self._left_at: dict[int, float] = {}  # by job, when its sets first had nothing waiting
         self._passed: set[int] = set()
+        self._queued = ctx.records.jobs.agenda(self._kind_of_pool)
 
     def review(self, unoccupied: Collection[str], timer: Timer) -> None:
         """`unoccupied` names the sets that have room, and no assigned job that has yet to start."""
         before, self._left_at, self._passed = self._left_at, {}, set()
-        for job in self._ctx.records.jobs.live.values() if self._sets else ():
-            if job.status is not JobStatus.QUEUED or not self._matches_a_set(job):
-                continue
+        for job in self._queued.under("set", timer):
             if not (plain := self.pools(job)):
                 continue
             sets = self._sets_open_to(job)
@@ -47,18 +46,21 @@ class Routing:
             if overdue or not sets or any(pool.name == job.pool for pool in plain):
                 self._passed.add(job.id)
 
-    def is_demand(self, job: Job) -> bool:
-        queued = job.status is JobStatus.QUEUED
-        return queued and (job.id in self._passed or not self._matches_a_set(job))
+    def demand(self, timer: Timer) -> list[Job]:
+        """The queued jobs that are ours to find a machine for."""
+        passed = [job for job in self._queued.under("set", timer) if job.id in self._passed]
+        return self._queued.under("plain", timer) + passed
 
     def pools(self, job: Job) -> Sequence[Pool]:
         """The plain pools that could run it, best first."""
         pools = self._plain(job.repository, job.labels, job.run_id)
         return [pool for pool in pools if self._access.admits(pool, job.repository)]
 
-    def _matches_a_set(self, job: Job) -> bool:
-        pools = self._best(job.repository, job.labels, job.run_id)
-        return bool(pools) and pools[0].scale_set
+    def _kind_of_pool(self, job: Job, _: Timer) -> str | None:
+        if job.status is not JobStatus.QUEUED:
+            return None
+        pools = self._best(job.repository, job.labels, job.run_id) if self._sets else ()
+        return "set" if pools and pools[0].scale_set else "plain"
 
     def _sets_open_to(self, job: Job) -> list[str]:
         return [

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from hostler.coordinator.context import Context
 from hostler.coordinator.inbox import Inbox
 from hostler.core.claims import claim_of, settled
-from hostler.core.jobs import Run
-from hostler.core.machines import Claim
+from hostler.core.jobs import Job, Run
+from hostler.core.machines import Claim, Machine
 from hostler.core.timer import Timer
 
 # A run with no open job is read again after half the time that it has had none, within these.
@@ -34,22 +34,19 @@ class Runs:
         self._ctx = ctx
         self._inbox = inbox
         self._readings: dict[int, _Reading] = {}
+        # Each by run.
+        self._holding = ctx.records.machines.agenda(_run_holding)
+        self._asking = ctx.records.jobs.agenda(self._run_asking)
+        self._unsettled = ctx.records.machines.agenda(_run_unsettled)
 
     def step(self, timer: Timer) -> None:
-        records, pools = self._ctx.records, self._ctx.pools
-        claims: dict[int, Claim] = {}
-        unsettled = set()
-        for machine in records.machines.live.values():
-            if claim := machine.claim:
-                claims[claim.run_id] = claim
-                ended_at = machine.use.job_ended_at
-                if ended_at and not settled(machine) and timer.reached(ended_at + PATIENCE_S):
-                    unsettled.add(claim.run_id)
-        active = set()
-        for job in records.jobs.live.values():
-            active.add(job.run_id)
-            if job.pool in pools and pools[job.pool].reuse and job.labels:
-                claims.setdefault(job.run_id, claim_of(job))
+        holding, asking = self._holding.by_heading(timer), self._asking.by_heading(timer)
+        unsettled = self._unsettled.by_heading(timer)
+        active = self._ctx.records.jobs_by_run.by_heading(timer)
+        claims = {run_id: claim_of(next(iter(jobs.values()))) for run_id, jobs in asking.items()}
+        for run_id, machines in holding.items():
+            if claim := next(iter(machines.values())).claim:
+                claims[run_id] = claim
 
         for run_id in self._readings.keys() - claims.keys():
             del self._readings[run_id]
@@ -60,6 +57,10 @@ class Runs:
             listed_at = self._readings[run_id].listed_at
             if run_id in unsettled and timer.reached(listed_at + LIST_EVERY_S):
                 self._ctx.chores.ensure(("list the jobs of run", str(run_id)), self._list, claim)
+
+    def _run_asking(self, job: Job, _: Timer) -> int | None:
+        pool = self._ctx.pools.get(job.pool)
+        return job.run_id if pool and pool.reuse and job.labels else None
 
     def _due(self, run_id: int, active: bool, timer: Timer) -> bool:
         reading = self._readings.setdefault(run_id, _Reading(timer.now))
@@ -89,3 +90,14 @@ class Runs:
             reading.listed_at = self._ctx.clock()
             facts = await self._ctx.jobs.of_run(claim.repository, claim.run_id)
             await self._inbox.learn(*(f for f in facts if self._ctx.machine_id_in(f.runner_name)))
+
+
+def _run_holding(machine: Machine, _: Timer) -> int | None:
+    return machine.claim.run_id if machine.claim else None
+
+
+def _run_unsettled(machine: Machine, timer: Timer) -> int | None:
+    claim, ended_at = machine.claim, machine.use.job_ended_at
+    if claim and ended_at and not settled(machine) and timer.reached(ended_at + PATIENCE_S):
+        return claim.run_id
+    return None

@@ -23,7 +23,7 @@ from hostler.core.ceilings import CeilingSource, lowest
 from hostler.core.deadlines import Hearing
 from hostler.core.jobs import Job
 from hostler.core.machines import Machine
-from hostler.core.plan import Plan, Snapshot, capacity, plan
+from hostler.core.plan import Plan, Snapshot, capacity, only_works, plan
 from hostler.core.pools import Limits, Pool
 from hostler.core.timer import Timer
 
@@ -63,11 +63,21 @@ class Scaling:
         self._listening = listening
         self._routing = Routing(ctx, access)
         self._ceilings = ceilings
+        self._hearing: Mapping[str, Hearing] = {}
+        machines = ctx.records.machines
+        self._machines = machines.agenda(self._standing)
+        self._working_for = machines.agenda(self._claim_worked_for)
+        self._takers = machines.agenda(demand.has_unnamed_job, lingering=True)
 
     def step(self, hearing: Mapping[str, Hearing], timer: Timer) -> None:
+        self._hearing = hearing
         machines: dict[str, list[Machine]] = defaultdict(list)
-        for machine in self._ctx.records.machines.live.values():
-            machines[machine.pool].append(machine)
+        working: dict[str, dict[str, int]] = defaultdict(dict)
+        for (name, working_on), filed in self._machines.by_heading(timer).items():
+            if working_on:
+                working[name][working_on] = len(filed)
+            else:
+                machines[name] = list(filed.values())
         assigned = self._listening.waiting(hearing, timer)
         self._routing.review(self._listening.unoccupied(timer), timer)
         self._review_backoffs(timer)
@@ -77,6 +87,9 @@ class Scaling:
         seen = {
             name: Snapshot(
                 machines=machines[name],
+                working=sum(working[name].values()),
+                working_on=working[name],
+                working_for=self._working_for.by_heading(timer),
                 hearing=hearing,
                 makeups=self._ctx.makeups[name],
                 backoff=backoffs.get(name),
@@ -112,21 +125,31 @@ class Scaling:
             closed = Pool(name=name, labels=(), scopes=(), max=0, providers=(), limits=_NO_IDLING)
             self._plan(closed, Snapshot(machines=machines[name], hearing=hearing), timer)
 
+    def _standing(self, machine: Machine, timer: Timer) -> tuple[str, str | None]:
+        """Its pool; and its provider, if it need only be counted."""
+        return machine.pool, machine.provider if self._only_works(machine, timer) else None
+
+    def _claim_worked_for(self, machine: Machine, timer: Timer) -> str | None:
+        return machine.claim.label if machine.claim and self._only_works(machine, timer) else None
+
+    def _only_works(self, machine: Machine, timer: Timer) -> bool:
+        inherited = machine.id in self._ctx.records.inherited
+        return machine.id not in self._hearing and only_works(machine, timer, inherited=inherited)
+
     def _review_backoffs(self, timer: Timer) -> None:
         backoffs = self._ctx.backoffs
         for name in list(backoffs):
-            machines = [machine for machine in self._ctx.records.machines if machine.pool == name]
+            machines = self._ctx.records.machines_in(name)
             if reviewed := backoff.review(backoffs.pop(name), machines, timer):
                 backoffs[name] = reviewed
 
-    def _queued(self) -> list[Job]:
-        """Those that are ours to find a machine for. A scale set's are in its count."""
-        jobs = filter(self._routing.is_demand, self._ctx.records.jobs.live.values())
-        return sorted(jobs, key=demand.urgency)
+    def _queued(self, timer: Timer) -> list[Job]:
+        """A scale set's are in its count instead."""
+        return sorted(self._routing.demand(timer), key=demand.urgency)
 
     def _review_stalls(self, machines: Mapping[str, Sequence[Machine]], timer: Timer) -> None:
         by_pool: dict[str, list[Job]] = defaultdict(list)
-        for job in self._queued():
+        for job in self._queued(timer):
             by_pool[job.pool].append(job)
         for name, jobs in by_pool.items():
             for job in stalls.review(jobs, machines.get(name, ()), timer):
@@ -134,8 +157,8 @@ class Scaling:
 
     def _queues(self, seen: Mapping[str, Snapshot], timer: Timer) -> dict[str, list[Job]]:
         records, pools = self._ctx.records, self._ctx.pools
-        queued = [job for job in self._queued() if job.resting_since is None]
-        taken = demand.presumed_taken(queued, records.machines, pools, timer)
+        queued = [job for job in self._queued(timer) if job.resting_since is None]
+        taken = demand.presumed_taken(queued, self._takers.all(timer), pools, timer)
         self.taken.clear()
         self.taken.update(taken)
         for job_id, machine in taken.items():
@@ -188,4 +211,4 @@ class Scaling:
 def _precedence(pool: Pool, seen: Snapshot, waiting_since: Sequence[float]) -> tuple[bool, float]:
     """Of a pool's jobs, the oldest that has no machine yet speaks for it."""
     unserved = waiting_since[sum(machine.available for machine in seen.machines) :]
-    return len(seen.machines) >= pool.min, unserved[0] if unserved else math.inf
+    return len(seen.machines) + seen.working >= pool.min, unserved[0] if unserved else math.inf

@@ -25,6 +25,14 @@ def urgency(job: Job) -> tuple[bool, float, int]:
     return job.offers > 0, job.queued_at, job.id
 
 
+def has_unnamed_job(machine: Machine, timer: Timer) -> bool:
+    """Whether its guest has just begun a job, of which GitHub has said nothing."""
+    started_at = machine.job_started_at
+    if started_at is None or machine.job_status is not None:
+        return False
+    return not timer.reached(started_at + PRESUME_FOR_S)
+
+
 def presumed_taken(
     queued: Sequence[Job], machines: Iterable[Machine], pools: Mapping[str, Pool], timer: Timer
 ) -> dict[int, Machine]:
@@ -36,9 +44,7 @@ def presumed_taken(
     taken = {}
     for machine in machines:
         started_at, pool = machine.job_started_at, pools.get(machine.pool)
-        if started_at is None or machine.job_status is not None or not (pool and machine.runner):
-            continue
-        if timer.reached(started_at + PRESUME_FOR_S):
+        if started_at is None or not (pool and machine.runner and has_unnamed_job(machine, timer)):
             continue
         labels = {machine.claim.label} if machine.claim else set(pool.labels)
         own_pool_first = (left.get(name, []) for name in dict.fromkeys([pool.name, *left]))

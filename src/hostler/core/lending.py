@@ -1,7 +1,7 @@
 """Sharing out a `reuse` pool's machines: each claim's own first, then idle ones, then new ones."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from hostler.core.actions import Action, Continue, Need, Register, Release, Retire
 from hostler.core.claims import claim_of, settled
@@ -30,6 +30,8 @@ class Lending:
         runs: Mapping[int, Run],
         hearing: Mapping[str, Hearing],
         timer: Timer,
+        working: int = 0,
+        working_for: Container[str] = (),
     ) -> None:
         self.actions: list[Action] = []
         self.lacking: list[Need] = []
@@ -38,7 +40,8 @@ class Lending:
         self._runs = runs
         self._hearing = hearing
         self._timer = timer
-        self._machines = machines
+        self._staying = working + sum(machine.fate is None for machine in machines)
+        self._working_for = working_for
         self._working = {m.claim.label for m in machines if m.claim and m.busy}
         self._claimed: dict[str, list[Machine]] = defaultdict(list)  # by label, the readiest last
         for machine in sorted(machines, key=lambda m: (m.status is Status.RUNNING, m.since)):
@@ -57,7 +60,7 @@ class Lending:
             self._from_pool(job)
         if len(self.lacking) > headroom:
             return  # a spare that a waiting job cannot use is in its way
-        staying = sum(machine.fate is None for machine in self._machines) + len(self.lacking)
+        staying = self._staying + len(self.lacking)
         spares = max(warm, self._pool.min - (staying - len(self._free)))
         wanted = min(spares - len(self._free), self._pool.max - staying)
         self.lacking += [Need(self._pool.scopes[0])] * wanted
@@ -127,7 +130,7 @@ class Lending:
             self._lend(machine, job)
             return
         unsure = job.repository.public and job.run_id not in self._runs and self._free
-        patient = unsure or job.labels[0] in self._working
+        patient = unsure or job.labels[0] in self._working or job.labels[0] in self._working_for
         if patient and not self._timer.reached(job.queued_at + GRACE_S):
             self.kept += 1
         else:

@@ -8,7 +8,7 @@ machines out by claim instead: see `hostler.core.lending`.
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Container, Mapping, Sequence, Set
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -35,6 +35,8 @@ _READINESS = {Status.RUNNING: 0, Status.REGISTERING: 1, Status.IDLE: 2, Status.P
 class Snapshot(Struct, frozen=True, kw_only=True):
     machines: Sequence[Machine] = ()  # the pool's live ones
     working: int = 0  # and how many more are busy, with nothing about them to decide
+    working_on: Mapping[str, int] = {}  # those by provider, which matters under a ceiling
+    working_for: Container[str] = frozenset()  # the labels of their claims
     hearing: Mapping[str, Hearing] = {}  # by id, for machines that are not simply being heard
     inherited: Set[str] = frozenset()  # machines that another replica may have led
     wanted: Mapping[Scope, int] = {}  # queued jobs, the scope with the most urgent one first
@@ -103,7 +105,9 @@ def plan(pool: Pool, seen: Snapshot, now: float) -> Plan:
     freeing = sum(_about_to_go(machine, timer) for machine in staying)
     share: Lending | _Share
     if pool.reuse:
-        share = Lending(pool, staying, seen.runs, seen.hearing, timer)
+        share = Lending(
+            pool, staying, seen.runs, seen.hearing, timer, seen.working, seen.working_for
+        )
         share.fill(seen.queue, warm, bound.count)
         waiting = sum(need.claim is not None for need in share.lacking[bound.count :])
         # Another pool cannot use a machine of ours, but it gets the place of one that is idle.
@@ -121,6 +125,15 @@ def plan(pool: Pool, seen: Snapshot, now: float) -> Plan:
     covered = min(queued, share.kept + len(launching))
     obstacle = bound.why if short else (seen.closed or _at_max(pool)) if covered < queued else ""
     return Plan(actions, target, covered, obstacle, short > 0 and bound.is_room, timer.wake_at)
+
+
+def only_works(machine: Machine, timer: Timer, *, inherited: bool) -> bool:
+    """Whether a machine that is being heard can be counted in `working`, rather than listed."""
+    if not machine.busy or machine.job_started_at is None or machine.use.job_ended_at:
+        return False
+    if machine.leaving or (machine.runner and machine.runner.lasting):
+        return False
+    return overdue(machine, None, timer, inherited=inherited) is None
 
 
 def _misfit(pool: Pool, machine: Machine, makeup: str) -> Retire | None:
@@ -141,11 +154,12 @@ def _lowered(pool: Pool, seen: Snapshot, machines: Sequence[Machine]) -> Pool:
     room = sum(seen.rooms[provider].count for provider in exempt)
     held = [m for m in machines if m.provider in exempt and (m.available or m.busy)]
     spare = sum(m.available and m.claim is None for m in held) + room - sum(seen.wanted.values())
+    working = sum(seen.working_on.get(provider, 0) for provider in exempt)
     # Spares elsewhere go first, or they would be kept in place of ones that have yet to boot.
     clear = not any(m.available and seen.ceiling_on(m.provider) for m in machines)
     return replace(
         pool,
-        min=min(pool.min, len(held) + room) if clear else 0,
+        min=min(pool.min, len(held) + working + room) if clear else 0,
         warm=min(pool.warm, max(0, spare)) if clear else 0,
         max=0 if seen.closed else pool.max,
         providers=tuple(dict.fromkeys([*exempt, *pool.providers])),

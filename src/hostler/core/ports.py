@@ -175,7 +175,10 @@ class Provider(Protocol):
         """
 
     def readable_since(self, instance: Instance) -> float | None:
-        """Since when this instance's mailbox has been readable without a break; None if not now."""
+        """Since when this instance's mailbox has been readable without a break; None if not now.
+
+        The answer is the same for every instance in one place.
+        """
 
 
 class Registration(Struct, frozen=True):

@@ -1,0 +1,93 @@
+"""The records that concern a duty, kept so that a pass need not look at the others.
+
+A duty gives a rule, which files one record under a heading or leaves it out. The agenda is always
+what that rule would make of the whole table, but it asks again only about a record that has
+changed, or for which a moment has come that the rule asked its timer about.
+
+So a rule changes nothing, and whoever changes anything else that it reads must `touch` the record.
+"""
+
+import heapq
+import math
+from collections.abc import Callable, Hashable, Mapping
+from typing import Generic, Literal, TypeVar
+
+from hostler.core.ports import R
+from hostler.core.timer import Timer
+
+H = TypeVar("H", bound=Hashable)
+Rule = Callable[[R, Timer], H | Literal[False] | None]
+
+
+class Agenda(Generic[R, H]):
+    def __init__(self, find: Callable[[str], R | None], rule: Rule[R, H]) -> None:
+        self._find: Callable[[str], R | None] = find
+        self._rule: Rule[R, H] = rule
+        self._filed: dict[H, dict[str, R]] = {}
+        self._alarms: list[tuple[float, str]] = []  # a heap; those not in `_due_at` are void
+        # By record.
+        self._touched: dict[str, None] = {}  # not a set, whose order no seed would replay
+        self._headings: dict[str, H] = {}
+        self._due_at: dict[str, float] = {}
+
+    def by_heading(self, timer: Timer) -> Mapping[H, Mapping[str, R]]:
+        """Good until the next call. No heading is empty."""
+        self._ring(timer.now)
+        for key in self._touched:
+            self._refile(key, timer.now)
+        self._touched.clear()
+        timer.reached(self._next_alarm())
+        return self._filed
+
+    def under(self, heading: H, timer: Timer) -> list[R]:
+        return list(self.by_heading(timer).get(heading, {}).values())
+
+    def all(self, timer: Timer) -> list[R]:
+        return [record for filed in self.by_heading(timer).values() for record in filed.values()]
+
+    def touch(self, key: str) -> None:
+        self._touched[key] = None
+
+    def forget(self, key: str) -> None:
+        self._unfile(key)
+        self._touched.pop(key, None)
+        self._due_at.pop(key, None)
+
+    def _refile(self, key: str, now: float) -> None:
+        record, timer = self._find(key), Timer(now)
+        heading = record and self._rule(record, timer)
+        if record is None or heading is None or heading is False:
+            self._unfile(key)
+        else:
+            if self._headings.get(key) != heading:
+                self._unfile(key)
+            self._headings[key] = heading
+            self._filed.setdefault(heading, {})[key] = record
+
+        if timer.wake_at == math.inf:
+            self._due_at.pop(key, None)
+        elif timer.wake_at != self._due_at.get(key):
+            self._due_at[key] = timer.wake_at
+            heapq.heappush(self._alarms, (timer.wake_at, key))
+
+    def _unfile(self, key: str) -> None:
+        if (heading := self._headings.pop(key, None)) is not None:
+            del self._filed[heading][key]
+            if not self._filed[heading]:
+                del self._filed[heading]
+
+    def _ring(self, now: float) -> None:
+        while self._next_alarm() <= now:
+            _, key = heapq.heappop(self._alarms)
+            del self._due_at[key]
+            self.touch(key)
+
+    def _next_alarm(self) -> float:
+        if len(self._alarms) > 2 * len(self._due_at):  # most deadlines are hours off, and void soon
+            self._alarms = sorted((at, key) for key, at in self._due_at.items())
+        while self._alarms:
+            at, key = self._alarms[0]
+            if self._due_at.get(key) == at:
+                return at
+            heapq.heappop(self._alarms)
+        return math.inf

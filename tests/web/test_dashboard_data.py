@@ -4,10 +4,12 @@ import asyncio
 
 import aiohttp
 import pytest
+from msgspec.structs import replace
 
 from hostler.coordinator import history
+from hostler.coordinator.accounting import Accounting
 from hostler.core.jobs import JobStatus
-from hostler.core.machines import Status
+from hostler.core.machines import Instance, Status
 from hostler.web import charts
 from hostler.web.charts import Charts
 from tests.fakes.world import World, pool
@@ -44,6 +46,47 @@ async def test_charts_count_each_second_once_however_often_they_are_read():
         assert await totals(Charts(world.context), hours=6) == expected
         (first,) = (point for point in await watched.points(1) if point.jobs)
         assert 20 < first.median_wait_s <= first.p95_wait_s < 25
+
+
+@virtual_time
+async def test_charts_keep_the_earlier_jobs_of_a_machine_that_lives_on():
+    async with World() as world:
+        await asyncio.sleep(5)
+        at, watched = clock() - 1800, Charts(world.context)
+        ran = {"machine_id": "m", "runner_name": "m", "status": JobStatus.COMPLETED}
+        early = job(1, queued_at=at, started_at=at + 20, ended_at=at + 120, **ran)
+        host = machine(
+            "m", created_at=at, ended_at=clock(), instance=Instance("m", "launch", "host")
+        )
+        for record in (early, replace(host, status=Status.RETIRED)):
+            world.disk.records[type(record), record.key] = record
+        for _ in range(4):  # before its machine has settled, and after
+            assert (await totals(watched))[:2] == (1, pytest.approx(100, abs=0.5))
+            await asyncio.sleep(1)
+
+
+@virtual_time
+async def test_charts_agree_with_costs_when_github_is_late_or_silent():
+    async with World() as world:
+        await asyncio.sleep(5)
+        at = clock() - 1800
+
+        def ran(id, *, lived_s):
+            times = {"created_at": at, "job_started_at": at + 20, "ended_at": at + lived_s}
+            return machine(
+                id, instance=Instance(id, "launch", "host"), status=Status.FAILED, **times
+            )
+
+        # GitHub ends a lost machine's job ten minutes after it, and never speaks of the other's.
+        late = job(1, queued_at=at, started_at=at + 20, ended_at=at + 720, machine_id="lost")
+        late = replace(late, runner_name="lost", status=JobStatus.COMPLETED)
+        for record in (ran("lost", lived_s=120), ran("unseen", lived_s=50), late):
+            world.disk.records[type(record), record.key] = record
+
+        (usage,) = (await Accounting(world.context).tally(3600)).grouped("pool").values()
+        _, busy_s, alive_s = await totals(Charts(world.context))
+        assert (usage.busy_s, usage.idle_s) == (130, 40)
+        assert (busy_s, alive_s) == pytest.approx((130, 170), abs=0.5)
 
 
 @pytest.mark.parametrize("bound", [("MAX_RECORDS", 2), ("MAX_READING_S", 0)])

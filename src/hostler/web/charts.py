@@ -1,7 +1,8 @@
 """`/api/v1/charts`: waits and machine time over the last day.
 
 An ended record is read from the store while it is fresh, and then kept only as part of a minute's
-sums. So the cost is that of what has changed, however many pages are open.
+sums. So the cost is that of what has changed, however many pages are open. Machine time is
+divided by the rules of `core.costs`, so the charts agree with `hostler costs`.
 """
 
 import asyncio
@@ -16,7 +17,7 @@ from msgspec import Struct
 
 from hostler.coordinator import Context
 from hostler.coordinator.history import History
-from hostler.core.costs import life
+from hostler.core.costs import _work, life
 from hostler.core.jobs import Job
 from hostler.core.machines import Machine
 from hostler.web.replies import reply
@@ -75,13 +76,14 @@ class _Sums:
     busy: _Spans = field(default_factory=_Spans)
     waits: defaultdict[int, list[float]] = field(default_factory=lambda: defaultdict(list))
 
-    def add(self, record: Job | Machine, now: float) -> None:
-        if isinstance(record, Machine):
-            self.alive.add(*life(record, now))
-        elif record.started_at is not None and record.machine_id:
-            self.busy.add(record.started_at, record.ended_at or now)
-            wait_s = max(0, record.started_at - record.queued_at)
-            self.waits[int(record.started_at // 60)].append(wait_s)
+    def add_machine(self, machine: Machine, jobs: Iterable[Job], now: float) -> None:
+        self.alive.add(*life(machine, now))
+        for _, start, end in _work(machine, jobs):
+            self.busy.add(start, min(end, now))
+
+    def add_wait(self, job: Job) -> None:
+        if job.started_at is not None and job.machine_id:
+            self.waits[int(job.started_at // 60)].append(max(0, job.started_at - job.queued_at))
 
     def forget(self, before: float) -> None:
         for minutes in (self.alive.minutes, self.busy.minutes, self.waits):
@@ -97,6 +99,7 @@ class Charts:
         self._known_from = 0.0  # later than the horizon, if a reading was cut short
         self._settled_until = 0.0
         self._settled, self._recent = _Sums(), _Sums()
+        self._jobs: list[Job] = []  # that have settled, until their machines do
 
     def routes(self) -> list[web.RouteDef]:
         return [web.get("/api/v1/charts", self._handle)]
@@ -135,23 +138,34 @@ class Charts:
         began = self._ctx.clock()
         horizon, settled_until = began - MAX_HOURS * 3600, began - SETTLED_S
         since = max(horizon, self._settled_until)
-        stored = [*await self._ended(Job, since), *await self._ended(Machine, since)]
+        stored_jobs = await self._ended(Job, since)
+        stored_machines = await self._ended(Machine, since)
 
         # Nothing is awaited from here on, so a request that is cut off counts nothing twice.
         now, records = self._ctx.clock(), self._ctx.records
-        held: list[Job | Machine] = [*records.jobs, *records.machines]
-        latest = {(type(record), record.key): record for record in (*stored, *held)}
+        old_jobs, new_jobs = _split([*stored_jobs, *records.jobs], since, settled_until)
+        old, new = _split([*stored_machines, *records.machines], since, settled_until)
+        jobs_on = defaultdict(list)
+        for job in (*self._jobs, *old_jobs, *new_jobs):
+            if job.runner_name:  # until then, its machine is only a guess
+                jobs_on[job.machine_id].append(job)
         self._recent = _Sums()
-        for record in latest.values():
-            if record.ended_at is None or record.ended_at >= settled_until:
-                self._recent.add(record, now)
-            elif record.ended_at >= since:
-                self._settled.add(record, now)
+        for sums, machines, jobs in ((self._settled, old, old_jobs), (self._recent, new, new_jobs)):
+            for machine in machines:
+                sums.add_machine(machine, jobs_on.get(machine.id, ()), now)
+            for job in jobs:
+                sums.add_wait(job)
+        unsettled = {machine.id for machine in new}
+        self._jobs = [
+            job
+            for job in (*self._jobs, *old_jobs)
+            if job.machine_id in unsettled and (job.ended_at or now) >= horizon
+        ]
         self._settled.forget(horizon)
         self._settled_until, self._read_at = settled_until, now
 
-    async def _ended(self, kind: type[_R], since: float) -> list[Job | Machine]:
-        found: list[Job | Machine] = []
+    async def _ended(self, kind: type[_R], since: float) -> list[_R]:
+        found: list[_R] = []
         history = History(self._ctx.store, kind, since)
         deadline = self._ctx.clock() + MAX_READING_S
         while not history.done:
@@ -161,6 +175,15 @@ class Charts:
         if not history.done:
             self._known_from = max(self._known_from, history.reached)
         return found
+
+
+def _split(records: Iterable[_R], since: float, until: float) -> tuple[list[_R], list[_R]]:
+    """The last copy of each: those that ended in the period, and those that outlasted it."""
+    latest = {record.key: record for record in records}.values()
+    return (
+        [each for each in latest if since <= (each.ended_at or math.inf) < until],
+        [each for each in latest if (each.ended_at or math.inf) >= until],
+    )
 
 
 def _total(tables: Iterable[dict[int, float]], minutes: range) -> float:

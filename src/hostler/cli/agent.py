@@ -18,6 +18,7 @@ from hostler.cli.common import (
     print_json,
     start_logging,
 )
+from hostler.core.errors import Refused
 
 if TYPE_CHECKING:
     from hostler.cli.client import Client
@@ -46,7 +47,6 @@ def _seconds(_context: click.Context, _option: click.Parameter, text: str) -> fl
 
 
 def _name(_context: click.Context, _option: click.Parameter, text: str | None) -> str:
-    from hostler.core.errors import Refused
     from hostler.core.hosts import checked_name
 
     try:
@@ -125,7 +125,6 @@ def _act(path: Path, name: str, verb: str, **fields: Any) -> None:
 def _coordinator(path: Path) -> "Client":
     from hostler.cli.client import Client
     from hostler.config import is_host_file
-    from hostler.core.errors import Refused
 
     if is_host_file(path):
         raise Refused(f"{path} is a host's file. Run this command on the coordinator.")
@@ -162,7 +161,6 @@ def join(pieces: tuple[str, ...], path: Path, name: str, allow_http: bool) -> No
     from hostler import logs
     from hostler.agents import joining, remote
     from hostler.config import load_host
-    from hostler.core.errors import Refused
 
     config = load_host(path, os.environ)
     # The shell splits a token that was pasted with breaks in it.

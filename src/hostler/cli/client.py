@@ -15,7 +15,7 @@ from hostler.web import admin_token, tls
 
 TIMEOUT_S = 30
 
-_EVERYWHERE = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
+_EVERYWHERE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _NEXT_PAGE = re.compile(r'<(/[^>]*)>; rel="next"')
 
 

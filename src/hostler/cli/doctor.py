@@ -10,6 +10,7 @@ import click
 
 from hostler.cli.agent import allow_http_option
 from hostler.cli.common import config_option, json_option, print_json
+from hostler.core.errors import HostlerError
 
 if TYPE_CHECKING:
     from hostler.doctor import Finding
@@ -45,7 +46,6 @@ def doctor(path: Path, allow_http: bool, as_json: bool) -> None:
 def read_status(path: Path) -> object:
     """None if `serve` has never made its token or certificate, or nothing listens."""
     from hostler.cli.client import Client
-    from hostler.core.errors import HostlerError
 
     try:
         return Client(path).get("status")

@@ -3,6 +3,7 @@
 import secrets
 from pathlib import Path
 
+from hostler.agents.files import write_private
 from hostler.core.errors import Refused
 from hostler.core.settings import Secret, ServerSettings
 
@@ -28,8 +29,5 @@ def read(server: ServerSettings, state_dir: Path) -> Secret:
 def ensure(server: ServerSettings, state_dir: Path) -> Secret:
     path = state_dir / _FILE
     if not (server.admin_token or path.exists()):
-        draft = path.with_suffix(".new")
-        draft.touch(mode=0o600)
-        draft.write_text(secrets.token_urlsafe(32) + "\n", "ascii")
-        draft.replace(path)
+        write_private(path, f"{secrets.token_urlsafe(32)}\n".encode(), durable=True)
     return read(server, state_dir)

@@ -141,7 +141,7 @@ def _set_up(folder: Path, github: GitHub) -> Config:
         port = probe.getsockname()[1]
     github.add_repository(REPOSITORY)
     github_app, secret = github.add_app(), secrets.token_hex(16)
-    github.add_webhook(f"http://127.0.0.1:{port}/webhook", secret)
+    github.add_webhook(f"http://127.0.0.1:{port}/webhook", secret, owner=github_app)
     install(folder / "runner")
     (folder / "proof").mkdir()
     (folder / "app.pem").write_text(github_app.private_key)

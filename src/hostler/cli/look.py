@@ -1,11 +1,13 @@
 """`status`, `machines` and `jobs`: look, through the running coordinator's API."""
 
+import time
 from pathlib import Path
 from typing import Any
 
 import click
 
 from hostler.cli.common import config_option, json_option, print_json
+from hostler.core.timer import spoken
 
 all_option = click.option("--all", "ended", is_flag=True, help="Add those that have ended.")
 
@@ -37,6 +39,7 @@ def status(path: Path, as_json: bool) -> None:
         if pool["obstacle"] and not pool["paused"]
     ]
     notes += [f"Pool {pool['name']} is paused" for pool in document["pools"] if pool["paused"]]
+    notes += [_schedule(pool) for pool in document["pools"] if pool.get("schedule")]
     notes += [_spending(pool) for pool in document["pools"] if pool["budget"]]
     for agent in document["agents"]:
         if agent["drained"]:
@@ -45,6 +48,12 @@ def status(path: Path, as_json: bool) -> None:
     notes += [f"Problem: {problem}" for problem in document["problems"]]
     if notes:
         click.echo("\n" + "\n".join(map(plain, notes)))
+
+
+def _schedule(pool: dict[str, Any]) -> str:
+    note = f"Pool {pool['name']} is sized by its schedule for {pool['schedule']['when']}"
+    until = pool["schedule"]["until"]
+    return f"{note}, for another {spoken(max(0, until - time.time()))}" if until else note
 
 
 def _spending(pool: dict[str, Any]) -> str:

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,6 +13,10 @@ from hostler.cli.common import (
     print_json,
     start_logging,
 )
+from hostler.core.timer import spoken
+
+if TYPE_CHECKING:
+    from hostler.core.pools import Pool, Schedule
 
 
 @click.command()
@@ -33,6 +37,7 @@ def check(path: Path, as_json: bool, schema: bool) -> None:
 
 
 def _check_host(path: Path, as_json: bool) -> None:
+    from hostler.cli.tables import show, table
     from hostler.config import load_host
 
     config = load_host(path, os.environ)
@@ -45,34 +50,52 @@ def _check_host(path: Path, as_json: bool) -> None:
     if as_json:
         print_json({"agent": agent, "warnings": config.warnings})
     else:
-        _report([agent], config.warnings, f"{path} is valid for a host.")
+        show(table([agent], *agent))
+        _conclude(config.warnings, f"{path} is valid for a host.")
 
 
 def _check_coordinator(path: Path, as_json: bool) -> None:
+    from hostler.cli.tables import show, table
     from hostler.config import load
+    from hostler.core.schedules import when
 
     config = load(path, os.environ)
-    pools = [
+    pools: list[dict[str, Any]] = [
         {
             "name": pool.name,
             "labels": list(pool.labels),
             "scopes": [scope.path for scope in pool.scopes],
-            "min": pool.min,
-            "max": pool.max,
-            "warm": pool.warm,
+            **_sizes(pool, pool.ec2.standby if pool.ec2 else 0),
+            "schedules": [
+                {"when": when(each), **_sizes(each, each.standby)} for each in pool.schedules
+            ],
         }
         for pool in config.pools
     ]
     if as_json:
         print_json({"pools": pools, "warnings": config.warnings})
-    else:
-        _report(pools, config.warnings, f"{path} is valid.")
+        return
+    schedules = [{"pool": pool["name"], **each} for pool in pools for each in pool["schedules"]]
+    standby = ["standby"] if any(row["standby"] for row in pools + schedules) else []
+    sizes = ("min", "max", "warm", *standby)
+    show(table(map(_with_auto, pools), "name", "labels", "scopes", *sizes))
+    if schedules:
+        click.echo()
+        show(table(map(_with_auto, schedules), "pool", "when", *sizes))
+    _conclude(config.warnings, f"{path} is valid.")
 
 
-def _report(rows: list[dict[str, Any]], warnings: tuple[str, ...], verdict: str) -> None:
-    from hostler.cli.tables import show, table
+def _sizes(of: "Pool | Schedule", standby: int) -> dict[str, Any]:
+    names = ("min", "max", "warm", "target_wait_s")
+    return {**{name: getattr(of, name) for name in names}, "standby": standby}
 
-    show(table(rows, *rows[0]))
+
+def _with_auto(row: dict[str, Any]) -> dict[str, Any]:
+    wait_s = row["target_wait_s"]
+    return row | {"warm": f"auto ({spoken(wait_s)})"} if wait_s else row
+
+
+def _conclude(warnings: tuple[str, ...], verdict: str) -> None:
     for warning in warnings:
         click.echo(f"Warning: {warning}", err=True)
     click.echo(f"{verdict} Guests are Linux or macOS; Windows is not supported.")

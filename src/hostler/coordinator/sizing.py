@@ -1,16 +1,47 @@
 """Keeping `ctx.pools` at the sizes that hold now. `ctx.config.pools` keeps the file's own."""
 
+import structlog
+from msgspec import Struct
+
 from hostler.coordinator.context import Context
-from hostler.core.schedules import scheduled
+from hostler.core import schedules
+from hostler.core.pools import Pool, Schedule
 from hostler.core.timer import Timer
+
+log = structlog.get_logger()
+
+
+class InForce(Struct):
+    when: str  # "mon-fri 08:00-18:00 Europe/Berlin"
+    until: float | None  # none if it has no end
 
 
 class Sizing:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
+        self._filed = {pool.name: pool for pool in ctx.config.pools}
+        self._schedules: dict[str, Schedule | None] = {}  # by pool, as last logged
 
     def step(self, timer: Timer) -> None:
         pools = self._ctx.pools
-        for pool in self._ctx.config.pools:
-            if (sized := scheduled(pool, timer)) != pools[pool.name]:
-                pools[pool.name] = sized
+        for name, pool in self._filed.items():
+            schedule = schedules.in_force(pool, timer)
+            self._note(pool, schedule)
+            if (sized := schedules.sized_by(pool, schedule)) != pools[name]:
+                pools[name] = sized
+
+    def in_force(self, pool_name: str) -> InForce | None:
+        turns = schedules.turns(self._filed[pool_name], self._ctx.clock())
+        _, schedule = next(turns)
+        if schedule is None:
+            return None
+        return InForce(schedules.when(schedule), next((moment for moment, _ in turns), None))
+
+    def about_max(self, pool_name: str) -> str:
+        return schedules.about_max(self._filed[pool_name], self._ctx.clock())
+
+    def _note(self, pool: Pool, schedule: Schedule | None) -> None:
+        if schedule is not self._schedules.get(pool.name):
+            self._schedules[pool.name], sizes = schedule, schedule or pool
+            when = schedules.when(schedule) if schedule else "none"
+            log.info("pool resized", pool=pool.name, schedule=when, min=sizes.min, max=sizes.max)

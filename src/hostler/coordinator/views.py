@@ -13,7 +13,7 @@ from hostler.coordinator.context import Context
 from hostler.coordinator.listening import listening_chore
 from hostler.coordinator.retiring import runner_chore
 from hostler.coordinator.scaling import Scaling
-from hostler.coordinator.sizing import Sizing
+from hostler.coordinator.sizing import InForce, Sizing
 from hostler.core import timeline
 from hostler.core.backoff import Backoff
 from hostler.core.jobs import Job, JobStatus
@@ -30,6 +30,8 @@ class PoolView(Struct):
     min: int
     max: int
     warm: int
+    target_wait_s: float | None  # with one, `warm` is the forecast's
+    schedule: InForce | None  # the one that these sizes come from
     reuse: bool
     target: int
     queued: int
@@ -167,6 +169,8 @@ class Views:
             min=pool.min,
             max=pool.max,
             warm=pool.warm,
+            target_wait_s=pool.target_wait_s,
+            schedule=self._sizing.in_force(pool.name),
             reuse=pool.reuse,
             target=outlook.plan.target if outlook else pool.min,
             queued=outlook.waiting if outlook and pool.scale_set else queued,
@@ -176,8 +180,15 @@ class Views:
             backing_off=self._backing_off(pool.name) is not None,
             paused=records.pause_of(pool.name) is not None,
             budget=self._budgeting.budget(pool),
-            obstacle=(outlook.plan.obstacle or None) if outlook else None,
+            obstacle=(self._obstacle(pool.name) or None) if outlook else None,
         )
+
+    def _obstacle(self, pool_name: str) -> str:
+        outlook = self._outlooks[pool_name]
+        plan = outlook.plan
+        if not plan.obstacle or plan.lacks_room or outlook.closed or self._backing_off(pool_name):
+            return plan.obstacle
+        return plan.obstacle + self._sizing.about_max(pool_name)
 
     def _backing_off(self, pool_name: str) -> Backoff | None:
         backoff = self._ctx.backoffs.get(pool_name)
@@ -195,8 +206,9 @@ class Views:
             if not self._backing_off(name):
                 for job in outlook.queue[unbooted:covered]:
                     causes[job.id] = f"its machine in pool {name} is booting"
-            for job in outlook.queue[covered:]:
-                causes[job.id] = outlook.plan.obstacle
+            causes |= dict.fromkeys(
+                (job.id for job in outlook.queue[covered:]), self._obstacle(name)
+            )
         return causes
 
     def _job(self, job: Job, causes: Mapping[int, str]) -> JobView:
@@ -266,7 +278,15 @@ class Views:
         if closed := self._closed(name):
             return f"{start}, whose jobs are waiting because {closed}."
         if outlook and outlook.plan.covered < outlook.waiting:
-            return f"{start}, whose jobs are waiting because {outlook.plan.obstacle.rstrip('.')}."
+            return f"{start}, whose jobs are waiting because {self._obstacle(name).rstrip('.')}."
+        # GitHub assigns a set no more than its max, so the others are in no count of ours.
+        pool = self._ctx.pools[name]
+        full = outlook and outlook.plan.target >= pool.max
+        if full and (scheduled := self._sizing.about_max(name)):
+            return (
+                f"{start}. Unless a machine is on its way for it, GitHub is holding it because "
+                f"pool {name} is at its max of {pool.max}{scheduled}."
+            )
         return (
             f"{start}, which has a machine, ready or on its way, for each job that GitHub has "
             "assigned to it. GitHub holds a job back for the pool's max, max-parallel, a "

@@ -18,5 +18,6 @@ const formatter = (options) => {
 };
 
 export const clock = formatter({ timeStyle: "short" });
+export const dayAndClock = formatter({ weekday: "short", hour: "2-digit", minute: "2-digit", timeZoneName: "short" });
 export const exactClock = formatter({ timeStyle: "medium" });
 export const moment = formatter({ dateStyle: "medium", timeStyle: "medium" });

@@ -4,7 +4,7 @@ import { mayAct, pauseButton } from "./actions.js";
 import { get } from "./api.js";
 import { machineChart, waitChart } from "./charts.js";
 import { h } from "./dom.js";
-import { count } from "./format.js";
+import { count, dayAndClock } from "./format.js";
 import { jobTable } from "./lists.js";
 import { badge, card, choices, code, empty, heading, labels, meter, muted, stacked, table } from "./parts.js";
 import { link } from "./route.js";
@@ -79,9 +79,11 @@ function pools(rows) {
   if (!rows.length) return card("Pools", null, empty("No pools", "Add ", code("[[pools]]"), " to the configuration."));
   const state = (pool) => (pool.paused ? "paused" : pool.backing_off ? "backing off" : pool.obstacle ? "limited" : "active");
   const name = (pool) => h("a", { href: link("machines", "", { pool: pool.name }) }, pool.name);
+  const schedule = ({ when, until }) => `Schedule ${when}${until ? `, until ${dayAndClock(until)}` : ""}`;
   const use = (pool) => [
     meter(Math.max(pool.max, pool.machines), ["busy", pool.busy], ["idle", pool.machines - pool.busy]),
     h("div", { class: "sub" }, `${count(pool.busy)} busy, ${count(pool.machines - pool.busy)} idle, max ${count(pool.max)}`),
+    pool.schedule && h("div", { class: "sub" }, schedule(pool.schedule)),
   ];
   return card(
     "Pools",

@@ -6,37 +6,22 @@ import subprocess
 import pytest
 
 from hostler.guest.protocol import Ending
+from tests.support import systemd
 from tests.support.programs import require
 from tests.support.waiting import until
 
-# As with Type=notify: it returns once the program has said that it is ready, or has exited.
-SYSTEMD_RUN = """exec python3 - "$@" <<'END'
-import os, select, socket, subprocess, sys
-link = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
-link.bind("/run/notify")
-argv = sys.argv[1:]
-while argv[0].startswith("--"):
-    del argv[0]
-env, quiet = {**os.environ, "NOTIFY_SOCKET": "/run/notify"}, subprocess.DEVNULL
-unit = subprocess.Popen(argv, env=env, stdout=quiet, stderr=quiet, start_new_session=True)
-while unit.poll() is None:
-    if select.select([link], [], [], 0.05)[0]:
-        sys.exit(link.recv(99) != b"READY=1")
-sys.exit(1)
-END"""
 SECOND_BOOT = "/etc/systemd/system/hostler-second-boot.service"
 
 
 @pytest.fixture
 def machine(box):
-    box.sandbox.path("/run/systemd/system").mkdir(parents=True)
+    systemd.install(box.sandbox)
     return box
 
 
 async def test_the_user_data_returns_while_the_guest_goes_on_to_end_the_machine(machine):
     require("systemd-analyze")
     sandbox = machine.sandbox
-    sandbox.add_program("systemd-run", SYSTEMD_RUN)
     script = 'until [ -e /tmp/booted ]; do sleep 0.05; done; [ -z "$NOTIFY_SOCKET" ]'
     async with sandbox, asyncio.timeout(30):
         assert await sandbox.run_user_data(machine.user_data(pre_runner_script=script)) == 0
@@ -58,6 +43,5 @@ async def test_where_systemd_refuses_the_unit_the_guest_runs_all_the_same(machin
 
 
 async def test_a_guest_that_cannot_start_in_its_unit_or_outside_still_powers_off(machine):
-    machine.sandbox.add_program("systemd-run", SYSTEMD_RUN)
     machine.sandbox.write("/run/hostler-guest", "in the way")
     assert await machine.run() is None

@@ -165,6 +165,13 @@ class Sandbox:
         """Return once it is off, and all its processes are gone."""
         await self._process.wait()
 
+    async def shut_down(self):
+        """Power off in good order. Its disk stays, and it can be entered again."""
+        if self.running and self._pid:
+            with suppress(ProcessLookupError):
+                os.kill(self._pid, signal.SIGUSR1)
+            await self.wait()
+
     async def run(self, script):
         """Run bash as root. `stdout` holds both streams; `returncode` is None if it powered off."""
         with tempfile.TemporaryFile("a+", dir=self.folder, errors="replace") as output:
@@ -206,6 +213,8 @@ class Sandbox:
         return int(status) if status else None
 
     async def _start(self):
+        if self._process:
+            self._empty_run()
         with tempfile.TemporaryFile(dir=self.folder) as info:
             self._process = await asyncio.create_subprocess_exec(
                 *_bwrap(),
@@ -222,6 +231,17 @@ class Sandbox:
                 raise RuntimeError(f"bwrap exited with {await self._process.wait()}: see stderr")
             info.seek(0)
             self._pid = json.load(info)["child-pid"]
+
+    def _empty_run(self):
+        """A real /run is in memory, so a second boot finds only what init puts there."""
+        self.path("/run/sandbox/control").unlink(missing_ok=True)
+        for entry in self.path("/run").iterdir():
+            if entry.name in ("sandbox", "systemd"):
+                continue
+            if entry.is_dir() and not entry.is_symlink():
+                shutil.rmtree(entry)
+            else:
+                entry.unlink()
 
     def _file_system(self):
         args = ["--ro-bind", "/usr", "/usr", "--proc", "/proc", "--dev", "/dev"]

@@ -13,6 +13,7 @@ import socket
 import struct
 import subprocess
 import sys
+import time
 
 _CONTROL = "/run/sandbox/control"
 _SUDO = "/run/sandbox/real/sudo"
@@ -33,6 +34,7 @@ def request(address, argv, cwd, env, streams):
 def _init():
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # reaps the orphans too
     signal.signal(signal.SIGUSR2, lambda *_: os._exit(0))  # takes every process along
+    signal.signal(signal.SIGUSR1, _shut_down)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     server = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     os.umask(0)
@@ -46,6 +48,19 @@ def _init():
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 link.send(b"%d" % _serve(link))
                 os._exit(0)
+
+
+def _shut_down(*_):
+    """As init does: SIGTERM for all, and a while for them to go."""
+    assert os.getpid() == 1, "only as the sandbox's first process does -1 mean its own"
+    give_up_at = time.monotonic() + 20
+    try:
+        os.kill(-1, signal.SIGTERM)
+        while time.monotonic() < give_up_at:
+            os.kill(-1, 0)
+            time.sleep(0.01)
+    finally:
+        os._exit(0)
 
 
 def _serve(link):

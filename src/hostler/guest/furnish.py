@@ -35,6 +35,15 @@ def furnish(system: System) -> Account:
     return user
 
 
+def revive(system: System) -> Account:
+    """On a furnished machine, do again only what a shutdown undoes."""
+    _raise_file_limit()
+    user = Account.named(system.profile.user)
+    if system.profile.docker:
+        start_docker(system, user)
+    return user
+
+
 def _raise_file_limit() -> None:
     """Builds outgrow the 1,024 that a service starts with. Our children inherit this."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

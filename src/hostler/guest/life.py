@@ -1,4 +1,5 @@
 """The guest's life: boot, then take a runner and see it through. With `reuse`, again and again.
+A standby is stopped once it has booted, and comes back here for a second, shorter boot.
 
 The steps read as straight-line code. They all wait through `Steps`, which raises `Over` as soon as
 the machine is to end; `Machine.wind_down` then does the rest.
@@ -12,11 +13,12 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NoReturn, Optional
 
+from hostler.guest import unit
 from hostler.guest.account import LISTENER, Account
 from hostler.guest.cleaning import Cleaner, forget_registration
 from hostler.guest.environment import platform, unshare_top_files
 from hostler.guest.first_orders import age_of_init_s, objection
-from hostler.guest.furnish import furnish
+from hostler.guest.furnish import furnish, revive
 from hostler.guest.listener import Listener
 from hostler.guest.logs import log
 from hostler.guest.machine import Machine, Outcome
@@ -39,6 +41,7 @@ class Life:
         self._notes = notes
         self._runner = machine.runner
         self._reporter = machine.reporter
+        self._resumed = machine.reporter.report.resumed
         self._orders = Orders(seq=0, wait_s=0)  # none yet
         self._ordering = threading.Lock()
         self._steps = Steps(machine, notes, told_to_stop=lambda: self._orders.stop)
@@ -59,7 +62,8 @@ class Life:
         threading.Thread(target=follow_orders, args=mail, daemon=True).start()
         try:
             self._prepare_machine()
-            self._run_pre_runner_script()
+            if not self._resumed:
+                self._run_pre_runner_script()
             self._signal_booted()
             self._follow_orders()
         except Ended as ended:
@@ -68,20 +72,24 @@ class Life:
             outcome = self._machine.wind_down(over.outcome)
         except Exception as error:
             outcome = self._machine.wind_down(Outcome(Ending.FAILED, f"the guest failed: {error}"))
-        self._machine.report_ending(outcome)
+        if self._machine.stopping:
+            log("the standby is being stopped")
+        else:
+            self._machine.report_ending(outcome)
         self._notes.send(finished=True)
 
     def _on_orders(self, orders: Orders) -> None:
         with self._ordering:
-            self._machine.deadline.renew(orders.wait_s)
+            if not (orders.standby and self._resumed):  # else they are from before the stop
+                self._machine.deadline.renew(orders.wait_s)
+                self._orders = orders
             self._reporter.update(orders_seq=orders.seq)
-            self._orders = orders
         self._machine.bell.ring()
 
     def _prepare_machine(self) -> None:
         settings = self._machine.settings
         if settings.own_root:
-            self._user = furnish(System(self._machine, self._steps))
+            self._user = (revive if self._resumed else furnish)(System(self._machine, self._steps))
             self._steps.folder = self._user.runner_folder(settings.runner_dir)
         else:
             self._steps.folder = Path(settings.runner_dir).expanduser()
@@ -127,17 +135,20 @@ class Life:
             if outcome := self._machine.stop_runner():
                 raise Ended(outcome)
             self._steps.check_for_end()
-            if (release := self._orders.release) > self._reporter.report.released:
+            if (orders := self._orders).standby != self._reporter.report.prepared:
+                self._stand_by(orders)
+            elif (release := orders.release) > self._reporter.report.released:
                 self._clean(release)
             elif self._take_ordered_runner():
                 self._serve()
 
     def _has_new_orders(self) -> bool:
-        """Say whether there is a release or a runner to see to. One without `reuse` is the last."""
-        orders, taken = self._orders, self._taken
+        """Say whether there is anything to see to. A runner without `reuse` is the last."""
+        orders, taken, report = self._orders, self._taken, self._reporter.report
         if taken and not taken.reuse:
             return False
-        return orders.release > self._reporter.report.released or self._is_new(orders.runner)
+        unmet = orders.standby != report.prepared or orders.release > report.released
+        return unmet or self._is_new(orders.runner)
 
     def _is_new(self, order: Optional[RunnerOrder]) -> bool:
         return order is not None and (self._taken is None or order.name != self._taken.name)
@@ -178,6 +189,19 @@ class Life:
         self._taken = replace(order, token="")
         self._machine.secrets = [each for each in self._machine.secrets if each != order.token]
         self._notes.send()
+
+    def _stand_by(self, orders: Orders) -> None:
+        """Get ready to be stopped; or undo that, because a job wants the machine as it is."""
+        if not orders.standby:
+            unit.end_at_next_boot()
+        elif not unit.applies(self._machine.settings):
+            raise failure("a standby needs systemd to restart its guest; use an image that has it")
+        else:
+            if not (self._folder / LISTENER).exists():
+                self._machine.secrets.append(orders.download.token if orders.download else "")
+                self._download(orders.download)
+            unit.resume_at_next_boot(self._machine.settings)
+        self._reporter.update(prepared=orders.standby)
 
     def _survey(self) -> Cleaner:
         """The first call comes before any job, and notes what is to survive every cleaning."""

@@ -64,6 +64,12 @@ class Machine:
         self.reporter = Reporter(self.mailbox, profile.heartbeat_s)
         self.secrets = [settings.mailbox_token, *proxy_passwords(settings, profile)]
 
+    @property
+    def stopping(self) -> bool:
+        """Whether this is the shutdown that a standby waits for, which must not end it."""
+        report = self.reporter.report
+        return self.bell.terminated and report.prepared and not report.ending
+
     def start_reporting(self, witness: Callable[[], None] = lambda: None) -> None:
         self.reporter.start(witness)
         if self.aws:

@@ -88,14 +88,19 @@ def decode_orders(document: dict[str, Any]) -> Orders:
         raise ValueError("wait_s is not finite")
     runner = None
     if given := document.get("runner"):
-        download = given.get("download")
         runner = replace(
             RunnerOrder(**known_fields(RunnerOrder, given)),
             labels=tuple(given.get("labels", ())),
-            download=Download(**known_fields(Download, download)) if download else None,
+            download=_download_in(given),
         )
     stop, release = bool(document.get("stop")), int(document.get("release", 0))
-    return Orders(int(document["seq"]), wait_s, runner, stop, release)
+    standby, download = bool(document.get("standby")), _download_in(document)
+    return Orders(int(document["seq"]), wait_s, runner, stop, release, standby, download)
+
+
+def _download_in(document: dict[str, Any]) -> Optional[Download]:
+    given = document.get("download")
+    return Download(**known_fields(Download, given)) if given else None
 
 
 def known_fields(kind: Any, document: dict[str, Any]) -> dict[str, Any]:

@@ -11,9 +11,12 @@ from hostler.guest.life import Life
 from hostler.guest.machine import Machine
 from hostler.guest.mailbox import decode_orders, known_fields
 from hostler.guest.processes import Family, adopt_orphans
+from hostler.guest.protocol import Report
 from hostler.guest.settings import Ec2, Profile, Settings
-from hostler.guest.unit import announce, settle
+from hostler.guest.unit import announce, resumed, settle
 from hostler.guest.watchdog import Notes, Watchdog
+
+_RESUMED_SEQ = 2**32  # above that of any report before the stop
 
 
 def main(profile_json: str) -> NoReturn:
@@ -27,6 +30,8 @@ def main(profile_json: str) -> NoReturn:
     from_guest, to_watchdog = os.pipe()
     guest_pid = os.fork()
     machine = Machine(settings, profile, family)
+    if resumed():
+        machine.reporter.report = Report(_RESUMED_SEQ, resumed=True)
     if guest_pid:
         os.close(to_watchdog)
         Path(settings.home, "started").touch()  # `bootstrap.sh` now leaves the ending to us
@@ -38,7 +43,7 @@ def main(profile_json: str) -> NoReturn:
         Life(machine, Notes(to_watchdog, machine)).run()
 
     # Whichever of the two is the last one left ends the machine.
-    if os.getppid() != watchdog_pid:
+    if os.getppid() != watchdog_pid and not machine.stopping:
         end_machine(machine, family)
     os._exit(0)
 

@@ -75,6 +75,8 @@ class Orders:
     runner: Optional[RunnerOrder] = None
     stop: bool = False
     release: int = 0  # when it is above the report's `released`: deregister, and clean
+    standby: bool = False  # get ready to be stopped and started; later orders without it undo that
+    download: Optional[Download] = None  # with `standby`, for a guest that reported `needs_runner`
     version: int = VERSION
 
 
@@ -91,6 +93,8 @@ class Report:
     jobs: int = 0  # how many it has begun
     released: int = 0  # the last `release` that it has carried out
     interrupted: bool = False  # its provider has given notice that it will take the machine back
+    prepared: bool = False  # it is ready to be stopped, as a standby
+    resumed: bool = False  # this is a standby's second boot
     ending: Optional[Ending] = None
     detail: str = ""  # one sentence on the ending
     log: str = ""  # its last log lines, with any ending but JOB_DONE and STOPPED

@@ -2,9 +2,13 @@
 
 User data runs inside cloud-init's last stage. Were the guest to stay there, the boot would never
 finish, and whatever waits for that would hang.
+
+cloud-init runs user data only once, so a standby's second boot has a unit that restarts the guest.
+Of that one and the one that powers off, only one is enabled at a time.
 """
 
 import os
+import shlex
 import socket
 import subprocess
 import sys
@@ -14,17 +18,21 @@ from hostler.guest.logs import log
 from hostler.guest.settings import Settings
 
 _FLAG = "--unit"
+_RESUMED_FLAG = "--resumed"
 _START_S = 120  # longer than systemd's own limit
+# Ubuntu restarts services after a job has upgraded their libraries.
+_UNIT_PROPERTY = "RefuseManualStop=yes"
 _PROPERTIES = (
     "Type=notify",  # so systemd-run returns once the watchdog is there to end the machine
     "OOMPolicy=continue",  # a job that runs out of memory takes nothing else along
     "KillMode=process",  # nor does a watchdog that is killed
-    "RefuseManualStop=yes",  # Ubuntu restarts services after a job has upgraded their libraries
     "TasksMax=infinity",
 )
 
 _THIS_BOOT = Path("/run/hostler-guest")
-_SECOND_BOOT = Path("/etc/systemd/system/hostler-second-boot.service")
+_UNITS = Path("/etc/systemd/system")
+_WANTS = _UNITS / "multi-user.target.wants"
+_SECOND_BOOT = "hostler-second-boot.service"
 _SECOND_BOOT_UNIT = f"""\
 [Unit]
 Description=End a Hostler machine that has lost its watchdog to a reboot
@@ -34,13 +42,36 @@ ConditionPathExists=!{_THIS_BOOT}
 Type=oneshot
 ExecStart=/bin/sh -c "poweroff -f"
 """
+_STANDBY = "hostler-standby.service"
+# As in `bootstrap.sh`, a guest that has started is the only one that may end the machine.
+_STANDBY_UNIT = """\
+[Unit]
+Description=Restart the guest of a Hostler standby
+Wants=network-online.target
+After=network-online.target
+ConditionPathExists=!{this_boot}
+{unit_property}
+
+[Service]
+{properties}
+WorkingDirectory={home}
+ExecStartPre=/bin/rm -f started
+ExecStart={command}
+ExecStopPost=/bin/sh -c "test -e started || poweroff -f"
+"""
+
+
+def applies(settings: Settings) -> bool:
+    return settings.own_root and settings.end == "poweroff" and Path("/run/systemd/system").is_dir()
+
+
+def resumed() -> bool:
+    return _RESUMED_FLAG in sys.argv
 
 
 def settle(settings: Settings) -> str:
     """Return only in the process that is to be the watchdog, with an address for `announce`."""
-    if not (settings.own_root and settings.end == "poweroff"):
-        return ""
-    if not Path("/run/systemd/system").is_dir():
+    if not applies(settings):
         return ""
     if inside := _FLAG in sys.argv:
         with Path(settings.log_file).open("ab") as output:
@@ -52,7 +83,7 @@ def settle(settings: Settings) -> str:
         sys.exit()
     _THIS_BOOT.mkdir()  # fails for a second guest, should a start that was given up go on
     try:
-        _end_at_second_boot()
+        end_at_next_boot()
     except OSError as error:
         log(f"after a reboot, only the coordinator could end this machine: {error}")
     return os.environ.pop("NOTIFY_SOCKET", "") if inside else ""
@@ -65,13 +96,30 @@ def announce(address: str) -> None:
             link.sendto(b"READY=1", "\0" + address[1:] if address[0] == "@" else address)
 
 
+def end_at_next_boot() -> None:
+    _enable(_SECOND_BOOT, _SECOND_BOOT_UNIT, instead_of=_STANDBY)
+
+
+def resume_at_next_boot(settings: Settings) -> None:
+    text = _STANDBY_UNIT.format(
+        this_boot=_THIS_BOOT,
+        unit_property=_UNIT_PROPERTY,
+        properties="\n".join(_PROPERTIES),
+        home=settings.home,
+        command=shlex.join([*_command(), _RESUMED_FLAG]),
+    )
+    _enable(_STANDBY, text, instead_of=_SECOND_BOOT)
+
+
+def _command() -> list[str]:
+    return [sys.executable, "-s", *sys.argv[:2], _FLAG]
+
+
 def _start_unit(settings: Settings) -> str:
     """Return what went wrong, or ""."""
+    properties = (*_PROPERTIES, _UNIT_PROPERTY, f"WorkingDirectory={settings.home}")
     command = ["systemd-run", "--quiet", "--unit=hostler-machine"]
-    command += [
-        f"--property={each}" for each in (*_PROPERTIES, f"WorkingDirectory={settings.home}")
-    ]
-    command += [sys.executable, "-s", *sys.argv[:2], _FLAG]
+    command += [*(f"--property={each}" for each in properties), *_command()]
     try:
         subprocess.run(command, check=True, timeout=_START_S)
     except (OSError, subprocess.SubprocessError) as error:
@@ -79,12 +127,14 @@ def _start_unit(settings: Settings) -> str:
     return ""
 
 
-def _end_at_second_boot() -> None:
-    wants = _SECOND_BOOT.with_name("multi-user.target.wants")
-    wants.mkdir(parents=True, exist_ok=True)
-    _SECOND_BOOT.write_text(_SECOND_BOOT_UNIT)
-    (wants / _SECOND_BOOT.name).symlink_to(_SECOND_BOOT)
-    for path in (_SECOND_BOOT, _SECOND_BOOT.parent, wants):  # the reboot may be a crash
+def _enable(name: str, text: str, instead_of: str) -> None:
+    """The new link comes first: a boot that finds both powers off, and none may find neither."""
+    _WANTS.mkdir(parents=True, exist_ok=True)
+    (_UNITS / name).write_text(text)
+    if not (_WANTS / name).is_symlink():
+        (_WANTS / name).symlink_to(_UNITS / name)
+    (_WANTS / instead_of).unlink(missing_ok=True)
+    for path in (_UNITS / name, _UNITS, _WANTS):  # the reboot may be a crash
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)

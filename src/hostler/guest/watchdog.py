@@ -45,6 +45,7 @@ class Notes:
                 "progress": machine.runner.progress,
                 "pid": machine.runner.pid,
                 "secrets": machine.secrets,
+                "stopping": machine.stopping,
                 "finished": finished,
             }
             os.write(self._pipe, f"\n{json.dumps(note)}\n".encode())
@@ -64,7 +65,7 @@ class Watchdog:
         """Return when no job is running and the last report has had its chance."""
         machine = self._machine
         cause = self._watch()
-        if self._guest_finished:
+        if self._guest_finished or machine.stopping:
             return
         log("the watchdog is taking over")
         if cause is _GUEST_DIED:
@@ -132,4 +133,5 @@ class Watchdog:
         if (progress := Progress(*note["progress"])) != self._noted:
             machine.runner.progress = self._noted = progress
         machine.secrets = note["secrets"]
+        machine.bell.terminated |= note["stopping"]  # the signal may reach the guest first
         self._guest_finished |= note["finished"]

@@ -102,8 +102,9 @@ class Rig:
     def room(self):
         return self.provider.room(self.pool, [])
 
-    def prepare(self, count, unresolved=()):
-        return [self.stored(each) for each in self.provider.prepare(self.pool, count, unresolved)]
+    def prepare(self, count, unresolved=(), **options):
+        requests = self.provider.prepare(self.pool, count, unresolved, **options)
+        return [self.stored(each) for each in requests]
 
     def stored(self, request):
         """A launch, with its request as it would come back from a store."""

@@ -26,10 +26,12 @@ from tests.support.waiting import until
 SOURCE = Path(hostler.__file__).parent
 CONFIGURATION = """
 github = {{ scope = "acme", token = "t" }}
+timing.heartbeat = "100ms"
 store = {{ kind = "dynamodb", table = "{table}" }}
 [[pools]]
 labels = "plain"
 ec2.launch_template = "stack"
+ec2.standby = 1
 [[pools]]
 labels = "arm64"
 [pools.ec2]
@@ -75,12 +77,13 @@ async def test_it_allows_every_call_of_the_store_and_the_provider(
     refused = {
         each.action for each in iam.denials(ec2, dynamodb, launch_template="stack", Name="other")
     }
-    assert refused >= {"ec2:RunInstances", "ec2:TerminateInstances", "dynamodb:PutItem"}
+    acts = {f"ec2:{verb}Instances" for verb in ("Run", "Stop", "Start", "Terminate")}
+    assert refused >= {*acts, "dynamodb:PutItem"}
 
 
 async def launch_and_end(pool, store, provider):
     await until(lambda: provider.room(pool, ()).count)
-    (request,) = provider.prepare(pool, 1, ())
+    (request,) = provider.prepare(pool, 1, (), standby=bool(pool.ec2.standby))
     launch = Launch(
         id=pool.name,
         pool=pool.name,
@@ -96,6 +99,9 @@ async def launch_and_end(pool, store, provider):
     await store.put([replace(launch, ended_at=time.time(), version=2)])
     await provider.send(instance, Orders(seq=1, wait_s=60))
     assert (await provider.list()).instances == (instance,)
+    if pool.ec2.standby:
+        await provider.stop(instance)
+        await provider.start(instance)
     await provider.end(instance)
 
 

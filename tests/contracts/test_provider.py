@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from hostler.agents.provider import AgentsProvider
+from hostler.core.errors import Refused
 from hostler.core.machines import Instance, Launch
 from hostler.core.ports import Gone, Heard
 from hostler.demo.github import Actions
@@ -33,6 +34,7 @@ async def agents(folder, _):
             pool=pool(),
             clock=clock,
             slots=4,
+            keeps_standbys=False,
             boot=boot,
             orders=host.orders,
             power_off=host.driver.stop,
@@ -43,8 +45,8 @@ async def agents(folder, _):
 async def fake(*_):
     provider = FakeProvider(Actions(clock=clock), slots=4, boot_s=1e6)
 
-    async def boot(id):
-        provider.guests[id].say(signal=Signal.UD_OK)
+    async def boot(id, **report):
+        provider.guests[id].say(signal=Signal.UD_OK, **report)
 
     async def orders(id):
         return provider.guests[id].orders
@@ -54,6 +56,8 @@ async def fake(*_):
         pool=pool(),
         clock=clock,
         slots=4,
+        keeps_standbys=True,
+        is_on=lambda id: id in provider.instances,
         boot=boot,
         orders=orders,
         power_off=provider.vanish,
@@ -69,7 +73,9 @@ async def ec2(folder, dynamodb_url):
             pool=rig.pool,
             clock=rig.clock,
             slots=None,  # EC2 does not say
-            boot=lambda id: rig.report(id, signal=Signal.UD_OK),
+            keeps_standbys=True,
+            is_on=lambda id: rig.ec2.instances[id].state != "stopped",
+            boot=lambda id, **report: rig.report(id, signal=Signal.UD_OK, **report),
             orders=rig.orders,
             power_off=lambda id: rig.ec2.power_off(rig.ec2.instances[id]),
         )
@@ -107,7 +113,7 @@ def in_its_time(test):
     return run
 
 
-def prepare(rig, count):
+def prepare(rig, count, **options):
     return [
         Launch(
             id=f"l{n}",
@@ -117,7 +123,7 @@ def prepare(rig, count):
             request=request.body,
             created_at=rig.clock(),
         )
-        for n, request in enumerate(rig.provider.prepare(rig.pool, count, []))
+        for n, request in enumerate(rig.provider.prepare(rig.pool, count, [], **options))
     ]
 
 
@@ -187,3 +193,41 @@ async def test_an_instance_that_ends_itself_leaves_the_listing(start):
         (gone,) = await until(lambda: [item for item in rig.news if isinstance(item, Gone)])
         assert gone.instance_id == instance.id
         assert (await rig.provider.list()).instances == ()
+
+
+@in_its_time
+async def test_a_standby_is_stopped_and_started_however_often_that_is_asked(start):
+    async with start() as rig:
+        provider, launches = rig.provider, prepare(rig, 1, standby=True)
+        assert len(launches) == rig.keeps_standbys
+        for launch in launches:
+            (instance,) = (await provider.launch(launch)).instances
+            await provider.send(instance, Orders(seq=1, wait_s=60, standby=True))
+            await rig.boot(instance.id, prepared=True)
+            for _ in range(2):
+                await provider.stop(instance)
+                assert not rig.is_on(instance.id)
+            assert (await provider.list()).instances == (instance,)
+
+            for _ in range(2):
+                await provider.start(instance)
+                assert rig.is_on(instance.id)
+            await rig.boot(instance.id, resumed=True)
+            await until(lambda: any(isinstance(n, Heard) and n.report.resumed for n in rig.news))
+            assert not any(isinstance(item, Gone) for item in rig.news)
+
+
+@in_its_time
+async def test_a_stopped_standby_can_be_ended_and_then_neither_starts_nor_stops(start):
+    async with start() as rig:
+        for launch in prepare(rig, 1, standby=True):
+            (instance,) = (await rig.provider.launch(launch)).instances
+            await rig.provider.stop(instance)
+            break
+        else:
+            instance = await launch_one(rig)
+        await rig.provider.end(instance)
+        assert (await rig.provider.list()).instances == ()
+        for switch in (rig.provider.start, rig.provider.stop):
+            with pytest.raises(Refused):
+                await switch(instance)

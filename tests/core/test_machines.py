@@ -19,7 +19,7 @@ def reachable(start):
 
 
 def test_every_status_can_be_reached_and_can_end():
-    assert reachable(Status.PENDING) == set(Status) - {Status.PENDING}
+    assert reachable(Status.PENDING) == set(Status)
     assert all(reachable(status) >= ENDED for status in set(Status) - ENDED)
 
 

@@ -56,6 +56,17 @@ async def cloud(tmp_path, dynamodb_url):
             yield rig
 
 
+async def test_a_stop_and_a_start_are_tried_without_either(patient, cloud):
+    text = on_ec2(cloud.table).replace("spot = true", "standby = 1")
+    assert "no instance yet" in (await patient.examine(text)).of("standbys", "skipped")
+    await cloud.start()
+    instance = cloud.ec2.instances[(await cloud.instance()).id]
+    (await patient.examine(text)).of("standbys", "ok")
+    cloud.ec2.fail("StartInstances", "UnauthorizedOperation")
+    assert "ec2:StartInstances" in (await patient.examine(text)).of("standbys", "failure")
+    assert (instance.state, instance.boots) == ("running", 1)
+
+
 async def test_aws_is_tried_without_a_write_or_a_launch(patient, cloud):
     call = cloud.aws.dynamodb.call
     found = await patient.examine(on_ec2(cloud.table))

@@ -11,7 +11,7 @@ from hostler.core.jobs import JobFact, JobStatus, Run
 from hostler.core.ports import ListedRunner, Registration, Removal
 from hostler.core.scope import Repository
 from hostler.demo.github import Refusal
-from hostler.guest.protocol import RunnerOrder
+from hostler.guest.protocol import Download, RunnerOrder
 
 LATENCY_S = 0.1
 
@@ -83,6 +83,9 @@ class FakeRunners:
             return Registration(order(jit_config=str(made.id)), made.id)
 
         return await self._wire.call("register", effect)
+
+    async def download(self, scope, platform):
+        return await self._wire.call("download", lambda: Download(f"{platform}.tar.gz", "0" * 64))
 
     async def remove(self, runner):
         def effect():

@@ -8,10 +8,13 @@ from contextvars import Context
 from hostler.guest.protocol import Ending, Orders, Report, Signal
 
 HEARTBEAT_S = 5
+BOOT_TIMEOUT_S = 600
 
 
 class SimulatedGuest:
-    def __init__(self, github, on_report, on_end, *, boot_s, fault="", first_orders=None):
+    def __init__(
+        self, github, on_report, on_end, *, boot_s, fault="", first_orders=None, resumed=False
+    ):
         self.report = None
         self.job = None
         self.runner = None
@@ -24,7 +27,8 @@ class SimulatedGuest:
         self._boot_s = boot_s
         self._first_orders = first_orders
         self.fault = fault  # "script", "hang", "register", "deprecated", "slow" or "dirty"
-        self._deadline = float("inf")
+        self._resumed = resumed
+        self._deadline = github.clock() + BOOT_TIMEOUT_S if resumed else float("inf")
         self._order = None
         self._poked = asyncio.Event()
         # In contexts of their own: a guest is no part of whoever launched it.
@@ -34,7 +38,8 @@ class SimulatedGuest:
     def receive(self, orders):
         if self.orders is None or orders.seq > self.orders.seq:
             self.orders = orders
-            self._deadline = self._github.clock() + orders.wait_s
+            if not (orders.standby and self._resumed):
+                self._deadline = self._github.clock() + orders.wait_s
             self._poked.set()
 
     def power_off(self):
@@ -43,7 +48,7 @@ class SimulatedGuest:
         self._stop_runner()
 
     def say(self, **changes):
-        report = self.report or Report(seq=0)
+        report = self.report or Report(seq=0, resumed=self._resumed)
         self.report = dataclasses.replace(report, seq=report.seq + 1, **changes)
         if not self.mute:
             self._on_report(self.report)
@@ -90,6 +95,8 @@ class SimulatedGuest:
             return {"ending": Ending.STOPPED}
         if self._github.clock() >= self._deadline:
             return {"ending": Ending.EXPIRED}
+        if not self._resumed and orders.standby != self.report.prepared:
+            self.say(prepared=orders.standby)
         if orders.release > self.report.released:
             return await self._clean(orders.release)
         is_new = orders.runner and orders.runner.name != (self._order and self._order.name)

@@ -17,6 +17,16 @@ class IntentFirst:
         self._check(stored and stored.orders == launch.orders, f"launch {launch.id}")
         return await self._port.launch(launch)
 
+    async def stop(self, instance):
+        wanted = (m.instance for m in self._machines() if m.status is Status.STANDBY or m.fate)
+        self._check(instance in wanted, f"stop {instance.id}")
+        return await self._port.stop(instance)
+
+    async def start(self, instance):
+        called = (m.instance for m in self._machines() if m.standby and m.standby.called_at)
+        self._check(instance in called, f"start {instance.id}")
+        return await self._port.start(instance)
+
     async def end(self, instance):
         ending = (m.instance for m in self._machines() if m.status is Status.TERMINATING)
         self._check(instance in ending, f"end {instance.id}")

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from hostler.core.errors import Unavailable
+from hostler.core.errors import Refused, Unavailable
 from hostler.core.machines import Instance
 from hostler.core.ports import Gone, Heard, Launched, Listing, Reconnected, Request, Room
 from tests.fakes.guest import SimulatedGuest
@@ -22,13 +22,18 @@ class FakeProvider:
         self.put_off_until = 0
         self.fault = lambda number: ""  # for the nth instance: see SimulatedGuest
         self.refusal = ""  # why no launch succeeds
+        self.stop_s, self.start_s = 10, 5
+        self.stop_refusal = self.start_refusal = ""
         self.guests = {}  # by instance id
-        self.instances = {}
+        self.instances = {}  # that are on
+        self.stopped = {}
+        self.started = []  # the ids of those that were
         self.made = []  # when each instance was
         self.peak = 0
         self.killed = []  # jobs that were running on an instance that was ended
         self._github = github
         self._answers = {}
+        self._shut_down = {}  # by instance id, the guest that it had
         self._news = None
         self._since = github.clock()
 
@@ -41,20 +46,36 @@ class FakeProvider:
 
     def plant(self, launch_id, instance_id="", first_orders=None):
         instance = Instance(instance_id or f"i-{len(self.made)}", launch_id, PLACE)
+        self._boot(instance, boot_s=self.boot_s, first_orders=first_orders)
+        self.made.append(self._github.clock())
+        return instance
+
+    def switch_on(self, instance_id):
+        """Its mailbox is as it was left. Unless its guest had prepared for this, it powers off."""
+        before = self._shut_down.pop(instance_id)
+        guest = self._boot(self.stopped.pop(instance_id), boot_s=self.start_s, resumed=True)
+        self.started.append(instance_id)
+        if not (before.report and before.report.prepared):
+            return self.vanish(instance_id)
+        guest.receive(before.orders)
+        return self._tell(Heard(instance_id, before.report))
+
+    def _boot(self, instance, **options):
         self.instances[instance.id] = instance
-        self.guests[instance.id] = SimulatedGuest(
+        self.peak = max(self.peak, len(self.instances))
+        guest = self.guests[instance.id] = SimulatedGuest(
             self._github,
             lambda report: self._tell(Heard(instance.id, report)),
             lambda: self.vanish(instance.id),
-            boot_s=self.boot_s,
             fault=self.fault(len(self.made)),
-            first_orders=first_orders,
+            **options,
         )
-        self.made.append(self._github.clock())
-        self.peak = max(self.peak, len(self.instances))
-        return instance
+        return guest
 
     def vanish(self, instance_id):
+        """Only a listing shows that a stopped instance has gone."""
+        if self.stopped.pop(instance_id, None):
+            return
         del self.instances[instance_id]
         self.guests.pop(instance_id).power_off()
         self._tell(Gone(instance_id))
@@ -64,12 +85,13 @@ class FakeProvider:
         free = self.slots - len(self.instances) - promised if self._since is not None else 0
         return Room(max(0, free), "every host is full", shared=True)
 
-    def prepare(self, pool, count, unresolved):
+    def prepare(self, pool, count, unresolved, *, standby=False):
         count = min(count, self.room(pool, unresolved).count)
         if self._github.clock() < self.put_off_until:
             return []
         sizes = [min(self.batch, count - n) for n in range(0, count, self.batch)]
-        return [Request(n, {}, "linux-x64" if self.first_orders and n == 1 else "") for n in sizes]
+        platform = "linux-x64" if self.first_orders and not standby else ""
+        return [Request(n, {}, platform if n == 1 else "") for n in sizes]
 
     async def launch(self, launch):
         await self._call()
@@ -89,18 +111,45 @@ class FakeProvider:
     def excuse(self, pool, machine, reason):
         return False
 
+    async def stop(self, instance):
+        await self._call()
+        if self.stop_refusal:
+            raise Refused(self.stop_refusal)
+        if guest := self.guests.get(instance.id):
+            self._kill(guest)
+            await asyncio.sleep(self.stop_s)
+        if guest and self.guests.get(instance.id) is guest:
+            self._shut_down[instance.id] = self.guests.pop(instance.id)
+            self.stopped[instance.id] = self.instances.pop(instance.id)
+        elif instance.id not in self.stopped:
+            raise Refused("it is terminated")
+
+    async def start(self, instance):
+        await self._call()
+        if instance.id in self.stopped and not self.start_refusal:
+            self.switch_on(instance.id)
+        elif instance.id not in self.instances:
+            raise Refused(self.start_refusal or "it is terminated")
+
     async def end(self, instance):
         await self._call()
         if guest := self.guests.get(instance.id):
-            if guest.job:
-                self.killed.append(guest.job)
+            self._kill(guest)
+        if guest or instance.id in self.stopped:
             self.vanish(instance.id)
+
+    def _kill(self, guest):
+        if guest.job:
+            self.killed.append(guest.job)
+        guest.power_off()
 
     async def list(self):
         await asyncio.sleep(LATENCY_S)
         if self._since is None:
             return Listing((), frozenset())
-        listed = tuple(i for i in self.instances.values() if i.id not in self.hidden)
+        listed = tuple(
+            i for i in (self.instances | self.stopped).values() if i.id not in self.hidden
+        )
         return Listing(listed, frozenset({PLACE}), lags=bool(self.hidden))
 
     async def send(self, instance, orders):

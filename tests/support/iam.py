@@ -163,7 +163,7 @@ def _on_items(action, table, items, body):
 def _of_others(action, parameters, ec2):
     if action == "ec2:RunInstances":
         yield from _of_a_launch(parameters, ec2)
-    elif action == "ec2:TerminateInstances":
+    elif action in ("ec2:StartInstances", "ec2:StopInstances", "ec2:TerminateInstances"):
         # An id that never existed is NotFound, whatever the policy.
         for instance in filter(None, map(ec2.instances.get, parameters["InstanceIds"])):
             tags = {f"aws:ResourceTag/{key}": value for key, value in instance.tags.items()}

@@ -14,7 +14,7 @@ from hostler.agents.messages import Departure, RunnerEvent, launch_of
 from hostler.agents.peer import Peer, read_status
 from hostler.agents.placement import Host, Placement, free_slots, matching, room_on, spread
 from hostler.agents.rests import EVERY_POOL, Rests
-from hostler.core.errors import Unavailable
+from hostler.core.errors import Refused, Unavailable
 from hostler.core.latest import LatestQueue
 from hostler.core.machines import Instance, Launch, Machine, full_name
 from hostler.core.pools import Pool
@@ -135,7 +135,11 @@ class AgentsProvider:
         free = free_slots(pool, hosts, unresolved, self._installation)
         return room_on(pool, hosts, sum(free.values()), now) if hosts else Room(0, why_none)
 
-    def prepare(self, pool: Pool, count: int, unresolved: Collection[Launch]) -> Sequence[Request]:
+    def prepare(
+        self, pool: Pool, count: int, unresolved: Collection[Launch], *, standby: bool = False
+    ) -> Sequence[Request]:
+        if standby:
+            return []
         hosts, _ = matching(pool, self._hosts.values())
         names = spread(free_slots(pool, hosts, unresolved, self._installation), count)
         return [Request(1, msgspec.to_builtins(Placement.of(pool, name))) for name in names]
@@ -157,6 +161,12 @@ class AgentsProvider:
         host.rests.failed(pool.name, machine.created_at, reason)
         hosts, _ = matching(pool, self._hosts.values())
         return len(pool.providers) > 1 or any(not each.rests.current(pool.name) for each in hosts)
+
+    async def stop(self, instance: Instance) -> None:
+        raise Refused("Agents keep no standbys.")
+
+    async def start(self, instance: Instance) -> None:
+        raise Refused("Agents keep no standbys.")
 
     async def end(self, instance: Instance) -> None:
         host = self._host(instance.place)

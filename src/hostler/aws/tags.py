@@ -4,3 +4,4 @@ INSTALLATION_TAG = "hostler:installation"
 LAUNCH_TAG = "hostler:launch"
 POOL_TAG = "hostler:pool"
 MAILBOX_TAG = "hostler:mailbox"  # a template's role can change while its instances live
+STANDBY_TAG = "hostler:standby"  # launched as one, so it may be found stopped

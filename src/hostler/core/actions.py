@@ -19,6 +19,13 @@ class Grow(Struct, frozen=True):
     reason: str
 
 
+class Call(Struct, frozen=True):
+    """Take standbys from the stock, in place of new machines."""
+
+    machine_ids: tuple[str, ...]
+    reason: str
+
+
 class Register(Struct, frozen=True):
     machine_id: str
     need: Need
@@ -55,4 +62,4 @@ class Terminate(Struct, frozen=True):
     reason: str
 
 
-Action = Grow | Register | Continue | Release | Retire | Terminate
+Action = Grow | Call | Register | Continue | Release | Retire | Terminate

@@ -1,7 +1,7 @@
 """Machine time and money: what a machine used in a period, and for which jobs.
 
-A machine counts from its launch until its record ends. Each of those seconds goes to one job, or
-else is idle, so the parts always add up to the whole.
+A machine counts from its launch until its record ends, less the time that it is stopped as a
+standby. Each of those seconds goes to one job, or else is idle, so the parts add up to the whole.
 """
 
 import math
@@ -59,23 +59,33 @@ class Usage(Struct):
         self.priced |= other.priced
 
 
-def life(machine: Machine, now: float) -> Period:
-    """So far. A machine that has had no instance has had none."""
-    end = (machine.ended_at or now) if machine.instance else machine.created_at
-    return Period(machine.created_at, end)
+def lives(machine: Machine, now: float) -> list[Period]:
+    """When its instance has been on, so far. A standby has two lives."""
+    return [Period(start, end or now) for start, end in _boots(machine)]
+
+
+def _boots(machine: Machine) -> Iterator[tuple[float, float | None]]:
+    standby = machine.standby
+    if standby and standby.stopped_at:
+        yield machine.created_at, standby.stopped_at
+        if standby.started_at:
+            yield standby.started_at, machine.ended_at
+    elif machine.instance:
+        yield machine.created_at, machine.ended_at
 
 
 def alive_s(machine: Machine, period: Period) -> float:
-    return period.overlap_s(*life(machine, period.end))
+    return sum(period.overlap_s(*life) for life in lives(machine, period.end))
 
 
 def cost(machine: Machine, period: Period) -> float:
     """What a short life lacks of the provider's minimum is charged at its end."""
-    if machine.price is None or machine.instance is None:
+    if machine.price is None:
         return 0
-    seconds, ended_at = alive_s(machine, period), machine.ended_at
-    if ended_at is not None and period.start < ended_at <= period.end:
-        seconds += max(0, machine.price.minimum_s - (ended_at - machine.created_at))
+    seconds = alive_s(machine, period)
+    for start, end in _boots(machine):
+        if end is not None and period.start < end <= period.end:
+            seconds += max(0, machine.price.minimum_s - (end - start))
     return seconds * machine.price.hourly / 3600
 
 
@@ -130,6 +140,8 @@ def _work(machine: Machine, jobs: Iterable[Job]) -> Iterator[tuple[Job | None, f
 
     booted = (age for age, status in machine.steps if status is not Status.TERMINATING)
     free_at, stopped_at = machine.created_at + next(booted, 0), _stopped_at(machine)
+    if machine.standby:
+        free_at = max(free_at, machine.standby.started_at or machine.wanted_at)
     for named, start, end in spans:
         start, end = max(start, free_at), min(end, stopped_at)
         if start < end:

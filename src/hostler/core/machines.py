@@ -14,6 +14,7 @@ from hostler.guest.protocol import Orders, Report
 
 class Status(StrEnum):
     PENDING = "pending"  # intent recorded; launching or booting
+    STANDBY = "standby"  # booted once, then stopped by its provider
     IDLE = "idle"  # booted and clean, with no runner
     REGISTERING = "registering"  # its orders name a runner
     RUNNING = "running"  # its runner is registered
@@ -30,8 +31,9 @@ ENDED = frozenset({Status.COMPLETED, Status.FAILED, Status.TIMEOUT, Status.RETIR
 NEXT: dict[Status, frozenset[Status]] = {
     # With first orders, a machine has a runner before it has booted.
     Status.PENDING: frozenset(
-        {Status.IDLE, Status.REGISTERING, Status.DRAINING, Status.TERMINATING}
+        {Status.STANDBY, Status.IDLE, Status.REGISTERING, Status.DRAINING, Status.TERMINATING}
     ),
+    Status.STANDBY: frozenset({Status.PENDING, Status.TERMINATING}),
     Status.IDLE: frozenset({Status.REGISTERING, Status.TERMINATING}),
     Status.REGISTERING: frozenset({Status.RUNNING, Status.DRAINING, Status.TERMINATING}),
     # A claim's machine may need a new runner for each job, and goes back to its pool in the end.
@@ -131,6 +133,14 @@ class Use(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.jobs_begun - self.jobs_before - len(self.jobs_named)
 
 
+class Standby(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How far a machine that was launched as a standby has come: see `hostler.core.standbys`."""
+
+    stopped_at: float | None = None  # when its provider said so
+    called_at: float | None = None  # when its pool took it from the stock
+    started_at: float | None = None  # when its provider or its guest said that it runs again
+
+
 class Fate(Struct, frozen=True):
     """How a machine will end, and why."""
 
@@ -164,6 +174,7 @@ class Machine(Struct, frozen=True, kw_only=True):
     job_started_at: float | None = None  # set once for each job: no report extends its deadline
 
     use: Use = Use()
+    standby: Standby | None = None
     steps: tuple[tuple[float, Status], ...] = ()  # each live status that it took, by its age
 
     ended_at: float | None = None
@@ -183,7 +194,32 @@ class Machine(Struct, frozen=True, kw_only=True):
     @property
     def available(self) -> bool:
         """Whether it can take a job, now or once it has booted and registered."""
+        if self.standby and self.standby.called_at is None:
+            return False
         return not self.leaving and self.job_started_at is None
+
+    @property
+    def in_stock(self) -> bool:
+        """Whether it is a standby that nothing has called for, or is being made one."""
+        return self.standby is not None and self.standby.called_at is None and self.fate is None
+
+    @property
+    def stopped(self) -> bool:
+        """Whether its instance is known to be off, and so holds no place in its pool."""
+        standby = self.standby
+        return bool(
+            standby and standby.stopped_at and not (standby.called_at or standby.started_at)
+        )
+
+    @property
+    def starting(self) -> bool:
+        """Whether it is on its way from being stopped to having booted again."""
+        return self.status is Status.PENDING and bool(self.standby and self.standby.stopped_at)
+
+    @property
+    def wanted_at(self) -> float:
+        """When its pool asked for it, for a job or as a spare."""
+        return (self.standby and self.standby.called_at) or self.created_at
 
     @property
     def leaving(self) -> bool:

@@ -20,7 +20,7 @@ from hostler.core.machines import Instance, Launch, Machine, Runner
 from hostler.core.pools import Pool
 from hostler.core.scale_sets import Message, Session
 from hostler.core.scope import Repository, Scope
-from hostler.guest.protocol import Orders, Report, RunnerOrder
+from hostler.guest.protocol import Download, Orders, Report, RunnerOrder
 
 Clock = Callable[[], float]  # seconds since the epoch
 
@@ -142,15 +142,19 @@ News = Heard | Gone | Reconnected
 
 
 class Provider(Protocol):
-    """Makes, lists and ends this installation's instances, and carries their mail."""
+    """Makes, lists, switches and ends this installation's instances, and carries their mail."""
 
     def room(self, pool: Pool, unresolved: Collection[Launch]) -> Room:
         """Say what is left, once this provider's unresolved launches have had their share."""
 
-    def prepare(self, pool: Pool, count: int, unresolved: Collection[Launch]) -> Sequence[Request]:
+    def prepare(
+        self, pool: Pool, count: int, unresolved: Collection[Launch], *, standby: bool = False
+    ) -> Sequence[Request]:
         """Split `count` machines, no more than `room` allows, into launches.
 
         To keep within a rate limit it may put some off, and is then asked again shortly.
+        With `standby` they can be stopped and take no first orders; if it has none such, it
+        prepares nothing.
         """
 
     async def launch(self, launch: Launch) -> Launched:
@@ -158,6 +162,15 @@ class Provider(Protocol):
 
     def excuse(self, pool: Pool, machine: Machine, reason: str) -> bool:
         """Hear of a failed boot. True: `room` now allows for it, so the pool need not back off."""
+
+    async def stop(self, instance: Instance) -> None:
+        """Shut a standby's instance down, and return once it is off. It may be repeated.
+
+        The instance stays listed and is not `Gone`. Its mailbox may keep what it held.
+        """
+
+    async def start(self, instance: Instance) -> None:
+        """Have a stopped instance boot again, unless it has. `Refused`: launch another."""
 
     async def end(self, instance: Instance) -> None:
         """End an instance, whatever it is doing, and return once it is gone or never was."""
@@ -215,6 +228,9 @@ class Runners(Protocol):
 
         It is safe to repeat: a registration left by a lost reply is replaced.
         """
+
+    async def download(self, scope: Scope, platform: str) -> Download:
+        """Say where the runner for a platform is, and register nothing."""
 
     async def remove(self, runner: Runner) -> Removal:
         """Remove a registration, by its id if known and else by its name."""

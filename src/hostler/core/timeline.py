@@ -12,6 +12,8 @@ from hostler.core.timer import spoken
 _NOTABLE_DELAY_S = 10
 
 _STEPS = {
+    Status.STANDBY: "prepared as a standby",
+    Status.PENDING: "taken from the standbys, to be started",
     Status.IDLE: "clean, and back in its pool",
     Status.REGISTERING: "began to register a runner",
     Status.RUNNING: "its runner is listening",
@@ -33,11 +35,19 @@ class Event(Struct, frozen=True):
 
 def of_machine(machine: Machine) -> list[Event]:
     events = [Event(machine.created_at, "launched" if machine.pool else "found with no record")]
-    for index, (at, status) in enumerate(_steps(machine)):
-        if index == 0 and status in (Status.IDLE, Status.REGISTERING):
+    before = Status.PENDING
+    for at, status in _steps(machine):
+        booted = before is Status.PENDING and status in (Status.IDLE, Status.REGISTERING)
+        if booted:
             events.append(Event(at, "booted"))
-        if index or status is not Status.IDLE:
+        if not (booted and status is Status.IDLE):
             events.append(Event(at, _STEPS[status]))
+        before = status
+    if standby := machine.standby:
+        if standby.stopped_at:
+            events.append(Event(standby.stopped_at, "stopped"))
+        elif standby.called_at:
+            events.append(Event(standby.called_at, "wanted before it had become a standby"))
     if machine.job_started_at is not None:
         job = f"job {machine.job_id}" if machine.job_status and machine.job_id else "a job"
         events.append(Event(machine.job_started_at, f"took {job}"))
@@ -122,7 +132,9 @@ def _waits(machine: Machine, queued_at: float, started_at: float) -> dict[str, f
     asked = [at for at, status in steps if status is Status.REGISTERING and at <= started_at]
     asked_at = max(asked, default=started_at)
     ready = (at for at, status in steps if status is Status.RUNNING and at >= asked_at)
-    moments = queued_at, machine.created_at, steps[0][0], asked_at, next(ready, started_at)
+    up = (at for at, status in steps if status not in (Status.STANDBY, Status.PENDING))
+    booted_at = next(up, started_at)
+    moments = queued_at, machine.wanted_at, booted_at, asked_at, next(ready, started_at)
     bounds = [min(max(at, queued_at), started_at) for at in (*moments, started_at)]
     unlaunched, boot, in_use, registration, handover = (b - a for a, b in pairwise(bounds))
     return dict(zip(_WAITS, (unlaunched + in_use, boot, registration, handover), strict=True))

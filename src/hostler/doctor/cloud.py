@@ -39,7 +39,9 @@ class Cloud:
                 look_up = _asking(partial(self._template, pool.name, pool.ec2))
                 yield (found := Check("launch template", pool.name, look_up, [reached]))
                 dry_run = _asking(partial(self._dry_run, pool.name))
-                yield Check("dry run", pool.name, dry_run, [found])
+                yield (tried := Check("dry run", pool.name, dry_run, [found]))
+                if pool.ec2.standby:
+                    yield Check("standbys", pool.name, _asking(self._stop_and_start), [tried])
 
     async def _reach(self) -> Verdict:
         if not find_spec("boto3"):
@@ -85,11 +87,8 @@ class Cloud:
         from hostler.aws import tags
         from hostler.aws.ec2.launcher import tag_list
 
-        # Some emulators ignore the flag, and would launch. So a harmless call tries it first.
-        if (trial := await self._dry("describe_instances", MaxResults=5)) is None:
+        if not await self._heeds_dry_run():
             return skipped(f"{self._aws.ec2.url} ignores DryRun, so a trial would really launch.")
-        if trial.code != _WOULD_SUCCEED:
-            raise trial.verdict("Allow ec2:DescribeInstances.")
         recipe = self._recipes[pool]
         ours = {  # the coordinator's policy asks for these
             "Name": f"{self._config.name}-doctor",
@@ -112,6 +111,32 @@ class Cloud:
                     "instances, as `hostler aws template` lets the coordinator."
                 )
         return ok(f"EC2 would allow a launch: {', '.join(sorted(firsts))}.")
+
+    async def _stop_and_start(self) -> Verdict:
+        """The policy goes by an instance's tag, so only an instance that has it can tell."""
+        from hostler.aws.ec2.instances import ALIVE, STOPPED, Instances
+        from hostler.aws.ec2.switches import START, STOP
+
+        if not await self._heeds_dry_run():
+            return skipped(f"{self._aws.ec2.url} ignores DryRun, so a trial would really stop.")
+        if not (
+            found := await Instances(self._aws, f"{self._config.name}-*").ours(STOPPED + ALIVE)
+        ):
+            return skipped("There is no instance yet to ask about. Try again once there is one.")
+        for operation in (STOP, START):
+            error = await self._dry(operation.name, InstanceIds=[found[0].instance.id])
+            if error and error.code not in (_WOULD_SUCCEED, "IncorrectInstanceState"):
+                raise error.verdict(
+                    f"Allow {operation.permission}: deploy what `hostler aws template` now prints."
+                )
+        return ok("EC2 would allow a stop and a start.")
+
+    async def _heeds_dry_run(self) -> bool:
+        """Some emulators ignore the flag, and would act. So a harmless call tries it first."""
+        trial = await self._dry("describe_instances", MaxResults=5)
+        if trial and trial.code != _WOULD_SUCCEED:
+            raise trial.verdict("Allow ec2:DescribeInstances.")
+        return trial is not None
 
     async def _dry(self, operation: str, **parameters: object) -> "AwsError | None":
         from hostler.aws.calls import AwsError

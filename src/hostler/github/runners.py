@@ -21,7 +21,7 @@ from hostler.github.messages import RETRY_AFTER_S, Reply
 from hostler.github.payloads import Id, Identified
 from hostler.github.rest import Errand, Rest
 from hostler.github.routes import MANAGE_RUNNERS
-from hostler.guest.protocol import RunnerOrder
+from hostler.guest.protocol import Download, RunnerOrder
 
 JIT_ROUTE = "actions/runners/generate-jitconfig"
 LISTING_ATTEMPTS = 3
@@ -58,14 +58,16 @@ class RestRunners:
 
     async def order(self, pool: Pool, runner: Runner, download: str) -> RunnerOrder:
         """All of a runner's order but its group and its credentials."""
-        errand = self._errand(runner.scope, Priority.REGISTRATION)
         return RunnerOrder(
             name=runner.name,
             url=f"{self._web_url}/{runner.scope}",
             labels=(runner.claim.label,) if runner.claim else pool.labels,
-            download=await self._look_ups.download(errand, download) if download else None,
+            download=await self.download(runner.scope, download) if download else None,
             reuse=runner.claim is not None,
         )
+
+    async def download(self, scope: Scope, platform: str) -> Download:
+        return await self._look_ups.download(self._errand(scope, Priority.REGISTRATION), platform)
 
     async def remove(self, runner: Runner) -> Removal:
         errand = self._errand(runner.scope, Priority.CLEAN_UP)

@@ -15,6 +15,7 @@ from hostler.github.payloads import Id, Identified
 from hostler.github.runners import RestRunners
 from hostler.github.service import SETS, Service, Values, expect, failure, names
 from hostler.github.sets import Sets
+from hostler.guest.protocol import Download
 
 _AGENTS = "_apis/distributedtask/pools/0/agents"
 _MEND = "Check that Hostler's credential may manage the scope's runners."
@@ -59,6 +60,9 @@ class SetRunners:
             raise Unavailable(f"{reply.describe()}.", retry_after_s=RETRY_AFTER_S)
         jit = expect(reply, _Jit, _MEND)
         return Registration(replace(order, jit_config=jit.config), jit.runner.id)
+
+    async def download(self, scope: Scope, platform: str) -> Download:
+        return await self._plain.download(scope, platform)
 
     async def remove(self, runner: Runner) -> Removal:
         if not runner.in_set:

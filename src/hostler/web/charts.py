@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from hostler.coordinator import Context
 from hostler.coordinator.history import History
-from hostler.core.costs import _work, life
+from hostler.core.costs import _work, lives
 from hostler.core.jobs import Job
 from hostler.core.machines import Machine
 from hostler.web.replies import reply
@@ -77,7 +77,8 @@ class _Sums:
     waits: defaultdict[int, list[float]] = field(default_factory=lambda: defaultdict(list))
 
     def add_machine(self, machine: Machine, jobs: Iterable[Job], now: float) -> None:
-        self.alive.add(*life(machine, now))
+        for life in lives(machine, now):
+            self.alive.add(*life)
         for _, start, end in _work(machine, jobs):
             self.busy.add(start, min(end, now))
 

@@ -19,13 +19,14 @@ Limits
     being "on-demand" and "spot"; rate_limits = False turns the token buckets off
 Bad days
     fail(action, code), lose_reply(action), listing_lag, linger, interrupt(instance),
-    terminate(instance), power_off(instance), instance.protected
+    terminate(instance), stop(instance), restart(instance), power_off(instance), instance.protected
 Looking
     instances (by id, in launch order), calls, calls_to(action)
 Booting
     boot=None runs nothing. boot="sandbox" runs the user data in a tests.support.sandbox.Sandbox,
-    which `prepare(instance)`, if given, may furnish first, as an image would. A coroutine function
-    is run with each instance, and cancelled when that ends; `credentials(instance)` are its role's.
+    which `prepare(instance)`, if given, may furnish first, as an image would; a later boot runs its
+    enabled units instead. A coroutine function is run at each boot of an instance, and cancelled
+    when that is over; `credentials(instance)` are its role's.
 
 The server shares the test's event loop, so boto3 must be called in another thread.
 It follows AWS's documentation and botocore's models, and has never been compared with real EC2.

@@ -1,6 +1,7 @@
-"""RunInstances and TerminateInstances."""
+"""The calls that make, stop, start and end instances."""
 
 import math
+from collections import Counter
 
 from tests.fakes.ec2 import describing, settings
 from tests.fakes.ec2.model import AwsError, Instance, new_id
@@ -65,8 +66,7 @@ def _launch(ec2, shared, least, most):
             "InsufficientFreeAddressesInSubnet",
             f"There are not enough free addresses in subnet '{subnet.id}'.",
         )
-    room = ec2.capacity.get((name, subnet.zone, market), math.inf)
-    room -= sum((instance.type, instance.zone) == (name, subnet.zone) for instance in alive)
+    room = _room(ec2, name, subnet.zone, market)
     if room < least:
         return AwsError(
             "InsufficientInstanceCapacity",
@@ -84,26 +84,58 @@ def _launch(ec2, shared, least, most):
     return instances
 
 
-def terminate_instances(ec2, params):
+def _room(ec2, *place):
+    alive = (i for i in ec2.instances.values() if i.alive and (i.type, i.zone, i.market) == place)
+    return ec2.capacity.get(place, math.inf) - len(list(alive))
+
+
+def stop_instances(ec2, params):
+    instances = _named(ec2, params)
+    _require_state(instances, "stopped", "running", "stopping", "stopped")
+    if any(instance.market == "spot" for instance in instances):
+        raise AwsError("UnsupportedOperation", "A one-time Spot Instance cannot be stopped.")
+    return {"StoppingInstances": [_change(instance, ec2.stop) for instance in instances]}
+
+
+def start_instances(ec2, params):
+    instances = _named(ec2, params)
+    _require_state(instances, "started", "pending", "running", "stopped")
+    wanted = Counter((i.type, i.zone, i.market) for i in instances if not i.alive)
+    if any(_room(ec2, *place) < count for place, count in wanted.items()):
+        raise AwsError("InsufficientInstanceCapacity", "Insufficient capacity.")
+    return {"StartingInstances": [_change(instance, ec2.restart) for instance in instances]}
+
+
+def _require_state(instances, verb, *states):
+    for instance in instances:
+        if instance.state not in states:
+            raise AwsError(
+                "IncorrectInstanceState",
+                f"The instance '{instance.id}' is not in a state from which it can be {verb}.",
+            )
+
+
+def _change(instance, act):
+    before = describing.state(instance)
+    act(instance)
+    after = describing.state(instance)
+    return {"InstanceId": instance.id, "PreviousState": before, "CurrentState": after}
+
+
+def _named(ec2, params):
     ids = params.get("InstanceIds", ())
     if not 1 <= len(ids) <= 1000:
         raise AwsError("InvalidParameterCombination", "Specify from 1 to 1000 instances.")
     instances = ec2.find_instances(ids)
     refuse_dry_run(params)
+    return instances
+
+
+def terminate_instances(ec2, params):
+    instances = _named(ec2, params)
     protected = [instance for instance in instances if instance.protected]
     blocked_zones = {instance.zone for instance in protected}
-    changes = []
-    for instance in instances:
-        if instance.zone not in blocked_zones:
-            before = describing.state(instance)
-            ec2.terminate(instance)
-            changes.append(
-                {
-                    "InstanceId": instance.id,
-                    "PreviousState": before,
-                    "CurrentState": describing.state(instance),
-                }
-            )
+    changes = [_change(i, ec2.terminate) for i in instances if i.zone not in blocked_zones]
     if protected:
         raise AwsError(
             "OperationNotPermitted",

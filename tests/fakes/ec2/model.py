@@ -119,6 +119,7 @@ class Instance:
     launched_at: float = field(repr=False)
     protected: bool = False
     state: str = "pending"
+    boots: int = 0
     reason: str | None = None  # a StateReason code
     ended_at: float | None = None
     reclaim_at: float | None = None

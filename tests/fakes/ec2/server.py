@@ -15,10 +15,13 @@ from tests.fakes.ec2.account import Account
 from tests.fakes.ec2.metadata import Metadata
 from tests.fakes.ec2.model import REGION, AwsError, Call
 from tests.fakes.ec2.throttle import Throttle
+from tests.support import systemd
 from tests.support.sandbox import Sandbox
 
 _ACTIONS = {
     ("ec2", "RunInstances"): launching.run_instances,
+    ("ec2", "StartInstances"): launching.start_instances,
+    ("ec2", "StopInstances"): launching.stop_instances,
     ("ec2", "TerminateInstances"): launching.terminate_instances,
     ("ec2", "DescribeInstances"): describing.describe_instances,
     ("ec2", "DescribeLaunchTemplateVersions"): describing.describe_launch_template_versions,
@@ -106,6 +109,16 @@ class FakeEc2(Account):
         self._ended[instance.id] = asyncio.Event()
         self._tasks.append(asyncio.create_task(self._live(instance)))
 
+    def stop(self, instance, reason="Client.UserInitiatedShutdown"):
+        if instance.alive:
+            instance.state, instance.reason = "stopping", reason
+            self._ended[instance.id].set()
+
+    def restart(self, instance):
+        if instance.state == "stopped":
+            instance.state, instance.reason, instance.ended_at = "pending", None, None
+            self.start(instance)
+
     def terminate(self, instance, reason="Client.UserInitiatedShutdown"):
         if instance.state == "stopped":
             instance.state, instance.reason, instance.ended_at = "terminated", reason, self.clock()
@@ -136,9 +149,12 @@ class FakeEc2(Account):
     async def _live(self, instance):
         if instance.state == "pending":
             instance.state = "running"
+        instance.boots += 1
         async with asyncio.TaskGroup() as group:
             guest = group.create_task(self._boot(instance))
             await self._ended[instance.id].wait()
+            if instance.state == "stopping" and instance.sandbox:
+                await instance.sandbox.shut_down()
             guest.cancel()
         instance.state = "stopped" if instance.state == "stopping" else "terminated"
         instance.ended_at = self.clock()
@@ -150,13 +166,17 @@ class FakeEc2(Account):
             await self.boot(instance)
 
     async def _boot_sandbox(self, instance):
-        instance.sandbox = Sandbox(self.folder / instance.id, hostname=instance.id, env=self.env)
-        if self.prepare:
-            self.prepare(instance)
+        if instance.boots == 1:
+            folder = self.folder / instance.id
+            instance.sandbox = Sandbox(folder, hostname=instance.id, env=self.env)
+            if self.prepare:
+                self.prepare(instance)
         data = instance.user_data
         data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
         async with instance.sandbox as sandbox:
-            if data.startswith(b"#!"):  # cloud-init runs nothing else as a script
+            if instance.boots > 1:  # cloud-init runs user data only once
+                await systemd.boot(sandbox)
+            elif data.startswith(b"#!"):  # cloud-init runs nothing else as a script
                 await sandbox.run_user_data(data)
             await sandbox.wait()
         self.power_off(instance)

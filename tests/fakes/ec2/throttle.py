@@ -3,8 +3,18 @@
 from tests.fakes.ec2.model import AwsError
 
 # Burst, and refill a second.
-_REQUESTS = {"RunInstances": (5, 2), "TerminateInstances": (100, 5)}
-_INSTANCES = {"RunInstances": (1000, 2), "TerminateInstances": (1000, 20)}
+_REQUESTS = {
+    "RunInstances": (5, 2),
+    "StartInstances": (5, 2),
+    "StopInstances": (50, 5),
+    "TerminateInstances": (100, 5),
+}
+_INSTANCES = {
+    "RunInstances": (1000, 2),
+    "StartInstances": (1000, 2),
+    "StopInstances": (1000, 20),
+    "TerminateInstances": (1000, 20),
+}
 _DESCRIBE = (100, 20)
 _DESCRIBE_EVERYTHING = (50, 10)
 

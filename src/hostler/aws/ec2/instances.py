@@ -6,7 +6,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from hostler.aws.calls import Aws, AwsError, Json
-from hostler.aws.tags import INSTALLATION_TAG, LAUNCH_TAG, MAILBOX_TAG
+from hostler.aws.tags import INSTALLATION_TAG, LAUNCH_TAG, MAILBOX_TAG, STANDBY_TAG
 from hostler.core.errors import Unavailable
 from hostler.core.machines import Instance
 
@@ -19,6 +19,8 @@ ENDED = ("shutting-down", "terminated")
 # For this long, EC2 may not know an instance that it has made. AWS publishes no bound.
 LAG_S = 120
 MAX_FILTER_VALUES = 200  # in all the filters of a call together
+# A start that EC2 has accepted may still fail, and leaves the instance stopped for such a reason.
+_FAILURES = ("Server.", "Client.InternalError", "Client.InvalidKMSKey", "Client.VolumeLimit")
 _PAGE_SIZE = 1000
 _MAX_PAGES = 1000
 
@@ -28,6 +30,8 @@ class Sighting(Struct, frozen=True):
     ours: bool
     state: str
     why: str  # it is not alive
+    on_standby: bool  # it is a standby, and is stopping or stopped because somebody asked
+    kind: tuple[str, str]  # its type and zone, for which EC2 has capacity or lacks it
 
 
 def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
@@ -79,12 +83,16 @@ class Instances:
     def _sighting(self, described: Json) -> Sighting:
         tags = {tag["Key"]: tag.get("Value", "") for tag in described.get("Tags", ())}
         launch_id, mailbox = tags.get(LAUNCH_TAG, ""), tags.get(MAILBOX_TAG, "")
-        state = described["State"]["Name"]
+        state, reason = described["State"]["Name"], described.get("StateReason", {})
+        asked = state in STOPPED and not reason.get("Code", "").startswith(_FAILURES)
+        zone = described.get("Placement", {}).get("AvailabilityZone", "")
         return Sighting(
             Instance(described["InstanceId"], launch_id, self._aws.region, mailbox),
             ours=tags.get(INSTALLATION_TAG) == self._installation,
             state=state,
-            why=_why(state, described.get("StateReason", {})),
+            why=_why(state, reason),
+            on_standby=asked and STANDBY_TAG in tags,
+            kind=(described.get("InstanceType", ""), zone),
         )
 
 

@@ -26,6 +26,7 @@ from hostler.core.ports import Clock, Launched, Request, Room
 CALLS = 5, 2
 INSTANCES = 1000, 2
 KEPT_FOR_BATCHES = 2  # calls that single launches leave, in case they are the start of a burst
+KEPT_FROM_STANDBYS = 3  # calls that they leave for jobs
 MAX_BATCH = 100
 TRIAL_BATCH = 25  # until a choice has filled a launch: a refused one may use up INSTANCES too
 PLENTY = 1_000_000  # EC2 tells how much room it has only by refusing
@@ -44,6 +45,7 @@ class _Intent(Struct, frozen=True, kw_only=True):
     tags: Tags
     mailbox: str
     bundle_sha256: str
+    standby: bool = False
     prepared_by: str = ""  # any other launcher must assume that this one sent it
     version: int = 1
 
@@ -82,16 +84,24 @@ class Launcher:
         reasons = list(dict.fromkeys(rest.why for rest in reversed(rests)))  # the last resort first
         return Room(0, "; and ".join(reasons[:_MAX_REASONS]), until=min(r.until for r in rests))
 
-    def prepare(self, pool: Pool, count: int, unresolved: Collection[Launch]) -> Sequence[Request]:
+    def prepare(
+        self, pool: Pool, count: int, unresolved: Collection[Launch], *, standby: bool
+    ) -> Sequence[Request]:
         ready = self._pools[pool.name]
-        if not ((recipe := ready.recipe) and (equals := self._choices.best(recipe.choices))):
+        if not (recipe := ready.recipe):
+            return []
+        # A spot instance cannot be stopped.
+        choices = [each for each in recipe.choices if not (standby and each.market == "spot")]
+        if not (equals := self._choices.best(choices)):
             return []
         calls, instances = self._affordable(unresolved)
+        if standby:
+            calls -= KEPT_FROM_STANDBYS
         batch = MAX_BATCH if all(map(self._choices.proven, equals)) else TRIAL_BATCH
         count = min(count, instances, calls * batch)
         if count <= 0:
             return []
-        singly = pool.registration == "jit" and count <= calls - KEPT_FOR_BATCHES
+        singly = pool.registration == "jit" and not standby and count <= calls - KEPT_FOR_BATCHES
         spread = min(len(equals), count, calls)
         parts = count if singly else max(spread, math.ceil(count / batch))
         requests = []
@@ -103,6 +113,7 @@ class Launcher:
                 tags=recipe.tags(choice),
                 mailbox=recipe.mailbox,
                 bundle_sha256=ready.bundle_sha256,
+                standby=standby,
                 prepared_by=self._id,
             )
             size = len(range(part, count, parts))
@@ -151,6 +162,8 @@ class Launcher:
             tags.POOL_TAG: launch.pool,
             tags.MAILBOX_TAG: intent.mailbox,
         }
+        if intent.standby:
+            ours[tags.STANDBY_TAG] = "true"
         if launch.run_id:
             ours["InitialRunId"] = str(launch.run_id)
         return intent.parameters | {

@@ -9,6 +9,7 @@ from hostler.aws.ec2.instances import ALIVE, STOPPED, Instances
 from hostler.aws.ec2.launcher import Launcher
 from hostler.aws.ec2.mailboxes import Mailboxes
 from hostler.aws.ec2.readiness import Readiness
+from hostler.aws.ec2.switches import START, STOP, Switch
 from hostler.aws.ec2.terminator import Terminator
 from hostler.aws.ec2.user_data import UserData
 from hostler.aws.ec2.watching import Watching
@@ -54,13 +55,16 @@ class Ec2Provider:
             instances, mailboxes, config.timing.heartbeat_s, clock, self._tell
         )
         self._terminator = Terminator(aws, instances, mailboxes, self._watching.may_lag)
+        self._starter = Switch(START, aws, instances, clock)
+        self._stopper = Switch(STOP, aws, instances, clock)
 
     async def run(self) -> None:
         """Do the background work, until cancelled."""
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._watching.follow_reports())
             tasks.create_task(self._watching.follow_states())
-            tasks.create_task(self._terminator.run())
+            for part in (self._terminator, self._starter, self._stopper):
+                tasks.create_task(part.run())
             for readiness in self._pools.values():
                 tasks.create_task(readiness.run())
 
@@ -69,8 +73,10 @@ class Ec2Provider:
             return Room(0, obstacle)
         return self._launcher.room(pool)
 
-    def prepare(self, pool: Pool, count: int, unresolved: Collection[Launch]) -> Sequence[Request]:
-        return self._launcher.prepare(pool, count, unresolved)
+    def prepare(
+        self, pool: Pool, count: int, unresolved: Collection[Launch], *, standby: bool = False
+    ) -> Sequence[Request]:
+        return self._launcher.prepare(pool, count, unresolved, standby=standby)
 
     async def launch(self, launch: Launch) -> Launched:
         launched = await self._launcher.launch(launch)
@@ -81,12 +87,20 @@ class Ec2Provider:
     def excuse(self, pool: Pool, machine: Machine, reason: str) -> bool:
         return False
 
+    async def stop(self, instance: Instance) -> None:
+        await self._stopper.throw(instance)
+        await self._watching.until_stopped(instance)
+
+    async def start(self, instance: Instance) -> None:
+        self._watching.started(instance)
+        await self._starter.throw(instance)
+
     async def end(self, instance: Instance) -> None:
         await self._terminator.end(instance)
         self._watching.forget(instance)
 
     async def list(self) -> Listing:
-        """A stopped instance is both listed and called gone, so that even an orphan is ended."""
+        """Unless it is a standby, a stopped instance is also called gone, so that it is ended."""
         sightings = await self._instances.ours(ALIVE + STOPPED)
         self._watching.listed(sightings)
         instances = tuple(sighting.instance for sighting in sightings)

@@ -1,12 +1,12 @@
 """TerminateInstances, in batches, and only for instances that carry our tag."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 
 import structlog
 
 from hostler.aws.calls import Aws, AwsError
-from hostler.aws.ec2.instances import ENDED, MAX_FILTER_VALUES, Instances
+from hostler.aws.ec2.gathering import Failures, Gathering
+from hostler.aws.ec2.instances import ENDED, Instances
 from hostler.aws.ec2.mailboxes import Mailboxes
 from hostler.aws.tags import INSTALLATION_TAG
 from hostler.core.errors import HostlerError, Refused, Unavailable
@@ -16,7 +16,6 @@ log = structlog.get_logger()
 
 GATHER_S = 0.2  # which also keeps to EC2's five calls a second
 
-_Failures = dict[str, Exception]  # by instance
 _MEND = "Allow ec2:TerminateInstances, and turn off the instance's termination protection."
 
 
@@ -32,33 +31,17 @@ class Terminator:
         self._instances = instances
         self._mailboxes = mailboxes
         self._may_lag = may_lag
-        self._waiting: asyncio.Queue[tuple[Instance, asyncio.Future[Exception | None]]]
-        self._waiting = asyncio.Queue()  # as long as the number of callers
+        self._gathering = Gathering(self._end, GATHER_S)
 
     async def end(self, instance: Instance) -> None:
-        outcome: asyncio.Future[Exception | None] = asyncio.get_running_loop().create_future()
-        self._waiting.put_nowait((instance, outcome))
-        if error := await outcome:
-            raise error
+        await self._gathering.join(instance)
 
     async def run(self) -> None:
-        while True:
-            batch = [await self._waiting.get()]
-            await asyncio.sleep(GATHER_S)
-            while len(batch) < MAX_FILTER_VALUES and not self._waiting.empty():
-                batch.append(self._waiting.get_nowait())
-            instances = {instance.id: instance for instance, _ in batch}
-            try:
-                failures = await self._end(instances)
-            except Exception as error:  # the callers report it, and try again
-                failures = dict.fromkeys(instances, error)
-            for instance, outcome in batch:
-                if not outcome.cancelled():
-                    outcome.set_result(failures.get(instance.id))
+        await self._gathering.run()
 
-    async def _end(self, instances: dict[str, Instance]) -> _Failures:
+    async def _end(self, instances: dict[str, Instance]) -> Failures:
         seen = {each.instance.id: each for each in await self._instances.among(list(instances))}
-        failures: _Failures = {
+        failures: Failures = {
             id_: _not_yet(id_)
             for id_, instance in instances.items()
             if id_ not in seen and self._may_lag(instance)
@@ -70,7 +53,7 @@ class Terminator:
         await self._mailboxes.clear([i for i in instances.values() if i.id not in failures])
         return failures
 
-    async def _terminate(self, ids: Sequence[str]) -> _Failures:
+    async def _terminate(self, ids: Sequence[str]) -> Failures:
         """One bad id fails a whole call, so a refused batch is halved until that id is alone."""
         if not ids:
             return {}

@@ -2,14 +2,14 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import structlog
-from msgspec import Struct
+from msgspec import Struct, field
 
 from hostler.aws.ec2.instances import ALIVE, ENDED, LAG_S, STOPPED, Instances, Sighting
 from hostler.aws.ec2.mailboxes import Mailboxes, decode_report
-from hostler.core.errors import Garbled
+from hostler.core.errors import Garbled, Refused, Unavailable
 from hostler.core.machines import Instance
 from hostler.core.ports import Clock, Gone, Heard, News, Reconnected
 from hostler.guest.protocol import Report, Signal
@@ -20,6 +20,7 @@ log = structlog.get_logger()
 EAGER_S = 1  # between reads of a report that somebody waits for
 SLOW_READ_S = 3  # a read that takes longer is a break in hearing, though it may yet succeed
 QUIET_HEARTBEATS = 2  # without a report, before EC2 is asked about an instance
+STOP_WAIT_S = 120  # at a time
 FORGET_AFTER_S = 3600  # out of every listing
 
 _READING = ("read the mailboxes in DynamoDB",)
@@ -35,10 +36,20 @@ class _Watch(Struct):
     garbled: bool = False
     orders_seq: int = 0  # the last that was sent
     gone: Gone | None = None  # held back until its last report has been read
+    off: asyncio.Event = field(default_factory=asyncio.Event)  # EC2 last said stopped, or ended
+    started: bool = False  # by us, after which a sighting of it on standby can only be an old one
+
+    @property
+    def asleep(self) -> bool:
+        """A stopped standby has no news, until we start it or a listing shows that somebody has."""
+        resumed = self.started or (self.report is not None and self.report.resumed)
+        return self.off.is_set() and not (resumed or self.gone)
 
     @property
     def eager(self) -> bool:
         if self.gone or self.report is None:
+            return True
+        if self.started and not self.report.resumed:
             return True
         starting = self.report.signal is None or (
             self.report.signal is Signal.UD_OK and bool(self.report.runner_name)
@@ -94,10 +105,25 @@ class Watching:
         if watch := self._watches.get(instance.id):
             watch.orders_seq = max(watch.orders_seq, seq)
 
+    def started(self, instance: Instance) -> None:
+        self.watch(instance)
+        self._watches[instance.id].started = True
+
+    async def until_stopped(self, instance: Instance) -> None:
+        self.watch(instance)
+        watch = self._watches[instance.id]
+        try:
+            async with asyncio.timeout(STOP_WAIT_S):
+                await watch.off.wait()
+        except TimeoutError:
+            raise Unavailable(f"EC2 has yet to stop {instance.id}.") from None
+        if watch.gone:
+            raise Refused(watch.gone.detail)
+
     def listed(self, sightings: Sequence[Sighting]) -> None:
         for sighting in sightings:
             self.watch(sighting.instance)
-        self._note_ends(sightings)
+        self._note_states(sightings)
         horizon = self._clock() - FORGET_AFTER_S
         self._watches = {id_: w for id_, w in self._watches.items() if w.seen_at > horizon}
 
@@ -107,7 +133,7 @@ class Watching:
             next_at = asyncio.get_running_loop().time() + tick_s
             # Half a tick early, or jitter would put off a read by a whole one.
             stale_at = self._clock() - self._heartbeat_s + tick_s / 2
-            due = [w for w in self._watches.values() if w.eager or w.read_at <= stale_at]
+            due = [w for w in self._awake() if w.eager or w.read_at <= stale_at]
             if due or self._read_at <= stale_at:
                 await self._read_round(due)
             await asyncio.sleep(next_at - asyncio.get_running_loop().time())
@@ -117,16 +143,26 @@ class Watching:
         while True:
             await asyncio.sleep(self._heartbeat_s)
             quiet_at = self._clock() - QUIET_HEARTBEATS * self._heartbeat_s
-            quiet = [id_ for id_, watch in self._watches.items() if watch.heard_at < quiet_at]
+            quiet = [watch.instance.id for watch in self._awake() if watch.heard_at < quiet_at]
             if quiet:
                 with self._problems.noting(("ask EC2 about quiet instances",)):
-                    self._note_ends(await self._instances.among(quiet, STOPPED + ENDED))
+                    self._note_states(await self._instances.among(quiet, STOPPED + ENDED))
 
-    def _note_ends(self, sightings: Sequence[Sighting]) -> None:
-        """A stopped instance will never run a job again. Called gone, it gets ended."""
+    def _awake(self) -> Iterator[_Watch]:
+        return (watch for watch in self._watches.values() if not watch.asleep)
+
+    def _note_states(self, sightings: Sequence[Sighting]) -> None:
+        """Any stopped instance but a standby will never run a job. Called gone, it gets ended."""
         for sighting in sightings:
-            if sighting.state not in ALIVE and (watch := self._watches.get(sighting.instance.id)):
+            if not (watch := self._watches.get(sighting.instance.id)):
+                continue
+            if sighting.state in ALIVE:
+                watch.off.clear()
+            elif not sighting.on_standby:
                 watch.gone = Gone(sighting.instance.id, sighting.why)
+                watch.off.set()
+            elif sighting.state == "stopped":
+                watch.off.set()
 
     async def _read_round(self, due: Sequence[_Watch]) -> None:
         was_readable = self._readable_since is not None

@@ -88,8 +88,8 @@ def for_the_coordinator() -> list[Json]:
         ),
         *_launching(),
         allow(
-            "EndOwnInstances",
-            ["ec2:TerminateInstances"],
+            "EndStopAndStartOwnInstances",
+            ["ec2:StartInstances", "ec2:StopInstances", "ec2:TerminateInstances"],
             arn("ec2", "instance/*"),
             {"StringLike": {f"aws:ResourceTag/{INSTALLATION_TAG}": _OUR_INSTALLATIONS}},
         ),

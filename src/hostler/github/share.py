@@ -13,7 +13,9 @@ from hostler.github.budget import MINUTE_S, POINTS_PER_MINUTE
 from hostler.github.messages import Reply
 
 SHARE = 0.5
-BURST = 0.1  # of a limit; it is part of the share
+# Of each limit. A burst is part of the share, so a larger one slows polling that never lets up.
+HOUR_BURST = 0.1
+MINUTE_BURST = 0.05
 KEPT = 0.25  # of a bucket, from polls that can wait
 SMALLEST_QUOTA = 5000  # assumed until a reply names the real one
 MAX_QUEUE_S = 300
@@ -23,32 +25,33 @@ _LOOK_EVERY_S = 0.25  # for a refund
 class _Bucket:
     """It counts in fractions of a limit, so the limit may change."""
 
-    def __init__(self, period_s: float, clock: Clock) -> None:
-        self._per_s = (SHARE - BURST) / period_s
+    def __init__(self, period_s: float, size: float, clock: Clock) -> None:
+        self.size = size
+        self._per_s = (SHARE - size) / period_s
         self._clock = clock
-        self._level, self._at = BURST, clock()
+        self._level, self._at = size, clock()
 
     def add(self, amount: float) -> None:
         now = self._clock()
-        self._level = min(self._level + (now - self._at) * self._per_s + amount, BURST)
+        self._level = min(self._level + (now - self._at) * self._per_s + amount, self.size)
         self._at = now
 
     def wait_s(self, amount: float) -> float:
         self.add(0)
-        return (min(amount, BURST) - self._level) / self._per_s
+        return (min(amount, self.size) - self._level) / self._per_s
 
 
 class Share:
     def __init__(self) -> None:
         clock = asyncio.get_running_loop().time  # it is never set back or forward
-        self._hour = _Bucket(3600, clock)
-        self._minute = _Bucket(MINUTE_S, clock)
+        self._hour = _Bucket(3600, HOUR_BURST, clock)
+        self._minute = _Bucket(MINUTE_S, MINUTE_BURST, clock)
         self._quota = SMALLEST_QUOTA
         self._queue = asyncio.Lock()  # first come, first served: a long poll starves no other
 
     @property
     def has_spare(self) -> bool:
-        return all(bucket.wait_s(KEPT * BURST) <= 0 for bucket in (self._hour, self._minute))
+        return all(each.wait_s(KEPT * each.size) <= 0 for each in (self._hour, self._minute))
 
     async def take(self) -> float:
         """Wait until one request fits, and pay for it. Return the price, for `settle`."""

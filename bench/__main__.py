@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import tests.conftest  # noqa: F401 - its guard keeps the benchmarks on loopback, too
-from bench import agents, ec2, failover, launches, polling, reuse, soak, startup, webhooks
+from bench import agents, ec2, failover, launches, polling, reuse, soak, stampede, startup, webhooks
 
 BENCHMARKS = {
     "trickle": launches.trickle,
@@ -20,6 +20,7 @@ BENCHMARKS = {
     "reuse-agents": reuse.agents,
     "reuse-dynamodb": reuse.dynamodb,
     "startup": startup.startup,
+    "stampede": stampede.thousand,
     "webhooks": webhooks.flood,
     "soak": soak.soak,
 }

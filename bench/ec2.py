@@ -101,7 +101,7 @@ class SimulatedGuests:
             reports.put_nowait,
             lambda: reports.put_nowait(None),
             boot_s=BOOT_S,
-            first_orders=self._simulated(first_orders_in(instance.user_data)),
+            first_orders=simulated(first_orders_in(instance.user_data), serve.github),
         )
         self._by_orders_key[rows.orders_key(ROLE_ID, instance.id)["pk"]["S"]] = guest
         registered = False
@@ -125,15 +125,17 @@ class SimulatedGuests:
     def _overhear(self, call):
         item = call.body.get("Item", {}) if call.operation == "PutItem" else {}
         if guest := self._by_orders_key.get(item.get("pk", {}).get("S")):
-            guest.receive(self._simulated(msgspec.json.decode(item["body"]["S"], type=Orders)))
+            orders = msgspec.json.decode(item["body"]["S"], type=Orders)
+            guest.receive(simulated(orders, self._serve.github))
 
-    def _simulated(self, orders):
-        """A simulated guest takes its runner's id for a JIT config."""
-        if not (orders and orders.runner):
-            return orders
-        runner = next(r for r in self._serve.github.runners if r.name == orders.runner.name)
-        order = dataclasses.replace(orders.runner, jit_config=str(runner.id))
-        return dataclasses.replace(orders, runner=order)
+
+def simulated(orders, github):
+    """A simulated guest takes its runner's id for a JIT config."""
+    if not (orders and orders.runner):
+        return orders
+    runner = next((r for r in github.runners if r.name == orders.runner.name), None)
+    order = dataclasses.replace(orders.runner, jit_config=str(runner.id if runner else 0))
+    return dataclasses.replace(orders, runner=order)
 
 
 def first_orders_in(user_data):

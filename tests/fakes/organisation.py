@@ -8,45 +8,54 @@ from bisect import bisect_left
 
 from yarl import URL
 
-from hostler.core.errors import Unavailable
 from hostler.demo.github import gateway
-from hostler.demo.github.auth import Person
+from hostler.demo.github.auth import Auth, Person
+from hostler.demo.github.broker import Broker
+from hostler.demo.github.downloads import Downloads
 from hostler.demo.github.limits import Limits, Meter
 from hostler.demo.github.model import Refusal
 from hostler.demo.github.rest import Rest as Endpoints
 from hostler.github.auth import PersonalToken
 from hostler.github.budget import Budget
 from hostler.github.jobs import RestJobs
+from hostler.github.look_ups import LookUps
 from hostler.github.messages import Reply, Request
 from hostler.github.rest import Rest
+from hostler.github.runners import RestRunners
 from tests.support.virtual import clock
 
 LATENCY_S = 0.3
 QUOTA = 5000
 POINTS = 900
+AT_ONCE = 100
 _BY_ID = ("/actions/jobs/{id}", "/actions/runs/{id}")  # these are not polling
 
 
 class Organisation:
-    """Takes the place of a world's `Jobs` port, and of its webhooks."""
+    """Takes the place of a world's `Jobs` port, and offers `runners` on the same budget."""
 
-    def __init__(self, world, size):
+    def __init__(self, world, size, *, webhooks=False):
         self.names = [f"acme/r{number}" for number in range(size)]
         for name in self.names:
             world.github.add_repository(name)
         self.sent = []  # when each request for a listing left
         self.charged = []  # those that counted against the hourly quota
         self.polled = set()
-        self.refused = 0
-        self._meter = Meter(Limits(per_hour=QUOTA, points_per_minute=POINTS), clock)
+        self.refused = 0  # by a rate limit
+        self._meter = Meter(Limits(QUOTA, points_per_minute=POINTS, concurrent=AT_ONCE), clock)
+        auth, downloads = Auth(world.github), Downloads()
+        downloads.offer(b"a runner", None)
+        endpoints = Endpoints(world.github, auth, Broker(world.github, auth), downloads)
         self._endpoints = {
-            path.replace(r":\d+", ""): endpoint
-            for method, path, endpoint in Endpoints(world.github, None, None, None).endpoints()
-            if method == "GET"
+            (method, path.replace(r":\d+", "")): endpoint
+            for method, path, endpoint in endpoints.endpoints()
         }
-        self._settings = world.config.github
-        world.connect_jobs = self._connect
-        world.delays = lambda action, job: []
+        settings = world.config.github
+        rest = Rest(self, PersonalToken(settings.auth.token), Budget(self, clock), clock)
+        self.runners = RestRunners(rest, LookUps(rest, clock), settings.url)
+        world.connect_jobs = lambda: RestJobs(rest, settings, clock)
+        if not webhooks:
+            world.delays = lambda action, job: []
 
     @property
     def hourly_share(self):
@@ -56,33 +65,28 @@ class Organisation:
     def minute_share(self):
         return _most_within(self.sent, 60) / POINTS
 
-    def _connect(self):
-        rest = Rest(self, PersonalToken(self._settings.auth.token), Budget(self, clock), clock)
-        return RestJobs(rest, self._settings, clock)
-
     github_time = staticmethod(clock)
 
     def request(self, method, route, variables, body=None):
-        return Request(method, route, URL("https://github.test" + route.format(**variables)))
+        return Request(method, route, URL("https://github.test" + route.format(**variables)), body)
 
     async def send(self, request, token):
         sent_at, route = clock(), request.route
         parts = re.fullmatch(re.sub(r"{(\w+)}", r"(?P<\1>[^/]+)", route), request.url.path)
         try:
-            with self._meter.admit(Person(), "GET", route):
+            with self._meter.admit(Person(), request.method, route):
                 await asyncio.sleep(LATENCY_S)
-                call = gateway.Request(Person(), request.url, parts.groupdict(), None)
-                answer = self._endpoints[route](call)
+                answer = self._answer(request, parts.groupdict())
         except Refusal as refusal:
             self.refused += 1
-            raise Unavailable(refusal.message) from None
+            answer = gateway.Reply.refusing(refusal)
         body = json.dumps(answer.body).encode()
         etag = str(hash(body))
         if unchanged := request.etag == etag:
             self._meter.refund(Person(), route)
         if route.endswith("/actions/runs"):
             self.polled.add(parts["repo"])
-        if not route.endswith(_BY_ID):
+        if not route.endswith(_BY_ID) and "/runners" not in route:
             self.sent.append(sent_at)
             self.charged += [] if unchanged else [sent_at]
         link = re.search(r'<([^>]+)>; rel="next"', answer.headers.get("Link", ""))
@@ -90,11 +94,18 @@ class Organisation:
             request=request,
             token=token,
             sent_at=sent_at,
-            status=304 if unchanged else 200,
-            headers={"etag": etag, **self._meter.headers(Person(), route)},
+            status=304 if unchanged else answer.status,
+            headers={"etag": etag, **answer.headers, **self._meter.headers(Person(), route)},
             body=body,
             next_page=link and URL(link[1]),
         )
+
+    def _answer(self, request, parts):
+        call = gateway.Request(Person(), request.url, parts, request.body)
+        try:
+            return self._endpoints[request.method, request.route](call)
+        except Refusal as refusal:
+            return gateway.Reply.refusing(refusal)
 
 
 def _most_within(times, period_s):

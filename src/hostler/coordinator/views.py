@@ -69,6 +69,7 @@ class JobView(Struct):
     explanation: str
     run_id: int
     repository: str
+    workflow: str
     name: str
     labels: tuple[str, ...]
     conclusion: str | None
@@ -220,6 +221,7 @@ class Views:
             explanation=self._explain(job, causes),
             run_id=job.run_id,
             repository=job.repository.name,
+            workflow=job.workflow,
             name=job.name,
             labels=job.labels,
             conclusion=job.conclusion or None,

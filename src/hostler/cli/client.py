@@ -5,6 +5,7 @@ import json
 import os
 import re
 import ssl
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -35,13 +36,12 @@ class Client:
     def check_health(self) -> None:
         self._fetch("/healthz")
 
-    def collect(self, name: str, *, ended: bool) -> list[dict[str, Any]]:
-        rows = []
+    def listing(self, name: str, *, ended: bool) -> Iterator[dict[str, Any]]:
+        """A page is asked for only once it is needed."""
         target = f"/api/v1/{name}?all=1" if ended else f"/api/v1/{name}"
         while target:
             document, target = self._fetch(target)
-            rows += document[name]
-        return rows
+            yield from document[name]
 
     def _fetch(self, target: str, body: str | None = None) -> tuple[Any, str]:
         address = f"{self._host}:{self._server.port}"

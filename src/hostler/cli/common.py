@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -50,6 +51,25 @@ class Commands(click.Group):
             else:
                 click.echo(f"Error: {error}", err=True)
         raise click.exceptions.Exit(2 if isinstance(error, ConfigError | NotMember) else 1)
+
+
+def read_as(kind: str, **bounds: Any) -> Callable[[click.Context, click.Parameter, Any], Any]:
+    """Read an option as the configuration reads that kind of value. One that repeats is a list."""
+
+    def read(_context: click.Context, option: click.Parameter, typed: Any) -> Any:
+        from hostler.config import values
+        from hostler.config.errors import Mistake
+
+        parse = getattr(values, kind)
+        try:
+            if option.multiple:
+                texts = (text for each in typed for text in each.split(","))
+                return list(dict.fromkeys(parse(text, **bounds) for text in texts))
+            return None if typed is None else parse(typed, **bounds)
+        except Mistake as mistake:
+            raise click.BadParameter(str(mistake)) from None
+
+    return read
 
 
 def segment(name: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from hostler.cli.common import config_option, json_option, print_json
+from hostler.cli.common import config_option, json_option, print_json, read_as
 from hostler.core.errors import Unavailable
 
 MAX_ASKS = 40  # the coordinator reads for some seconds at each
@@ -16,16 +16,6 @@ _NAMES = {"pool": ("pool",), "repository": ("repository",), "workflow": ("reposi
 _PARTS = ("busy", "idle", "total")
 
 
-def _length_s(_context: click.Context, _option: click.Parameter, text: str) -> float:
-    from hostler.config.errors import Mistake
-    from hostler.config.values import duration_s
-
-    try:
-        return duration_s(text)
-    except Mistake as mistake:
-        raise click.BadParameter(str(mistake)) from None
-
-
 @click.command()
 @config_option
 @click.option(
@@ -33,7 +23,7 @@ def _length_s(_context: click.Context, _option: click.Parameter, text: str) -> f
     "length_s",
     default="7d",
     metavar="DURATION",
-    callback=_length_s,
+    callback=read_as("duration_s"),
     help="How far back to count. Default: 7d.",
 )
 @click.option(
@@ -78,24 +68,21 @@ def _print_csv(document: dict[str, Any]) -> None:
     import csv
 
     from hostler.cli.tables import plain
-
-    def inert(name: str) -> str:
-        """A spreadsheet runs a cell that starts like a formula, unless a quote comes first."""
-        text = plain(name)
-        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    from hostler.traces.cells import inert
 
     by, figures = document["by"], list(document["total"])
     # All text is quoted, for spreadsheets that also split at semicolons.
     writer = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow([*_NAMES[by], *figures])
     for row in document["rows"]:
-        writer.writerow([*map(inert, _named(row, by).values()), *(row[key] for key in figures)])
+        names = (inert(plain(name)) for name in _named(row, by).values())
+        writer.writerow([*names, *(row[key] for key in figures)])
 
 
 def _print_table(document: dict[str, Any]) -> None:
     from datetime import UTC, datetime
 
-    from hostler.cli.tables import show, table
+    from hostler.cli.tables import figures_table, show
 
     since, until = (datetime.fromtimestamp(document[end], UTC) for end in ("since", "until"))
     period = f"from {since:%Y-%m-%d %H:%M} to {until:%Y-%m-%d %H:%M} UTC"
@@ -107,12 +94,8 @@ def _print_table(document: dict[str, Any]) -> None:
     parts = _PARTS if by == "pool" else ("total",)  # otherwise, idle time is a row of its own
     rows = [_named(row, by) | _cells(row, parts, priced) for row in document["rows"]]
     rows.append(dict.fromkeys(names, "") | {names[0]: "Total"} | _cells(total, parts, priced))
-    grid = table(rows, *rows[0])
-    for place, column in enumerate(grid.columns):
-        column.no_wrap = place >= len(names)
-        column.justify = "right" if column.no_wrap else "left"
     click.echo(f"Machines {period}\n")
-    show(grid)
+    show(figures_table(rows, len(names)))
     click.echo("\nIdle time served no job: booting, waiting, cleaning and ending.")
     if priced:
         click.echo("Costs are an estimate from your hourly_price, not a bill.")

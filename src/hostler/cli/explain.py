@@ -49,7 +49,7 @@ def explain(job: str, path: Path, as_json: bool) -> None:
     client = Client(path)
     ids = [number]
     if kind == "run":
-        ids = [row["id"] for row in client.collect("jobs", ended=False) if row["run_id"] == number]
+        ids = [row["id"] for row in client.listing("jobs", ended=False) if row["run_id"] == number]
     if not ids:
         raise Refused(f"Run {number} has no open job that Hostler knows of. {_WHAT_TO_GIVE}")
     jobs = [client.get(f"jobs/{each}") for each in ids[:MAX_JOBS_OF_RUN]]

@@ -92,7 +92,7 @@ def _list(path: Path, name: str, ended: bool, as_json: bool, columns: tuple[str,
     from hostler.cli.client import Client
     from hostler.cli.tables import show, table
 
-    rows = Client(path).collect(name, ended=ended)
+    rows = list(Client(path).listing(name, ended=ended))
     if as_json:
         print_json({name: rows})
     elif rows:

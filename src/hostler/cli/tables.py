@@ -1,7 +1,7 @@
 """Tables for the terminal. Job names and guests' reasons are hostile text, and stay text."""
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from rich.console import Console, RenderableType
 from rich.table import Table
@@ -26,6 +26,15 @@ def table(rows: Iterable[Mapping[str, object]], *columns: str) -> Table:
         grid.add_column(column.upper(), no_wrap=column not in _PROSE, overflow="fold")
     for row in rows:
         grid.add_row(*(Text(plain(row[column])) for column in columns))
+    return grid
+
+
+def figures_table(rows: Sequence[Mapping[str, object]], names: int = 1) -> Table:
+    """The first columns are names, which may fold. The rest are figures, set to the right."""
+    grid = table(rows, *rows[0])
+    for place, column in enumerate(grid.columns):
+        column.no_wrap = place >= names
+        column.justify = "right" if column.no_wrap else "left"
     return grid
 
 

@@ -173,7 +173,7 @@ def run(site: str, it: Run) -> Json:
         "head_sha": head_sha(it.id),
         "head_commit": None,
         "pull_requests": [],
-        "created_at": timestamp(it.jobs[0].created_at),
+        "created_at": timestamp(it.created_at),
         "updated_at": timestamp(max(changes)),
         "repository": repository(site, it.repository),
         "head_repository": repository(site, it.head or it.repository),

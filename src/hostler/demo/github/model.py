@@ -134,6 +134,10 @@ class Run:
     cancelled: bool = False  # as a whole
 
     @property
+    def created_at(self) -> float:
+        return min(job.created_at for job in (*self.earlier, *self.jobs))
+
+    @property
     def status(self) -> str:
         statuses = {job.status for job in self.jobs}
         if statuses <= {"completed"} and self.unfinished:

@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Iterator
+from datetime import datetime
 from functools import partial
 from typing import Annotated
 
@@ -133,8 +134,13 @@ class Rest:
         ]
         if status := request.url.query.get("status"):
             runs = [run for run in runs if status in (run.status, run.conclusion)]
-            del runs[MAX_FILTERED_RUNS:]
-        return request.page(runs, partial(documents.run, _site(request)), "workflow_runs")
+        if created := request.url.query.get("created"):
+            first, last = _period(created)
+            runs = [run for run in runs if first <= int(run.created_at) <= last]
+        shown = runs[:MAX_FILTERED_RUNS] if status or created else runs
+        reply = request.page(shown, partial(documents.run, _site(request)), "workflow_runs")
+        reply.body["total_count"] = len(runs)  # it counts those that no page reaches
+        return reply
 
     def _run(self, request: Request, run_id: int) -> Run:
         repository, run = self._repository(request), found(self._actions.runs.get(run_id))
@@ -244,6 +250,15 @@ def _may_manage(request: Request, login: str) -> bool:
     if isinstance(request.caller, Installation):
         return request.caller.account.login.lower() == login.lower()
     return True
+
+
+def _period(text: str) -> tuple[float, float]:
+    """Of GitHub's search syntax, only a range between two times, which includes both."""
+    try:
+        first, last = (datetime.fromisoformat(end).timestamp() for end in text.split(".."))
+    except ValueError:
+        raise Refusal(422, "Validation Failed") from None
+    return first, last
 
 
 def _site(request: Request) -> str:

@@ -53,6 +53,10 @@ async def test_looking_needs_a_coordinator_but_not_githubs_secrets(serve):
     assert "lacks the label gpu" in waiting
     assert "[red]evil" in ended
     assert "\x1b" not in out + serve.log
+    saved = serve.folder / "saved.csv"
+    _, out, _ = await serve.cli("replay", "history", "--json", "--save", str(saved))
+    assert [(pool["name"], pool["jobs"]) for pool in json.loads(out)["pools"]] == [("linux", 1)]
+    assert f'{job.id},{job.run_id},"CI",' in saved.read_text()
 
     await serve.kill()
     code, _, err = await serve.cli("status")

@@ -13,6 +13,7 @@ from hostler.cli.doctor import doctor
 from hostler.cli.explain import explain, logs
 from hostler.cli.init import init
 from hostler.cli.look import jobs, machines, status
+from hostler.cli.replay import replay
 from hostler.cli.run import check, health, openapi, serve
 
 
@@ -34,6 +35,7 @@ for command in (
     explain,
     logs,
     costs,
+    replay,
     pause,
     resume,
     retire,

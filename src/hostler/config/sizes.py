@@ -7,7 +7,7 @@ from hostler.config.schema import ScheduleKeys, SizeKeys, Spelling
 from hostler.core.pools import Pool, Schedule
 
 MAX_SCHEDULES = 20
-_DEFAULT_TARGET_WAIT_S = 20
+DEFAULT_TARGET_WAIT_S = 20
 
 
 def with_sizes(pool: Pool, table: Spelling) -> Pool:
@@ -72,7 +72,7 @@ def _resized(pool: Pool, keys: SizeKeys, *, capped: bool) -> Pool:
 
 def _target_wait_s(pool: Pool, keys: SizeKeys) -> float | None:
     if keys.warm == "auto" or (keys.warm is None and pool.target_wait_s):
-        return keys.target_wait or pool.target_wait_s or _DEFAULT_TARGET_WAIT_S
+        return keys.target_wait or pool.target_wait_s or DEFAULT_TARGET_WAIT_S
     if keys.target_wait:
         raise Mistake('would do nothing; set warm = "auto", or remove it', key="target_wait")
     return None

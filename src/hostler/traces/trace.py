@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hostler.core.errors import HostlerError
+from hostler.config import ConfigError
 from hostler.core.replay import PastJob
 
 MAX_JOBS = 1_000_000
 
 
-class BadTrace(HostlerError):
+class BadTrace(ConfigError):
     """The message names the file, the line and the mend."""
 
 

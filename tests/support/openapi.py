@@ -66,7 +66,9 @@ def _query_problems(operation, query):
             value = (
                 int(text) if text.isdecimal() else {"true": True, "false": False}.get(text, text)
             )
-        yield from _schema_problems(f"query parameter {name}", known[name], value)
+        # The prose for `created` asks for a range of times, though its schema is that of one time.
+        for each in text.split("..", 1) if name == "created" else [value]:
+            yield from _schema_problems(f"query parameter {name}", known[name], each)
 
 
 def _body_problems(described, body):

@@ -7,6 +7,7 @@ import pytest
 from hostler.agents.drivers import images
 from hostler.agents.drivers.images import Images
 from hostler.core.errors import Refused
+from tests.support.waiting import until_sync
 
 KEPT = ("bin/Runner.Listener", "bin/core.dll", "externals/node/lib/npm.js", "run.sh", ".env")
 USED = ("_work/repo/file", "_diag/log", ".runner", ".credentials", ".credentials_rsaparams")
@@ -22,10 +23,11 @@ def image(tmp_path):
     return image
 
 
-@pytest.fixture
-def copy(tmp_path, image, monkeypatch):
+@pytest.fixture(params=[images.TICK_S, 0], ids=["new", "settled"])
+def copy(request, tmp_path, image, monkeypatch):
     """Make a machine's copy, on a file system with no reflinks."""
     cache = Images(tmp_path / "cache")
+    monkeypatch.setattr(images, "TICK_S", request.param)
     monkeypatch.setattr(images, "_reflink", lambda source, target: False)
 
     def copy(name):
@@ -75,6 +77,25 @@ def test_a_changed_image_reaches_new_machines_only(copy, image):
     b = contents(copy("b"))
     assert (b["bin/core.dll"], ".env" in b) == ("a newer version", False)
     assert contents(a) == {name: name for name in KEPT}
+
+
+@pytest.mark.parametrize("name", ["added", "externals/node/added"])
+def test_a_file_that_is_added_to_the_image_reaches_new_machines(copy, image, name):
+    copy("a")
+    folder = (image / name).parent
+    before = folder.stat().st_ctime_ns
+    (image / name).touch()
+    until_sync(lambda: folder.touch() or folder.stat().st_ctime_ns != before)  # a tick of the clock
+    assert (copy("b") / name).exists()
+
+
+def test_an_image_that_has_settled_is_not_listed_for_each_machine(copy, monkeypatch):
+    monkeypatch.setattr(images, "TICK_S", 0)
+    a = copy("a")
+    with monkeypatch.context() as patch:
+        patch.delattr(os, "scandir")
+        b = copy("b")
+    assert contents(b) == contents(a)
 
 
 def test_a_runner_that_updated_itself_gets_real_folders_and_no_way_back(copy, image, tmp_path):

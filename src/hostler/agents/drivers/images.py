@@ -6,7 +6,8 @@ are thousands. They are reflinks where the file system has them. Elsewhere the p
 
 A job can write through a hard link, so none leads to the user's image. They lead to a master copy
 of our own, whose payload is read-only. Before each use both are compared with how they were when
-the master was made, and if either has changed it is made again.
+the master was made, and if either has changed it is made again. As in git, that need not list any
+folder, because a folder's own times move when its names do.
 """
 
 import contextlib
@@ -21,7 +22,8 @@ import stat
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,10 +34,16 @@ PAYLOAD = ("bin", "externals")
 # What a runner that has been used leaves behind: its work, its identity, its earlier versions.
 LEFT_OUT = ("_work", "_diag", ".runner*", ".credentials*", ".service", "bin.*", "externals.*")
 UNUSED_FOR_S = 7 * 24 * 3600
+TICK_S = 2  # of the coarsest file system's clock
 
 _STAMP_VERSION = 1
 _FICLONE = 0x40049409
 _WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
+
+# An unpacked file can have any modification time, but not any change time. That is no use for the
+# master, where each new link moves it.
+_ORIGINAL = attrgetter("st_ino", "st_size", "st_ctime_ns")
+_COPY = attrgetter("st_mode", "st_size", "st_mtime_ns")
 
 
 class _Entry(NamedTuple):
@@ -53,13 +61,24 @@ class _Master:
         self.lock = threading.Lock()
         self.entries: list[_Entry] = []
         self.compared_at = -math.inf
+        self._originals: list[_Entry] = []  # with the image's own folder; none if in doubt
 
     def refresh(self, image: Path) -> None:
         began_at, self.compared_at = time.monotonic(), -math.inf
-        stamp = make_private(self.root.parent) / "stamp"
-        os.utime(self.root.parent)
+        os.utime(make_private(self.root.parent))
+        if not (
+            self._originals
+            and _unchanged(image, self._originals, _ORIGINAL)
+            and _unchanged(self.root, self.entries, _COPY)
+        ):
+            self._survey(image)
+        self.compared_at = began_at
+
+    def _survey(self, image: Path) -> None:
+        self._originals, settled_at = [], time.time() - TICK_S
+        stamp = self.root.with_name("stamp")
         try:
-            originals = list(_walk(image))
+            top, originals = _Entry("", image.stat()), list(_walk(image))
         except OSError as error:
             raise Refused(f"cannot read image {image}: {error}. Let this user read it") from None
         self.entries = list(_walk(self.root)) if stamp.exists() and self.root.is_dir() else []
@@ -69,7 +88,9 @@ class _Master:
             _make_master(image, originals, self.root)
             self.entries = list(_walk(self.root))
             write_private(stamp, _stamp(originals, self.entries))
-        self.compared_at = began_at
+        # A folder that has just changed could change again, and keep the same times.
+        if all(entry.status.st_ctime < settled_at for entry in (top, *originals)):
+            self._originals = [top, *originals]
 
 
 class Images:
@@ -90,7 +111,7 @@ class Images:
 
     def copy(self, image: Path, target: Path) -> None:
         with self._master(image) as (master, entries):
-            target.mkdir()
+            target.mkdir(exist_ok=True)
             reflinks = _reflink(f"{master}/bin/Runner.Listener", f"{target}/probe")
             (target / "probe").unlink(missing_ok=True)
             for entry in entries:
@@ -110,7 +131,7 @@ class Images:
         master = self._masters.setdefault(image, _Master(cache))
         asked_at = time.monotonic()
         with master.lock:
-            # Comparing costs as much as copying, so those who waited together share one look.
+            # Comparing costs half as much as copying, so those who waited together share one look.
             if master.compared_at <= asked_at:
                 master.refresh(image)
             yield master.root, master.entries
@@ -144,13 +165,21 @@ def _walk(root: Path, folder: str = "") -> Iterator[_Entry]:
             yield from _walk(root, f"{name}/")
 
 
+def _unchanged(root: Path, entries: list[_Entry], facts: Callable[[object], object]) -> bool:
+    try:
+        return all(
+            facts(os.stat(f"{root}/{name}", follow_symlinks=name in PAYLOAD)) == facts(status)  # noqa: PTH116
+            for name, status in entries
+        )
+    except OSError:
+        return False
+
+
 def _stamp(originals: list[_Entry], copies: list[_Entry]) -> bytes:
-    # An unpacked file can have any modification time, but not any change time. That is no use
-    # for the master, where each new link moves it.
     files = (entry for entry in originals if not stat.S_ISDIR(entry.status.st_mode))
     facts = (
-        [(name, s.st_ino, s.st_size, s.st_ctime_ns) for name, s in files],
-        [(name, s.st_mode, s.st_size, s.st_mtime_ns) for name, s in copies],
+        [(name, *_ORIGINAL(status)) for name, status in files],
+        [(name, *_COPY(status)) for name, status in copies],
     )
     return f"{_STAMP_VERSION} {hashlib.sha256(ascii(facts).encode()).hexdigest()}".encode()
 

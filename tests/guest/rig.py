@@ -12,7 +12,8 @@ from pathlib import Path
 
 import psutil
 
-from hostler.guest.bundle import build_bundle, render_user_data
+from hostler.guest.bundle import build_bundle, bytecode, render_user_data
+from hostler.guest.importer import BYTECODE
 from hostler.guest.protocol import RunnerOrder
 from hostler.guest.settings import Profile, Settings
 from tests.guest.mailbox_server import TOKEN, Mailbox
@@ -47,6 +48,7 @@ class Rig:
         self.marks.mkdir()
         self.user_data = folder / "user-data"
         self.process = None
+        self.bytecode = bytecode()
         self.settings = Settings(
             bundle_sha256="",
             home="",
@@ -84,6 +86,8 @@ class Rig:
         self.mailbox.bundle = served or bundle
         self.change(bundle_sha256=hashlib.sha256(bundle).hexdigest())
         self.user_data.write_text(render_user_data(self.settings))
+        if self.home.is_dir():  # as the process driver does; Python 3.9 passes it over
+            (self.home / BYTECODE).write_bytes(self.bytecode)
         argv = [shutil.which("bash"), str(self.user_data)]
         if not leads_group:
             argv[1:] = ["-c", f"sleep 100 & echo $! >$MARKS/bystander; {shlex.join(argv)}; exit"]

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import marshal
 import re
 import shlex
 import zipfile
@@ -10,6 +11,7 @@ import zlib
 from dataclasses import asdict
 from functools import cache
 from importlib import resources
+from importlib.util import source_hash
 
 from hostler.guest.settings import Ec2, Profile, Settings
 
@@ -18,6 +20,10 @@ _ENDS = ("", "processes", "poweroff")
 
 # The profile has a line to itself, so that no traceback quotes it.
 _MAIN = """\
+from hostler.guest.importer import install
+
+install(__spec__.loader)
+
 from hostler.guest.main import main
 
 PROFILE = {profile!r}
@@ -39,10 +45,8 @@ def build_bundle(profile: Profile) -> bytes:
     files = {
         "__main__.py": _MAIN.format(profile=json.dumps(asdict(profile), sort_keys=True)).encode(),
         "hostler/__init__.py": b"",
+        **_modules(),
     }
-    for source in resources.files("hostler.guest").iterdir():
-        if source.name.endswith(".py") and source.name not in _NOT_BUNDLED:
-            files[f"hostler/guest/{source.name}"] = source.read_bytes()
 
     # Entries carry no date, and are not compressed because that varies with the build of zlib.
     content = io.BytesIO()
@@ -50,6 +54,17 @@ def build_bundle(profile: Profile) -> bytes:
         for name in sorted(files):
             archive.writestr(zipfile.ZipInfo(name), files[name])
     return content.getvalue()
+
+
+@cache
+def bytecode() -> bytes:
+    """Return this release's guest, compiled for this Python: see `hostler.guest.importer`."""
+    return marshal.dumps(
+        {
+            source_hash(source): compile(source, name, "exec", optimize=0)
+            for name, source in _modules().items()
+        }
+    )
 
 
 def render_user_data(settings: Settings) -> str:
@@ -67,6 +82,14 @@ def render_user_data(settings: Settings) -> str:
     }
     template = _without_comments("bootstrap.sh")
     return re.sub(r"@([A-Z_]+)@", lambda found: shlex.quote(values[found[1]]), template)
+
+
+def _modules() -> dict[str, bytes]:
+    return {
+        f"hostler/guest/{source.name}": source.read_bytes()
+        for source in resources.files("hostler.guest").iterdir()
+        if source.name.endswith(".py") and source.name not in _NOT_BUNDLED
+    }
 
 
 @cache

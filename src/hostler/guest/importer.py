@@ -1,0 +1,53 @@
+"""Import the guest from its bundle, with as little compiling as can be.
+
+Compiling is most of a guest's start, and `zipimport` does it twice for each module. The bundle
+cannot hold bytecode, which suits one Python only, but a host that knows the machine's Python can
+leave some beside it. Code is looked up by the hash of its source, so a host of another release
+costs only time.
+"""
+
+import marshal
+import sys
+from importlib.machinery import ModuleSpec
+from importlib.util import MAGIC_NUMBER, source_hash
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Optional
+from zipimport import zipimporter
+
+BYTECODE = f"guest-{MAGIC_NUMBER.hex()}.bytecode"  # no other Python could read it safely
+
+
+class Importer:
+    def __init__(self, bundle: zipimporter) -> None:
+        self._bundle = bundle
+        self._compiled: dict[bytes, CodeType]
+        try:
+            self._compiled = marshal.loads(Path(bundle.archive).with_name(BYTECODE).read_bytes())
+        except (OSError, EOFError, ValueError):
+            self._compiled = {}
+
+    def find_spec(self, name: str, *_: object) -> Optional[ModuleSpec]:
+        if not name.startswith("hostler.guest."):
+            return None
+        return ModuleSpec(name, self)  # type: ignore[arg-type]  # `importlib.abc` is slow to import
+
+    def create_module(self, _: ModuleSpec) -> None:
+        """The usual kind will do."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        path = module.__file__ = self._path(module.__name__)
+        source = self._bundle.get_data(path)
+        code = self._compiled.get(source_hash(source)) or compile(source, path, "exec")
+        exec(code, vars(module))
+
+    def get_source(self, name: str) -> str:
+        """For tracebacks."""
+        return self._bundle.get_data(self._path(name)).decode()
+
+    def _path(self, name: str) -> str:
+        return f"{self._bundle.archive}/{name.replace('.', '/')}.py"
+
+
+def install(bundle: zipimporter) -> None:
+    sys.meta_path.insert(0, Importer(bundle))

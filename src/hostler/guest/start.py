@@ -8,6 +8,7 @@ import base64
 import hashlib
 import http.client
 import json
+import os
 import runpy
 import sys
 import time
@@ -22,6 +23,7 @@ from hostler.guest.rows import bundle_key
 PATIENCE_S = 120.0  # for a mailbox that is away
 MAX_WRONG_ANSWERS = 6
 MAX_BYTES = 16 << 20
+READY_FD = "HOSTLER_READY_FD"
 
 
 class WrongAnswer(Exception):
@@ -70,6 +72,14 @@ def fetch(get: Callable[[], bytes], sha256: str, patience_s: float = PATIENCE_S)
         pause_s = min(2 * pause_s, 2.0)
 
 
+def await_host() -> None:
+    """A host may finish the runner's folder while we boot. If it fails or dies, the pipe closes."""
+    if pipe := os.environ.pop(READY_FD, ""):
+        with os.fdopen(int(pipe), "rb") as ready:
+            if not ready.read(1):
+                sys.exit("hostler: the agent did not finish making this machine")
+
+
 def main() -> None:
     settings_file = Path(sys.argv[1])
     settings = json.loads(settings_file.read_bytes())
@@ -93,6 +103,7 @@ def main() -> None:
         if aws and settings["end"] == "poweroff" and settings["instance_id"]:
             aws.terminate(settings["instance_id"])
         raise
+    await_host()
     runpy.run_path(str(bundle), run_name="__main__")
 
 

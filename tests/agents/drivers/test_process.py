@@ -13,10 +13,11 @@ import pytest
 from structlog.testing import capture_logs
 
 from hostler.agents.drivers import process, sessions
+from hostler.agents.drivers.images import Images
 from hostler.agents.drivers.port import State
 from hostler.agents.messages import Shape
 from hostler.guest.settings import Settings
-from tests.support.waiting import until
+from tests.support.waiting import until, until_sync
 
 SETSID = (
     f"{sys.executable} -ISc 'import os, sys; os.setsid(); os.execvp(sys.argv[1], sys.argv[1:])'"
@@ -182,6 +183,27 @@ async def test_an_agent_killed_at_any_line_of_a_create_leaks_nothing(
     await asyncio.gather(*map(driver.destroy, states))
     await until(lambda: not processes())
     assert not list(machines.iterdir())
+
+
+async def test_the_guest_waits_for_its_runner_and_is_not_run_if_that_never_comes(
+    driver, open_driver, monkeypatch
+):
+    def copy(self, image, target):
+        until_sync(target.with_name("booted").exists)
+        if image.name == "bad":
+            raise OSError("the disk is full")
+        target.mkdir()
+
+    monkeypatch.setattr(Images, "copy", copy)
+    boot = "from hostler.guest.start import await_host; open('booted', 'w'); await_host()"
+    user_data = f'{sys.executable} -c "{boot}" && ls -d actions-runner'
+    await driver.create("a", Shape("/good"), user_data)
+    with pytest.raises(OSError, match="disk is full"):
+        await driver.create("b", Shape("/bad"), user_data)
+    await asyncio.gather(*map(driver.ended, "ab"))
+    assert await driver.log_tail("a") == "actions-runner\n"
+    assert "did not finish making" in await driver.log_tail("b")
+    assert await (await open_driver()).list() == {"a": State.ENDED, "b": State.UNSTARTED}
 
 
 async def test_watching_many_machines_scans_nothing_and_ending_them_shares_scans(

@@ -20,7 +20,7 @@ from hostler.guest.settings import Settings
 
 
 class State(Enum):
-    UNSTARTED = "unstarted"  # `create` was cut short, and the user data has certainly not run
+    UNSTARTED = "unstarted"  # `create` was cut short, and the guest has certainly not run
     RUNNING = "running"
     ENDED = "ended"
 

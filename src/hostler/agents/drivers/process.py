@@ -5,9 +5,13 @@ It is no security boundary. Jobs run as the agent's user, and can reach all that
     machines/ID/home/         the guest's: user data, runner, log, temporary files
     machines/ID/log           a second name for the log, because a guest removes its home as it ends
     machines/ID/session.json  how to find its processes
+    machines/ID/unready       there while its guest is held back
     downloads/                the runner's archive, for machines with no image
 
 The folder comes first and goes last, so whatever a crash leaves is listed.
+
+Cloning the runner takes about as long as starting Python, so the two go side by side: the user data
+waits on a pipe before it runs the guest, and exits if the clone fails or the agent dies.
 """
 
 import asyncio
@@ -32,8 +36,11 @@ from hostler.agents.messages import Docker, Shape
 from hostler.core.errors import Refused
 from hostler.core.ports import Room
 from hostler.core.settings import AgentSettings, Network
+from hostler.guest.bundle import bytecode
+from hostler.guest.importer import BYTECODE
 from hostler.guest.protocol import MAX_LOG_CHARS
 from hostler.guest.settings import Settings
+from hostler.guest.start import READY_FD
 
 MIN_FREE_MIB = 256
 THREADS = 4
@@ -47,9 +54,11 @@ class _Paths:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.record = folder / "session.json"
+        self.unready = folder / "unready"
         self.kept_log = folder / "log"
         self.home = folder / "home"
         self.user_data = self.home / "user-data.sh"
+        self.bytecode = self.home / BYTECODE
         self.runner = self.home / "actions-runner"
         self.log = self.home / "user-data.log"
         self.tmp = self.home / "tmp"
@@ -125,7 +134,7 @@ class ProcessDriver:
     async def list(self) -> Mapping[str, State]:
         return await asyncio.to_thread(
             lambda: {
-                folder.name: self._session_file(folder.name).state()
+                folder.name: self._state(folder.name)
                 for folder in sorted(self._machines.iterdir())
                 if folder.is_dir()
             }
@@ -153,26 +162,47 @@ class ProcessDriver:
     def _session_file(self, instance_id: str) -> SessionFile:
         return self._sessions.setdefault(instance_id, SessionFile(self._paths(instance_id).record))
 
+    def _state(self, instance_id: str) -> State:
+        if self._paths(instance_id).unready.exists():
+            return State.UNSTARTED
+        return self._session_file(instance_id).state()
+
     def _make(self, paths: _Paths, image: str, user_data: str) -> None:
         for folder in (paths.folder, paths.home, paths.tmp):
             folder.mkdir(mode=0o700)
-        if image:
-            self._images.copy(Path(image), paths.runner)
+        write_private(paths.bytecode, bytecode())
         write_private(paths.user_data, user_data.encode())
         write_private(paths.log, b"")
         try:
             paths.kept_log.hardlink_to(paths.log)
         except OSError:
             paths.kept_log.symlink_to(paths.log)
-        self._start(paths)
+        if image:
+            self._start_and_clone(paths, Path(image))
+        else:
+            self._start(paths)
 
-    def _start(self, paths: _Paths) -> None:
-        env = {}
+    def _start_and_clone(self, paths: _Paths, image: Path) -> None:
+        paths.unready.touch()
+        theirs, ours = os.pipe()
+        try:
+            self._start(paths, ready_fd=theirs)
+            self._images.copy(image, paths.runner)
+            paths.unready.unlink()
+            os.write(ours, b"\n")
+        finally:
+            os.close(theirs)
+            os.close(ours)
+
+    def _start(self, paths: _Paths, ready_fd: int | None = None) -> None:
+        env, fds = ({}, []) if ready_fd is None else ({READY_FD: str(ready_fd)}, [ready_fd])
         with contextlib.suppress(OSError):
             paths.short_tmp.symlink_to(paths.tmp)
             env["TMPDIR"] = str(paths.short_tmp)
         command = [self._bash, "-c", _GATE, self._bash, str(paths.user_data)]
-        self._session_file(paths.folder.name).start(command, cwd=paths.home, log=paths.log, env=env)
+        self._session_file(paths.folder.name).start(
+            command, cwd=paths.home, log=paths.log, env=env, pass_fds=fds
+        )
 
     def _remove(self, paths: _Paths) -> None:
         with contextlib.suppress(OSError):

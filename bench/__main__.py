@@ -6,11 +6,24 @@ import tempfile
 from pathlib import Path
 
 import tests.conftest  # noqa: F401 - its guard keeps the benchmarks on loopback, too
-from bench import agents, ec2, failover, launches, polling, reuse, soak, stampede, startup, webhooks
+from bench import (
+    agents,
+    ec2,
+    failover,
+    job_start,
+    launches,
+    polling,
+    reuse,
+    soak,
+    stampede,
+    startup,
+    webhooks,
+)
 
 BENCHMARKS = {
     "trickle": launches.trickle,
     "burst": launches.burst,
+    "job-start": job_start.job_start,
     "agent-start": agents.start,
     "agent-fleet": agents.fleet,
     "ec2-burst": ec2.burst,

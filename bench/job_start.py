@@ -1,0 +1,84 @@
+"""From queued to started: a machine of the process driver, beside the runner started by hand."""
+
+import asyncio
+import os
+import random
+from statistics import median
+
+from bench.figures import Figure, percentile
+from hostler.demo.github import GitHub
+from hostler.demo.runner import install
+from tests.support.runners import jit_config
+from tests.support.serve import Serve
+from tests.support.waiting import until
+
+JOBS = 30
+QUIET_S = 0.5
+POOL = '[[pools]]\nname = "linux"\nlabels = ["self-hosted", "linux"]\nmin = 0\nwarm = 0\n'
+
+
+async def job_start(folder):
+    """30 jobs each way, one at a time, with no warm machine and a runner of 5,000 files, 400 MB"""
+    async with GitHub() as github, GitHub() as unscaled:
+        unscaled.add_repository("acme/api")
+        ready = pad(install(folder / "by-hand"))
+        serve = Serve(folder, github)
+        pad(folder / "runner")
+        serve.configure(POOL)
+        try:
+            await serve.start()
+            os.sync()  # or the first jobs would wait for the padding to be written
+            hand_s, hostler_s = [], []
+            for number in range(JOBS):  # by turns, so that other load falls on both alike
+                await asyncio.sleep(QUIET_S)
+                hand_s.append(await by_hand(unscaled, ready, f"runner-{number}"))
+                await asyncio.sleep(QUIET_S)
+                hostler_s.append(await by_hostler(serve))
+                await serve.all_gone()
+            in_a_row_s = [await by_hostler(serve) for _ in range(JOBS)]
+            await serve.all_gone()
+        finally:
+            await serve.close()
+    return [
+        Figure("queued to started, by hand, median", median(hand_s), "s"),
+        Figure("queued to started, by Hostler, median", median(hostler_s), "s"),
+        Figure("Hostler adds, between the medians", median(hostler_s) - median(hand_s), "s", 0.3),
+        Figure("by Hostler, p90", percentile(hostler_s, 0.9), "s"),
+        Figure("by Hostler, queued as the last job ends, median", median(in_a_row_s), "s"),
+    ]
+
+
+async def by_hostler(serve):
+    job = serve.queue()
+    await serve.finish(job)
+    return job.started_at - job.queued_at
+
+
+async def by_hand(github, runner, name):
+    """With no delay at all: no webhook to wait for, no folder to make, and not even `run.sh`."""
+    job = github.queue_job("acme/api", ["linux"], ["true"])
+    env = dict(os.environ, ACTIONS_RUNNER_INPUT_JITCONFIG=await jit_config(github, name))
+    listener = await asyncio.create_subprocess_exec(
+        runner / "bin/Runner.Listener", "run", env=env, stdout=asyncio.subprocess.DEVNULL
+    )
+    try:
+        await until(lambda: listener.returncode is not None)
+    finally:
+        if listener.returncode is None:
+            listener.kill()
+    assert job.conclusion == "success", job.log
+    return job.started_at - job.queued_at
+
+
+def pad(runner):
+    """Add what the real one has: .NET's libraries, and two of Node.js with npm's many files."""
+    sizes = {f"bin/Library{number}.dll": 320_000 for number in range(300)}
+    for node in ("externals/node20", "externals/node24"):
+        sizes[f"{node}/bin/node"] = 135_000_000
+        for number in range(2350):
+            package = f"{node}/lib/node_modules/npm/node_modules/package{number // 10}"
+            sizes[f"{package}/{'lib/' * (number % 2)}file{number}.js"] = 7_500
+    for name, size in sizes.items():
+        (runner / name).parent.mkdir(parents=True, exist_ok=True)
+        (runner / name).write_bytes(random.randbytes(500) * (size // 500))
+    return runner

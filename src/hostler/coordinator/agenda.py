@@ -55,7 +55,7 @@ class Agenda(Generic[R, H]):
 
     def _refile(self, key: str, now: float) -> None:
         record, timer = self._find(key), Timer(now)
-        heading = record and self._rule(record, timer)
+        heading = None if record is None else self._rule(record, timer)
         if record is None or heading is None or heading is False:
             self._unfile(key)
         else:

@@ -34,3 +34,8 @@ def test_a_scale_set_needs_a_name(refusal):
 def test_a_set_that_would_take_another_pools_jobs_is_warned_of(load):
     (warning,) = load(pool=SET + 'labels = ["self-hosted", "linux"]').warnings
     assert "takes that pool's jobs" in warning
+
+
+def test_a_forecast_for_a_set_needs_a_webhook(load):
+    (warning,) = load(pool=SET + 'warm = "auto"').warnings
+    assert "set github.webhook_secret" in warning

@@ -15,6 +15,9 @@ from hostler.aws import store as dynamodb
 from hostler.aws.lease import LeaseTiming
 from hostler.core.ceilings import Pause
 from hostler.core.errors import Superseded
+from hostler.core.forecast import Lesson
+from hostler.core.forecast.rhythm import Rhythm
+from hostler.core.forecast.spares import Experience
 from hostler.core.hosts import Host
 from hostler.core.jobs import Job
 from hostler.core.losses import suspected
@@ -89,6 +92,7 @@ async def test_everything_survives_a_restart(connect):
         first(Session(id="s", pool="p", scope=Scope("acme"), set_id=1)),
         first(suspected(job(), "l", 1.5)),
         first(Pause(id="p", pool="p", created_at=1.5)),
+        first(Lesson(id="l", knowledge=Experience("p", Rhythm(1.5, bursts=0.1)), learned_at=2)),
     ]
     async with connect() as store:
         await store.take_lease()

@@ -26,6 +26,7 @@ from hostler.aws.items import (
 from hostler.aws.lease import FENCES, Lease
 from hostler.aws.table import EXPIRES_AT, sortable
 from hostler.core.errors import Superseded
+from hostler.core.forecast import Lesson
 from hostler.core.hosts import Host
 from hostler.core.jobs import Job
 from hostler.core.machines import Machine
@@ -240,6 +241,8 @@ def _for_people(record: Record) -> dict[str, str]:
     """What an operator sees without parsing the body. Nothing reads it back."""
     if isinstance(record, Host):
         return {"name": record.name} if record.name else {}
+    if isinstance(record, Lesson):
+        return {}
     shown = {}
     if isinstance(record, Job):
         shown = {"status": record.status.value, "instance_id": record.instance_id}

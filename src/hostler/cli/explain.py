@@ -75,6 +75,8 @@ def _story(job: dict[str, Any]) -> str:
         when = datetime.fromtimestamp(event["at"]).astimezone()
         after = f"+{spoken(event['at'] - began)}"
         lines.append(f"  {when:%Y-%m-%d %H:%M:%S %Z}  {after:>7}  {event['what']}")
+    if forecast := job.get("forecast"):
+        lines += ["", f"Pool {job['pool']}, now: {forecast['explanation']}"]
     return "\n".join(map(plain, lines))
 
 

@@ -40,6 +40,11 @@ def status(path: Path, as_json: bool) -> None:
     ]
     notes += [f"Pool {pool['name']} is paused" for pool in document["pools"] if pool["paused"]]
     notes += [_schedule(pool) for pool in document["pools"] if pool.get("schedule")]
+    notes += [
+        f"Pool {pool['name']}: {pool['forecast']['explanation']}"
+        for pool in document["pools"]
+        if pool.get("forecast")
+    ]
     notes += [_spending(pool) for pool in document["pools"] if pool["budget"]]
     for agent in document["agents"]:
         if agent["drained"]:

@@ -23,6 +23,7 @@ def warnings_about(config: Config) -> tuple[str, ...]:
             *_about_rivals(pool, config.pools),
             *(_about_set(pool, config.pools) if pool.scale_set else _about_scopes(pool, config)),
             *_about_schedules(pool),
+            *_about_forecast(pool, config),
             *_about_privileges(pool),
             *(_about_fit(pool, agent) if agent and "agents" in pool.providers else ()),
         ]
@@ -99,6 +100,14 @@ def _about_schedules(pool: Pool) -> Iterator[str]:
             )
 
 
+def _about_forecast(pool: Pool, config: Config) -> Iterator[str]:
+    if pool.forecast and pool.scale_set and not config.github.webhook_secret:
+        yield (
+            'warm = "auto" learns from jobs, and a scale set gives only their number, so it will '
+            "keep no spares; set github.webhook_secret and add a webhook, or give warm a number"
+        )
+
+
 def _about_fit(pool: Pool, agent: AgentSettings) -> Iterator[str]:
     if reason := why_not(agent, pool):
         yield (
@@ -136,7 +145,8 @@ def _about_privileges(pool: Pool) -> Iterator[str]:
 
 
 def _about_rivals(pool: Pool, pools: tuple[Pool, ...]) -> Iterator[str]:
-    if pool.reuse or pool.scale_set or not any(map(_standing, (pool, *pool.schedules))):
+    keeps_idle = pool.forecast or _standing(pool) or any(map(_standing, pool.schedules))
+    if pool.reuse or pool.scale_set or not keeps_idle:
         return
     labels, pools = set(pool.labels), tuple(other for other in pools if not other.reuse)
     plainer = [other for other in pools if labels > set(other.labels) and _share_jobs(pool, other)]

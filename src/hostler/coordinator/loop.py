@@ -8,6 +8,7 @@ from hostler.coordinator.budgeting import Budgeting
 from hostler.coordinator.chores import wait_up_to
 from hostler.coordinator.context import Context
 from hostler.coordinator.control import Control
+from hostler.coordinator.forecasting import Forecasting
 from hostler.coordinator.inbox import Inbox
 from hostler.coordinator.launching import Launching
 from hostler.coordinator.listening import Listening
@@ -35,7 +36,8 @@ class Coordinator:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
         self.intake = ctx.intake
-        self._sizing = Sizing(ctx)
+        self._forecasting = Forecasting(ctx)
+        self._sizing = Sizing(ctx, self._forecasting)
         self._inbox = Inbox(ctx)
         self._polling = Polling(ctx, self._inbox)
         self._retiring = Retiring(ctx)
@@ -71,9 +73,11 @@ class Coordinator:
     async def load(self) -> None:
         await self._ctx.records.load()
         await self._budgeting.load()
+        self._forecasting.load()
 
     async def save(self) -> None:
         """After `run`, so that the next term has less to work out again."""
+        self._forecasting.save()
         await self._ctx.records.flush()
 
     async def run(self) -> None:
@@ -100,6 +104,7 @@ class Coordinator:
 
     def _pass(self, timer: Timer) -> None:
         self._sizing.step(timer)
+        self._forecasting.step(timer)
         hearing = self._reports.hearing(timer)
         self._losses.step(hearing, timer)
         self._runs.step(timer)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from hostler.coordinator.agenda import Agenda, H, Rule
 from hostler.coordinator.chores import Chores
 from hostler.core.ceilings import Pause
+from hostler.core.forecast import Lesson
 from hostler.core.jobs import Job
 from hostler.core.losses import Loss
 from hostler.core.machines import Launch, Machine
@@ -65,6 +66,7 @@ class Records:
         self.inherited: frozenset[str] = frozenset()  # machines that another replica may have led
         self.losses = Table[Loss]()
         self.pauses = Table[Pause]()
+        self.lessons = Table[Lesson]()
         self.watchers: list[Watcher] = []  # told of each step in the life of a job or a machine
         self._tables: dict[type[Record], Table[Any]] = {
             Job: self.jobs,
@@ -73,6 +75,7 @@ class Records:
             Session: self.sessions,
             Loss: self.losses,
             Pause: self.pauses,
+            Lesson: self.lessons,
         }
         self._store = store
         self._clock = clock
@@ -98,6 +101,7 @@ class Records:
             *await self._store.live(Session),
             *await self._store.live(Loss),
             *await self._store.live(Pause),
+            *await self._store.live(Lesson),
         ]
         for record in stored:
             self._versions[type(record), record.key] = record.version

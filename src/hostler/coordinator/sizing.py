@@ -4,7 +4,9 @@ import structlog
 from msgspec import Struct
 
 from hostler.coordinator.context import Context
+from hostler.coordinator.forecasting import Forecasting
 from hostler.core import schedules
+from hostler.core.forecast import Reasoning
 from hostler.core.pools import Pool, Schedule
 from hostler.core.timer import Timer
 
@@ -17,8 +19,9 @@ class InForce(Struct):
 
 
 class Sizing:
-    def __init__(self, ctx: Context) -> None:
+    def __init__(self, ctx: Context, forecasting: Forecasting) -> None:
         self._ctx = ctx
+        self._forecasting = forecasting
         self._filed = {pool.name: pool for pool in ctx.config.pools}
         self._schedules: dict[str, Schedule | None] = {}  # by pool, as last logged
 
@@ -27,7 +30,8 @@ class Sizing:
         for name, pool in self._filed.items():
             schedule = schedules.in_force(pool, timer)
             self._note(pool, schedule)
-            if (sized := schedules.sized_by(pool, schedule)) != pools[name]:
+            sized = self._forecasting.forecast.sized(schedules.sized_by(pool, schedule), timer)
+            if sized != pools[name]:
                 pools[name] = sized
 
     def in_force(self, pool_name: str) -> InForce | None:
@@ -36,6 +40,10 @@ class Sizing:
         if schedule is None:
             return None
         return InForce(schedules.when(schedule), next((moment for moment, _ in turns), None))
+
+    def reasoning(self, pool_name: str) -> Reasoning | None:
+        pool = self._ctx.pools.get(pool_name)
+        return self._forecasting.forecast.reasoning(pool) if pool else None
 
     def about_max(self, pool_name: str) -> str:
         return schedules.about_max(self._filed[pool_name], self._ctx.clock())

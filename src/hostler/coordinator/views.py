@@ -16,6 +16,7 @@ from hostler.coordinator.scaling import Scaling
 from hostler.coordinator.sizing import InForce, Sizing
 from hostler.core import timeline
 from hostler.core.backoff import Backoff
+from hostler.core.forecast import Reasoning
 from hostler.core.jobs import Job, JobStatus
 from hostler.core.machines import Machine, Status
 from hostler.core.matching import candidates, why_unmatched
@@ -31,6 +32,7 @@ class PoolView(Struct):
     max: int
     warm: int
     target_wait_s: float | None  # with one, `warm` is the forecast's
+    forecast: Reasoning | None
     schedule: InForce | None  # the one that these sizes come from
     reuse: bool
     target: int
@@ -86,6 +88,7 @@ class MachineDetail(MachineView):
 class JobDetail(JobView):
     account: str  # where its seconds went, and why its machine ended
     seconds: dict[str, float]
+    forecast: Reasoning | None  # its pool's, as it is now
     timeline: list[timeline.Event]
 
 
@@ -152,6 +155,7 @@ class Views:
             **asdict(view),
             account=timeline.account(job, machine, spent),
             seconds={part: round(seconds, 3) for part, seconds in spent.items()},
+            forecast=self._sizing.reasoning(job.pool),
             timeline=timeline.of_job(job, machine),
         )
 
@@ -171,6 +175,7 @@ class Views:
             max=pool.max,
             warm=pool.warm,
             target_wait_s=pool.target_wait_s,
+            forecast=self._sizing.reasoning(pool.name),
             schedule=self._sizing.in_force(pool.name),
             reuse=pool.reuse,
             target=outlook.plan.target if outlook else pool.min,

@@ -97,3 +97,8 @@ class Pool(Struct, frozen=True, kw_only=True):
     daily_budget: float | None = None
     agents: AgentNeeds = AgentNeeds()
     ec2: Ec2Needs | None = None
+
+    @property
+    def forecast(self) -> bool:
+        """Whether its `warm` is ever "auto"."""
+        return bool(self.target_wait_s) or any(each.target_wait_s for each in self.schedules)

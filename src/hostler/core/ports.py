@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from hostler.core.ceilings import Pause
 from hostler.core.errors import Unavailable
+from hostler.core.forecast import Lesson
 from hostler.core.hosts import Host
 from hostler.core.jobs import Job, JobFact, Run
 from hostler.core.losses import Loss
@@ -24,8 +25,8 @@ from hostler.guest.protocol import Download, Orders, Report, RunnerOrder
 
 Clock = Callable[[], float]  # seconds since the epoch
 
-Record = Job | Machine | Launch | Host | Session | Pause | Loss
-R = TypeVar("R", Job, Machine, Launch, Host, Session, Pause, Loss)
+Record = Job | Machine | Launch | Host | Session | Pause | Loss | Lesson
+R = TypeVar("R", Job, Machine, Launch, Host, Session, Pause, Loss, Lesson)
 # As stored.
 KINDS: dict[type[Record], str] = {
     Job: "job",
@@ -35,6 +36,7 @@ KINDS: dict[type[Record], str] = {
     Session: "session",
     Loss: "loss",
     Pause: "pause",
+    Lesson: "lesson",
 }
 
 

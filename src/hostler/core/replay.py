@@ -15,16 +15,20 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hostler.core.actions import Grow, Retire
+from hostler.core.forecast import Forecast, Kind, Seen
 from hostler.core.machines import Machine, Runner, Status
 from hostler.core.matching import candidates
 from hostler.core.plan import Snapshot, capacity, plan
 from hostler.core.pools import Pool, Price
 from hostler.core.ports import Room
+from hostler.core.schedules import scheduled
 from hostler.core.scope import Repository, Scope
+from hostler.core.timer import Timer
 
 _REPOSITORY = Repository("replay/replay", public=False)
 _SCOPE = Scope("replay")
 _RUNNER = Runner("replay", _SCOPE)
+_GIVE_UP_S = 8 * 24 * 3600  # on queued jobs, after the last came: every schedule has had its turn
 
 
 class PastJob(Struct, frozen=True, kw_only=True):
@@ -66,15 +70,20 @@ def replay(
     progress: Callable[[int], None] = lambda jobs: None,
 ) -> Replayed:
     """Replay jobs, in any order. `progress` is told how many more of them have been queued."""
-    return _Replay(pools, boot_s).run(sorted(jobs, key=lambda job: job.queued_at), progress)
+    if not (jobs := sorted(jobs, key=lambda job: job.queued_at)):
+        return Replayed([Outcome(pool=pool.name) for pool in pools], [])
+    # Fixed sizes are ready when the first job comes.
+    return _Replay(pools, boot_s, start=jobs[0].queued_at - boot_s).run(jobs, progress)
 
 
 class _Fleet:
     """One pool's machines and queue."""
 
-    def __init__(self, pool: Pool, boot_s: float) -> None:
+    def __init__(self, pool: Pool, boot_s: float, forecast: Forecast) -> None:
+        self._forecast = forecast
         provider = pool.providers[0]
-        self.pool = replace(pool, reuse=False, scale_set=False, providers=(provider,))
+        self._filed = replace(pool, reuse=False, scale_set=False, providers=(provider,), ec2=None)
+        self.pool = self._filed  # as sized now
         self._price = next((price for price in pool.prices if price.provider == provider), None)
         self.outcome = Outcome(pool=pool.name, cost=0 if self._price else None)
         self.queue: deque[PastJob] = deque()
@@ -89,10 +98,24 @@ class _Fleet:
     def has_room(self, now: float) -> bool:
         return len(self.queue) < capacity(self.pool, self._snapshot(), now)
 
-    def serve(self, now: float) -> list[PastJob]:
-        """Give queued jobs the machines that have booted. Return the jobs that start."""
+    def add(self, job: PastJob) -> None:
+        self.queue.append(job)
+        self.wake_at = -math.inf
+
+    def resize(self, timer: Timer) -> None:
+        if (sized := self._forecast.sized(scheduled(self._filed, timer), timer)) != self.pool:
+            self.pool, self.wake_at = sized, -math.inf
+
+    def step(self, now: float) -> list[PastJob]:
+        """Return the jobs that start."""
+        started = self._serve(now)
+        self._decide(now)
+        return started
+
+    def _serve(self, now: float) -> list[PastJob]:
         while (machine := _first(self._booting)) and machine.since + self._boot_s <= now:
             del self._booting[machine.id]
+            self._forecast.booted(self.pool.name, self._boot_s)
             self._listening[machine.id] = replace(
                 machine, status=Status.RUNNING, since=now, runner=_RUNNER
             )
@@ -106,8 +129,9 @@ class _Fleet:
 
     def finish(self) -> None:
         self._working -= 1
+        self.wake_at = -math.inf
 
-    def decide(self, now: float) -> None:
+    def _decide(self, now: float) -> None:
         decided = plan(self.pool, self._snapshot(), now)
         self.wake_at = decided.wake_at
         for action in decided.actions:
@@ -157,58 +181,64 @@ class _Fleet:
 
 
 class _Replay:
-    def __init__(self, pools: Sequence[Pool], boot_s: float) -> None:
+    def __init__(self, pools: Sequence[Pool], boot_s: float, start: float) -> None:
         self._pools = [replace(pool, scopes=(_SCOPE,), repositories=()) for pool in pools]
-        self._fleets = {pool.name: _Fleet(pool, boot_s) for pool in self._pools}
-        self._boot_s = boot_s
+        self._forecast = Forecast(pools, start)
+        self._fleets = {pool.name: _Fleet(pool, boot_s, self._forecast) for pool in self._pools}
         self._matching = cache(self._match)
-        self._endings: list[tuple[float, int, _Fleet]] = []
-        self._order = count()
+        self._now = start
+        self._endings: list[tuple[float, int, _Fleet | None]] = []
         self._unmatched: list[PastJob] = []
 
     def run(self, jobs: Sequence[PastJob], progress: Callable[[int], None]) -> Replayed:
-        fleets, future = list(self._fleets.values()), deque(jobs)
-        now = jobs[0].queued_at - self._boot_s if jobs else 0  # fixed sizes are ready by then
-        while future or self._endings or any(f.queue and f.wake_at < math.inf for f in fleets):
-            now = max(now, self._next_event(future))
-            before = len(future)
+        # A trace's own ids may be missing or repeated.
+        future = deque(replace(job, id=n, run_id=job.run_id or -n) for n, job in enumerate(jobs, 1))
+        fleets, give_up_at = list(self._fleets.values()), jobs[-1].queued_at + _GIVE_UP_S
+        while future or self._endings or (self._now < give_up_at and any(f.queue for f in fleets)):
+            now, before = self._now, len(future)
             while future and future[0].queued_at <= now:
-                self._queue(future.popleft(), now)
+                self._queue(future.popleft(), jobs)
             if before > len(future):
                 progress(before - len(future))
             while self._endings and self._endings[0][0] <= now:
-                fleet = heappop(self._endings)[2]
-                fleet.finish()
-                fleet.wake_at = now
+                _, job_id, fleet = heappop(self._endings)
+                self._forecast.ended(job_id, now)
+                if fleet:
+                    fleet.finish()
+            timer = Timer(now)
             for fleet in fleets:
-                if fleet.wake_at <= now:
-                    self._step(fleet, now)
-        return Replayed([fleet.close(now) for fleet in fleets], self._unmatched)
-
-    def _next_event(self, future: deque[PastJob]) -> float:
-        return min(
-            future[0].queued_at if future else math.inf,
-            self._endings[0][0] if self._endings else math.inf,
-            *(fleet.wake_at for fleet in self._fleets.values()),
-        )
+                fleet.resize(timer)
+                for job in fleet.step(now) if fleet.wake_at <= now else ():
+                    self._start(job, fleet)
+            if not (future or self._endings or any(fleet.queue for fleet in fleets)):
+                break
+            self._now = min(
+                future[0].queued_at if future else max(give_up_at, now + 1),
+                self._endings[0][0] if self._endings else math.inf,
+                timer.wake_at,
+                *[fleet.wake_at for fleet in fleets],
+            )
+        return Replayed([fleet.close(self._now) for fleet in fleets], self._unmatched)
 
     def _match(self, labels: tuple[str, ...], run_id: int) -> list[_Fleet]:
         pools = candidates(self._pools, _REPOSITORY, labels, run_id) if labels else self._pools[:1]
         return [self._fleets[pool.name] for pool in pools]
 
-    def _queue(self, job: PastJob, now: float) -> None:
-        if not (fleets := self._matching(job.labels, job.run_id)):
-            self._unmatched.append(job)
-            return
-        roomy = (fleet for fleet in fleets if len(fleets) > 1 and fleet.has_room(now))
-        fleet = next(roomy, fleets[0])
-        fleet.queue.append(job)
-        fleet.wake_at = now
+    def _queue(self, job: PastJob, jobs: Sequence[PastJob]) -> None:
+        fleets, now = self._matching(job.labels, job.run_id), self._now
+        kind = Kind(job.repository, job.workflow, job.name)
+        pool = fleets[0].pool.name if fleets else ""
+        self._forecast.queued(Seen(job.id, job.run_id, kind, pool, now))
+        if fleets:
+            roomy = (fleet for fleet in fleets if len(fleets) > 1 and fleet.has_room(now))
+            next(roomy, fleets[0]).add(job)
+        else:  # it runs elsewhere, and what follows it may not
+            self._unmatched.append(jobs[job.id - 1])
+            self._start(job, None)
 
-    def _step(self, fleet: _Fleet, now: float) -> None:
-        for job in fleet.serve(now):
-            heappush(self._endings, (now + job.duration_s, next(self._order), fleet))
-        fleet.decide(now)
+    def _start(self, job: PastJob, fleet: _Fleet | None) -> None:
+        self._forecast.started(job.id, self._now, self._now - job.queued_at)
+        heappush(self._endings, (self._now + job.duration_s, job.id, fleet))
 
 
 def _first(machines: dict[str, Machine]) -> Machine | None:

@@ -110,6 +110,15 @@ def account(job: Job, machine: Machine | None, spent: dict[str, float]) -> str:
     return " ".join(sentences)
 
 
+def just_ready_in(machine: Machine) -> float | None:
+    """How long it took to boot and register, if its first runner has just begun to listen."""
+    ages_s = {status: age_s for age_s, status in machine.steps}
+    first_time = len(ages_s) == len(machine.steps) and Status.REGISTERING in ages_s
+    if not (machine.status is Status.RUNNING and first_time):
+        return None
+    return machine.steps[0][0] + ages_s[Status.RUNNING] - ages_s[Status.REGISTERING]
+
+
 def _seen_late(job: Job) -> bool:
     return job.created_at < job.queued_at - _NOTABLE_DELAY_S
 

@@ -23,6 +23,7 @@ export async function job({ id }) {
       Waited: job.started_at && duration(job.started_at - job.queued_at),
       "Ran for": job.started_at && job.ended_at && duration(job.ended_at - job.started_at),
     }),
+    job.forecast && card(`Pool ${job.pool}, now`, null, h("p", { class: "prose" }, job.forecast.explanation)),
   ];
 }
 

@@ -4,7 +4,7 @@ import { mayAct, pauseButton } from "./actions.js";
 import { get } from "./api.js";
 import { machineChart, waitChart } from "./charts.js";
 import { h } from "./dom.js";
-import { count, dayAndClock } from "./format.js";
+import { count, dayAndClock, duration } from "./format.js";
 import { jobTable } from "./lists.js";
 import { badge, card, choices, code, empty, heading, labels, meter, muted, stacked, table } from "./parts.js";
 import { link } from "./route.js";
@@ -26,6 +26,7 @@ export async function overview({ query }, asked) {
     tiles(status, queue),
     h("div", { class: "pair", "data-key": "charts" }, charts.points ? [waitChart(charts), machineChart(charts)] : noCharts(charts)),
     pools(status.pools),
+    forecasts(status.pools.filter((pool) => pool.forecast)),
     card(
       "Queue",
       queue.total > QUEUE_SHOWN && h("a", { href: link("jobs", "", { status: "queued,waiting" }) }, `All ${count(queue.total)}`),
@@ -96,5 +97,23 @@ function pools(rows) {
       ["Queued", "number", (pool) => count(pool.queued)],
       mayAct() && ["Actions", "act", pauseButton],
     ]),
+  );
+}
+
+function forecasts(rows) {
+  const lately = ({ forecast }) => (forecast.mean_wait_s === null ? muted("no jobs yet") : duration(forecast.mean_wait_s));
+  return (
+    rows.length > 0 &&
+    card(
+      "Forecasts",
+      null,
+      table("Forecasts", rows, (pool) => pool.name, [
+        ["Pool", "name", (pool) => pool.name],
+        ["Spares", "number", (pool) => count(pool.warm)],
+        ["Target wait", "number", (pool) => duration(pool.target_wait_s)],
+        ["Mean wait", "number", lately],
+        ["Why", "wide", (pool) => pool.forecast.explanation],
+      ]),
+    )
   );
 }

@@ -1,0 +1,82 @@
+"""Telling the forecast what jobs and machines do, and storing what it learns."""
+
+from operator import attrgetter
+
+from msgspec.structs import replace
+
+from hostler.coordinator.context import Context
+from hostler.core import timeline
+from hostler.core.forecast import Forecast, Kind, Lesson, Seen, subject
+from hostler.core.jobs import Job, JobStatus
+from hostler.core.machines import Machine
+from hostler.core.timer import Timer
+
+SAVE_EVERY_S = 300  # which is as much learning as a crash can lose
+# A job that polling first finds running was probably given a spare, if it is no older than this.
+_FRESH_S = 300
+
+
+class Forecasting:
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self._wanted = any(pool.forecast for pool in ctx.config.pools)
+        self._saved_at = ctx.clock()
+        self.forecast = Forecast((), ctx.clock())  # until it is loaded
+
+    def load(self) -> None:
+        if not self._wanted:
+            return
+        ctx, records = self._ctx, self._ctx.records
+        lessons = sorted(records.lessons.live.values(), key=attrgetter("learned_at"))
+        self.forecast = Forecast(ctx.config.pools, ctx.clock(), (n.knowledge for n in lessons))
+        for job in sorted(records.jobs.live.values(), key=attrgetter("queued_at")):
+            if job.status is not JobStatus.WAITING:
+                self.forecast.found(_seen(job, job.queued_at, job.started_at))
+        records.watchers.append(self._hear)
+
+    def step(self, timer: Timer) -> None:
+        if self._wanted and timer.reached(self._saved_at + SAVE_EVERY_S):
+            self.save()
+
+    def save(self) -> None:
+        if not self._wanted:
+            return
+        ctx, records = self._ctx, self._ctx.records
+        self._saved_at = now = ctx.clock()
+        stored = {subject(lesson.knowledge): lesson for lesson in records.lessons.live.values()}
+        for knowledge in self.forecast.knowledge():
+            lesson = stored.pop(subject(knowledge), None)
+            if lesson is None or lesson.knowledge != knowledge:
+                key = lesson.id if lesson else ctx.new_id()
+                records.put(Lesson(id=key, knowledge=knowledge, learned_at=now))
+        for about, lesson in stored.items():
+            # A pool may be back after a slip in the file. A kind of job was forgotten on purpose.
+            if isinstance(about, Kind) or lesson.learned_at < now - ctx.config.store.retention_s:
+                records.put(replace(lesson, ended_at=now))
+
+    def _hear(self, record: Job | Machine) -> None:
+        if isinstance(record, Job):
+            self._hear_of(record, self._ctx.clock())
+        elif (boot_s := timeline.just_ready_in(record)) is not None:
+            self.forecast.booted(record.pool, boot_s)
+
+    def _hear_of(self, job: Job, now: float) -> None:
+        forecast = self.forecast
+        if not forecast.knows(job.id):
+            if job.status in (JobStatus.WAITING, JobStatus.COMPLETED):
+                return
+            if job.status is JobStatus.IN_PROGRESS and job.created_at < now - _FRESH_S:
+                forecast.found(_seen(job, job.created_at, job.created_at))
+                return
+            forecast.queued(_seen(job, now))
+        if job.status is JobStatus.IN_PROGRESS:
+            # One that had to be offered a runner again was being held by GitHub.
+            wait_s = None if job.offers else max(0, job.changed_at - job.queued_at)
+            forecast.started(job.id, now, wait_s)
+        elif job.status is JobStatus.COMPLETED:
+            forecast.ended(job.id, now, fruitless=job.conclusion != "success")
+
+
+def _seen(job: Job, queued_at: float, started_at: float | None = None) -> Seen:
+    kind = Kind(job.repository.name, job.workflow, job.name)
+    return Seen(job.id, job.run_id, kind, job.pool, queued_at, started_at)

@@ -1,0 +1,108 @@
+"""`warm = "auto"`: how many spares each pool needs for its jobs to wait `target_wait` on average.
+
+Jobs come in two ways. A **burst** comes unannounced, so only its odds can be known: see `rhythm`.
+A **wave** follows a job that is still open: see `following`. `spares` adds the two up, and keeps
+the machines whose chance of being needed clears the bar that `aim` sets.
+
+It is told only what has happened. Nothing here sees how long a running job will take.
+"""
+
+from collections.abc import Iterable
+from copy import deepcopy
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hostler.core.forecast.following import Following, Habit, Kind, Seen
+from hostler.core.forecast.reasoning import Reasoning, reasoning
+from hostler.core.forecast.rhythm import Rhythm
+from hostler.core.forecast.spares import Experience, Spares
+from hostler.core.pools import Pool
+from hostler.core.timer import Timer
+
+__all__ = ["Forecast", "Kind", "Knowledge", "Lesson", "Reasoning", "Seen", "subject"]
+
+Knowledge = Experience | Habit
+
+
+class Lesson(Struct, frozen=True, kw_only=True):
+    """What has been learned of one pool, or of one kind of job, as it is stored."""
+
+    id: str
+    knowledge: Knowledge
+    learned_at: float
+    ended_at: float | None = None
+    version: int = 0
+
+    @property
+    def key(self) -> str:
+        return self.id
+
+
+def subject(knowledge: Knowledge) -> str | Kind:
+    return knowledge.kind if isinstance(knowledge, Habit) else knowledge.pool
+
+
+class Forecast:
+    def __init__(self, pools: Iterable[Pool], now: float, known: Iterable[Knowledge] = ()) -> None:
+        """`pools` are as the file has them. `known` has the stalest first."""
+        names = [pool.name for pool in pools if pool.forecast]
+        past, habits = {name: Experience(name, Rhythm(now)) for name in names}, []
+        for knowledge in known:
+            if isinstance(knowledge, Habit):
+                habits.append(knowledge)
+            elif knowledge.pool in past:
+                past[knowledge.pool] = deepcopy(knowledge)
+        self._spares = {name: Spares(past[name]) for name in names}
+        self._boots_s = {name: past[name].boot_s for name in names}
+        self._following = Following(habits, self._boots_s)
+
+    def knowledge(self) -> list[Knowledge]:
+        past = (deepcopy(spares.experience) for spares in self._spares.values())
+        return [*past, *self._following.habits.values()]
+
+    def knows(self, job_id: int) -> bool:
+        return job_id in self._following.jobs
+
+    def queued(self, job: Seen) -> None:
+        """Jobs of every pool and of none: any may be followed by one that is forecast."""
+        notice_s = self._following.watch(job)
+        if spares := self._spares.get(job.pool):
+            spares.queued(job.run_id, notice_s, job.queued_at)
+
+    def found(self, job: Seen) -> None:
+        """A job that was queued while nobody was watching."""
+        self._following.watch(job)
+
+    def started(self, job_id: int, now: float, wait_s: float | None) -> None:
+        """With no `wait_s` if it waited for something other than a machine."""
+        job = self._following.jobs[job_id]
+        job.started_at = now
+        if wait_s is not None and (spares := self._spares.get(job.pool)):
+            spares.started(wait_s)
+
+    def ended(self, job_id: int, now: float, *, fruitless: bool = False) -> None:
+        self._following.ended(self._following.jobs[job_id], now, fruitless=fruitless)
+
+    def booted(self, pool: str, boot_s: float) -> None:
+        if spares := self._spares.get(pool):
+            spares.booted(boot_s)
+            self._boots_s[pool] = spares.experience.boot_s
+
+    def sized(self, pool: Pool, timer: Timer) -> Pool:
+        """The pool as it is scheduled now, with its `warm` filled in if that is "auto"."""
+        if (spares := self._spares.get(pool.name)) is None:
+            return pool
+        following = self._following
+        following.advance(timer.now)
+        spares.aim_at(pool.target_wait_s)
+        if timer.now >= spares.wake_at or pool.name in following.stirred:
+            following.stirred.discard(pool.name)
+            spares.review(following.waves_for(pool.name), timer.now)
+        timer.reached(min(spares.wake_at, following.wake_at))
+        return replace(pool, warm=min(spares.count, pool.max)) if pool.target_wait_s else pool
+
+    def reasoning(self, pool: Pool) -> Reasoning | None:
+        if not pool.target_wait_s or (spares := self._spares.get(pool.name)) is None:
+            return None
+        return reasoning(pool, spares, self._following.waves_for(pool.name))

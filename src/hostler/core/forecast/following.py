@@ -1,0 +1,224 @@
+"""Which jobs follow which in a workflow, and how long after.
+
+GitHub shows no `needs` graph, and queues a dependent job only once what it needs has ended. So when
+a run goes quiet, each of its later jobs is put down to the one whose end was nearest. From the
+last such **sequels** of a kind of job comes the chance, at each age, that an open one is about to
+be followed.
+"""
+
+import math
+from bisect import bisect
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cached_property
+from heapq import heappop, heappush
+from itertools import count
+from operator import attrgetter
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from hostler.core.forecast.odds import Odds
+
+MAX_KINDS = 1000
+MAX_SEQUELS = 100  # of each kind
+MAX_NAMES = 16  # of a kind's followers
+MAX_RUN_JOBS = 300  # of one run that are learned from
+GRACE_S = 20  # after a job's end, for its followers to be queued
+TOGETHER_S = 2  # jobs that are queued this close do not follow one another
+_LATE_NEWS_S = 600  # a job whose end is heard later than this was followed by nothing before it
+_STEP_S, _STEP = 10, 0.05  # an open job is looked at again after the longer: this, or of its age
+_USUAL_WAIT_S = 60  # of a job that runs elsewhere
+
+
+class Kind(NamedTuple):
+    repository: str
+    workflow: str
+    name: str
+
+
+class Sequel(Struct, frozen=True, array_like=True):
+    age_s: float  # at which a job was followed, or no longer could be
+    jobs: dict[str, int] = {}  # that followed it, by pool
+
+
+_age = attrgetter("age_s")
+
+
+class Habit(Struct, frozen=True, dict=True, tag="habit"):
+    """What has followed one kind of job."""
+
+    kind: Kind
+    sequels: list[Sequel] = []
+    names: list[str] = []  # of its latest followers
+
+    @cached_property
+    def _ages_s(self) -> list[float]:
+        return sorted(sequel.age_s for sequel in self.sequels)
+
+    @cached_property
+    def _fruitful(self) -> list[Sequel]:
+        return sorted((sequel for sequel in self.sequels if sequel.jobs), key=_age)
+
+    def next_age_s(self, after_s: float) -> float:
+        """The next age at which one has been followed."""
+        n = bisect(self._fruitful, after_s, key=_age)
+        return self._fruitful[n].age_s if n < len(self._fruitful) else math.inf
+
+    def odds(self, from_s: float, to_s: float, boots_s: dict[str, float]) -> Mapping[str, Odds]:
+        """By pool, the jobs that follow within its boot time, on average between two ages."""
+        ages_s, step_s = self._ages_s, to_s - from_s
+        first, last = bisect(ages_s, from_s), bisect(ages_s, to_s)
+        # One more than were seen, so that the oldest of all is not taken for a law.
+        open_s = step_s * (len(ages_s) - last + 1) + sum(ages_s[first:last])
+        open_s -= from_s * (last - first)
+        odds: dict[str, dict[int, float]] = {}
+        horizon_s = to_s + max(boots_s.values(), default=0)
+        first, last = (bisect(self._fruitful, age_s, key=_age) for age_s in (from_s, horizon_s))
+        for sequel in self._fruitful[first:last]:
+            until_s = min(sequel.age_s, to_s)
+            for pool, jobs in sequel.jobs.items():
+                if (due_s := until_s - max(from_s, sequel.age_s - boots_s.get(pool, 0))) > 0:
+                    sizes = odds.setdefault(pool, {})
+                    sizes[jobs] = sizes.get(jobs, 0) + due_s / open_s
+        return odds
+
+
+class Seen(Struct, eq=False):
+    """A job of a run that has yet to go quiet."""
+
+    id: int
+    run_id: int
+    kind: Kind
+    pool: str  # "" if it has none
+    queued_at: float
+    started_at: float | None = None
+    ended_at: float | None = None
+    followed: bool = False
+    feeds: tuple[str, ...] = ()  # the pools that expect a wave from it
+
+
+class _Run(Struct):
+    began_at: float
+    jobs: list[Seen] = []
+    open: int = 0  # of those: not over, or within their grace
+
+
+class Following:
+    def __init__(self, habits: Iterable[Habit], boots_s: dict[str, float]) -> None:
+        self.habits = {habit.kind: habit for habit in habits}  # the least recently used first
+        self.stirred: set[str] = set()  # pools whose waves have changed, for the reader to clear
+        self.jobs: dict[int, Seen] = {}
+        self._waves: dict[str, dict[int, Odds]] = {}  # by pool, what each open job may bring it
+        self._boots_s = boots_s  # by pool: how far to look ahead for it
+        self._runs: dict[int, _Run] = {}
+        self._due: list[tuple[float, int, Seen]] = []
+        self._order = count()
+
+    @property
+    def wake_at(self) -> float:
+        return self._due[0][0] if self._due else math.inf
+
+    def waves_for(self, pool: str) -> Collection[Odds]:
+        return self._waves.get(pool, {}).values()
+
+    def watch(self, job: Seen) -> float:
+        """Take in a job. Return the notice that its run gave of it, in seconds."""
+        run = self._runs.setdefault(job.run_id, _Run(job.queued_at))
+        for earlier in run.jobs:
+            habit = None if earlier.followed else self.habits.get(earlier.kind)
+            if habit and job.kind.name in habit.names and _could_follow(job, earlier):
+                earlier.followed = True
+                self._expect(earlier, {})
+        if len(run.jobs) < MAX_RUN_JOBS:
+            run.jobs.append(job)
+        run.open += 1
+        self.jobs[job.id] = job
+        if job.kind in self.habits:
+            self._look(job, job.queued_at)
+        return job.queued_at - run.began_at
+
+    def ended(self, job: Seen, now: float, *, fruitless: bool) -> None:
+        """A job that failed or was cancelled is `fruitless`: what needs it will not run."""
+        job.ended_at = now
+        if fruitless:
+            job.followed = True
+            self._expect(job, {})
+        self._remind(job, now + GRACE_S)
+
+    def advance(self, now: float) -> None:
+        while self.wake_at <= now:
+            job = heappop(self._due)[2]
+            if self.jobs.get(job.id) is not job:
+                continue
+            if job.ended_at is not None and now >= job.ended_at + GRACE_S:
+                self._close(job)
+            elif not job.followed:
+                self._look(job, now)
+
+    def _look(self, job: Seen, now: float) -> None:
+        habit, age_s = self.habits.get(job.kind, Habit(job.kind)), self._age_s(job, now)
+        step_s = max(_STEP_S, age_s * _STEP)
+        self._expect(job, habit.odds(age_s, age_s + step_s, self._boots_s))
+        quiet_s = habit.next_age_s(age_s) - age_s - max(self._boots_s.values(), default=0)
+        if quiet_s < math.inf:
+            self._remind(job, now + max(step_s, quiet_s))
+
+    def _age_s(self, job: Seen, now: float) -> float:
+        """Since it was queued, but a wait of more than a boot does not count."""
+        waited_s = min(now, job.started_at or now) - job.queued_at
+        return now - job.queued_at - max(0, waited_s - self._boots_s.get(job.pool, _USUAL_WAIT_S))
+
+    def _expect(self, job: Seen, odds: Mapping[str, Odds]) -> None:
+        for pool in job.feeds:
+            del self._waves[pool][job.id]
+        for pool, wave in odds.items():
+            self._waves.setdefault(pool, {})[job.id] = wave
+        self.stirred.update(job.feeds, odds)
+        job.feeds = tuple(odds)
+
+    def _remind(self, job: Seen, at: float) -> None:
+        heappush(self._due, (at, next(self._order), job))
+
+    def _close(self, job: Seen) -> None:
+        del self.jobs[job.id]
+        self._expect(job, {})
+        run = self._runs[job.run_id]
+        run.open -= 1
+        if not run.open:
+            for earlier, followers in _pedigree(self._runs.pop(job.run_id).jobs):
+                self._learn(earlier, followers)
+
+    def _learn(self, job: Seen, followers: list[Seen]) -> None:
+        pools = Counter(other.pool for other in followers if other.pool in self._boots_s)
+        if not (pools or job.kind in self.habits):
+            return
+        habit = self.habits.pop(job.kind, Habit(job.kind))
+        at = followers[0].queued_at if followers else _end(job) + GRACE_S
+        sequel = Sequel(round(self._age_s(job, at), 1), dict(pools))
+        sequels = [*habit.sequels, sequel][-MAX_SEQUELS:]
+        names = dict.fromkeys([*(other.kind.name for other in followers), *habit.names])
+        if any(sequel.jobs for sequel in sequels):
+            self.habits[job.kind] = Habit(job.kind, sequels, list(names)[:MAX_NAMES])
+        if len(self.habits) > MAX_KINDS:
+            del self.habits[next(iter(self.habits))]
+
+
+def _could_follow(job: Seen, earlier: Seen) -> bool:
+    return job.queued_at > earlier.queued_at + TOGETHER_S
+
+
+def _end(job: Seen) -> float:
+    return job.ended_at or math.inf
+
+
+def _pedigree(jobs: list[Seen]) -> Iterator[tuple[Seen, list[Seen]]]:
+    """Each of a quiet run's jobs, with those that followed it. News comes in any order."""
+    followers: dict[Seen, list[Seen]] = {job: [] for job in jobs}
+    for job in jobs:
+        at = job.queued_at
+        earlier = (other for other in jobs if _could_follow(job, other))
+        near = (other for other in earlier if -GRACE_S <= _end(other) - at < _LATE_NEWS_S)
+        if nearest := min(near, key=lambda other: abs(_end(other) - at), default=None):
+            followers[nearest].append(job)
+    return iter(followers.items())

@@ -1,0 +1,132 @@
+"""How often bursts of jobs come to a pool, and how big they are.
+
+The rate is a blend of five guesses. Each burst adds to the trust in a guess as far as that guess
+saw it coming, so a pool that lives by the clock and one that lives by chance each get their own.
+"""
+
+import math
+from collections.abc import Sequence
+from operator import mul
+
+from msgspec import Struct, field
+
+HOUR_S, DAY_S = 3600, 24 * 3600
+# Two guesses are the plain rate of late. Two are the usual week, scaled to how busy it has lately
+# been. The last is this quarter of an hour on other days, which finds what runs on a timetable.
+_PLAIN_S, _WEEKLY_S = (600, HOUR_S), (6 * HOUR_S, 7 * DAY_S)
+_SPANS_S = _PLAIN_S + _WEEKLY_S
+_FIRST_TRUST = (2, 2, 2, 4, 0.5)
+_LEAST_WATCHED_S = 600  # or the first burst of all would look like a flood
+_LONGEST_GLANCE_S = 900  # a longer gap is an outage, which says nothing of demand
+_WEEKS_FADE = math.exp(-1 / 56)  # each day
+_TRUST_FADES, _SIZES_FADE = 1 - 1 / 1000, 1 - 1 / 100  # each burst
+_DOUBT = 6  # bursts, of evidence that an hour is like any other
+_TOO_RARE = 0.001
+MAX_BURST = 256  # GitHub's largest matrix
+
+
+def _bell(width: float, period: int) -> list[float]:
+    return [math.exp(-0.5 * (min(n, period - n) / width) ** 2) for n in range(period)]
+
+
+_NEAR_IN_DAY, _NEAR_IN_WEEK = _bell(1.5, 24), _bell(8, 168)
+
+
+class Rhythm(Struct, dict=True):
+    """Hours count from the epoch, so they are in UTC. All the counts fade."""
+
+    at: float
+    lately: list[float] = field(default_factory=lambda: [0.0] * len(_SPANS_S))  # bursts
+    lately_s: list[float] = field(default_factory=lambda: [0.0] * len(_SPANS_S))  # in this long
+    by_hour: list[float] = field(default_factory=lambda: [0.0] * 168)  # bursts
+    by_hour_s: list[float] = field(default_factory=lambda: [0.0] * 168)  # in this long
+    by_quarter: list[float] = field(default_factory=lambda: [0.0] * 96)
+    trust: list[float] = field(default_factory=lambda: list(_FIRST_TRUST))
+    bursts: float = 0
+    reached: list[float] = []  # of those, how many had at least 1, 2, 3... jobs
+
+    def __post_init__(self) -> None:
+        self.busyness = self._busyness()  # of this hour of the week, where the average is 1
+
+    def advance(self, now: float) -> None:
+        if (passed_s := now - self.at) <= 0:
+            return
+        watched_s = min(passed_s, _LONGEST_GLANCE_S)
+        for n, span_s in enumerate(_SPANS_S):
+            weight = self.busyness if span_s in _WEEKLY_S else 1
+            self.lately[n] *= (left := math.exp(-passed_s / span_s))
+            self.lately_s[n] *= left
+            self.lately_s[n] += weight * span_s * -math.expm1(-watched_s / span_s)
+        self.by_hour_s[_hour(self.at)] += watched_s
+        before, self.at = self.at, now
+        if now // DAY_S != before // DAY_S:
+            for counts in (self.by_hour, self.by_hour_s, self.by_quarter):
+                counts[:] = [count * _WEEKS_FADE for count in counts]
+        if now // HOUR_S != before // HOUR_S:
+            self.busyness = self._busyness()
+
+    def rate(self, ahead_s: float = 0) -> float:
+        """Bursts a second."""
+        return sum(map(mul, self.trust, self._guesses(ahead_s))) / sum(self.trust)
+
+    def sizes(self) -> dict[int, float]:
+        """By number of jobs, the share of bursts that have it."""
+        steps = zip(self.reached, [*self.reached[1:], 0], strict=False)
+        shares = {n: (these - more) / self.bursts for n, (these, more) in enumerate(steps, 1)}
+        return {size: share for size, share in shares.items() if share > _TOO_RARE}
+
+    @property
+    def mean_size(self) -> float:
+        return sum(self.reached) / self.bursts if self.bursts else 0
+
+    def note_burst(self) -> None:
+        credit = list(map(mul, self.trust, self._guesses(0)))
+        if total := sum(credit):
+            self.trust = [
+                (trust - first) * _TRUST_FADES + first + share / total
+                for trust, first, share in zip(self.trust, _FIRST_TRUST, credit, strict=True)
+            ]
+        self.lately = [count + 1 for count in self.lately]
+        self.by_hour[_hour(self.at)] += 1
+        self.by_quarter[_quarter(self.at)] += 1
+        self.bursts = self.bursts * _SIZES_FADE + 1
+        self.reached = [left for count in self.reached if (left := count * _SIZES_FADE) > _TOO_RARE]
+
+    def note_job(self, place: int, weight: float) -> None:
+        """A burst has its job number `place`, counting from 0."""
+        if place < MAX_BURST:
+            self.reached += [0.0] * (place + 1 - len(self.reached))
+            self.reached[place] += weight
+
+    def _guesses(self, ahead_s: float) -> list[float]:
+        rates = [
+            count / max(seconds, _LEAST_WATCHED_S) * (self.busyness if span_s in _WEEKLY_S else 1)
+            for count, seconds, span_s in zip(self.lately, self.lately_s, _SPANS_S, strict=True)
+        ]
+        quarter = _quarter(self.at + ahead_s)
+        watched_s = sum(self.by_hour_s[quarter // 4 :: 24]) / 4
+        return [*rates, self.by_quarter[quarter] / (watched_s + _LEAST_WATCHED_S)]
+
+    def _busyness(self) -> float:
+        """The hour of the day is learned first, and the day of the week as a correction to it."""
+        mean = sum(self.by_hour) / (sum(self.by_hour_s) + _LEAST_WATCHED_S)
+        seen = [sum(self.by_hour[hour::24]) for hour in range(24)]
+        even = [sum(self.by_hour_s[hour::24]) * mean for hour in range(24)]
+        daily = [_excess(seen, even, _NEAR_IN_DAY, hour) for hour in range(24)]
+        usual = [seconds * mean * daily[n % 24] for n, seconds in enumerate(self.by_hour_s)]
+        hour = _hour(self.at)
+        return daily[hour % 24] * _excess(self.by_hour, usual, _NEAR_IN_WEEK, hour)
+
+
+def _excess(seen: Sequence[float], due: Sequence[float], near: list[float], hour: int) -> float:
+    """How many times more bursts have come around an hour than were due."""
+    weights = near[-hour:] + near[:-hour]
+    return float((sum(map(mul, weights, seen)) + _DOUBT) / (sum(map(mul, weights, due)) + _DOUBT))
+
+
+def _hour(at: float) -> int:
+    return int(at // HOUR_S) % 168
+
+
+def _quarter(at: float) -> int:
+    return int(at // 900) % 96

@@ -14,6 +14,7 @@ from bench import (
     launches,
     polling,
     reuse,
+    scale,
     soak,
     stampede,
     startup,
@@ -35,6 +36,8 @@ BENCHMARKS = {
     "startup": startup.startup,
     "stampede": stampede.thousand,
     "webhooks": webhooks.flood,
+    "scale": scale.coordinator,
+    "scale-api": scale.api,
     "soak": soak.soak,
 }
 ON_REQUEST = {"soak"}  # it takes over 10 minutes

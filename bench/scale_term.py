@@ -1,0 +1,135 @@
+"""One term of the production coordinator over `bench.scale_fleet`, in a process of its own.
+
+It prints its measurements as JSON.
+"""
+
+import asyncio
+import json
+import os
+import sys
+import time
+from collections import Counter, defaultdict
+from contextlib import contextmanager
+from pathlib import Path
+from random import Random
+
+import hostler.app.service  # what `hostler serve` loads costs time and memory, too
+import hostler.cli  # noqa: F401
+from bench.scale_fleet import INSTALLATION, Fleet, clock, peak_mb
+from hostler import logs
+from hostler.config import load
+from hostler.coordinator import Context, Coordinator
+from hostler.coordinator.intake import Intake
+from hostler.sqlite import open_store, schema
+
+ROUNDS = 15
+
+
+class Timed(Coordinator):
+    """Its passes can be held back, so that one of them meets all of a round's changes."""
+
+    def __init__(self, ctx):
+        super().__init__(ctx)
+        self.held = False
+        self.passes_ms = []
+        self.passed = asyncio.Event()
+
+    def _pass(self, timer):
+        if not self.held:
+            began = time.thread_time()
+            super()._pass(timer)
+            self.passes_ms.append(1000 * (time.thread_time() - began))
+            self.passed.set()
+
+
+class Term:
+    def __init__(self, ctx, fleet):
+        self.coordinator = Timed(ctx)
+        self.samples = defaultdict(list)
+        self._ctx = ctx
+        self._fleet = fleet
+
+    async def measure(self, changes):
+        ctx, fleet = self._ctx, self._fleet
+        fleet.adopt(ctx.records)
+        before = Counter(machine.status for machine in ctx.records.machines.live.values())
+        await fleet.tell(fleet.heartbeats())
+        await self._settle()
+        await self._round(changes)  # this one leaves some machines registering
+        self.samples.clear()
+        for _ in range(ROUNDS):
+            beats = fleet.heartbeats()
+            with self._processor("heartbeats"):
+                await fleet.tell(beats)
+            await self._round(changes)
+            self.samples["still"].append(await self._pass())
+
+        live = ctx.records.machines.live.values()
+        assert not ctx.chores.problems, ctx.chores.problems
+        assert len(live) == before.total(), (before, Counter(m.status for m in live))
+        assert len(ctx.records.machines.lingering) >= (1 + ROUNDS) * changes // 7
+
+    async def _round(self, changes):
+        ctx, (facts, news) = self._ctx, self._fleet.changes(changes)
+        self.coordinator.held = True
+        with self._processor("folding"):
+            await asyncio.gather(self._fleet.tell(news), *map(ctx.intake.receive, facts))
+            while await ctx.store.read_inbox(1):
+                await asyncio.sleep(0.01)
+            await ctx.records.saved()
+        self.coordinator.held = False
+        with self._processor("rest"):
+            self.samples["pass"].append(await self._pass())
+            await self._settle()
+
+    async def _pass(self):
+        passes_ms, passed = self.coordinator.passes_ms, self.coordinator.passed
+        passes_ms.clear()
+        passed.clear()
+        self._ctx.wake.set()
+        await passed.wait()
+        return passes_ms[0]
+
+    async def _settle(self):
+        """Until no chore is left but the one that hears news, even after another pass."""
+        while True:
+            await self._ctx.records.saved()
+            await self._pass()
+            if len(self._ctx.chores._running) == 1:
+                return
+
+    @contextmanager
+    def _processor(self, name):
+        began = time.process_time()
+        yield
+        self.samples[name].append(1000 * (time.process_time() - began))
+
+
+async def main(config, changes):
+    fleet = Fleet()
+    async with open_store(config.state_dir / schema.FILE) as store, asyncio.TaskGroup() as tasks:
+        await store.take_lease()
+        ctx = Context(
+            config=config,
+            installation=INSTALLATION,
+            store=store,
+            intake=Intake(store, clock),
+            providers={"agents": fleet},
+            runners=fleet,
+            jobs=fleet,
+            clock=clock,
+            random=Random(1),
+        )
+        term = Term(ctx, fleet)
+        await term.coordinator.load()
+        running = tasks.create_task(term.coordinator.run())
+        await term.measure(changes)
+        running.cancel()
+    print(json.dumps(term.samples | {"memory": peak_mb(os.getpid())}))
+
+
+if __name__ == "__main__":
+    file = Path(sys.argv[1])
+    with file.with_name("term.log").open("w") as log:
+        logs.configure(log)
+        asyncio.run(main(load(file, os.environ), int(sys.argv[2])))

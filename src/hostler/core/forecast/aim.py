@@ -2,8 +2,8 @@
 
 One **bar** for all hours spends idle time where it saves the most waiting. To set it, each job is
 noted with the chance that had been given it when its machine would have had to launch. The bar
-goes where the share of jobs below it, each waiting for a boot, would make the target. What jobs
-really waited then corrects that share.
+goes where the share of jobs below it would make the target, if each cost as much waiting as such
+**misses** have. How far the waits have strayed from the target then corrects that share.
 """
 
 import math
@@ -23,6 +23,7 @@ class Aim(Struct):
     """All the counts fade."""
 
     foreseen: list[float] = field(default_factory=lambda: [0.0] * _BINS)  # jobs, by their chance
+    missed: float = 0  # jobs whose chance was under the bar
     held: float = 0  # jobs whose wait no spare would have cured
     started: float = 0  # the others
     waited_s: float = 0  # by those, in all
@@ -45,6 +46,7 @@ class Aim(Struct):
 
     def fade(self) -> None:
         self.foreseen = [count * _FADES for count in self.foreseen]
+        self.missed *= _FADES
         self.held *= _FADES
         self.started *= _FADES
         self.waited_s *= _FADES
@@ -53,12 +55,14 @@ class Aim(Struct):
 
     def steer(self, target_s: float, boot_s: float, burst_size: float) -> float:
         """Return the bar."""
-        basis_s = self.allowed_s + _DOUBT * max(1, burst_size) * target_s
+        doubt = _DOUBT * max(1, burst_size)
+        miss_s = (self.waited_s + doubt * boot_s) / (self.missed + doubt)
+        basis_s = self.allowed_s + doubt * target_s
         off = max(-_MOST_OFF, min(self.over_s / basis_s, _MOST_OFF))
         self.over_s = off * basis_s
         # Gentle near the target, since a bar that wanders wastes time; 15 times at the most.
         correction = math.exp(-0.15 * math.sinh(20 * off))
-        may_wait = target_s / boot_s * correction * sum(self.foreseen)
+        may_wait = target_s / miss_s * correction * sum(self.foreseen)
         for n, count in enumerate(self.foreseen if target_s < boot_s else ()):
             if may_wait < count:
                 return 1 / (1 + math.exp(-_LOWEST - _STEP * (n + may_wait / count)))

@@ -73,8 +73,10 @@ class Spares:
         past = self.experience
         self._forget(now - past.boot_s)
         self._queued.append(now)
+        chance = self.chance(len(self._queued), a_boot_ago=True)
+        past.aim.missed += bool(self.target_s and chance <= self.bar)
         if past.rhythm.bursts > 1:
-            past.aim.note_chance(self.chance(len(self._queued), a_boot_ago=True))
+            past.aim.note_chance(chance)
         if notice_s < past.boot_s:
             burst = self._burst_of(run_id, now)
             burst.weight = min(burst.weight, 1 - notice_s / past.boot_s)

@@ -3,7 +3,7 @@
 from collections import Counter
 from itertools import groupby
 
-from hostler.core.machines import Machine
+from hostler.core.machines import Machine, Status
 
 
 def safety(simulation):
@@ -35,7 +35,7 @@ def _limits(simulation):
     if all(existing[pool.name] <= pool.max for pool in simulation.config.pools):
         return
     for record in simulation.disk.records.values():
-        if isinstance(record, Machine) and record.instance and not record.leaving:
+        if isinstance(record, Machine) and record.instance and not _leaving(record):
             exists = record.instance.id in simulation.clouds[record.provider].instances
             counted[record.pool] += exists and record.instance.id not in simulation.unheard
     for pool in simulation.config.pools:
@@ -46,6 +46,10 @@ def _limits(simulation):
             )
 
 
+def _leaving(machine):
+    return machine.leaving or machine.status is Status.STANDBY
+
+
 def unfinished(simulation):
     """Jobs that have not had their run. One whose machine we took away could not finish."""
     for job in simulation.jobs:
@@ -54,10 +58,20 @@ def unfinished(simulation):
             yield f"job stranded: {job.id} {job.labels} is {job.conclusion or job.status}"
 
 
+def unstocked(simulation):
+    """Pools that have not got their standbys back."""
+    cloud = simulation.clouds["ec2"]
+    stopped = Counter(cloud.pool_of[instance.launch_id] for instance in cloud.stopped.values())
+    for pool in simulation.config.pools:
+        if pool.ec2 and stopped[pool.name] < pool.ec2.standby:
+            yield f"standbys lacking: pool {pool.name} has {stopped[pool.name]}"
+
+
 def leftovers(simulation):
     yield from unfinished(simulation)  # a re-run may come late
     for cloud in simulation.clouds.values():
         yield from (f"instance left: {instance_id}" for instance_id in cloud.instances)
+        yield from (f"standby left: {instance_id}" for instance_id in cloud.stopped)
     for runner in simulation.github.runners:
         if runner not in simulation.foreign:
             yield f"registration left: {runner.name}"

@@ -101,9 +101,24 @@ async def boot_failures(simulation):
 @fault
 async def no_capacity(simulation):
     cloud = simulation.random.choice(list(simulation.clouds.values()))
-    cloud.refusal = "there is no capacity"
+    cloud.refusal = cloud.start_refusal = "there is no capacity"
     yield
-    cloud.refusal = ""
+    cloud.refusal = cloud.start_refusal = ""
+
+
+@fault
+async def meddling_with_standbys(simulation):
+    """Somebody starts or terminates one, or takes away the right to stop them."""
+    cloud, random = simulation.clouds["ec2"], simulation.random
+    if cloud.stopped:
+        meddle, instance_id = random.choice([cloud.vanish, cloud.switch_on]), min(cloud.stopped)
+        simulation.note(f"  {meddle.__name__} {instance_id}")
+        simulation.unheard.add(instance_id)
+        meddle(instance_id)
+    else:
+        cloud.stop_refusal = "it is not allowed"
+    yield
+    cloud.stop_refusal = ""
 
 
 @fault

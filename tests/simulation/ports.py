@@ -14,7 +14,16 @@ from tests.fakes.provider import FakeProvider
 from tests.fakes.store import MemoryStore
 from tests.support.virtual import clock
 
-ACTS = ("launch", "end", "send", "register", "remove", "rerun")  # the calls that change the world
+ACTS = (
+    "launch",
+    "stop",
+    "start",
+    "end",
+    "send",
+    "register",
+    "remove",
+    "rerun",
+)  # the calls that change the world
 TIMEOUT_S = 8
 # As the lease on DynamoDB.
 RENEW_S = 2
@@ -146,7 +155,7 @@ class Cloud(FakeProvider):
         return instance
 
     def vanish(self, instance_id):
-        self._dead.append((clock(), self.instances[instance_id]))
+        self._dead.append((clock(), (self.instances | self.stopped)[instance_id]))
         super().vanish(instance_id)
 
     async def launch(self, launch):

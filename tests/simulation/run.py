@@ -12,6 +12,7 @@ import structlog
 from msgspec.structs import replace
 
 from hostler.coordinator import loop
+from hostler.core.pools import Ec2Needs
 from hostler.demo.github import Actions
 from tests.fakes.github import Wire, fact_of
 from tests.fakes.store import Disk
@@ -80,6 +81,7 @@ class Simulation:
             await self._until(lambda: all(task.done() for task in storm[self._runs :]))
             self.note("the faults have stopped")
             await self._until_none(lambda: self._unfinished(storm), RUN_WITHIN_S)
+            await self._until_none(lambda: checks.unstocked(self), RUN_WITHIN_S)
             await self._close_pools()
             await self._until_none(lambda: checks.leftovers(self), GO_WITHIN_S)
         except Broken as broken:
@@ -123,6 +125,7 @@ class Simulation:
             "ec2": Cloud("ec2", github, boot_s=random.uniform(5, 25)),
         }
         self.clouds["agents"].batch = 1
+        self.clouds["ec2"].stop_s, self.clouds["ec2"].start_s = random.uniform(1, 10), 3
         self.clouds["ec2"].lags = self.clouds["ec2"].first_orders = True
         self.replicas = [Replica(self, name) for name in "AB"]
         for replica in self.replicas:
@@ -142,15 +145,25 @@ class Simulation:
                 "scopes": ("acme", "other/app"),
             }
 
+        def standbys():
+            return Ec2Needs(launch_template="ci", standby=random.choice([0, 1, 3]))
+
         both, size = ("agents", "ec2"), random.randint(1, 2)
         return (
-            pool(max=random.randint(5, 20), warm=random.randint(0, 1), providers=both, **keys()),
+            pool(
+                max=random.randint(5, 20),
+                warm=random.randint(0, 1),
+                providers=random.choice([both, both, both[::-1]]),
+                ec2=standbys(),
+                **keys(),
+            ),
             pool("mac", ("mac",), min=size, max=size, **keys()),
             pool(
                 "reused",
                 reuse=True,
                 max=random.randint(3, 8),
                 providers=random.choice([both, ("ec2",)]),
+                ec2=standbys(),
                 claim_timeout_s=30,
                 max_uses=random.choice([2, 100]),
                 **keys(),
@@ -236,11 +249,11 @@ class Simulation:
                 yield "job stranded: a workflow run has yet to end"
 
     async def _close_pools(self):
-        """As an operator takes it all down: restart with no fixed or warm machines."""
+        """As an operator takes it all down: restart with no fixed or warm machines, or standbys."""
         self.note("closing the pools")
         self._check()
         self.lose_sight()
-        pools = tuple(replace(each, min=0, warm=0) for each in self.config.pools)
+        pools = tuple(replace(each, min=0, warm=0, ec2=None) for each in self.config.pools)
         self.config = replace(self.config, pools=pools)
         for replica in self.replicas:
             replica.crash()

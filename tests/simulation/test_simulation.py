@@ -83,6 +83,16 @@ def never_ending_an_instance(patch):
     patch.setattr(Cloud, "end", end)
 
 
+def never_ending_a_standby(patch):
+    real = Cloud.end
+
+    async def end(self, instance):
+        if instance.id not in self.stopped:
+            await real(self, instance)
+
+    patch.setattr(Cloud, "end", end)
+
+
 def trusting_an_old_lease(patch):
     async def confirm_lease(self):
         return None
@@ -112,6 +122,7 @@ def rerunning_the_wrong_job(patch):
         (deaf_to_one_repository, "lost webhooks", "job stranded"),
         (never_removing_a_registration, "lost webhooks", "registration left"),
         (never_ending_an_instance, "boot failures", "instance left"),
+        (never_ending_a_standby, "lost webhooks", "standby left"),
         (trusting_an_old_lease, "freeze", "deposed leader acted"),
         (rerunning_the_wrong_job, "vanished machine", "job wrongly re-run"),
     ],

@@ -45,6 +45,7 @@ def status(path: Path, as_json: bool) -> None:
         for pool in document["pools"]
         if pool.get("forecast")
     ]
+    notes += [note for pool in document["pools"] if pool.get("standby") for note in _stock(pool)]
     notes += [_spending(pool) for pool in document["pools"] if pool["budget"]]
     for agent in document["agents"]:
         if agent["drained"]:
@@ -59,6 +60,15 @@ def _schedule(pool: dict[str, Any]) -> str:
     note = f"Pool {pool['name']} is sized by its schedule for {pool['schedule']['when']}"
     until = pool["schedule"]["until"]
     return f"{note}, for another {spoken(max(0, until - time.time()))}" if until else note
+
+
+def _stock(pool: dict[str, Any]) -> list[str]:
+    name, stock = pool["name"], pool["standby"]
+    cause = f", and makes no more because {stock['obstacle']}" if stock["obstacle"] else ""
+    return [
+        f"Pool {name} has {stock['ready']} of {stock['wanted']} standbys ready{cause}",
+        *(f"A standby of pool {name} failed: {reason}" for reason in stock["failures"]),
+    ]
 
 
 def _spending(pool: dict[str, Any]) -> str:

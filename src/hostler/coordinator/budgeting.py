@@ -93,6 +93,7 @@ class Budgeting:
         for machine in self._ctx.records.machines.live.values():
             if machine.price:
                 self._spent[machine.pool] += cost(machine, today)
+            if machine.price and not machine.stopped:
                 self._per_second[machine.pool] += machine.price.hourly / 3600
 
     def _note(self, record: Job | Machine) -> None:

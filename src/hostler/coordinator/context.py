@@ -2,6 +2,7 @@
 
 import asyncio
 import string
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from random import Random
@@ -14,6 +15,7 @@ from hostler.core.machines import Instance
 from hostler.core.makeup import makeup
 from hostler.core.ports import Clock, Jobs, Provider, R, Runners, ScaleSets, Store
 from hostler.core.settings import Config
+from hostler.core.standbys import Failures
 
 
 def random_id(random: Random, length: int) -> str:
@@ -43,6 +45,7 @@ class Context:
         self.records = Records(self.store, self.clock, self.wake.set)
         self.chores = Chores(self.random, self.wake.set)
         self.backoffs: dict[str, Backoff] = {}  # by pool; a restart probes afresh
+        self.standby_failures: defaultdict[str, Failures] = defaultdict(Failures)  # likewise
 
     def new_id(self) -> str:
         return random_id(self.random, 10)

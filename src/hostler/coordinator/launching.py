@@ -8,15 +8,16 @@ from hostler.coordinator.context import Context
 from hostler.coordinator.registering import Registering
 from hostler.coordinator.reports import Reports
 from hostler.coordinator.retiring import Retiring
-from hostler.core.actions import Grow, Need
+from hostler.core.actions import Call, Grow, Need, Restock
 from hostler.core.errors import Refused
 from hostler.core.jobs import Job
-from hostler.core.machines import Instance, Launch, Machine, Status, Use
+from hostler.core.machines import Instance, Launch, Machine, Standby, Status, Use
 from hostler.core.pools import Pool
 from hostler.core.ports import Launched, Request, Room
 from hostler.core.timer import Timer
 
 ASK_AGAIN_S = 0.25  # when a provider has put a launch off
+ASK_AGAIN_FOR_STANDBYS_S = 2
 
 
 class Launching:
@@ -54,6 +55,26 @@ class Launching:
             if needs:
                 timer.reached(timer.now + ASK_AGAIN_S)
 
+    def restock(self, pool: Pool, action: Restock, timer: Timer) -> None:
+        name, makeup = action.provider, self._ctx.makeups[pool.name][action.provider]
+        provider = self._ctx.providers[name]
+        for request in provider.prepare(pool, action.count, self._unresolved(name), standby=True):
+            launch = self._new_launch(pool, name, request, run_id=None)
+            for machine_id in launch.machine_ids:
+                machine = _machine(machine_id, launch, pool, makeup, action.reason)
+                self._ctx.records.put(replace(machine, standby=Standby()))
+        timer.reached(timer.now + ASK_AGAIN_FOR_STANDBYS_S)
+
+    def call(self, action: Call, queue: Sequence[Job]) -> None:
+        now, jobs = self._ctx.clock(), self._unmapped(queue)
+        for machine in map(self._ctx.records.machines.live.__getitem__, action.machine_ids):
+            assert machine.standby is not None
+            called = machine.to(Status.PENDING, now, "") if machine.stopped else machine
+            standby = replace(machine.standby, called_at=now)
+            self._map(replace(called, standby=standby, reason=action.reason), next(jobs, None))
+            if machine.instance:  # one that had yet to stop may have booted already
+                self._reports.apply(machine.instance.id)
+
     def _new_launch(
         self, pool: Pool, provider: str, request: Request, run_id: int | None
     ) -> Launch:
@@ -75,9 +96,13 @@ class Launching:
     def _expect(self, machine: Machine, need: Need, job: Job | None) -> None:
         if machine.launch_id in self._first_orders_for:
             machine = self._registering.with_runner(machine, need)
+        self._map(machine, job)
+
+    def _map(self, machine: Machine, job: Job | None) -> None:
         self._ctx.records.put(replace(machine, job_id=job.id if job else None))
         if job:
-            self._ctx.records.put(replace(job, machine_id=machine.id, instance_id=""))
+            instance_id = machine.instance.id if machine.instance else ""
+            self._ctx.records.put(replace(job, machine_id=machine.id, instance_id=instance_id))
 
     def step(self, timer: Timer) -> None:
         records = self._ctx.records

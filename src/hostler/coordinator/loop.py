@@ -23,6 +23,7 @@ from hostler.coordinator.runs import Runs
 from hostler.coordinator.scaling import Scaling
 from hostler.coordinator.sizing import Sizing
 from hostler.coordinator.sweeping import Sweeping
+from hostler.coordinator.switching import Switching
 from hostler.coordinator.views import Views
 from hostler.core.ports import Reconnected
 from hostler.core.timer import Timer
@@ -45,6 +46,7 @@ class Coordinator:
         self._ordering = Ordering(ctx, self._reports)
         self._registering = Registering(ctx, self._reports, self._ordering, self._retiring)
         self._launching = Launching(ctx, self._reports, self._registering, self._retiring)
+        self._switching = Switching(ctx, self._retiring)
         self._sweeping = Sweeping(ctx, self._reports, self._retiring)
         self._runs = Runs(ctx, self._inbox)
         self._losses = Losses(ctx, self._retiring)
@@ -111,6 +113,7 @@ class Coordinator:
         self._budgeting.step(timer)
         self._scaling.step(hearing, timer)
         self._launching.step(timer)
+        self._switching.step(timer)
         self._registering.step(timer)
         self._ordering.step(timer)
         self._retiring.step(hearing, timer)

@@ -1,5 +1,7 @@
 """Keeping each guest's orders in step with its machine's record, and renewing its deadline."""
 
+from dataclasses import replace
+
 from msgspec import Struct
 
 from hostler.coordinator.context import Context
@@ -8,7 +10,7 @@ from hostler.core.deadlines import guest_wait_s
 from hostler.core.jobs import Job
 from hostler.core.machines import Instance, Machine, Status
 from hostler.core.timer import Timer
-from hostler.guest.protocol import Orders, Report, RunnerOrder
+from hostler.guest.protocol import Download, Orders, Report, RunnerOrder, Signal
 
 RESEND_AFTER_HEARTBEATS = 2
 RENEWALS = 6  # in the time that one set of orders lasts
@@ -65,10 +67,10 @@ class Ordering:
 
     def _due(self, machine: Machine, timer: Timer) -> bool:
         report = self._reports.latest(machine)
-        if report is None or machine.status in (Status.PENDING, Status.TERMINATING):
+        if report is None or not _takes_orders(machine, report):
             return False
         # A machine that GitHub will not let us retire is left to its watchdog, which sees more.
-        wanted = machine.available or machine.status is Status.DRAINING
+        wanted = machine.available or machine.in_stock or machine.status is Status.DRAINING
         if not (sent := self._sent.get(machine.id)):
             return wanted or machine.busy  # its mailbox may still hold its runner's credentials
         if sent.orders != self._orders(machine, sent.orders.seq):
@@ -88,9 +90,11 @@ class Ordering:
             runner=self._credentials.get(machine.id),
             stop=machine.fate is not None and (draining or restless),
             release=machine.use.claims + (draining and machine.fate is None),
+            standby=machine.in_stock,
         )
 
     async def _send(self, machine_id: str, instance: Instance, report: Report) -> None:
+        download = await self._download_for(machine_id, report)
         await self._ctx.records.saved()
         if not (machine := self._ctx.records.machines.live.get(machine_id)):
             return
@@ -98,7 +102,23 @@ class Ordering:
         # Counting from the clock keeps a restarted coordinator ahead of its own earlier orders.
         seq = max(int(now * 1000), report.orders_seq + 1, sent.orders.seq + 1 if sent else 0)
         orders = self._orders(machine, seq)
-        await self._ctx.providers[machine.provider].send(instance, orders)
+        await self._ctx.providers[machine.provider].send(
+            instance, replace(orders, download=download)
+        )
         if machine_id in self._ctx.records.machines.live:
             self._sent[machine_id] = _Sent(orders, now)
             self._agenda.touch(machine_id)
+
+    async def _download_for(self, machine_id: str, report: Report) -> Download | None:
+        """A standby fetches the runner before it is stopped, so that no job waits for that."""
+        machine = self._ctx.records.machines.live.get(machine_id)
+        if not (machine and machine.in_stock and report.needs_runner):
+            return None
+        scope = self._ctx.pools[machine.pool].scopes[0]
+        return await self._ctx.runners.download(scope, report.needs_runner)
+
+
+def _takes_orders(machine: Machine, report: Report) -> bool:
+    if machine.status is Status.PENDING:  # a standby stays so until it has been prepared
+        return machine.in_stock and report.signal is Signal.UD_OK
+    return machine.status not in (Status.STANDBY, Status.TERMINATING)

@@ -128,15 +128,17 @@ class Reports:
             return Hearing.UNREACHABLE if lasting else Hearing.AWAITED
         heard_at = last.at if last else machine.since
         # On a whole second, so that one pass sees to many machines, nearly all heard by then.
-        if not timer.reached(math.ceil(max(place.since, heard_at) + self._silence_s)):
-            return Hearing.AWAITED if heard_at < place.since else None
-        # The first word of a machine that is booting is due only by boot_timeout.
-        return None if last is None and machine.status is Status.PENDING else Hearing.SILENT
+        due_at = math.ceil(max(place.since, heard_at) + self._silence_s)
+        if heard_at < place.since and not timer.reached(due_at):
+            return Hearing.AWAITED
+        return Hearing.SILENT if _owes_heartbeats(machine, last) and timer.reached(due_at) else None
 
     def may_be_alive(self, instance_id: str) -> bool:
         """Whether its guest has not fallen silent. One yet to boot has boot_timeout instead."""
         machine = self._ctx.records.machine_of(instance_id)
-        return machine is not None and self._hearing.get(machine.id) is not Hearing.SILENT
+        if machine is None or machine.stopped:
+            return False
+        return self._hearing.get(machine.id) is not Hearing.SILENT
 
     def forget_strangers(self) -> None:
         """Drop old news of instances that no machine is bound to."""
@@ -153,11 +155,16 @@ class Reports:
         if machine.status is Status.TERMINATING:
             self._ctx.records.put(machine)
             return
-        machine = _advanced(machine, report, self._ctx.clock())
+        before, machine = machine, _advanced(machine, report, self._ctx.clock())
         if report.ending or report.signal in _FAILURES:
             self._retiring.terminate(machine, *_outcome(machine, report, self._ctx.clock()))
+        elif machine.in_stock and report.resumed:  # a guest resumes only once
+            self._retiring.terminate(machine, Status.RETIRED, "something else started it")
         else:
             self._ctx.records.put(machine)
+            if before.starting and not machine.starting:
+                failures = self._ctx.standby_failures
+                failures[machine.pool] = replace(failures[machine.pool], starting=None)
 
     def _vanished(self, machine: Machine, gone: Gone, *, watched: bool) -> None:
         machine = replace(machine, log=machine.log or gone.log)
@@ -173,7 +180,7 @@ class Reports:
             outcome, reason = _interruption(machine)
         elif machine.fate and not machine.busy:
             outcome, reason = machine.fate.status, machine.fate.reason
-        elif watched or machine.status is Status.PENDING:
+        elif watched or machine.status in (Status.PENDING, Status.STANDBY):
             when = "during its job" if started else "while it had no job"
             outcome, reason = Status.FAILED, f"its instance vanished {when}{detail}"
         else:
@@ -189,8 +196,23 @@ def _place_of(machine: Machine) -> tuple[str, str] | None:
     return machine.provider, machine.instance.place
 
 
+def _owes_heartbeats(machine: Machine, last: _Last | None) -> bool:
+    """The first word of a boot, be it a standby's second, is due only by that boot's deadline."""
+    if machine.starting:
+        return bool(last and last.report and last.report.resumed)
+    if machine.status is Status.PENDING:
+        return last is not None
+    return machine.status is not Status.STANDBY
+
+
 def _advanced(machine: Machine, report: Report, now: float) -> Machine:
     """Reports can be skipped, so each one is taken to imply those before it."""
+    if report.resumed and (standby := machine.standby) and standby.stopped_at:
+        machine = replace(machine, standby=replace(standby, started_at=standby.started_at or now))
+    if machine.in_stock and machine.status is Status.PENDING and report.prepared:
+        return machine.to(Status.STANDBY, now, "prepared, and being stopped")
+    if machine.in_stock or (machine.starting and not report.resumed):  # that is its first boot's
+        return machine
     worked = report.busy or report.ending in (Ending.JOB_DONE, Ending.JOB_TIMEOUT)
     worked = worked or report.jobs > machine.use.jobs_begun
     listening = worked or (report.signal is Signal.UD_REG_OK and machine.has_taken(report))

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from hostler.coordinator.context import Context
-from hostler.core import backoff, claims
+from hostler.core import backoff, claims, standbys
 from hostler.core.deadlines import Hearing
 from hostler.core.errors import Unavailable
 from hostler.core.jobs import JobStatus
@@ -72,7 +72,10 @@ class Retiring:
     def _fated(self, machine: Machine, outcome: Status, reason: str) -> Machine:
         now, backoffs = self._ctx.clock(), self._ctx.backoffs
         failure = machine.fate is None and outcome in (Status.FAILED, Status.TIMEOUT)
-        if failure and backoff.booting(machine, now):
+        if standbys.fails(machine, outcome):
+            failures = self._ctx.standby_failures
+            failures[machine.pool] = failures[machine.pool].after(machine, reason, now)
+        elif failure and backoff.booting(machine, now):
             name, pool = machine.pool, self._ctx.pools.get(machine.pool)
             if not (pool and self._ctx.providers[machine.provider].excuse(pool, machine, reason)):
                 backoffs[name] = backoff.after_failure(backoffs.get(name), machine, reason, now)

@@ -18,7 +18,17 @@ from hostler.coordinator.retiring import Retiring
 from hostler.coordinator.routing import Routing
 from hostler.coordinator.runs import Runs
 from hostler.core import backoff, demand, stalls
-from hostler.core.actions import Action, Continue, Grow, Register, Release, Retire, Terminate
+from hostler.core.actions import (
+    Action,
+    Call,
+    Continue,
+    Grow,
+    Register,
+    Release,
+    Restock,
+    Retire,
+    Terminate,
+)
 from hostler.core.ceilings import CeilingSource, lowest
 from hostler.core.deadlines import Hearing
 from hostler.core.jobs import Job
@@ -93,6 +103,7 @@ class Scaling:
                 hearing=hearing,
                 makeups=self._ctx.makeups[name],
                 backoff=backoffs.get(name),
+                standby_failures=self._ctx.standby_failures[name],
                 runs=self._runs.known,
                 ceiling=lowest(ceiling(pools[name], timer) for ceiling in self._ceilings),
             )
@@ -196,6 +207,10 @@ class Scaling:
         match action:
             case Grow():
                 self._launching.grow(pool, action, queue, timer)
+            case Restock():
+                self._launching.restock(pool, action, timer)
+            case Call():
+                self._launching.call(action, queue)
             case Register(machine_id, need, reason):
                 self._registering.register(live[machine_id], need, reason)
             case Continue(machine_id, reason):
@@ -211,4 +226,5 @@ class Scaling:
 def _precedence(pool: Pool, seen: Snapshot, waiting_since: Sequence[float]) -> tuple[bool, float]:
     """Of a pool's jobs, the oldest that has no machine yet speaks for it."""
     unserved = waiting_since[sum(machine.available for machine in seen.machines) :]
-    return len(seen.machines) + seen.working >= pool.min, unserved[0] if unserved else math.inf
+    size = seen.working + sum(not machine.in_stock for machine in seen.machines)
+    return size >= pool.min, unserved[0] if unserved else math.inf

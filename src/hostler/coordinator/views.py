@@ -14,7 +14,7 @@ from hostler.coordinator.listening import listening_chore
 from hostler.coordinator.retiring import runner_chore
 from hostler.coordinator.scaling import Scaling
 from hostler.coordinator.sizing import InForce, Sizing
-from hostler.core import timeline
+from hostler.core import standbys, timeline
 from hostler.core.backoff import Backoff
 from hostler.core.forecast import Reasoning
 from hostler.core.jobs import Job, JobStatus
@@ -23,6 +23,13 @@ from hostler.core.matching import candidates, why_unmatched
 from hostler.core.pools import Pool
 
 MAX_PROBLEMS = 20
+
+
+class StockView(Struct):
+    wanted: int
+    ready: int  # stopped
+    obstacle: str | None  # why no more are being made
+    failures: list[str]  # of the last to be made, and to be started, if they failed
 
 
 class PoolView(Struct):
@@ -38,8 +45,9 @@ class PoolView(Struct):
     target: int
     queued: int
     busy: int
-    machines: int
+    machines: int  # but for stopped standbys
     statuses: dict[str, int]
+    standby: StockView | None
     backing_off: bool
     paused: bool
     budget: Budget | None
@@ -181,12 +189,24 @@ class Views:
             target=outlook.plan.target if outlook else pool.min,
             queued=outlook.waiting if outlook and pool.scale_set else queued,
             busy=sum(machine.busy for machine in machines),
-            machines=len(machines),
+            machines=sum(not machine.stopped for machine in machines),
             statuses=dict(Counter(machine.status.value for machine in machines)),
+            standby=self._stock(pool, machines),
             backing_off=self._backing_off(pool.name) is not None,
             paused=records.pause_of(pool.name) is not None,
             budget=self._budgeting.budget(pool),
             obstacle=(self._obstacle(pool.name) or None) if outlook else None,
+        )
+
+    def _stock(self, pool: Pool, machines: list[Machine]) -> StockView | None:
+        if not (wanted := standbys.wanted(pool)):
+            return None
+        outlook, failures = self._outlooks.get(pool.name), self._ctx.standby_failures[pool.name]
+        return StockView(
+            wanted=wanted,
+            ready=sum(machine.in_stock and machine.stopped for machine in machines),
+            obstacle=(outlook.plan.standby_obstacle or None) if outlook else None,
+            failures=[each.reason for each in (failures.making, failures.starting) if each],
         )
 
     def _obstacle(self, pool_name: str) -> str:
@@ -204,6 +224,7 @@ class Views:
         """By queued job, why no booted machine is there for it; to follow "because"."""
         machines = self._ctx.records.machines.live.values()
         supply = Counter((m.pool, m.status is Status.PENDING) for m in machines if m.available)
+        starting = Counter(machine.pool for machine in machines if machine.starting)
         causes = {}
         for name, outlook in self._outlooks.items():
             covered = outlook.plan.covered
@@ -212,6 +233,8 @@ class Views:
             if not self._backing_off(name):
                 for job in outlook.queue[unbooted:covered]:
                     causes[job.id] = f"its machine in pool {name} is booting"
+                for job in outlook.queue[unbooted:covered][: starting[name]]:
+                    causes[job.id] = f"a standby in pool {name} is starting for it"
             causes |= dict.fromkeys(
                 (job.id for job in outlook.queue[covered:]), self._obstacle(name)
             )

@@ -19,6 +19,14 @@ class Grow(Struct, frozen=True):
     reason: str
 
 
+class Restock(Struct, frozen=True):
+    """Launch machines that are to become standbys."""
+
+    provider: str
+    count: int
+    reason: str
+
+
 class Call(Struct, frozen=True):
     """Take standbys from the stock, in place of new machines."""
 
@@ -62,4 +70,4 @@ class Terminate(Struct, frozen=True):
     reason: str
 
 
-Action = Grow | Call | Register | Continue | Release | Retire | Terminate
+Action = Grow | Restock | Call | Register | Continue | Release | Retire | Terminate

@@ -30,7 +30,7 @@ class Backoff(Struct, frozen=True):
         return self.failed_at + min(2.0 ** min(self.waves - 1, 30), MAX_DELAY_S)
 
     def is_probe(self, machine: Machine) -> bool:
-        return machine.available and machine.created_at > self.failed_at
+        return machine.available and machine.wanted_at > self.failed_at
 
 
 def booting(machine: Machine, now: float) -> bool:

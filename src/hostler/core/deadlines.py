@@ -15,6 +15,8 @@ _FIXED_POOL_OUTLASTS_S = 3600
 _MIN_OUTLASTS_S = 10
 # A machine that has had a runner before has nothing to download, so a healthy one is quick.
 _REGISTER_AGAIN_S = 60
+# A standby's start may take as long as making it did, or this. A launch would have been quicker.
+_START_S = 120
 # AWS refuses a clock that is five minutes out, so two replicas' differ by no more than this.
 REPLICAS_DIFFER_S = 600
 
@@ -30,6 +32,8 @@ class Hearing(Enum):
 def guest_wait_s(machine: Machine, *, fixed: bool) -> float:
     """How long orders let a guest wait for the next. Over two thirds of it is always left."""
     limits = machine.limits
+    if machine.in_stock:  # they are not renewed, and must see it prepared and stopped
+        return _wait_s(limits.boot_timeout_s, fixed=False)
     return _wait_s(limits.claim_timeout_s if machine.claim else limits.idle_timeout_s, fixed=fixed)
 
 
@@ -87,8 +91,12 @@ def _time_to_retire(machine: Machine, silent: bool, timer: Timer) -> Retire | No
         return _unless_accounted_for(machine, timer)
     if machine.job_started_at is not None and not machine.claim:
         return Retire(machine.id, Status.COMPLETED, "its job ended")
+    if machine.starting:
+        return _unless_started(machine, timer)
     if machine.status is Status.PENDING:
         return _unless_done("boot", machine, machine.since, timer)
+    if machine.status is Status.STANDBY and not machine.stopped:
+        return _unless_done("stop", machine, machine.since, timer)
     # While GitHub has yet to issue its credentials, the machine is only waiting.
     if machine.status is Status.REGISTERING and machine.runner and machine.runner.issued_at:
         began = max(machine.since, machine.runner.issued_at)
@@ -115,6 +123,14 @@ def _unless_accounted_for(machine: Machine, timer: Timer) -> Retire | None:
     if not timer.reached(ended_at + ACCOUNT_WITHIN_S):
         return None
     return Retire(machine.id, Status.RETIRED, "its guest and GitHub disagree on the jobs it ran")
+
+
+def _unless_started(machine: Machine, timer: Timer) -> Retire | None:
+    prepared_after_s, _ = machine.steps[0]
+    limit_s = min(machine.limits.boot_timeout_s, max(prepared_after_s, _START_S))
+    if not timer.reached(machine.since + limit_s):
+        return None
+    return Retire(machine.id, Status.TIMEOUT, f"it did not start again within {spoken(limit_s)}")
 
 
 def _unless_done(step: str, machine: Machine, began: float, timer: Timer) -> Retire | None:

@@ -3,17 +3,20 @@
 `plan()` scales on levels: `target = clamp(busy + queued + warm, min, max)`. It does not care which
 job a machine was launched for, because GitHub does not. A machine boots with no runner, and is
 given one, in the scope that needs it most, only once it has booted. A `reuse` pool shares its
-machines out by claim instead: see `hostler.core.lending`.
+machines out by claim instead: see `hostler.core.lending`. A queued job gets a standby in place of a
+new machine, where there is one: see `hostler.core.standbys`.
 """
 
 import math
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence, Set
+from itertools import takewhile
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hostler.core.actions import Action, Grow, Need, Register, Retire
+from hostler.core import standbys
+from hostler.core.actions import Action, Call, Grow, Need, Register, Retire
 from hostler.core.backoff import Backoff
 from hostler.core.ceilings import Ceiling
 from hostler.core.deadlines import Hearing, overdue
@@ -24,11 +27,13 @@ from hostler.core.makeup import outdated
 from hostler.core.pools import Pool
 from hostler.core.ports import Room
 from hostler.core.scope import Scope
+from hostler.core.standbys import Failures, Stock
 from hostler.core.timer import Timer, spoken
 
 # A machine that is slow to leave stops holding a place in the pool after this long.
 LEAVING_DEADLINE_S = 120
 
+_LEAVING = (Status.DRAINING, Status.TERMINATING, Status.STANDBY)
 _READINESS = {Status.RUNNING: 0, Status.REGISTERING: 1, Status.IDLE: 2, Status.PENDING: 3}
 
 
@@ -47,6 +52,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     crowded: Set[str] = frozenset()  # providers on which other pools' jobs wait for room
     backoff: Backoff | None = None
     ceiling: Ceiling | None = None
+    standby_failures: Failures = Failures()
 
     @property
     def closed(self) -> str:
@@ -80,18 +86,23 @@ class Plan(Struct, frozen=True):
     obstacle: str  # why the others, or the pool's spares, have none; to follow "because"
     lacks_room: bool  # the obstacle is its providers' room, not a limit of its own
     wake_at: float
+    standby_obstacle: str = ""  # why it is short of standbys, failures apart; to follow "because"
 
 
 def plan(pool: Pool, seen: Snapshot, now: float) -> Plan:
     timer = Timer(now)
     actions: list[Action] = []
-    staying = []
+    staying, in_stock, failures = [], [], seen.standby_failures
     for machine in seen.machines:
         hearing, inherited = seen.hearing.get(machine.id), machine.id in seen.inherited
         action = overdue(machine, hearing, timer, inherited=inherited)
         action = action or _misfit(pool, machine, seen.makeups.get(machine.provider, ""))
         if action := action or _shut_out(machine, seen.ceiling_on(machine.provider)):
             actions.append(action)
+            if standbys.fails(machine, action.outcome):  # or the next would follow it at once
+                failures = failures.after(machine, action.reason, now)
+        elif machine.in_stock:
+            in_stock.append(machine)
         elif seen.counts_on(machine):
             staying.append(machine)
 
@@ -101,15 +112,17 @@ def plan(pool: Pool, seen: Snapshot, now: float) -> Plan:
     queued = sum(seen.wanted.values())
     warm = 0 if seen.crowded >= set(pool.providers) else pool.warm
     target = max(pool.min, min(busy + queued + warm, pool.max))
-    bound = _headroom(pool, seen, timer)
+    places, room = _headroom(pool, seen, timer)
+    stock = Stock(pool, in_stock, seen.counts_on, failures, timer)
+    reach = stock.reach(places.count, room.count)
     freeing = sum(_about_to_go(machine, timer) for machine in staying)
     share: Lending | _Share
     if pool.reuse:
         share = Lending(
             pool, staying, seen.runs, seen.hearing, timer, seen.working, seen.working_for
         )
-        share.fill(seen.queue, warm, bound.count)
-        waiting = sum(need.claim is not None for need in share.lacking[bound.count :])
+        share.fill(seen.queue, warm, reach)
+        waiting = sum(need.claim is not None for need in share.lacking[reach:])
         # Another pool cannot use a machine of ours, but it gets the place of one that is idle.
         share.let_go(max(waiting, bool(seen.crowded & set(pool.providers))) - freeing)
     else:
@@ -117,14 +130,27 @@ def plan(pool: Pool, seen: Snapshot, now: float) -> Plan:
         share.fill(seen.wanted, places=max(0, target - busy))
     actions += share.actions
 
-    launching = share.lacking[: bound.count]
-    actions += _grow(pool, seen, launching, f"{queued} queued and {busy} busy; target {target}")
-    short = len(share.lacking) - len(launching)
+    reason = f"{queued} queued and {busy} busy; target {target}"
+    if called := _call(pool, seen, stock, share, staying, places.count) if in_stock else []:
+        actions.append(Call(tuple(machine.id for machine in called), reason))
+        places = replace(places, count=places.count - sum(m.stopped for m in called))
+    bound = places if places.count <= room.count else room
+    lacking = share.lacking[len(called) :]
+    launching = lacking[: bound.count]
+    actions += _grow(pool, seen, launching, reason)
+    short = len(lacking) - len(launching)
     actions += _shed(pool, share.surplus, seen, timer, places_wanted=short - freeing)
 
-    covered = min(queued, share.kept + len(launching))
+    standby_obstacle = ""
+    if in_stock or standbys.wanted(pool):
+        actions += stock.trim()
+        refill, standby_obstacle = _refill(seen, stock, places, len(lacking), busy + queued)
+        actions += refill
+
+    covered = min(queued, share.kept + len(called) + len(launching))
     obstacle = bound.why if short else (seen.closed or _at_max(pool)) if covered < queued else ""
-    return Plan(actions, target, covered, obstacle, short > 0 and bound.is_room, timer.wake_at)
+    lacks_room = short > 0 and bound.is_room
+    return Plan(actions, target, covered, obstacle, lacks_room, timer.wake_at, standby_obstacle)
 
 
 def only_works(machine: Machine, timer: Timer, *, inherited: bool) -> bool:
@@ -143,8 +169,12 @@ def _misfit(pool: Pool, machine: Machine, makeup: str) -> Retire | None:
     if machine.available and machine.runner and machine.runner.in_set != pool.scale_set:
         return Retire(machine.id, Status.RETIRED, "its pool's `demand` has changed")
     # A claim's later jobs may need what its earlier ones left, so its machines wait for its end.
-    if machine.available and machine.claim is None and outdated(machine.makeup, makeup):
+    unused = machine.in_stock or (machine.available and machine.claim is None)
+    if unused and outdated(machine.makeup, makeup):
         return Retire(machine.id, Status.RETIRED, "what its pool's machines are made from changed")
+    # A machine keeps the limits of its launch, which a standby would bring to a job a day later.
+    if machine.in_stock and standbys.wanted(pool) and machine.limits != pool.limits:
+        return Retire(machine.id, Status.RETIRED, "its pool's time limits have changed")
     return None
 
 
@@ -172,7 +202,7 @@ def _shut_out(machine: Machine, ceiling: Ceiling | None) -> Retire | None:
         return None
     between_jobs = machine.claim is not None and not machine.busy
     lasting = machine.runner is not None and machine.runner.lasting
-    if machine.fate is None and (machine.available or between_jobs or lasting):
+    if machine.fate is None and (machine.available or machine.in_stock or between_jobs or lasting):
         return Retire(machine.id, Status.RETIRED, ceiling.why)
     return None
 
@@ -182,7 +212,10 @@ def capacity(pool: Pool, seen: Snapshot, now: float) -> int:
     if seen.closed:
         return 0
     ready = sum(machine.available and seen.counts_on(machine) for machine in seen.machines)
-    return ready + _headroom(pool, seen, Timer(now)).count
+    timer, in_stock = Timer(now), [machine for machine in seen.machines if machine.in_stock]
+    places, room = _headroom(pool, seen, timer)
+    stock = Stock(pool, in_stock, seen.counts_on, seen.standby_failures, timer)
+    return ready + stock.reach(places.count, room.count)
 
 
 class _Share:
@@ -247,24 +280,23 @@ class _Share:
             self.actions.append(Register(machine.id, Need(scope), reason))
 
 
-def _headroom(pool: Pool, seen: Snapshot, timer: Timer) -> _Bound:
+def _headroom(pool: Pool, seen: Snapshot, timer: Timer) -> tuple[_Bound, _Bound]:
+    """What the pool's own limits allow, and what its providers' room does."""
     if seen.closed:
-        return _Bound(0, seen.closed)
-    lost = sum(not seen.counts_on(m) or _slow_to_leave(m, timer) for m in seen.machines)
-    places = max(0, pool.max - len(seen.machines) - seen.working + min(lost, pool.max))
+        return _Bound(0, seen.closed), _Bound(0, seen.closed)
+    on = [machine for machine in seen.machines if not machine.stopped]
+    lost = sum(not seen.counts_on(m) or _slow_to_leave(m, timer) for m in on)
+    free = max(0, pool.max - len(on) - seen.working + min(lost, pool.max))
+    places = _Bound(free, _at_max(pool))
     rooms = [seen.room(provider) for provider in pool.providers]
     timer.reached(min((room.until for room in rooms), default=math.inf))
     limits = " and ".join(room.limit for room in rooms if room.limit)
-    bounds = [
-        _Bound(places, _at_max(pool)),
-        _Bound(sum(room.count for room in rooms), limits, is_room=True),
-    ]
     if (backoff := seen.backoff) and backoff.lifted_at is None:
         probing = any(backoff.is_probe(m) and seen.counts_on(m) for m in seen.machines)
         may_probe = not probing and timer.reached(backoff.retry_at)
         why = f"pool {pool.name} is backing off after a boot failure: {backoff.reason}"
-        bounds.insert(0, _Bound(int(may_probe), why))
-    return min(bounds, key=lambda bound: bound.count)
+        places = _Bound(int(may_probe), why) if may_probe <= free else places
+    return places, _Bound(sum(room.count for room in rooms), limits, is_room=True)
 
 
 def _about_to_go(machine: Machine, timer: Timer) -> bool:
@@ -273,12 +305,45 @@ def _about_to_go(machine: Machine, timer: Timer) -> bool:
 
 
 def _slow_to_leave(machine: Machine, timer: Timer) -> bool:
-    leaving = machine.status in (Status.DRAINING, Status.TERMINATING) and not machine.busy
+    leaving = machine.status in _LEAVING and not machine.busy
     return leaving and timer.reached(machine.since + LEAVING_DEADLINE_S)
 
 
 def _at_max(pool: Pool) -> str:
     return f"pool {pool.name} is at its max of {pool.max}"
+
+
+def _call(
+    pool: Pool,
+    seen: Snapshot,
+    stock: Stock,
+    share: Lending | _Share,
+    staying: Sequence[Machine],
+    places: int,
+) -> list[Machine]:
+    """Standbys are for jobs that would wait for a boot, and that no preferred provider takes."""
+    quick = sum(m.available and bool(m.standby or m.status is not Status.PENDING) for m in staying)
+    jobs = min(len(share.lacking), sum(seen.wanted.values()) - min(share.kept, quick))
+    preferred = takewhile(lambda provider: provider != standbys.PROVIDER, pool.providers)
+    elsewhere = min(places, sum(seen.room(provider).count for provider in preferred))
+    return stock.call(max(0, jobs - elsewhere), places - elsewhere)
+
+
+def _refill(
+    seen: Snapshot, stock: Stock, places: _Bound, needs: int, jobs: int
+) -> tuple[Sequence[Action], str]:
+    """New standbys get what is left once every need is met. Also says what holds them back."""
+    if not stock.lacking:
+        return [], ""
+    if ceiling := seen.ceiling_on(standbys.PROVIDER):
+        return [], ceiling.why
+    if seen.backoff and seen.backoff.lifted_at is None:  # its probe is for a job
+        return [], places.why
+    room = seen.room(standbys.PROVIDER)
+    free = places.count - needs - (stock.ready if jobs else 0)  # more jobs may be on their way
+    if free <= 0:
+        return [], "its max leaves no place to make one in"
+    return stock.refill(min(free, room.count - needs)), "" if room.count else room.limit
 
 
 def _grow(pool: Pool, seen: Snapshot, needs: list[Need], reason: str) -> list[Grow]:

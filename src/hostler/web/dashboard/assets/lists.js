@@ -15,6 +15,7 @@ const MACHINE_FILTERS = [
   ["busy", "Busy"],
   ["idle,running", "Ready"],
   ["pending,registering", "Starting"],
+  ["standby", "Standby"],
   ["draining,terminating", "Leaving"],
   ["ended", "Ended"],
 ];

@@ -81,9 +81,12 @@ function pools(rows) {
   const state = (pool) => (pool.paused ? "paused" : pool.backing_off ? "backing off" : pool.obstacle ? "limited" : "active");
   const name = (pool) => h("a", { href: link("machines", "", { pool: pool.name }) }, pool.name);
   const schedule = ({ when, until }) => `Schedule ${when}${until ? `, until ${dayAndClock(until)}` : ""}`;
+  const standbys = ({ ready, wanted, obstacle, failures }) =>
+    [`${count(ready)} of ${count(wanted)} standbys ready`, obstacle, ...failures.map((why) => `one failed: ${why}`)].filter(Boolean).join("; ");
   const use = (pool) => [
     meter(Math.max(pool.max, pool.machines), ["busy", pool.busy], ["idle", pool.machines - pool.busy]),
     h("div", { class: "sub" }, `${count(pool.busy)} busy, ${count(pool.machines - pool.busy)} idle, max ${count(pool.max)}`),
+    pool.standby && h("div", { class: "sub" }, standbys(pool.standby)),
     pool.schedule && h("div", { class: "sub" }, schedule(pool.schedule)),
   ];
   return card(

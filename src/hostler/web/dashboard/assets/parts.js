@@ -8,7 +8,7 @@ export const PAGE = 50;
 
 const TONES = {
   good: ["busy", "running", "online", "success", "active"],
-  info: ["ready", "idle", "queued", "pending", "registering"],
+  info: ["ready", "idle", "queued", "pending", "standby", "registering"],
   warn: ["paused", "draining", "resting", "held", "limited", "terminating"],
   bad: ["failed", "failure", "timeout", "timed out", "offline", "backing off", "no pool", "interrupted"],
 };

@@ -1,14 +1,14 @@
-import asyncio
+from zoneinfo import ZoneInfo
 
 import pytest
-from msgspec.structs import replace
 
 from hostler.coordinator.records import Table
 from hostler.core.ceilings import Pause
+from hostler.core.pools import Schedule
 from hostler.core.timer import Timer
 from tests.fakes.audit import audit
 from tests.fakes.world import World, pool
-from tests.support.virtual import virtual_time
+from tests.support.virtual import clock, virtual_time
 
 
 def put(table, key, name="linux", at=0):
@@ -68,11 +68,10 @@ def test_the_audit_finds_a_change_that_nobody_told_the_agenda_of():
 
 @virtual_time
 async def test_a_machine_gets_longer_orders_when_its_pool_gains_a_min():
-    async with World(pool(warm=1, idle_timeout_s=600)) as world:
+    soon = Schedule(zone=ZoneInfo("UTC"), start_s=int(clock() + 60) % 86400, length_s=3600, min=1)
+    async with World(pool(warm=1, idle_timeout_s=600, schedules=(soon,))) as world:
         await world.until(lambda: world.listening)
         sent, send = [], world.provider.send
         world.provider.send = lambda instance, orders: sent.append(orders) or send(instance, orders)
-        await asyncio.sleep(5)
-        world.context.config = replace(world.config, pools=(pool(min=1, idle_timeout_s=600),))
-        world.context.wake.set()
+        await world.until(lambda: world.context.pools["linux"].min)
         await world.until(lambda: sent and sent[-1].wait_s >= 3600, within=2)

@@ -13,10 +13,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from random import Random
 
-import hostler.app.service  # what `hostler serve` loads costs time and memory, too
-import hostler.cli  # noqa: F401
+import hostler.cli  # noqa: F401 - what `hostler serve` loads costs memory, too
 from bench.scale_fleet import INSTALLATION, Fleet, clock, peak_mb
-from hostler import logs
+from hostler import app, logs
 from hostler.config import load
 from hostler.coordinator import Context, Coordinator
 from hostler.coordinator.intake import Intake
@@ -132,4 +131,5 @@ if __name__ == "__main__":
     file = Path(sys.argv[1])
     with file.with_name("term.log").open("w") as log:
         logs.configure(log)
+        app.calm_collector()
         asyncio.run(main(load(file, os.environ), int(sys.argv[2])))

@@ -15,6 +15,7 @@ from bench import (
     polling,
     reuse,
     scale,
+    scale_sweeps,
     soak,
     stampede,
     startup,
@@ -38,6 +39,7 @@ BENCHMARKS = {
     "webhooks": webhooks.flood,
     "scale": scale.coordinator,
     "scale-api": scale.api,
+    "scale-sweeps": scale_sweeps.sweeps,
     "soak": soak.soak,
 }
 ON_REQUEST = {"soak"}  # it takes over 10 minutes

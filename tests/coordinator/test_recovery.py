@@ -151,6 +151,37 @@ async def test_orphans_go_after_the_grace_and_strangers_stay():
 
 
 @virtual_time
+async def test_many_runners_are_listed_less_often_and_an_orphan_still_goes():
+    world = World(sweep_s=10)
+    for number in range(400):
+        world.github.register("acme", f"other-{number}", ["other"])
+    world.provider.plant("lost")
+    async with world:
+        await asyncio.sleep(115)
+        assert world.wire.calls["list"] == 4  # 29 s for four pages
+        await world.until(lambda: not world.provider.instances, within=180)
+
+
+@virtual_time
+async def test_one_listing_that_misses_an_orphans_runner_does_not_end_its_instance(monkeypatch):
+    async with World(pool(warm=1)) as world:
+        job = world.queue(2000)
+        await world.until(lambda: job.started_at)
+        await world.crash()
+        world.disk.records.clear()
+        runners, whole = world.scale_sets.runners, world.scale_sets.runners.list
+
+        async def every_other(scope):
+            listed = await whole(scope)
+            return listed if world.wire.calls["list"] % 2 else []
+
+        monkeypatch.setattr(runners, "list", every_other)
+        world.guest_of(job).mute = True
+        await world.start(pool())
+        await world.finish(job)
+
+
+@virtual_time
 async def test_an_orphan_that_is_running_a_job_finishes_it():
     async with World(pool(warm=1)) as world:
         job = world.queue(2000)

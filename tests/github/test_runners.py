@@ -286,6 +286,21 @@ async def test_pages_that_shift_are_read_again_or_raise(departures):
                 await api.runners.list(ACME)
 
 
+async def test_a_long_listing_is_read_once_though_its_pages_shift():
+    ids, asked = list(range(1, 451)), []
+
+    def shifting(request):
+        asked.append(page := int(request.query.get("page", 1)))
+        more = request.url.update_query(page=page + 1) if 100 * page < len(ids) else None
+        reply = runners_page(ids[100 * (page - 1) : 100 * page], total=len(ids), next_page=more)
+        del ids[0]
+        return reply
+
+    async with serving(shifting) as (url, _), client(url) as api:
+        assert len(await api.runners.list(ACME)) == 446
+    assert asked == [1, 2, 3, 4, 5]
+
+
 async def test_registration_keeps_the_last_of_the_quota(github, api, clock):
     repository = Repository("acme/api", public=False)
     github.limits.per_hour = 20

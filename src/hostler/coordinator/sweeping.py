@@ -21,6 +21,9 @@ log = structlog.get_logger()
 
 # However short `orphan_grace` is, a listing from GitHub or a cloud may be a minute or two old.
 MIN_LAG_S = 120
+# GitHub lists 100 runners a call. At one call in this long, a sweep of thousands takes a tenth of
+# the smallest hourly quota.
+PAGE, REST_PER_PAGE_S = 100, 7.2
 
 
 class _Suspects:
@@ -45,15 +48,20 @@ class Sweeping:
         self._offline_runners = _Suspects()
         self._orphan_instances = _Suspects()
         self._absent = _Suspects()
+        self._sizes: dict[Scope, int] = {}  # how many runners each had when it was last listed
+        self._registered: set[str] | None = None  # by the last sweep that listed every scope
         # Nothing is known of an orphan's pool, so its job gets the longest time that any could.
         self._orphan_limits = Limits(
             job_timeout_s=max(pool.limits.job_timeout_s for pool in ctx.config.pools)
         )
 
     async def run(self) -> None:
-        ctx = self._ctx
+        ctx, scopes_rest_s = self._ctx, 0.0
         while True:
-            registered = await self._sweep_scopes()
+            registered = None
+            if scopes_rest_s <= 0:
+                registered = await self._sweep_scopes()
+                scopes_rest_s = REST_PER_PAGE_S * sum(n // PAGE for n in self._sizes.values())
             for name in ctx.providers:
                 with ctx.chores.noting(("list instances", name)):
                     self._adopt_orphans(name, await self._list(name), registered)
@@ -62,6 +70,7 @@ class Sweeping:
             self._reports.forget_strangers()
             ctx.records.evict()
             await asyncio.sleep(ctx.config.timing.sweep_s)
+            scopes_rest_s -= ctx.config.timing.sweep_s
 
     def relist(self, provider: str) -> None:
         """Look for vanished instances now, without waiting for GitHub or the next sweep."""
@@ -88,6 +97,7 @@ class Sweeping:
         ctx = self._ctx
         in_use = (machine.runner.scope for machine in ctx.records.machines if machine.runner)
         unswept = sorted({*ctx.config.github.scopes, *in_use})
+        self._sizes = {scope: self._sizes.get(scope, 0) for scope in unswept}
         left: list[str] = []
         for scope in list(unswept):
             with ctx.chores.noting(("sweep runners", scope.path)):
@@ -98,11 +108,17 @@ class Sweeping:
                     raise  # it is still a problem, and proves no orphan to be without a runner
                 left += await self._sweep(scope, listed, with_sets=True)
                 unswept.remove(scope)
-        return None if unswept else {ctx.machine_id_in(name).partition("-")[0] for name in left}
+        if unswept:
+            return None
+        # A long listing can miss a runner, so it takes two to show that one has gone.
+        before = self._registered
+        self._registered = {ctx.machine_id_in(name).partition("-")[0] for name in left}
+        return None if before is None else before | self._registered
 
     async def _sweep(
         self, scope: Scope, listed: Sequence[ListedRunner], *, with_sets: bool
     ) -> list[str]:
+        self._sizes[scope] = len(listed)
         ours = [runner for runner in listed if self._ctx.machine_id_in(runner.name)]
         self._retire_offline(scope, ours, with_sets)
         return await self._remove_orphans(scope, ours)

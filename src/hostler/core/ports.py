@@ -238,7 +238,10 @@ class Runners(Protocol):
         """Remove a registration, by its id if known and else by its name."""
 
     async def list(self, scope: Scope) -> Sequence[ListedRunner]:
-        """List every runner in the scope, other people's too. A partial listing raises."""
+        """List every runner in the scope, other people's too. A partial listing raises.
+
+        But one of hundreds can lack a few that moved between its pages as it was read.
+        """
 
 
 class ScaleSets(Protocol):

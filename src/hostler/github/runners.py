@@ -25,6 +25,7 @@ from hostler.guest.protocol import Download, RunnerOrder
 
 JIT_ROUTE = "actions/runners/generate-jitconfig"
 LISTING_ATTEMPTS = 3
+MAX_PAGES_REREAD = 3  # a longer listing is dear, and seldom stands still while it is read
 
 
 class _Runner(Struct, frozen=True):
@@ -118,7 +119,7 @@ class RestRunners:
             pages = [page async for page in reading]
             runners = {runner.id: runner for page in pages for runner in page.items}
             total = max(page.total for page in pages)
-            if len(runners) >= total:
+            if len(runners) >= total or (not query and len(pages) > MAX_PAGES_REREAD):
                 return tuple(runners.values())
         raise Unavailable(
             f"GitHub listed {len(runners)} of the {total} runners in {errand.scope}; they are "

@@ -5,6 +5,7 @@ it launches nothing: the jobs run elsewhere.
 """
 
 import asyncio
+import operator
 import os
 import sqlite3
 import sys
@@ -70,15 +71,15 @@ class Receiver:
     async def _steady(self):
         jobs = STEADY_S * PER_S // len(ACTIONS)
         requests = self.deliveries.until(lambda: self.deliveries.jobs >= jobs)
-        before_s = self._cpu_s()
+        before = self._usage()
         async with self._sending(keep_alive=True) as sender:
             latencies_s = await sender.at_rate(requests, PER_S)
+        wall_s, own_s, others_s = map(operator.sub, self._usage(), before)
         return [
             Figure("steady: median", 1000 * percentile(latencies_s, 0.5), "ms"),
             Figure("steady: p99", 1000 * percentile(latencies_s, 0.99), "ms"),
-            Figure(
-                "steady: CPU for each", 1000 * (self._cpu_s() - before_s) / len(latencies_s), "ms"
-            ),
+            Figure("steady: CPU for each", 1000 * own_s / len(latencies_s), "ms"),
+            Figure("steady: others' use of its core", 100 * max(others_s, 0) / wall_s, "%"),
         ]
 
     async def _flat_out(self, *, keep_alive):
@@ -94,9 +95,11 @@ class Receiver:
             yield sender
         self._failed += sender.statuses.total() - sender.statuses[200]
 
-    def _cpu_s(self):
-        times = self._process.cpu_times()
-        return times.user + times.system
+    def _usage(self):
+        """Seconds so far: of the clock, of the receiver, and of other work on its core."""
+        own, core = self._process.cpu_times(), psutil.cpu_times(percpu=True)[CORES[0]]
+        own_s = own.user + own.system
+        return time.monotonic(), own_s, core.user + core.nice + core.system + core.softirq - own_s
 
 
 class Hostler(Receiver):

@@ -96,6 +96,22 @@ def test_a_sweep_trades_wait_for_idle_time():
     assert 0 == cold["idle_hours"] < one["idle_hours"] < two["idle_hours"]
 
 
+def test_a_sweep_of_target_wait_reaches_the_forecast():
+    start = 1_776_892_234
+    steady = "queued_at,duration_s\n" + "".join(f"{start + 97 * n},60\n" for n in range(200))
+    tight, loose = document("- --target-wait 5s,60s", input=steady)["configurations"]
+    assert tight["mean_wait_s"] < loose["mean_wait_s"]
+    assert tight["machine_hours"] > loose["machine_hours"]
+
+
+def test_a_schedule_holds_jobs_back_and_those_that_never_run_are_counted():
+    closed = '[{hours = "10:30-11:30", time_zone = "UTC", max = 0}]'
+    Path("hostler.toml").write_text(f"{POOL}schedules = {closed}")
+    assert document("t.csv")["p95_wait_s"] == 1800 + 40
+    Path("hostler.toml").write_text(f"{POOL}max = 0")
+    assert "Left out: 3 jobs for pool linux of hostler.toml, whose max" in replay("t.csv").stdout
+
+
 def test_files_are_compared_as_they_stand_or_each_under_a_sweep():
     Path("a.toml").write_text(POOL)
     Path("b.toml").write_text(f"{POOL}warm = 2")
@@ -150,6 +166,21 @@ def test_the_chart_has_a_line_for_a_sweep_on_which_wait_falls_as_cost_rises():
     across, down = zip(*points, strict=True)
     assert across[0] < across[1] < across[2]
     assert down[0] < down[1] < down[2]
+
+
+def test_the_chart_says_what_its_figures_leave_out():
+    Path("hostler.toml").write_text('[[pools]]\nlabels = ["gpu"]')
+    assert "Left out: 3 jobs unmatched by any pool of hostler.toml." in drawn("t.csv")[1]
+
+
+def test_the_chart_is_drawn_though_nobody_reads_the_table(monkeypatch):
+    def closed(*_):
+        raise BrokenPipeError
+
+    monkeypatch.setattr("hostler.cli.replay_report.show", closed)
+    with pytest.raises(BrokenPipeError):
+        replay("t.csv --svg w.svg")
+    assert Path("w.svg").exists()
 
 
 def test_the_chart_falls_back_on_machine_hours_and_keeps_names_as_text():

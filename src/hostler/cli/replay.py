@@ -133,8 +133,11 @@ def replay(
         results = figures.results(tried, workers.run(tried, trace.jobs, boot_s, bar.advance))
 
     report = replay_report.print_document if as_json else replay_report.print_tables
-    report(trace, boot_s, results)
-    if svg:
-        write(svg, chart.draw(results, replay_report.caption(trace, boot_s)))
+    try:
+        report(trace, boot_s, results)
+    finally:  # a pipe to `head` may have closed
+        if svg:
+            caption = replay_report.caption(trace, boot_s)
+            write(svg, chart.draw(results, caption, replay_report.caveats(results)))
     if trace.stopped:
         raise Unavailable("These figures are only for the part that was fetched.")

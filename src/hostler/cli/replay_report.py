@@ -1,6 +1,6 @@
 """The figures of `replay`, as tables or as JSON."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
 import click
@@ -56,9 +56,21 @@ def print_tables(trace: Trace, boot_s: float, results: Sequence[Result]) -> None
         click.echo("For costs, give --price, or the pools an hourly_price.")
     elif any(each.unpriced_hours for each in results):
         click.echo("Costs leave out the pools that have no hourly_price. --price gives all one.")
-    # A sweep changes nothing about which jobs are served, so one result speaks for each file.
-    for result in {each.config: each for each in results}.values():
-        _print_left_out(result)
+    for result in _one_for_each_file(results):
+        if said := list(_caveats(result)):
+            click.echo("\n".join(["", *said]))
+        if result.unmatched:
+            _print_unmatched(result)
+
+
+def caveats(results: Sequence[Result]) -> list[str]:
+    """What the figures leave out, a sentence or two to a line."""
+    return [line for result in _one_for_each_file(results) for line in _caveats(result)]
+
+
+def _one_for_each_file(results: Sequence[Result]) -> Iterable[Result]:
+    """A sweep changes nothing about which jobs are served."""
+    return {each.config: each for each in results}.values()
 
 
 def _print_table(heading: str, figures: Sequence[Figures]) -> None:
@@ -82,22 +94,25 @@ def _cells(figures: Figures, priced: bool) -> dict[str, str]:
     return cells | ({"cost": cell(figures.cost, "{:,.2f}")} if priced else {})
 
 
-def _print_left_out(result: Result) -> None:
+def _caveats(result: Result) -> Iterator[str]:
     of_file = f" of {plain(result.config)}" if result.config else ""
     for gap in result.not_modelled:
         where = f"pool{'s' * (len(gap.pools) > 1)} {plain(gap.pools)}{of_file}"
-        click.echo(f"\nNot modelled: `{gap.key}` in {where}. Here, {gap.instead}.")
+        yield f"Not modelled: `{gap.key}` in {where}. Here, {gap.instead}."
     for pool in result.pools:
         if pool.unserved:
-            name = plain(pool.name) + of_file
-            click.echo(f"\nLeft out: {_jobs(pool.unserved)} for pool {name}, whose max was 0.")
+            where = f"pool {plain(pool.name)}{of_file}"
+            yield f"Left out: {_jobs(pool.unserved)} for {where}, whose max was 0."
     if result.unmatched:
-        click.echo(f"\nLeft out: {_jobs(result.unmatched)} unmatched by any pool{of_file}.")
-        click.echo("Their commonest labels:\n")
-        rows = [{"jobs": f"{it.jobs:,}", "labels": it.labels} for it in result.unmatched_labels]
-        grid = table(rows, "jobs", "labels")
-        grid.columns[0].justify = "right"
-        show(grid)
+        yield f"Left out: {_jobs(result.unmatched)} unmatched by any pool{of_file}."
+
+
+def _print_unmatched(result: Result) -> None:
+    click.echo("Their commonest labels:\n")
+    rows = [{"jobs": f"{it.jobs:,}", "labels": it.labels} for it in result.unmatched_labels]
+    grid = table(rows, "jobs", "labels")
+    grid.columns[0].justify = "right"
+    show(grid)
 
 
 def _jobs(count: int) -> str:

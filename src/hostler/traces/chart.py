@@ -1,6 +1,7 @@
 """Mean wait against cost, as an SVG that needs nothing else. Each sweep is a line."""
 
 import math
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import cycle, pairwise
@@ -16,6 +17,7 @@ MAX_LABEL_CHARS = 48
 _INK, _FAINT, _GRID = "#1f2328", "#59636e", "#e4e7eb"
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")  # Okabe and Ito's
 _CHAR_WIDTH, _LINE_HEIGHT = 7, 20  # the first is an estimate: the viewer picks the font
+_LINE_CHARS = (RIGHT - LEFT) // _CHAR_WIDTH
 
 
 class _Point(NamedTuple):
@@ -36,7 +38,7 @@ class _Box(NamedTuple):
         return across and self.top < other.bottom and other.top < self.bottom
 
 
-def draw(results: Sequence[Result], caption: str) -> str:
+def draw(results: Sequence[Result], caption: str, footnotes: Iterable[str]) -> str:
     """Machine hours stand in for cost, unless every hour has a price."""
     priced = any(each.cost for each in results) and not any(r.unpriced_hours for r in results)
     measure = "cost" if priced else "machine hours"
@@ -48,7 +50,10 @@ def draw(results: Sequence[Result], caption: str) -> str:
             series[legend].append((spent, each.mean_wait_s, label))
     x_ticks = _ticks(spent for line in series.values() for spent, _, _ in line)
     y_ticks = _ticks(wait_s for line in series.values() for _, wait_s, _ in line)
-    svg = _page(f"Mean wait against {measure}", caption, BOTTOM + 64 + _LINE_HEIGHT * len(series))
+    small_print = [line for note in footnotes for line in textwrap.wrap(note, _LINE_CHARS)]
+    svg = _page(f"Mean wait against {measure}", caption, _below(len(series) + len(small_print)))
+    for row, text in enumerate(small_print, len(series)):
+        _add(svg, "text", text, x=LEFT, y=_below(row), fill=_FAINT)
     _axes(svg, x_ticks, y_ticks, measure.capitalize())
     points: list[_Point] = []
     inked: list[_Box] = []
@@ -61,7 +66,7 @@ def draw(results: Sequence[Result], caption: str) -> str:
             path = " ".join(f"{point.x:.1f},{point.y:.1f}" for point in line)
             _add(svg, "polyline", points=path, fill="none", stroke=colour, stroke_width=2)
             inked += _along(line)
-            y = BOTTOM + 68 + _LINE_HEIGHT * row
+            y = _below(row)
             _add(svg, "circle", cx=LEFT + 5, cy=y - 4, r=5, fill=colour)
             _add(svg, "text", legend, x=LEFT + 18, y=y)
         points += line
@@ -94,6 +99,11 @@ def _x(fraction: float) -> float:
 
 def _y(fraction: float) -> float:
     return BOTTOM - fraction * (BOTTOM - TOP)
+
+
+def _below(row: int) -> int:
+    """The baseline of a row of text under the plot."""
+    return BOTTOM + 68 + _LINE_HEIGHT * row
 
 
 def _page(title: str, caption: str, height: int) -> Element:

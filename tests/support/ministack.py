@@ -1,10 +1,11 @@
 """ministack, as DynamoDB: the one emulator whose conditional writes hold under races."""
 
+import http.client
 import os
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from tests.support.serve import free_port
@@ -31,6 +32,7 @@ def ministack(folder):
     try:
         until_sync(lambda: _answers(port) or process.poll() is not None, timeout=60)
         assert process.poll() is None, (folder / "ministack.log").read_text()
+        _load_dynamodb(port)
         yield f"http://127.0.0.1:{port}"
     finally:
         process.kill()
@@ -40,3 +42,10 @@ def ministack(folder):
 def _answers(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def _load_dynamodb(port):
+    """It does so at the first call, which on a busy host would outlast our client's patience."""
+    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+        connection.request("POST", "/", b"{}", {"X-Amz-Target": "DynamoDB_20120810.ListTables"})
+        assert b"TableNames" in connection.getresponse().read()

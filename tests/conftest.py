@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -22,6 +23,17 @@ os.environ.update(
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     PYTHONPATH=str(Path(sitecustomize.__file__).parent),
 )
+
+
+def pytest_configure():
+    """Savings for the tests alone. The benchmarks import this file too, and must pay in full."""
+    # Each TLS context would parse all the system's authorities, and nothing here is theirs.
+    os.environ["SSL_CERT_FILE"] = os.devnull
+    gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_collection_modifyitems(items):

@@ -88,6 +88,7 @@ async def _lead(folder, shape):
         Figure("Storing and folding them before it", median(term["folding"]), "ms"),
         Figure("That pass, and all that it sets off", median(term["rest"]), "ms"),
         Figure("A heartbeat from every machine", median(term["heartbeats"]), "ms"),
+        Figure("The slowest pass after a start", max(term["starting"]), "ms"),
         Figure(START, median(starts_s), "s"),
         Figure(MEMORY, max(term["memory"], *peaks_mb), "MB"),
     ]

@@ -52,10 +52,12 @@ class Term:
         ctx, fleet = self._ctx, self._fleet
         fleet.adopt(ctx.records)
         before = Counter(machine.status for machine in ctx.records.machines.live.values())
-        await fleet.tell(fleet.heartbeats())
-        await self._settle()
+        for _ in range(2):  # after a start, each guest is heard, and then says that it has orders
+            await fleet.tell(fleet.heartbeats())
+            await self._settle()
+        starting_ms = self.coordinator.passes_ms.copy()
         await self._round(changes)  # this one leaves some machines registering
-        self.samples.clear()
+        self.samples = defaultdict(list, starting=starting_ms)
         for _ in range(ROUNDS):
             beats = fleet.heartbeats()
             with self._processor("heartbeats"):
@@ -83,11 +85,11 @@ class Term:
 
     async def _pass(self):
         passes_ms, passed = self.coordinator.passes_ms, self.coordinator.passed
-        passes_ms.clear()
+        earlier = len(passes_ms)
         passed.clear()
         self._ctx.wake.set()
         await passed.wait()
-        return passes_ms[0]
+        return passes_ms[earlier]
 
     async def _settle(self):
         """Until no chore is left but the one that hears news, even after another pass."""

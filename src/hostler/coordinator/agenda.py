@@ -33,8 +33,10 @@ class Agenda(Generic[R, H]):
     def by_heading(self, timer: Timer) -> Mapping[H, Mapping[str, R]]:
         """Good until the next call. No heading is empty."""
         self._ring(timer.now)
+        own = Timer(timer.now)
         for key in self._touched:
-            self._refile(key, timer.now)
+            own.wake_at = math.inf
+            self._refile(key, own)
         self._touched.clear()
         timer.reached(self._next_alarm())
         return self._filed
@@ -53,14 +55,16 @@ class Agenda(Generic[R, H]):
         self._touched.pop(key, None)
         self._due_at.pop(key, None)
 
-    def _refile(self, key: str, now: float) -> None:
-        record, timer = self._find(key), Timer(now)
+    def _refile(self, key: str, timer: Timer) -> None:
+        record = self._find(key)
         heading = None if record is None else self._rule(record, timer)
         if record is None or heading is None or heading is False:
-            self._unfile(key)
-        else:
-            if self._headings.get(key) != heading:
+            if key in self._headings:
                 self._unfile(key)
+        elif self._headings.get(key) == heading:
+            self._filed[heading][key] = record
+        else:
+            self._unfile(key)
             self._headings[key] = heading
             self._filed.setdefault(heading, {})[key] = record
 

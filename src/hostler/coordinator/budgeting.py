@@ -12,7 +12,7 @@ from msgspec import Struct
 from hostler.coordinator.context import Context
 from hostler.coordinator.history import History
 from hostler.core.ceilings import Ceiling
-from hostler.core.costs import Period, cost
+from hostler.core.costs import Period, cost, per_second
 from hostler.core.jobs import Job
 from hostler.core.machines import Machine
 from hostler.core.pools import Pool
@@ -31,12 +31,22 @@ class Budget(Struct):
     stops: _Stops
 
 
+class _Meter(Struct, gc=False):
+    """While a machine's record stays the same, its cost grows at one rate."""
+
+    machine: Machine
+    read_at: float
+    spent: float  # today, by then
+    rate: float
+
+
 class Budgeting:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
         self._wanted = any(pool.daily_budget for pool in ctx.config.pools)
         self._midnight = 0.0
         self._reviewed_at = -math.inf
+        self._meters: dict[str, _Meter] = {}  # by live machine
         # By pool.
         self._ended: defaultdict[str, float] = defaultdict(float)  # what its ended machines cost
         self._spent: defaultdict[str, float] = defaultdict(float)  # and its live ones, at a review
@@ -90,11 +100,14 @@ class Budgeting:
         today = self._today()
         self._reviewed_at = today.end
         self._spent, self._per_second = self._ended.copy(), defaultdict(float)
-        for machine in self._ctx.records.machines.live.values():
-            if machine.price:
-                self._spent[machine.pool] += cost(machine, today)
-            if machine.price and not machine.stopped:
-                self._per_second[machine.pool] += machine.price.hourly / 3600
+        before, self._meters = self._meters, {}
+        for key, machine in self._ctx.records.machines.live.items():
+            meter = before.get(key)
+            if meter is None or meter.machine is not machine or meter.read_at > today.end:
+                meter = _Meter(machine, today.end, cost(machine, today), per_second(machine))
+            self._meters[key] = meter
+            self._spent[machine.pool] += meter.spent + meter.rate * (today.end - meter.read_at)
+            self._per_second[machine.pool] += meter.rate
 
     def _note(self, record: Job | Machine) -> None:
         if isinstance(record, Machine) and record.ended_at is not None:
@@ -106,5 +119,6 @@ class Budgeting:
         if now >= self._midnight + DAY_S:
             self._midnight = now - now % DAY_S
             self._ended.clear()
+            self._meters.clear()
             self._reviewed_at = -math.inf
         return Period(self._midnight, now)

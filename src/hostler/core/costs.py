@@ -75,7 +75,13 @@ def _boots(machine: Machine) -> Iterator[tuple[float, float | None]]:
 
 
 def alive_s(machine: Machine, period: Period) -> float:
-    return sum(period.overlap_s(*life) for life in lives(machine, period.end))
+    return sum([period.overlap_s(start, end or period.end) for start, end in _boots(machine)])
+
+
+def per_second(machine: Machine) -> float:
+    """What it costs now."""
+    on = any(end is None for _, end in _boots(machine))
+    return machine.price.hourly / 3600 if machine.price and on else 0
 
 
 def cost(machine: Machine, period: Period) -> float:
@@ -99,11 +105,11 @@ class Tally:
         if not (idle_s := alive_s(machine, self.period)):
             return
         pool, idle_cost = machine.pool or ORPHANS, cost(machine, self.period)
-        per_second = machine.price.hourly / 3600 if machine.price else 0
+        rate = machine.price.hourly / 3600 if machine.price else 0
         for job, start, end in _work(machine, jobs):
             if seconds := self.period.overlap_s(start, end):
                 names = (job.repository.name, job.workflow or UNKNOWN) if job else (UNKNOWN,) * 2
-                busy = Usage(jobs=1, busy_s=seconds, busy_cost=seconds * per_second)
+                busy = Usage(jobs=1, busy_s=seconds, busy_cost=seconds * rate)
                 self._charge(Purpose(pool, *names), busy, machine)
                 idle_s, idle_cost = idle_s - seconds, idle_cost - busy.busy_cost
         idle = Usage(idle_s=max(0, idle_s), idle_cost=max(0, idle_cost))

@@ -45,8 +45,8 @@ async def coordinator(folder):
     """10,000 machines (9,000 busy, 500 listening, 500 booting) in 5 pools, 500 queued jobs, and
     1,000,000 past jobs with their machines; and a tenth of each. Start-up is a real `serve`, from
     its exec until `status` shows its first pass. Passes are the production coordinator's on the
-    same file, in CPU time, with a provider and a GitHub that answer at once: each of 15 meets
-    1,000 changes (or 100), which are jobs queued, begun and ended, and machines booted and
+    same file, in CPU time, placing machines on 1,000 agents; these and GitHub answer at once.
+    Each of 15 passes meets 1,000 changes (or 100), which are jobs queued, begun and ended, and machines booted and
     registered."""
     tenth = await _lead(folder / "tenth", FULL.tenth())
     full = await _lead(folder / "full", FULL)

@@ -6,7 +6,7 @@ Nothing happens by itself but heartbeats. `Fleet.changes` moves some machines an
 import asyncio
 import re
 import time
-from collections import deque
+from collections import defaultdict, deque
 from contextlib import closing
 from dataclasses import replace as changed
 from itertools import count, cycle
@@ -16,11 +16,14 @@ from typing import NamedTuple
 from msgspec import json
 from msgspec.structs import replace
 
+from hostler.agents.messages import Offer, RunnerEvent, encode
+from hostler.agents.messages import Status as AgentStatus
+from hostler.agents.provider import AgentsProvider
 from hostler.core.jobs import JobFact, JobStatus, fold
 from hostler.core.machines import Fate, Instance, Machine, Runner, Status, full_name
 from hostler.core.makeup import makeup
 from hostler.core.pools import Limits, Price
-from hostler.core.ports import KINDS, Heard, Launched, Listing, Registration, Request, Room
+from hostler.core.ports import KINDS, Heard, Launched, Listing, Registration
 from hostler.core.scope import Repository, Scope
 from hostler.guest.protocol import Ending, Report, RunnerOrder, Signal
 from hostler.sqlite import schema
@@ -164,10 +167,25 @@ def _machine(number, status, now, *, busy=False):
     return replace(machine, guest_busy=True, **work) if busy else machine
 
 
+class _Hello(NamedTuple):
+    """An agent's channel, as far as its first message. It has two slots free ever after."""
+
+    machines: tuple[RunnerEvent, ...]
+
+    async def receive(self):
+        offer = Offer(driver="none", labels=frozenset(), slots=MACHINES_PER_HOST + 2, isolates=True)
+        return encode(AgentStatus(offer, self.machines))
+
+
 class Fleet:
-    """The provider, its guests and GitHub, all of which answer at once."""
+    """The provider, its guests and GitHub, all of which answer at once.
+
+    What a pass asks of a provider, it asks of the real one for agents.
+    """
 
     def __init__(self):
+        self._agents = AgentsProvider(INSTALLATION, lambda _: b"", clock)
+        self.room, self.prepare = self._agents.room, self._agents.prepare
         self._news = asyncio.Queue()
         self._reports = {}  # by instance, whose id is also its runner's name
         self._numbers = count(2 * FIRST_LIVE)
@@ -176,7 +194,12 @@ class Fleet:
             [deque() for _ in range(POOLS)] for _ in range(5)
         )
 
-    def adopt(self, records):
+    async def adopt(self, records):
+        hosts = defaultdict(list)
+        for machine in records.machines.live.values():
+            hosts[machine.instance.place].append(RunnerEvent(machine.instance.id))
+        for name, machines in hosts.items():
+            await self._agents.admit(name, _Hello(tuple(machines)))
         for job in records.jobs.live.values():
             if job.status is JobStatus.QUEUED:
                 self._queued[job.id % POOLS].append(job.id)
@@ -229,17 +252,10 @@ class Fleet:
 
     # As a provider
 
-    def room(self, pool, unresolved):
-        return Room(100_000)
-
-    def prepare(self, pool, count, unresolved, *, standby=False):
-        return [Request(1, {}) for _ in range(count)]
-
     async def launch(self, launch):
         name = full_name(INSTALLATION, launch.machine_ids[0])
         self._booting[int(launch.pool.removeprefix("pool"))].append(name)
-        host = f"host-{next(self._numbers) // MACHINES_PER_HOST}"
-        return Launched((Instance(name, launch.id, host),))
+        return Launched((Instance(name, launch.id, launch.request["agent"]),))
 
     async def end(self, instance):
         self._reports.pop(instance.id, None)

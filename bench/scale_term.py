@@ -50,7 +50,6 @@ class Term:
 
     async def measure(self, changes):
         ctx, fleet = self._ctx, self._fleet
-        fleet.adopt(ctx.records)
         before = Counter(machine.status for machine in ctx.records.machines.live.values())
         for _ in range(2):  # after a start, each guest is heard, and then says that it has orders
             await fleet.tell(fleet.heartbeats())
@@ -123,6 +122,7 @@ async def main(config, changes):
         )
         term = Term(ctx, fleet)
         await term.coordinator.load()
+        await fleet.adopt(ctx.records)
         running = tasks.create_task(term.coordinator.run())
         await term.measure(changes)
         running.cancel()

@@ -61,9 +61,9 @@ class Peer:
         return self.connected_at is not None
 
     @property
-    def held(self) -> set[str]:
-        """The machines that take a slot: those it has, and those it has yet to answer for."""
-        return self.machines | self._creating.keys()
+    def used(self) -> int:
+        """The slots taken: by the machines it has, and those it has yet to answer for."""
+        return len(self.machines | self._creating.keys() if self._creating else self.machines)
 
     def holds(self, instance_id: str) -> bool:
         return instance_id in self.machines or instance_id in self._creating

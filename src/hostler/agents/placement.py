@@ -4,7 +4,7 @@ import asyncio
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -60,33 +60,33 @@ class Placement(Struct, frozen=True):
         return all(test(offer) for test, _ in _demands(self.shape.docker, self.public))
 
 
-def _demands(docker: bool, public: bool) -> Sequence[tuple[Callable[[Offer], bool], str]]:
+def _demands(docker: bool, public: bool) -> Iterator[tuple[Callable[[Offer], bool], str]]:
     """What an agent must offer, each with the words for when none does."""
-    return (
-        (
-            lambda offer: offer.isolates or not public,
+    if public:
+        yield (
+            lambda offer: offer.isolates,
             "the pool has allow_public, and no matching agent isolates its jobs",
-        ),
-        (
-            lambda offer: offer.docker != "none" or not docker,
+        )
+    if docker:
+        yield (
+            lambda offer: offer.docker != "none",
             "the pool has docker = true, and no matching agent can give a machine a Docker daemon",
-        ),
-        (
-            lambda offer: offer.docker != "privileged" or not (docker and public),
+        )
+    if docker and public:
+        yield (
+            lambda offer: offer.docker != "privileged",
             "the pool has allow_public, and every matching agent would need a privileged "
             "container for docker = true",
-        ),
-    )
+        )
 
 
 def matching(pool: Pool, hosts: Iterable[Host]) -> tuple[Sequence[Host], str]:
     """Return the hosts that may serve a pool, or else why there are none."""
-    offers = [(host, peer.offer) for host in hosts if (peer := host.live)]
+    offers = [(host, peer.offer) for host in hosts if (peer := host.peer) and peer.connected]
     if not offers:
         return [], "no agent is connected"
     labels = pool.agents.labels
-    offers = [(host, offer) for host, offer in offers if labels <= offer.labels]
-    if not offers:
+    if not (offers := [each for each in offers if labels <= each[1].labels]):
         return [], f"no connected agent has the labels {', '.join(sorted(labels))}"
     for test, why_none in _demands(pool.docker, pool.allow_public):
         if not (offers := [(host, offer) for host, offer in offers if test(offer)]):
@@ -98,18 +98,21 @@ def matching(pool: Pool, hosts: Iterable[Host]) -> tuple[Sequence[Host], str]:
 def free_slots(
     pool: Pool, hosts: Iterable[Host], unresolved: Collection[Launch], installation: str
 ) -> dict[str, int]:
+    """Of the hosts that have any."""
     promised = defaultdict(list)
     for launch in unresolved:
         promised[launch.request["agent"]].append(launch)
     free = {}
     for host in hosts:
-        assert host.peer
-        launches = promised[host.name]
-        taken = host.peer.held | {full_name(installation, one.machine_ids[0]) for one in launches}
-        count = max(host.peer.offer.slots - len(taken), 0)
+        peer, launches = host.peer, promised.get(host.name, ())
+        assert peer
+        count = peer.offer.slots - peer.used
+        for launch in launches:
+            count -= not peer.holds(full_name(installation, launch.machine_ids[0]))
         for rest in host.rests.current(pool.name):
             count = min(count, int(host.rests.may_probe(rest, launches)))
-        free[host.name] = count
+        if count > 0:
+            free[host.name] = count
     return free
 
 
@@ -126,10 +129,11 @@ def room_on(pool: Pool, hosts: Sequence[Host], count: int, now: float) -> Room:
 
 def spread(free: Mapping[str, int], count: int) -> list[str]:
     """Choose a host for each machine."""
-    # Ranking each slot by how many its agent has free at that point spreads a burst evenly.
-    slots = (
-        (-left, name)
-        for name, most in free.items()
-        for left in range(most, max(most - count, 0), -1)
-    )
-    return [name for _, name in heapq.nsmallest(count, slots)]
+    # Always the one with the most left, which spreads a burst evenly.
+    left = heapq.nsmallest(count, ((-slots, name) for name, slots in free.items()))  # so, a heap
+    chosen: list[str] = []
+    while len(chosen) < count and left and left[0][0] < 0:
+        lack, name = left[0]
+        heapq.heapreplace(left, (lack + 1, name))
+        chosen.append(name)
+    return chosen

@@ -112,7 +112,7 @@ class AgentsProvider:
                 driver=peer.offer.driver,
                 labels=tuple(sorted(peer.offer.labels)),
                 slots=peer.offer.slots,
-                used=len(peer.held),
+                used=peer.used,
                 connected=peer.connected,
                 version=peer.offer.release,
                 drained=host.drained,

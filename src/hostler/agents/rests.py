@@ -53,6 +53,8 @@ class Rests:
 
     def current(self, pool: str | None = None) -> list[Rest]:
         """Return those that hold back one pool, or any."""
+        if not self._rests:  # every pass asks about every host, for every pool
+            return []
         rests = (rest for rest in self._rests.values() if not rest.lifted)
         return [rest for rest in rests if pool is None or rest.pool in (EVERY_POOL, pool)]
 

@@ -46,8 +46,8 @@ async def coordinator(folder):
     1,000,000 past jobs with their machines; and a tenth of each. Start-up is a real `serve`, from
     its exec until `status` shows its first pass. Passes are the production coordinator's on the
     same file, in CPU time, placing machines on 1,000 agents; these and GitHub answer at once.
-    Each of 15 passes meets 1,000 changes (or 100), which are jobs queued, begun and ended, and machines booted and
-    registered."""
+    Each of 15 passes meets 1,000 changes (or 100), which are jobs queued, begun and ended, and
+    machines booted and registered."""
     tenth = await _lead(folder / "tenth", FULL.tenth())
     full = await _lead(folder / "full", FULL)
     figures = []

@@ -77,7 +77,7 @@ def token(path: Path, name: str, ttl: float, allow_http: bool, as_json: bool) ->
 @json_option
 def list_(path: Path, as_json: bool) -> None:
     """List the hosts that have joined, connected or not, and the unused tokens."""
-    from hostler.cli.tables import show, table
+    from hostler.cli.tables import show_rows
 
     document = _coordinator(path).get("agents")
     if as_json:
@@ -87,14 +87,14 @@ def list_(path: Path, as_json: bool) -> None:
         for row in rows:
             if row["draining"] and not row["connected"]:
                 row["state"] += ", draining"
-        show(table(rows, "name", "state", "version", "driver", "labels", "slots", "used", "error"))
+        show_rows(rows, "name", "state", "version", "driver", "labels", "slots", "used", "error")
     else:
         click.echo("No agents. `hostler agent token` invites one.")
     if tokens := document.get("tokens"):
         for row in tokens:
             row["expires"] = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(row["expires_at"]))
         click.echo("\nUnused tokens. `hostler agent revoke ID` ends one.")
-        show(table(tokens, "id", "name", "expires"))
+        show_rows(tokens, "id", "name", "expires")
 
 
 @agent.command()

@@ -1,7 +1,12 @@
 """`status`, `machines` and `jobs`: look, through the running coordinator's API."""
 
+import json
+import sys
 import time
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
+from textwrap import indent
 from typing import Any
 
 import click
@@ -18,7 +23,7 @@ all_option = click.option("--all", "ended", is_flag=True, help="Add those that h
 def status(path: Path, as_json: bool) -> None:
     """Show the pools, the agents, and anything that is failing."""
     from hostler.cli.client import Client
-    from hostler.cli.tables import plain, show, table
+    from hostler.cli.tables import plain, show_rows
 
     document = Client(path).get("status")
     if as_json:
@@ -29,10 +34,10 @@ def status(path: Path, as_json: bool) -> None:
         click.echo(f"The replica at {plain(leader)} leads")
     click.echo()
     sizes = ("min", "max", "warm", "target", "machines", "busy", "queued")
-    show(table(document["pools"], "name", "labels", *sizes))
+    show_rows(document["pools"], "name", "labels", *sizes)
     if document["agents"]:
         click.echo()
-        show(table(document["agents"], "name", "driver", "labels", "slots", "used", "connected"))
+        show_rows(document["agents"], "name", "driver", "labels", "slots", "used", "connected")
     notes = [
         f"Pool {pool['name']} is short of machines because {pool['obstacle']}"
         for pool in document["pools"]
@@ -105,12 +110,24 @@ def jobs(path: Path, ended: bool, as_json: bool) -> None:
 
 def _list(path: Path, name: str, ended: bool, as_json: bool, columns: tuple[str, ...]) -> None:
     from hostler.cli.client import Client
-    from hostler.cli.tables import show, table
+    from hostler.cli.tables import show_rows
 
-    rows = list(Client(path).listing(name, ended=ended))
-    if as_json:
-        print_json({name: rows})
-    elif rows:
-        show(table(rows, *columns))
+    rows = Client(path).listing(name, ended=ended)
+    first = next(rows, None)
+    if first and as_json:
+        _print_json_rows(name, chain([first], rows))
+    elif first:
+        show_rows(chain([first], rows), *columns)
+    elif as_json:
+        print_json({name: []})
     else:
         click.echo(f"No {name}." if ended else f"No live {name}. --all adds those that have ended.")
+
+
+def _print_json_rows(name: str, rows: Iterable[object]) -> None:
+    """What `print_json` would print, as the rows come: history can outgrow memory."""
+    before = f'{{\n  "{name}": [\n'
+    for row in rows:
+        sys.stdout.write(before + indent(json.dumps(row, indent=2), "    "))
+        before = ",\n"
+    sys.stdout.write("\n  ]\n}\n")

@@ -2,12 +2,15 @@
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 _PIPE_WIDTH = 10_000  # one row to a line, for grep
+_RICH_ROWS = 200  # Rich takes over half a millisecond for each
+_ROWS_AT_ONCE = 20_000
 _PROSE = ("reason", "explanation", "labels", "scopes", "name", "error")
 
 
@@ -17,6 +20,8 @@ def plain(value: object) -> str:
     if isinstance(value, list | tuple):
         return ", ".join(map(plain, value))
     text = "-" if value is None else str(value)
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
@@ -46,3 +51,20 @@ def show(renderable: RenderableType) -> None:
     with console.capture() as captured:
         console.print(renderable)
     sys.stdout.writelines(line.rstrip() + "\n" for line in captured.get().splitlines())
+
+
+def show_rows(rows: Iterable[Mapping[str, object]], *columns: str) -> None:
+    """However many there are. A long table is written as its rows come, and does not fold them."""
+    rows = iter(rows)
+    batch = list(islice(rows, _ROWS_AT_ONCE))
+    if len(batch) <= _RICH_ROWS:
+        show(table(batch, *columns))
+        return
+    lines, widths = [[column.upper() for column in columns]], [0] * len(columns)
+    while batch:
+        lines += ([plain(row[column]) for column in columns] for row in batch)
+        widths = [
+            max(width, *map(len, cells)) for width, *cells in zip(widths, *lines, strict=True)
+        ]
+        sys.stdout.writelines("  ".join(map(str.ljust, ln, widths)).rstrip() + "\n" for ln in lines)
+        lines, batch = [], list(islice(rows, _ROWS_AT_ONCE))

@@ -53,10 +53,12 @@ def _fetch(path: Path, length_s: float, by: str) -> Any:
     from hostler.cli.client import Client
 
     client = Client(path)
-    for _ in range(MAX_ASKS):
+    for asked in range(MAX_ASKS):
         document = client.get(f"costs?since={length_s:.3f}&by={by}")
         if "unfinished" not in document:
             return document
+        if not asked and sys.stderr.isatty():
+            click.echo("Reading a long history. A shorter --since is quicker.", err=True)
     raise Unavailable("That period has too much history to read. Give a shorter --since.")
 
 

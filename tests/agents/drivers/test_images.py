@@ -115,7 +115,7 @@ def test_a_runner_that_updated_itself_gets_real_folders_and_no_way_back(copy, im
 
 @pytest.mark.parametrize("reflinks", [True, False])
 def test_nothing_is_shared_with_reflinks_or_without_hard_links(copy, monkeypatch, reflinks):
-    def cross_device(source, target):
+    def cross_device(*_, **__):
         raise OSError(errno.EXDEV, "Invalid cross-device link")
 
     if reflinks:

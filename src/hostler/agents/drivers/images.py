@@ -78,7 +78,7 @@ class _Master:
         self._originals, settled_at = [], time.time() - TICK_S
         stamp = self.root.with_name("stamp")
         try:
-            top, originals = _Entry("", image.stat()), list(_walk(image))
+            top, originals = _Entry(".", image.stat()), list(_walk(image))
         except OSError as error:
             raise Refused(f"cannot read image {image}: {error}. Let this user read it") from None
         self.entries = list(_walk(self.root)) if stamp.exists() and self.root.is_dir() else []
@@ -114,14 +114,15 @@ class Images:
             target.mkdir(exist_ok=True)
             reflinks = _reflink(f"{master}/bin/Runner.Listener", f"{target}/probe")
             (target / "probe").unlink(missing_ok=True)
-            for entry in entries:
-                source, copy = f"{master}/{entry.name}", f"{target}/{entry.name}"
-                if stat.S_ISDIR(entry.status.st_mode):
-                    os.mkdir(copy)  # noqa: PTH102
-                elif stat.S_ISLNK(entry.status.st_mode):
-                    Path(copy).symlink_to(Path(source).readlink())
-                elif reflinks or not entry.payload or not _hard_link(source, copy):
-                    _copy_file(source, copy, entry.status.st_mode | stat.S_IWUSR)
+            with _opened(master) as master_fd, _opened(target) as target_fd:
+                for entry in entries:
+                    name, mode = entry.name, entry.status.st_mode
+                    if stat.S_ISDIR(mode):
+                        os.mkdir(name, dir_fd=target_fd)
+                    elif stat.S_ISLNK(mode):
+                        (target / name).symlink_to((master / name).readlink())
+                    elif reflinks or not (entry.payload and _hard_link(name, master_fd, target_fd)):
+                        _copy_file(f"{master}/{name}", f"{target}/{name}", mode | stat.S_IWUSR)
 
     @contextlib.contextmanager
     def _master(self, image: Path) -> Iterator[tuple[Path, list[_Entry]]]:
@@ -165,12 +166,23 @@ def _walk(root: Path, folder: str = "") -> Iterator[_Entry]:
             yield from _walk(root, f"{name}/")
 
 
+@contextlib.contextmanager
+def _opened(folder: Path) -> Iterator[int]:
+    """For thousands of calls, which save a third by not looking the folder up each time."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
 def _unchanged(root: Path, entries: list[_Entry], facts: Callable[[object], object]) -> bool:
     try:
-        return all(
-            facts(os.stat(f"{root}/{name}", follow_symlinks=name in PAYLOAD)) == facts(status)  # noqa: PTH116
-            for name, status in entries
-        )
+        with _opened(root) as root_fd:
+            return all(
+                facts(os.stat(name, dir_fd=root_fd, follow_symlinks=name in PAYLOAD)) == facts(then)
+                for name, then in entries
+            )
     except OSError:
         return False
 
@@ -218,9 +230,9 @@ def _copy_file(source: str, target: str, mode: int) -> None:
     Path(target).chmod(mode & 0o777)
 
 
-def _hard_link(source: str, target: str) -> bool:
+def _hard_link(name: str, source_fd: int, target_fd: int) -> bool:
     try:
-        os.link(source, target)
+        os.link(name, name, src_dir_fd=source_fd, dst_dir_fd=target_fd)
     except OSError:  # another file system, one without links, or too many links
         return False
     return True

@@ -18,12 +18,14 @@ from hostler.guest.settings import Ec2, Profile, Settings
 _NOT_BUNDLED = ("bundle.py", "start.py")
 _ENDS = ("", "processes", "poweroff")
 
-# The profile has a line to itself, so that no traceback quotes it.
-_MAIN = """\
+_PACKAGE = b"""\
 from hostler.guest.importer import install
 
 install(__spec__.loader)
+"""
 
+# The profile has a line to itself, so that no traceback quotes it.
+_MAIN = """\
 from hostler.guest.main import main
 
 PROFILE = {profile!r}
@@ -44,7 +46,7 @@ def build_bundle(profile: Profile) -> bytes:
     """Return a zipapp of the guest and the profile. Equal profiles give equal bytes."""
     files = {
         "__main__.py": _MAIN.format(profile=json.dumps(asdict(profile), sort_keys=True)).encode(),
-        "hostler/__init__.py": b"",
+        "hostler/__init__.py": _PACKAGE,
         **_modules(),
     }
 

@@ -12,6 +12,7 @@ import os
 import runpy
 import sys
 import time
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Callable
 from urllib.parse import urlsplit
@@ -72,12 +73,11 @@ def fetch(get: Callable[[], bytes], sha256: str, patience_s: float = PATIENCE_S)
         pause_s = min(2 * pause_s, 2.0)
 
 
-def await_host() -> None:
-    """A host may finish the runner's folder while we boot. If it fails or dies, the pipe closes."""
-    if pipe := os.environ.pop(READY_FD, ""):
-        with os.fdopen(int(pipe), "rb") as ready:
-            if not ready.read(1):
-                sys.exit("hostler: the agent did not finish making this machine")
+def await_host(pipe: str) -> None:
+    """Wait until it has finished the runner's folder. If it fails or dies, the pipe closes."""
+    with os.fdopen(int(pipe), "rb") as ready:
+        if not ready.read(1):
+            sys.exit("hostler: the agent did not finish making this machine")
 
 
 def main() -> None:
@@ -103,7 +103,11 @@ def main() -> None:
         if aws and settings["end"] == "poweroff" and settings["instance_id"]:
             aws.terminate(settings["instance_id"])
         raise
-    await_host()
+    if pipe := os.environ.pop(READY_FD, ""):
+        # The guest loads meanwhile. It cannot do the waiting, for it may be of an older release.
+        sys.path.insert(0, str(bundle))
+        import_module("hostler.guest.main")
+        await_host(pipe)
     runpy.run_path(str(bundle), run_name="__main__")
 
 

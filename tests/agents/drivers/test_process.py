@@ -17,6 +17,7 @@ from hostler.agents.drivers.images import Images
 from hostler.agents.drivers.port import State
 from hostler.agents.messages import Shape
 from hostler.guest.settings import Settings
+from hostler.guest.start import READY_FD
 from tests.support.waiting import until, until_sync
 
 SETSID = (
@@ -195,7 +196,7 @@ async def test_the_guest_waits_for_its_runner_and_is_not_run_if_that_never_comes
         target.mkdir()
 
     monkeypatch.setattr(Images, "copy", copy)
-    boot = "from hostler.guest.start import await_host; open('booted', 'w'); await_host()"
+    boot = f"import hostler.guest.start as s; open('booted', 'w'); s.await_host(${READY_FD})"
     user_data = f'{sys.executable} -c "{boot}" && ls -d actions-runner'
     await driver.create("a", Shape("/good"), user_data)
     with pytest.raises(OSError, match="disk is full"):

@@ -41,7 +41,6 @@ async def serve(config: Config, reread: Callable[[], Config]) -> None:
     loop.add_signal_handler(signal.SIGHUP, hung_up.set)
     warn_of(config)
     async with assemble(config) as replica:
-        gc.freeze()  # or each full collection holds up every request while it walks our modules
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, _stop, stopping)
         log.info(

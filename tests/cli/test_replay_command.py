@@ -193,7 +193,8 @@ def test_the_chart_falls_back_on_machine_hours_and_keeps_names_as_text():
     ("words", "said"),
     [
         ("bad.csv", "bad.csv, line 5: duration_s 'soon' must be a number of seconds"),
-        ("absent.csv", "absent.csv cannot be read"),
+        ("acme/api", "no file acme/api. A TRACE is a CSV file, history, or github:OWNER/NAME"),
+        (".", "cannot be read"),
         ("t.csv --config absent.toml", "absent.toml"),
         ("t.csv --boot soon", "--boot"),
         ("t.csv --price $1", "no sign, currency or commas"),
@@ -248,11 +249,17 @@ async def test_a_repository_is_fetched_with_a_token_alone_and_saved_for_later(gi
     result = await asyncio.to_thread(replay, "github:Acme/API --save saved.csv --json")
     fetched = json.loads(result.stdout)
     assert (fetched["jobs"], fetched["job_hours"], fetched["complete"]) == (2, 1, True)
-    assert "with the token in $GITHUB_TOKEN" in result.stderr
     assert github.token not in result.output + Path("saved.csv").read_text()
     assert document("saved.csv") == fetched
     assert (await asyncio.to_thread(document, "github:acme/api --since 30d"))["jobs"] == 3
     assert "must name a repository" in replay("github:acme").stderr
+
+
+async def test_a_refused_token_is_named_by_its_variable(github, monkeypatch):
+    monkeypatch.setenv("GITHUB_TOKEN", "ghp_revoked")
+    result = await asyncio.to_thread(replay, "github:acme/api")
+    assert (result.exit_code, "replace `$GITHUB_TOKEN`" in result.stderr) == (1, True)
+    assert "ghp_revoked" not in result.output
 
 
 async def test_a_files_credentials_go_only_to_the_files_address(github, monkeypatch):

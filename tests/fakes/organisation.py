@@ -51,7 +51,7 @@ class Organisation:
             for method, path, endpoint in endpoints.endpoints()
         }
         settings = world.config.github
-        rest = Rest(self, PersonalToken(settings.auth.token), Budget(self, clock), clock)
+        rest = Rest(self, PersonalToken(settings.auth), Budget(self, clock), clock)
         self.runners = RestRunners(rest, LookUps(rest, clock), settings.url)
         world.connect_jobs = lambda: RestJobs(rest, settings, clock)
         if not webhooks:

@@ -37,6 +37,11 @@ def gather(
     """Files come first, so that a fetch can skip the runs that they already hold."""
     repositories = [source for source in sources if source.startswith(GITHUB)]
     files = [source for source in sources if source not in (HISTORY, *repositories)]
+    if absent := [name for name in files if name != "-" and not os.access(name, os.F_OK)]:
+        raise click.UsageError(
+            f"There is no file {plain(absent[0])}. A TRACE is a CSV file, {HISTORY}, or "
+            f"{GITHUB}OWNER/NAME."
+        )
     if length_s and len(files) == len(sources):
         raise click.UsageError("--since is for history and github: alone. A CSV is read whole.")
     since = time.time() - (length_s or DEFAULT_LENGTH_S)
@@ -70,7 +75,7 @@ def _from_github(
     access = load_github(config, os.environ)
     url = access.settings.url
     for repository in dict.fromkeys(_repository(source, url) for source in sources):
-        click.echo(f"Reading {url}/{repository.path} with {plain(access.origin)}.", err=True)
+        click.echo(f"Reading {url}/{repository.path}", err=True)
         with progress_bar("Fetching", "runs") as bar:
             trace = fetching.from_github(access, repository, since, known_runs, bar.set)
         yield trace

@@ -21,7 +21,6 @@ _UNNEEDED = ("scope", "webhook_secret", "webhook_secret_file")  # their variable
 class GitHubAccess(NamedTuple):
     settings: GitHubSettings
     network: Network
-    origin: str  # of the credentials, in words
 
 
 def load_github(path: Path | None, environ: Mapping[str, str]) -> GitHubAccess:
@@ -44,8 +43,8 @@ def load_github(path: Path | None, environ: Mapping[str, str]) -> GitHubAccess:
             network = resolve_network(proxies, urlsplit(url).scheme, environ)
         with at("github.url"):
             check_private(url, network)
-        auth, origin = (auth, f"the credentials in {path}") if auth else _in_variables(environ)
-        return GitHubAccess(GitHubSettings(url=url, auth=auth, scopes=()), network, origin)
+        settings = GitHubSettings(url=url, auth=auth or _in_variables(environ), scopes=())
+        return GitHubAccess(settings, network)
 
 
 def _in_file(table: GitHubTable) -> AppAuth | TokenAuth | None:
@@ -54,14 +53,14 @@ def _in_file(table: GitHubTable) -> AppAuth | TokenAuth | None:
     return TokenAuth(table.token) if table.token else None
 
 
-def _in_variables(environ: Mapping[str, str]) -> tuple[TokenAuth, str]:
+def _in_variables(environ: Mapping[str, str]) -> TokenAuth:
     if not (name := _first_set(_TOKENS, environ)):
         raise Mistake(
             "has no credentials for GitHub; set GITHUB_TOKEN to a token that can read Actions, "
             "such as the one that `gh auth token` prints"
         )
     with at(name):
-        return TokenAuth(secrets.token(environ[name])), f"the token in ${name}"
+        return TokenAuth(secrets.token(environ[name]), f"${name}")
 
 
 def _first_set(names: tuple[str, ...], environ: Mapping[str, str]) -> str:

@@ -30,6 +30,7 @@ class AppAuth(Struct, frozen=True):
 
 class TokenAuth(Struct, frozen=True):
     token: Secret
+    name: str = "github.token"  # of the key or the variable that holds it
 
 
 class GitHubSettings(Struct, frozen=True, kw_only=True):

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from hostler.core.errors import Refused
 from hostler.core.scope import Scope
-from hostler.core.settings import AppAuth, GitHubSettings, Secret
+from hostler.core.settings import AppAuth, GitHubSettings, Secret, TokenAuth
 from hostler.github.budget import Budget, Priority, Ticket
 from hostler.github.caches import Expiring
 from hostler.github.messages import Reply, Request
@@ -44,25 +44,25 @@ class Credentials(Protocol):
 def credentials_for(settings: GitHubSettings, transport: Transport, budget: Budget) -> Credentials:
     if isinstance(settings.auth, AppAuth):
         return App(settings.auth, settings.scopes, transport, budget)
-    return PersonalToken(settings.auth.token)
+    return PersonalToken(settings.auth)
 
 
 class PersonalToken:
-    def __init__(self, token: Secret) -> None:
-        self._token = token
+    def __init__(self, auth: TokenAuth) -> None:
+        self._auth = auth
 
     def account(self, scope: Scope) -> str:
         return "(token)"
 
     async def token(self, scope: Scope, deadline: float) -> Secret:
-        return self._token
+        return self._auth.token
 
     def rejected(self, scope: Scope, reply: Reply) -> bool:
         return False
 
     def mend(self, scope: Scope, permission: Permission, status: int) -> str:
         if status == 401:
-            return "The token is wrong, expired or revoked: replace `github.token`."
+            return f"The token is wrong, expired or revoked: replace `{self._auth.name}`."
         fine_grained = permission.fine_grained and (
             f', or as a fine-grained token the permission "{permission.fine_grained}"'
         )

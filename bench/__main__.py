@@ -13,6 +13,7 @@ from bench import (
     job_start,
     launches,
     polling,
+    replays,
     reuse,
     scale,
     scale_sweeps,
@@ -21,8 +22,13 @@ from bench import (
     startup,
     webhooks,
 )
+from bench.figures import Skipped
 
 BENCHMARKS = {
+    "forecast": replays.forecast,
+    "forecast-others": replays.others,
+    "replay-reference": replays.reference,
+    "replay-speed": replays.speed,
     "trickle": launches.trickle,
     "burst": launches.burst,
     "job-start": job_start.job_start,
@@ -53,10 +59,15 @@ def main():
     missed = 0
     for name in names:
         print(f"\n{name}: {BENCHMARKS[name].__doc__} (load {os.getloadavg()[0]:.1f})", flush=True)
-        with tempfile.TemporaryDirectory() as folder:
-            for figure in asyncio.run(BENCHMARKS[name](Path(folder))):
-                print(f"  {figure}")
-                missed += figure.missed
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                figures = asyncio.run(BENCHMARKS[name](Path(folder)))
+        except Skipped as why:
+            print(f"  skipped: {why}")
+            continue
+        for figure in figures:
+            print(f"  {figure}")
+            missed += figure.missed
     sys.exit(f"\n{missed} missed" if missed else 0)
 
 

@@ -2,6 +2,10 @@ import math
 from typing import NamedTuple
 
 
+class Skipped(Exception):
+    """A benchmark lacks something, which the message names."""
+
+
 class Figure(NamedTuple):
     what: str
     value: float

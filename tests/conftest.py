@@ -23,6 +23,7 @@ os.environ.update(
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     PYTHONPATH=str(Path(sitecustomize.__file__).parent),
 )
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 
 def pytest_configure():
@@ -45,10 +46,9 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def shared_data():
     """GitHub's API description and example payloads, which live beside the checkout."""
-    folder = Path(__file__).parents[2] / "shared" / "data"
-    if not folder.is_dir():
+    if not SHARED_DATA.is_dir():
         pytest.skip("GitHub's API description and payloads are not in ../shared/data")
-    return folder
+    return SHARED_DATA
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from operator import mul
 
 from msgspec import Struct, field
 
-HOUR_S, DAY_S = 3600, 24 * 3600
+_QUARTER_S, HOUR_S, DAY_S = 900, 3600, 24 * 3600
 # Two guesses are the plain rate of late. Two are the usual week, scaled to how busy it has lately
 # been. The last is this quarter of an hour on other days, which finds what runs on a timetable.
 _PLAIN_S, _WEEKLY_S = (600, HOUR_S), (6 * HOUR_S, 7 * DAY_S)
@@ -68,6 +68,10 @@ class Rhythm(Struct, dict=True):
     def rate(self, ahead_s: float = 0) -> float:
         """Bursts a second."""
         return sum(map(mul, self.trust, self._guesses(ahead_s))) / sum(self.trust)
+
+    def next_turn(self, ahead_s: float) -> float:
+        """When `rate` may jump, for what runs on a timetable."""
+        return ((self.at + ahead_s) // _QUARTER_S + 1) * _QUARTER_S - ahead_s + 1e-3
 
     def sizes(self) -> dict[int, float]:
         """By number of jobs, the share of bursts that have it."""
@@ -129,4 +133,4 @@ def _hour(at: float) -> int:
 
 
 def _quarter(at: float) -> int:
-    return int(at // 900) % 96
+    return int(at // _QUARTER_S) % 96

@@ -110,7 +110,8 @@ class Spares:
         down_to = max(NEGLIGIBLE, min(due, self.bar) / 50)
         self._of_bursts = of_bursts(due, rhythm.sizes(), down_to)
         soonest_s, latest_s = _LOOK_AGAIN_S
-        self._reconsider_at = now + max(soonest_s, min((now - self._latest.at) / 8, latest_s))
+        again_s = max(soonest_s, min((now - self._latest.at) / 8, latest_s))
+        self._reconsider_at = min(now + again_s, rhythm.next_turn(boot_s))
 
     def _burst_of(self, run_id: int, now: float) -> _Burst:
         past = self.experience

@@ -44,6 +44,10 @@ def test_it_sleeps_through_the_night():
     assert share_of_fixed(work.jobs, 15) < 0.5
 
 
+def test_it_is_ready_for_what_runs_on_a_timetable():
+    assert share_of_fixed(workloads.timetable(days=5), 15) < 0.85
+
+
 def test_no_wait_depends_on_what_came_later_or_on_how_long_a_running_job_would_take():
     jobs = sorted(workloads.pipeline(days=1), key=lambda job: job.queued_at)
     cut = jobs[400].queued_at + 100
@@ -73,7 +77,7 @@ def run_of_two(forecast, run_id, at, name="build"):
         forecast.queued(Seen(job_id, run_id, Kind("acme/api", "ci", kind), where, at))
         forecast.started(job_id, at, 20)
         forecast.ended(job_id, at := at + 100)
-    forecast.sized(pool(target_wait_s=20), Timer(at + 60))
+    forecast.advance(Timer(at + 60))
 
 
 @pytest.mark.parametrize(("fails", "followers"), [(False, 0.9), (True, 0)])
@@ -87,7 +91,7 @@ def test_what_is_stored_brings_back_what_follows_what_but_not_after_a_failure(fa
     forecast.found(Seen(99, 99, Kind("acme/api", "ci", "build"), "", now, now))
     if fails:
         forecast.ended(99, now + 69, fruitless=True)
-    forecast.sized(auto, Timer(now + 70))
+    forecast.advance(Timer(now + 70))
     assert forecast.reasoning(auto).followers == pytest.approx(followers, abs=0.05)
 
 

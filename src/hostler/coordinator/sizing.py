@@ -26,12 +26,12 @@ class Sizing:
         self._schedules: dict[str, Schedule | None] = {}  # by pool, as last logged
 
     def step(self, timer: Timer) -> None:
-        pools = self._ctx.pools
+        pools, forecast = self._ctx.pools, self._forecasting.forecast
+        forecast.advance(timer)
         for name, pool in self._filed.items():
             schedule = schedules.in_force(pool, timer)
             self._note(pool, schedule)
-            sized = self._forecasting.forecast.sized(schedules.sized_by(pool, schedule), timer)
-            if sized != pools[name]:
+            if (sized := forecast.sized(schedules.sized_by(pool, schedule), timer)) != pools[name]:
                 pools[name] = sized
 
     def in_force(self, pool_name: str) -> InForce | None:

@@ -87,7 +87,7 @@ class _Fleet:
         self._price = next((price for price in pool.prices if price.provider == provider), None)
         self.outcome = Outcome(pool=pool.name, cost=0 if self._price else None)
         self.queue: deque[PastJob] = deque()
-        self.wake_at = -math.inf
+        self.wake_at = self.resize_at = -math.inf
         self._boot_s = boot_s
         self._rooms = {provider: Room(1_000_000_000)}
         self._ids = map(str, count())
@@ -102,9 +102,11 @@ class _Fleet:
         self.queue.append(job)
         self.wake_at = -math.inf
 
-    def resize(self, timer: Timer) -> None:
+    def resize(self, now: float) -> None:
+        timer = Timer(now)
         if (sized := self._forecast.sized(scheduled(self._filed, timer), timer)) != self.pool:
             self.pool, self.wake_at = sized, -math.inf
+        self.resize_at = timer.wake_at
 
     def step(self, now: float) -> list[PastJob]:
         """Return the jobs that start."""
@@ -206,8 +208,10 @@ class _Replay:
                 if fleet:
                     fleet.finish()
             timer = Timer(now)
-            for fleet in fleets:
-                fleet.resize(timer)
+            stirred = self._forecast.advance(timer)
+            for name, fleet in self._fleets.items():
+                if fleet.resize_at <= now or name in stirred:
+                    fleet.resize(now)
                 for job in fleet.step(now) if fleet.wake_at <= now else ():
                     self._start(job, fleet)
             if not (future or self._endings or any(fleet.queue for fleet in fleets)):
@@ -217,6 +221,7 @@ class _Replay:
                 self._endings[0][0] if self._endings else math.inf,
                 timer.wake_at,
                 *[fleet.wake_at for fleet in fleets],
+                *[fleet.resize_at for fleet in fleets],
             )
         return Replayed([fleet.close(self._now) for fleet in fleets], self._unmatched)
 

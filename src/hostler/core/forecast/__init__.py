@@ -7,7 +7,7 @@ the machines whose chance of being needed clears the bar that `aim` sets.
 It is told only what has happened. Nothing here sees how long a running job will take.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from copy import deepcopy
 
 from msgspec import Struct
@@ -55,7 +55,8 @@ class Forecast:
                 past[knowledge.pool] = deepcopy(knowledge)
         self._spares = {name: Spares(past[name]) for name in names}
         self._boots_s = {name: past[name].boot_s for name in names}
-        self._following = Following(habits, self._boots_s)
+        self._stirred: set[str] = set()
+        self._following = Following(habits, self._boots_s, self._stirred.update)
 
     def knowledge(self) -> list[Knowledge]:
         past = (deepcopy(spares.experience) for spares in self._spares.values())
@@ -69,6 +70,7 @@ class Forecast:
         notice_s = self._following.watch(job)
         if spares := self._spares.get(job.pool):
             spares.queued(job.run_id, notice_s, job.queued_at)
+            self._stirred.add(job.pool)
 
     def found(self, job: Seen) -> None:
         """A job that was queued while nobody was watching."""
@@ -89,17 +91,24 @@ class Forecast:
             spares.booted(boot_s)
             self._boots_s[pool] = spares.experience.boot_s
 
+    def advance(self, timer: Timer) -> Set[str]:
+        """Age the open jobs. Return the pools with news since they were last `sized`."""
+        self._following.advance(timer.now)
+        timer.reached(self._following.wake_at)
+        return self._stirred
+
     def sized(self, pool: Pool, timer: Timer) -> Pool:
-        """The pool as it is scheduled now, with its `warm` filled in if that is "auto"."""
+        """The pool as it is scheduled now, with its `warm` filled in if that is "auto".
+
+        That holds until the timer's end, or until `advance` names the pool.
+        """
         if (spares := self._spares.get(pool.name)) is None:
             return pool
-        following = self._following
-        following.advance(timer.now)
         spares.aim_at(pool.target_wait_s)
-        if timer.now >= spares.wake_at or pool.name in following.stirred:
-            following.stirred.discard(pool.name)
-            spares.review(following.waves_for(pool.name), timer.now)
-        timer.reached(min(spares.wake_at, following.wake_at))
+        if timer.now >= spares.wake_at or pool.name in self._stirred:
+            self._stirred.discard(pool.name)
+            spares.review(self._following.waves_for(pool.name), timer.now)
+        timer.reached(spares.wake_at)
         return replace(pool, warm=min(spares.count, pool.max)) if pool.target_wait_s else pool
 
     def reasoning(self, pool: Pool) -> Reasoning | None:

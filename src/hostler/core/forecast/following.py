@@ -9,7 +9,7 @@ be followed.
 import math
 from bisect import bisect
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from heapq import heappop, heappush
 from itertools import count
@@ -105,12 +105,17 @@ class _Run(Struct):
 
 
 class Following:
-    def __init__(self, habits: Iterable[Habit], boots_s: dict[str, float]) -> None:
+    def __init__(
+        self,
+        habits: Iterable[Habit],
+        boots_s: dict[str, float],
+        stir: Callable[[Iterable[str]], None],
+    ) -> None:
         self.habits = {habit.kind: habit for habit in habits}  # the least recently used first
-        self.stirred: set[str] = set()  # pools whose waves have changed, for the reader to clear
         self.jobs: dict[int, Seen] = {}
         self._waves: dict[str, dict[int, Odds]] = {}  # by pool, what each open job may bring it
         self._boots_s = boots_s  # by pool: how far to look ahead for it
+        self._stir = stir  # is told of pools whose waves have changed
         self._runs: dict[int, _Run] = {}
         self._due: list[tuple[float, int, Seen]] = []
         self._order = count()
@@ -174,7 +179,7 @@ class Following:
             del self._waves[pool][job.id]
         for pool, wave in odds.items():
             self._waves.setdefault(pool, {})[job.id] = wave
-        self.stirred.update(job.feeds, odds)
+        self._stir((*job.feeds, *odds))
         job.feeds = tuple(odds)
 
     def _remind(self, job: Seen, at: float) -> None:

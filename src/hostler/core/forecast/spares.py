@@ -65,8 +65,6 @@ class Spares:
         past = self.experience
         past.boots = min(past.boots + 1, _BOOTS_KEPT)
         past.boot_s += (max(boot_s, _LEAST_BOOT_S) - past.boot_s) / past.boots
-        if past.boots == 1:
-            self._reconsider_at = self.wake_at = -math.inf
 
     def queued(self, run_id: int, notice_s: float, now: float) -> None:
         """A job whose run gave a boot's notice of it is a follower, and no part of a burst."""
@@ -84,7 +82,7 @@ class Spares:
             burst.jobs += 1
         # The first job of a wave ends the watch for it, but the rest are a moment behind.
         self.count = max(0, self.count - 1)
-        self._hold_until, self.wake_at = now + TOGETHER_S, -math.inf
+        self._hold_until = now + TOGETHER_S
 
     def started(self, wait_s: float) -> None:
         if self.target_s:

@@ -31,6 +31,7 @@ def pytest_configure():
     # Each TLS context would parse all the system's authorities, and nothing here is theirs.
     os.environ["SSL_CERT_FILE"] = os.devnull
     gc.set_threshold(50_000)
+    Serve.forks = True
 
 
 def pytest_collection_finish():

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import sys
 from asyncio.subprocess import PIPE
 from contextlib import suppress
 
@@ -67,8 +66,7 @@ class Agent:
         ]
 
     def _spawn(self, *words, **options):
-        command = (sys.executable, "-m", "hostler", "agent", *words, "--config", str(self.config))
-        return asyncio.create_subprocess_exec(*command, **options)
+        return self.serve.hostler("agent", *words, "--config", str(self.config), **options)
 
 
 @pytest.fixture

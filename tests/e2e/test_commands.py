@@ -2,10 +2,18 @@ import json
 import subprocess
 import sys
 
+import pytest
 import trustme
 
 from tests.support.serve import ON_DEMAND
 from tests.support.waiting import until
+
+
+@pytest.fixture
+def serve(serve):
+    """Each command starts in a fresh Python, so it must import all that it needs."""
+    serve.forks = False
+    return serve
 
 
 async def test_check_validates_offline(serve):

@@ -11,6 +11,7 @@ import aiohttp
 import psutil
 
 from hostler.demo.runner import install
+from tests.support.forked import fork
 from tests.support.waiting import until
 
 SECRET = "webhook-secret-8c1f"
@@ -26,6 +27,8 @@ def free_port():
 
 
 class Serve:
+    forks = False  # see `forked.py`
+
     def __init__(self, folder, github):
         self.folder = folder
         self.github = github
@@ -138,6 +141,10 @@ class Serve:
     def listening(self):
         return [runner for runner in self.github.runners if runner.online and not runner.busy]
 
-    async def _spawn(self, *words, **options):
-        command = (sys.executable, "-m", self.module, *words, "--config", str(self.config))
-        return await asyncio.create_subprocess_exec(*command, env=self.env, **options)
+    def hostler(self, *words, **options):
+        if self.forks:
+            return fork(*words, **options)
+        return asyncio.create_subprocess_exec(sys.executable, "-m", self.module, *words, **options)
+
+    def _spawn(self, *words, **options):
+        return self.hostler(*words, "--config", str(self.config), env=self.env, **options)

@@ -33,6 +33,7 @@ token = "unused"
 name = "linux"
 labels = ["linux"]
 max = 5000
+warm = "auto"
 """
 
 

@@ -65,6 +65,7 @@ async def test_an_operator_and_then_a_reader_use_it(site):
         await page.goto(site.url)
         await log_in(page, ADMIN)
         await expect(page.get_by_text("No job is waiting")).to_be_visible()
+        await expect(page.get_by_role("table", name="Forecasts")).to_contain_text("too few jobs")
         assert await page.evaluate("[...document.images].every(each => each.naturalWidth)")
         assert [cookie["path"] for cookie in await page.context.cookies()] == ["/ci"]
 

@@ -1,4 +1,4 @@
-# The coordinator. See "In a container" in docs/operating.md.
+# The coordinator. See "In a container" in docs/setup.md.
 FROM python:3.12-slim AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE ./

@@ -168,6 +168,17 @@ async def test_a_stranger_with_a_remembered_pid_is_left_alone(open_driver, machi
             stranger.kill()
 
 
+async def test_a_process_is_told_to_stop_before_those_that_it_started(driver, monkeypatch):
+    nest = "nest() { echo $BASHPID; if (($1)); then nest $(($1 - 1)) & wait; else last; fi; }"
+    pids = await run(driver, f"last() {{ echo ready; exec sleep 100; }}; {nest}; nest 7")
+    told, send = [], psutil.Process.send_signal
+    monkeypatch.setattr(
+        psutil.Process, "send_signal", lambda it, signum: told.append(it.pid) or send(it, signum)
+    )
+    await driver.destroy("a")
+    assert told == list(map(int, pids))
+
+
 async def test_an_agent_killed_at_any_line_of_a_create_leaks_nothing(
     open_driver, processes, machines
 ):

@@ -111,10 +111,11 @@ class Session:
         pids = ", ".join(str(process.pid) for process in await self._everyone(census))
         raise Unavailable(f"cannot kill process {pids}: end it as the user that it runs as")
 
-    async def _everyone(self, census: Census) -> set[psutil.Process]:
+    async def _everyone(self, census: Census) -> list[psutil.Process]:
+        """Oldest first: a runner that sees a step die before it is told to stop fails the job."""
         strays = await census.marked(self.record.marker)
         members = await asyncio.to_thread(self.members)
-        return {*members, *filter(_alive, strays)}
+        return list(dict.fromkeys([*members, *filter(_alive, strays)]))
 
     def _scan(self) -> list[psutil.Process]:
         found = []

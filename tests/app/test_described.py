@@ -9,7 +9,6 @@ from pathlib import Path
 import jsonschema
 import yaml
 from click.testing import CliRunner
-from openapi_spec_validator import validate
 from prometheus_client.parser import text_string_to_metric_families
 
 from hostler.app import replica
@@ -33,6 +32,8 @@ OPERATIONS = {
 
 
 def test_the_printed_description_is_valid_openapi():
+    from openapi_spec_validator import validate  # here, so that only one worker pays for it
+
     validate(json.loads(CliRunner().invoke(main, ["openapi"]).stdout))
 
 

@@ -3,7 +3,6 @@
 import base64
 
 import pytest
-from moto.server import ThreadedMotoServer
 
 from tests.aws.ec2_rig import ec2_rig
 from tests.fakes.ec2 import TEMPLATE
@@ -11,6 +10,8 @@ from tests.fakes.ec2 import TEMPLATE
 
 @pytest.fixture
 def moto_env():
+    from moto.server import ThreadedMotoServer  # here, so that only one worker pays for it
+
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     url = "http://{}:{}".format(*server.get_host_and_port())

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import boto3
 import pytest
-from moto import mock_aws
 
 from hostler import config
 from hostler.aws import table
@@ -21,6 +20,8 @@ PACKAGE = "hostler[aws] @ https://example.com/h.whl?a=$(b)&c='d'"
 @pytest.fixture
 def moto(monkeypatch):
     """In this process: it answers before botocore opens any connection."""
+    from moto import mock_aws
+
     monkeypatch.delenv("AWS_ENDPOINT_URL")
     with mock_aws():
         yield

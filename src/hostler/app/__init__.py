@@ -31,7 +31,8 @@ def calm_collector() -> None:
     Python makes one for every thousand or so changes to a large fleet, and finds next to nothing.
     """
     gc.freeze()
-    gc.set_threshold(COLLECT_EVERY)
+    # A middle collection visits what the young ones have left since the last: keep that short.
+    gc.set_threshold(COLLECT_EVERY, 0, 60)
 
 
 async def serve(config: Config, reread: Callable[[], Config]) -> None:

@@ -133,5 +133,5 @@ if __name__ == "__main__":
     file = Path(sys.argv[1])
     with file.with_name("term.log").open("w") as log:
         logs.configure(log)
-        app.calm_collector()
+        app.tune_python()
         asyncio.run(main(load(file, os.environ), int(sys.argv[2])))

@@ -1,7 +1,6 @@
 """The only place that builds adapters and wires them together."""
 
 import asyncio
-import gc
 import os
 import signal
 import threading
@@ -14,25 +13,14 @@ from hostler.agents.tasks import race
 from hostler.app.replica import assemble
 from hostler.app.service import Service, warn_of
 from hostler.app.term import term
+from hostler.app.tuning import tune_python
 from hostler.core.settings import Config
 
-__all__ = ["assemble", "calm_collector", "serve", "term"]
+__all__ = ["assemble", "serve", "term", "tune_python"]
 
 log = structlog.get_logger()
 
 STOP_WITHIN_S = 25  # more than its steps' own bounds, and less than the 30 s that Kubernetes gives
-COLLECT_EVERY = 20_000  # objects made and not yet freed; Python 3.11's own is 700
-
-
-def calm_collector() -> None:
-    """For a process that has done its imports, and has yet to load any records.
-
-    A full collection visits every record and module, and stops the loop meanwhile. Left to itself,
-    Python makes one for every thousand or so changes to a large fleet, and finds next to nothing.
-    """
-    gc.freeze()
-    # A middle collection visits what the young ones have left since the last: keep that short.
-    gc.set_threshold(COLLECT_EVERY, 0, 60)
 
 
 async def serve(config: Config, reread: Callable[[], Config]) -> None:

@@ -115,7 +115,7 @@ def serve(path: Path, log_format: str) -> None:
     from hostler.config import load
 
     start_logging(log_format)
-    app.calm_collector()
+    app.tune_python()
     asyncio.run(app.serve(load(path, os.environ), reread=lambda: load(path, os.environ)))
 
 

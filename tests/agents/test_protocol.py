@@ -105,6 +105,8 @@ async def test_a_coordinator_speaks_version_1(provider):
             "runner": None,
             "stop": False,
             "release": 0,
+            "standby": False,
+            "download": None,
             "version": 1,
         },
     }

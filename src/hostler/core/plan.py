@@ -91,21 +91,7 @@ class Plan(Struct, frozen=True):
 
 def plan(pool: Pool, seen: Snapshot, now: float) -> Plan:
     timer = Timer(now)
-    actions: list[Action] = []
-    staying, in_stock, failures = [], [], seen.standby_failures
-    for machine in seen.machines:
-        hearing, inherited = seen.hearing.get(machine.id), machine.id in seen.inherited
-        action = overdue(machine, hearing, timer, inherited=inherited)
-        action = action or _misfit(pool, machine, seen.makeups.get(machine.provider, ""))
-        if action := action or _shut_out(machine, seen.ceiling_on(machine.provider)):
-            actions.append(action)
-            if standbys.fails(machine, action.outcome):  # or the next would follow it at once
-                failures = failures.after(machine, action.reason, now)
-        elif machine.in_stock:
-            in_stock.append(machine)
-        elif seen.counts_on(machine):
-            staying.append(machine)
-
+    actions, staying, stock = _sift(pool, seen, timer)
     if seen.ceiling:
         pool = _lowered(pool, seen, staying)
     busy = seen.working + sum(machine.busy for machine in staying)
@@ -113,7 +99,6 @@ def plan(pool: Pool, seen: Snapshot, now: float) -> Plan:
     warm = 0 if seen.crowded >= set(pool.providers) else pool.warm
     target = max(pool.min, min(busy + queued + warm, pool.max))
     places, room = _headroom(pool, seen, timer)
-    stock = Stock(pool, in_stock, seen.counts_on, failures, timer)
     reach = stock.reach(places.count, room.count)
     freeing = sum(_about_to_go(machine, timer) for machine in staying)
     share: Lending | _Share
@@ -131,7 +116,7 @@ def plan(pool: Pool, seen: Snapshot, now: float) -> Plan:
     actions += share.actions
 
     reason = f"{queued} queued and {busy} busy; target {target}"
-    if called := _call(pool, seen, stock, share, staying, places.count) if in_stock else []:
+    if called := _call(pool, seen, stock, share, staying, places.count):
         actions.append(Call(tuple(machine.id for machine in called), reason))
         places = replace(places, count=places.count - sum(m.stopped for m in called))
     bound = places if places.count <= room.count else room
@@ -141,16 +126,32 @@ def plan(pool: Pool, seen: Snapshot, now: float) -> Plan:
     short = len(lacking) - len(launching)
     actions += _shed(pool, share.surplus, seen, timer, places_wanted=short - freeing)
 
-    standby_obstacle = ""
-    if in_stock or standbys.wanted(pool):
-        actions += stock.trim()
-        refill, standby_obstacle = _refill(seen, stock, places, len(lacking), busy + queued)
-        actions += refill
+    refill, standby_obstacle = _refill(seen, stock, places, len(lacking), busy + queued)
+    actions += [*stock.trim(), *refill]
 
     covered = min(queued, share.kept + len(called) + len(launching))
     obstacle = bound.why if short else (seen.closed or _at_max(pool)) if covered < queued else ""
     lacks_room = short > 0 and bound.is_room
     return Plan(actions, target, covered, obstacle, lacks_room, timer.wake_at, standby_obstacle)
+
+
+def _sift(pool: Pool, seen: Snapshot, timer: Timer) -> tuple[list[Action], list[Machine], Stock]:
+    """Part the machines into those that must go, those that the pool counts on, and standbys."""
+    actions: list[Action] = []
+    staying, in_stock, failures = [], [], seen.standby_failures
+    for machine in seen.machines:
+        hearing, inherited = seen.hearing.get(machine.id), machine.id in seen.inherited
+        action = overdue(machine, hearing, timer, inherited=inherited)
+        action = action or _misfit(pool, machine, seen.makeups.get(machine.provider, ""))
+        if action := action or _shut_out(machine, seen.ceiling_on(machine.provider)):
+            actions.append(action)
+            if standbys.fails(machine, action.outcome):  # or the next would follow it at once
+                failures = failures.after(machine, action.reason, timer.now)
+        elif machine.in_stock:
+            in_stock.append(machine)
+        elif seen.counts_on(machine):
+            staying.append(machine)
+    return actions, staying, Stock(pool, in_stock, seen.counts_on, failures, timer)
 
 
 def only_works(machine: Machine, timer: Timer, *, inherited: bool) -> bool:
@@ -322,6 +323,8 @@ def _call(
     places: int,
 ) -> list[Machine]:
     """Standbys are for jobs that would wait for a boot, and that no preferred provider takes."""
+    if not (stock and share.lacking):
+        return []
     quick = sum(m.available and bool(m.standby or m.status is not Status.PENDING) for m in staying)
     jobs = min(len(share.lacking), sum(seen.wanted.values()) - min(share.kept, quick))
     preferred = takewhile(lambda provider: provider != standbys.PROVIDER, pool.providers)

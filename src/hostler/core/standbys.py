@@ -76,6 +76,9 @@ class Stock:
         self._booting = [machine for machine in heard if machine.status is Status.PENDING]
         self._startable = [] if self._rests(failures.starting) else [m for m in heard if m.stopped]
 
+    def __len__(self) -> int:
+        return len(self._machines)
+
     def reach(self, places: int, room: int) -> int:
         """How many jobs could have a machine, given places in the pool and room for launches."""
         return min(places, room + len(self._startable)) + len(self._booting)
@@ -89,11 +92,13 @@ class Stock:
 
     def trim(self) -> list[Retire]:
         """An ageing standby stays until the one that replaces it has stopped."""
+        if not self._machines:
+            return []
         stopped = [machine for machine in reversed(self._machines) if machine.stopped]
         kept = stopped[: self._wanted]
         unfinished = [machine for machine in self._machines if not machine.stopped]
         needed = self._wanted - sum(not self._ageing(machine) for machine in kept)
-        reason = f"its pool wants {self._wanted} standbys, and has that many without it"
+        reason = f"its pool keeps {self._wanted} on standby, and has no more need of this one"
         surplus = stopped[self._wanted :] + unfinished[needed:]
         return [Retire(machine.id, Status.RETIRED, reason) for machine in surplus]
 

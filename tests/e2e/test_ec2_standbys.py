@@ -30,6 +30,10 @@ async def test_a_job_runs_on_a_standby_and_none_outlives_its_pools_pause(tmp_pat
         await serve.stored_as(machine_id, "completed")
 
         await until(ready, timeout=60, interval=0.1)
+        serve.process.terminate()
+        await serve.process.wait()
+        assert serve.logged("leaving standbys", "count=1")
+        await serve.start()
         assert "1 of 1 standbys ready" in (await serve.cli("status"))[1]
         await serve.cli("pause", "cloud")
         await serve.all_gone()

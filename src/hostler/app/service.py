@@ -13,6 +13,7 @@ from hostler.app.term import term
 from hostler.coordinator import Coordinator
 from hostler.coordinator.leading import take_turns
 from hostler.core.errors import HostlerError, Refused, Superseded, Unavailable
+from hostler.core.machines import Status
 from hostler.core.settings import Config
 
 log = structlog.get_logger()
@@ -29,6 +30,7 @@ class Service:
         self._proven = config  # the last with which a term began
         self._in_term = asyncio.Lock()
         self._term_over = asyncio.Event()
+        self._stopping = False
 
     async def run(self, until: asyncio.Event) -> None:
         await race(self._work(), self._stop_at(until))
@@ -65,6 +67,7 @@ class Service:
 
     async def _stop_at(self, stopping: asyncio.Event) -> None:
         await stopping.wait()
+        self._stopping = True
         self._term_over.set()
         with suppress(TimeoutError):
             async with asyncio.timeout(END_WITHIN_S):
@@ -77,6 +80,8 @@ class Service:
                 coordinator = await self._begin(stack)
                 await race(coordinator.run(), self._wind_down())
                 await _save(coordinator)
+                if self._stopping:
+                    _warn_of_standbys(coordinator)
 
     async def _begin(self, stack: AsyncExitStack) -> Coordinator:
         """A file can be valid and still be unusable. That must not end what was working."""
@@ -102,6 +107,15 @@ class Service:
 def warn_of(config: Config) -> None:
     for warning in config.warnings:
         log.warning("check the configuration", because=warning)
+
+
+def _warn_of_standbys(coordinator: Coordinator) -> None:
+    if count := sum(pool.statuses.get(Status.STANDBY, 0) for pool in coordinator.views.pools()):
+        log.warning(
+            "leaving standbys, which cannot end themselves",
+            count=count,
+            so="unless a coordinator carries on, run this one again and pause their pools",
+        )
 
 
 async def _save(coordinator: Coordinator) -> None:

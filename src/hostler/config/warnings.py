@@ -24,6 +24,7 @@ def warnings_about(config: Config) -> tuple[str, ...]:
             *(_about_set(pool, config.pools) if pool.scale_set else _about_scopes(pool, config)),
             *_about_schedules(pool),
             *_about_forecast(pool, config),
+            *_about_standbys(pool),
             *_about_privileges(pool),
             *(_about_fit(pool, agent) if agent and "agents" in pool.providers else ()),
         ]
@@ -105,6 +106,14 @@ def _about_forecast(pool: Pool, config: Config) -> Iterator[str]:
         yield (
             'warm = "auto" learns from jobs, and a scale set gives only their number, so it will '
             "keep no spares; set github.webhook_secret and add a webhook, or give warm a number"
+        )
+
+
+def _about_standbys(pool: Pool) -> Iterator[str]:
+    if pool.ec2 and pool.ec2.standby and not pool.schedules and _standing(pool) >= pool.max:
+        yield (
+            f"it always has its max of {pool.max} machines, which leaves no place to make a "
+            "standby in; raise max, or remove ec2.standby"
         )
 
 

@@ -16,6 +16,7 @@ import pytest
 from click.testing import CliRunner
 
 from hostler.cli import main
+from hostler.cli.replay import report
 from hostler.demo.github import GitHub
 from tests.support.past import ran
 
@@ -177,7 +178,7 @@ def test_the_chart_is_drawn_though_nobody_reads_the_table(monkeypatch):
     def closed(*_):
         raise BrokenPipeError
 
-    monkeypatch.setattr("hostler.cli.replay_report.show", closed)
+    monkeypatch.setattr(report, "show", closed)
     with pytest.raises(BrokenPipeError):
         replay("t.csv --svg w.svg")
     assert Path("w.svg").exists()

@@ -1,4 +1,7 @@
-"""`replay`: what some pools would have made of past jobs."""
+"""`replay`: what some pools would have made of past jobs.
+
+`sources` gathers the trace, `hostler.traces` replays it, and `report` prints the figures.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -107,8 +110,9 @@ def replay(
       history            this installation's jobs, from the running coordinator
       github:OWNER/NAME  a repository's jobs, by [github] or $GITHUB_TOKEN
     """
-    from hostler.cli import replay_report, replay_sources
-    from hostler.cli.replay_terminal import progress_bar, write
+    from hostler.cli.replay import report
+    from hostler.cli.replay.sources import gather
+    from hostler.cli.replay.terminal import progress_bar, write
     from hostler.config import load_pools
     from hostler.config.sizes import DEFAULT_TARGET_WAIT_S
     from hostler.core.errors import Unavailable
@@ -124,7 +128,7 @@ def replay(
         raise click.UsageError(f"Compare at most {MAX_TRIALS} configurations at once.")
 
     pools = {str(path): load_pools(path) for path in paths}
-    trace = replay_sources.gather(sources, paths[0] if paths else None, length_s, dates, save)
+    trace = gather(sources, paths[0] if paths else None, length_s, dates, save)
     pools = pools or {"": trials.pools_for(trace.jobs)}
     if price is not None:
         pools = {name: trials.priced(each, price) for name, each in pools.items()}
@@ -132,12 +136,12 @@ def replay(
     with progress_bar("Replaying", "jobs", len(tried) * len(trace.jobs)) as bar:
         results = figures.results(tried, workers.run(tried, trace.jobs, boot_s, bar.advance))
 
-    report = replay_report.print_document if as_json else replay_report.print_tables
+    print_figures = report.print_document if as_json else report.print_tables
     try:
-        report(trace, boot_s, results)
+        print_figures(trace, boot_s, results)
     finally:  # a pipe to `head` may have closed
         if svg:
-            caption = replay_report.caption(trace, boot_s)
-            write(svg, chart.draw(results, caption, replay_report.caveats(results)))
+            caption = report.caption(trace, boot_s)
+            write(svg, chart.draw(results, caption, report.caveats(results)))
     if trace.stopped:
         raise Unavailable("These figures are only for the part that was fetched.")

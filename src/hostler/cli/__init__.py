@@ -6,6 +6,7 @@ from hostler import __version__
 from hostler.cli.act import pause, resume, retire
 from hostler.cli.agent import agent
 from hostler.cli.aws import aws
+from hostler.cli.check import check
 from hostler.cli.common import Commands
 from hostler.cli.costs import costs
 from hostler.cli.demo import demo
@@ -14,7 +15,7 @@ from hostler.cli.explain import explain, logs
 from hostler.cli.init import init
 from hostler.cli.look import jobs, machines, status
 from hostler.cli.replay import replay
-from hostler.cli.run import check, health, openapi, serve
+from hostler.cli.run import health, openapi, serve
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

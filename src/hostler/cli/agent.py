@@ -1,8 +1,5 @@
-"""`agent`: managing hosts through the coordinator's API; and on a host, `join` and `run`."""
+"""`agent`: managing hosts, through the coordinator's API."""
 
-import os
-import signal
-import sys
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,24 +8,20 @@ from urllib.parse import quote
 import click
 
 from hostler.cli.common import (
-    config_flag,
+    agent_name,
+    allow_http_option,
     config_option,
     json_option,
-    log_format_option,
     print_json,
-    start_logging,
 )
+from hostler.cli.host import join, run
 from hostler.core.errors import Refused
 
 if TYPE_CHECKING:
     from hostler.cli.client import Client
 
-allow_http_option = click.option(
-    "--allow-http", is_flag=True, help="Accept a coordinator on plain HTTP, off loopback."
-)
 
-
-@click.group()
+@click.group(commands=[join, run])
 def agent() -> None:
     """Add and manage hosts, or be one."""
 
@@ -46,18 +39,9 @@ def _seconds(_context: click.Context, _option: click.Parameter, text: str) -> fl
     raise click.BadParameter('must be a duration such as "10m" or "1h", up to "30d"')
 
 
-def _name(_context: click.Context, _option: click.Parameter, text: str | None) -> str:
-    from hostler.core.hosts import checked_name
-
-    try:
-        return "" if text is None else checked_name(text)
-    except Refused as error:
-        raise click.BadParameter(str(error)) from None
-
-
 @agent.command()
 @config_option
-@click.option("--name", callback=_name, help="The agent's name. Default: the host chooses.")
+@click.option("--name", callback=agent_name, help="The agent's name. Default: the host chooses.")
 @click.option("--ttl", default="1h", show_default=True, callback=_seconds, help="Time to use it.")
 @allow_http_option
 @json_option
@@ -129,81 +113,3 @@ def _coordinator(path: Path) -> "Client":
     if is_host_file(path):
         raise Refused(f"{path} is a host's file. Run this command on the coordinator.")
     return Client(path)
-
-
-def _ask_for_token(limit: int) -> bytes:
-    """Read a line unseen, and past the terminal's own editing, which cuts long lines short."""
-    import termios
-    import tty
-
-    terminal, typed = sys.stdin.fileno(), bytearray()
-    before = termios.tcgetattr(terminal)
-    try:
-        tty.setcbreak(terminal, termios.TCSANOW)
-        click.echo("Paste the token, which is not shown, and press Enter: ", nl=False, err=True)
-        while len(typed) < limit and (key := os.read(terminal, 1)) not in b"\r\n\x04":
-            typed += key
-    finally:
-        termios.tcsetattr(terminal, termios.TCSAFLUSH, before)  # no rest of it reaches the shell
-        click.echo(err=True)
-    return bytes(typed)
-
-
-@agent.command()
-@click.argument("pieces", metavar="TOKEN", nargs=-1, required=True)
-@config_option
-@click.option("--name", callback=_name, help="Unless the token has one. Default: the host name.")
-@allow_http_option
-def join(pieces: tuple[str, ...], path: Path, name: str, allow_http: bool) -> None:
-    """Make this host one of a coordinator's. A TOKEN of - is read from stdin."""
-    import asyncio
-
-    from hostler import logs
-    from hostler.agents import joining, remote
-    from hostler.config import load_host
-
-    config = load_host(path, os.environ)
-    # The shell splits a token that was pasted with breaks in it.
-    pasted = "".join(pieces)
-    if pasted == "-":
-        read = _ask_for_token if sys.stdin.isatty() else sys.stdin.buffer.read
-        pasted = read(joining.MAX_TOKEN_CHARS).decode(errors="replace")
-    try:
-        parsed = joining.read_token(pasted)
-    except Refused as error:
-        raise click.BadParameter(str(error), param_hint="TOKEN") from None
-    logs.configure()
-    joined = asyncio.run(remote.join(config, parsed, name, allow_http=allow_http))
-    flag = " --allow-http" if joined.address.plain and not joined.address.loopback else ""
-    run = f"hostler agent run{config_flag(path)}{flag}"
-    click.echo(f"Joined {joined.address.url} as {joined.name}. Next: {run}")
-
-
-@agent.command()
-@config_option
-@allow_http_option
-@log_format_option
-def run(path: Path, allow_http: bool, log_format: str) -> None:
-    """Run this host's agent, until SIGTERM or SIGINT. Its machines outlive it."""
-    import asyncio
-
-    import structlog
-
-    from hostler.agents import remote
-    from hostler.agents.tasks import race
-    from hostler.config import load_host
-
-    start_logging(log_format)
-    config = load_host(path, os.environ)
-    log = structlog.get_logger()
-    for warning in config.warnings:
-        log.warning("check the configuration", because=warning)
-
-    async def until_signalled() -> None:
-        signalled = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, signalled.set)
-        await race(signalled.wait(), remote.run(config, allow_http=allow_http))
-
-    asyncio.run(until_signalled())
-    log.info("stopped; running jobs carry on")

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import click
 
-from hostler.core.errors import HostlerError, NotMember
+from hostler.core.errors import HostlerError, NotMember, Refused
 
 _JSON_LOGS = "hostler.json_logs"
 
@@ -28,6 +28,9 @@ log_format_option = click.option(
     envvar="HOSTLER_LOG_FORMAT",
     default="text",
     help="With json, each line is one object. Default: $HOSTLER_LOG_FORMAT, then text.",
+)
+allow_http_option = click.option(
+    "--allow-http", is_flag=True, help="Accept a coordinator on plain HTTP, off loopback."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -70,6 +73,15 @@ def read_as(kind: str, **bounds: Any) -> Callable[[click.Context, click.Paramete
             raise click.BadParameter(str(mistake)) from None
 
     return read
+
+
+def agent_name(_context: click.Context, _option: click.Parameter, text: str | None) -> str:
+    from hostler.core.hosts import checked_name
+
+    try:
+        return "" if text is None else checked_name(text)
+    except Refused as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def segment(name: str) -> str:

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from hostler.cli.agent import allow_http_option
-from hostler.cli.common import config_option, json_option, print_json
+from hostler.cli.common import allow_http_option, config_option, json_option, print_json
 from hostler.core.errors import HostlerError
 
 if TYPE_CHECKING:

@@ -13,9 +13,10 @@ from hostler.cli.demo import demo
 from hostler.cli.doctor import doctor
 from hostler.cli.explain import explain, logs
 from hostler.cli.init import init
-from hostler.cli.look import jobs, machines, status
+from hostler.cli.look import jobs, machines
 from hostler.cli.replay import replay
 from hostler.cli.run import health, openapi, serve
+from hostler.cli.status import status
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

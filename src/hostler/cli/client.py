@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from hostler.config import load_access
+from hostler.config.addresses import LOOPBACK_FOR
 from hostler.core.errors import Refused, Unavailable
 from hostler.web import admin_token, tls
 
 TIMEOUT_S = 30
 
-_EVERYWHERE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _NEXT_PAGE = re.compile(r'<(/[^>]*)>; rel="next"')
 
 
@@ -25,7 +25,7 @@ class Client:
         state_dir, self._server = load_access(config_path, os.environ)
         self._token = admin_token.read(self._server, state_dir)
         self._tls_files = tls.files(self._server, state_dir)
-        self._host = _EVERYWHERE.get(self._server.host, self._server.host)
+        self._host = LOOPBACK_FOR.get(self._server.host, self._server.host)
 
     def get(self, route: str) -> Any:
         return self._fetch(f"/api/v1/{route}")[0]

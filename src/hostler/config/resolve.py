@@ -26,7 +26,6 @@ from hostler.core.settings import (
 )
 
 _POLL_WITHOUT_WEBHOOKS_S = 5
-_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _STATE_DIR = ".hostler"
 
 
@@ -46,7 +45,7 @@ def resolve_access(keys: AccessKeys, folder: Path) -> tuple[Path, ServerSettings
     if admin and reader and admin.reveal() == reader.reveal():
         raise Mistake("is the same as admin_token; give it its own", key="server.read_token")
     host, port = table.listen
-    address = addresses.host_and_port(_LOOPBACK_FOR.get(host, host), port)
+    address = addresses.host_and_port(addresses.LOOPBACK_FOR.get(host, host), port)
     server = ServerSettings(
         host=host,
         port=port,

@@ -12,10 +12,9 @@ from yarl import URL
 
 from hostler.agents.joining import Address, digest
 from hostler.agents.trust import Trust
+from hostler.config.addresses import LOOPBACK_FOR
 from hostler.core.errors import Refused
 from hostler.core.settings import Secret, ServerSettings
-
-_WILDCARDS = {"0.0.0.0": (socket.AF_INET, "127.0.0.1"), "::": (socket.AF_INET6, "::1")}
 
 
 class Card(Struct, frozen=True, kw_only=True):
@@ -53,7 +52,7 @@ class Whereabouts:
 
     def from_this_host(self) -> Address:
         host = self._server.host
-        url = self._url_at(_WILDCARDS[host][1] if host in _WILDCARDS else host)
+        url = self._url_at(LOOPBACK_FOR.get(host, host))
         return Address(url, Trust(self._pin()))
 
     def check_fits(self, theirs: Card, state_dir: Path) -> None:
@@ -80,9 +79,10 @@ class Whereabouts:
 
 def _reachable(host: str) -> str:
     """For a wildcard, the address of the first interface that other hosts could reach."""
-    if host not in _WILDCARDS:
+    if host not in LOOPBACK_FOR:
         return host
-    family, loopback = _WILDCARDS[host]
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    loopback = LOOPBACK_FOR[host]
     up = {name for name, stats in psutil.net_if_stats().items() if stats.isup}
     found = (
         ipaddress.ip_address(each.address)

@@ -10,7 +10,6 @@ from typing import NoReturn
 
 import aiohttp
 from aiohttp import ClientWebSocketResponse, WSMsgType, web
-from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from hostler.agents import trust, websocket
@@ -18,6 +17,7 @@ from hostler.agents.joining import Address
 from hostler.agents.tasks import race
 from hostler.core.errors import Unavailable
 from hostler.web.replies import API_TIMEOUT_S, error
+from hostler.web.requests import CUT_SHORT, up_to
 
 FORWARDED_HEADER = "Hostler-Forwarded"
 MAX_REQUEST_BYTES = 64 * 2**10
@@ -132,7 +132,7 @@ async def _answering(
     if response.status == 101:
         return response
     async with response:
-        body = await _up_to(MAX_REPLY_BYTES, response.content)
+        body = await up_to(MAX_REPLY_BYTES, response.content)
     if body is None:
         raise _Answered(error(502, "The leader's answer is over 64 MiB. Ask the leader itself."))
     headers = _end_to_end(response.headers)
@@ -141,20 +141,12 @@ async def _answering(
 
 async def _body_of(request: web.Request) -> bytes | None:
     try:
-        body = await _up_to(MAX_REQUEST_BYTES, request.content)
-    except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
+        body = await up_to(MAX_REQUEST_BYTES, request.content)
+    except CUT_SHORT:
         raise _Answered(error(400, "The body did not arrive whole.")) from None
     if body is None:
         raise _Answered(error(413, f"The body is over {MAX_REQUEST_BYTES} bytes."))
     return body or None
-
-
-async def _up_to(limit: int, stream: aiohttp.StreamReader) -> bytes | None:
-    try:
-        await stream.readexactly(limit + 1)
-    except asyncio.IncompleteReadError as whole:
-        return whole.partial
-    return None
 
 
 def _end_to_end(headers: Mapping[str, str]) -> list[tuple[str, str]]:

@@ -29,7 +29,8 @@ from hostler.core.errors import Garbled, HostlerError
 from hostler.core.hosts import Host
 from hostler.core.settings import Secret
 from hostler.web.replies import API_TIMEOUT_S, answer, error, reply, unauthorized
-from hostler.web.requests import bearer, bears, body
+from hostler.web.requests import bearer, body
+from hostler.web.sessions import same
 
 CONNECTION_FRAMES = 250  # what connecting costs of an agent's pace
 _MAX_WORD_CHARS = 64
@@ -82,7 +83,7 @@ class Links:
             line.socket.close("the agent has been revoked")
 
     async def _join(self, request: web.Request) -> web.Response:
-        if self._replicas_token and bears(request, self._replicas_token):
+        if self._replicas_token and same(bearer(request), self._replicas_token.reveal()):
             host = await self._roster.enrol(await body(request, Join))
         elif self._roster.has_invited(secret := bearer(request)):
             host = await self._roster.join(secret, await body(request, Join))

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Literal
 
 from aiohttp import web
 from msgspec import Meta, Struct
@@ -15,6 +15,8 @@ from hostler.core.hosts import LOCAL, MAX_TOKEN_TTL_S, Host
 from hostler.web.links import Line, Links
 from hostler.web.replies import reply
 from hostler.web.requests import body
+
+_State = Literal["online", "draining", "resting", "offline", "never connected"]
 
 
 class Invite(Struct, forbid_unknown_fields=True):
@@ -29,6 +31,25 @@ class Drain(Struct, forbid_unknown_fields=True):
 
 class Revoke(Struct, forbid_unknown_fields=True):
     force: bool = False
+
+
+class Agent(Struct):
+    name: str
+    state: _State
+    connected: bool
+    draining: bool
+    version: str
+    driver: str
+    labels: tuple[str, ...]
+    slots: int
+    used: int
+    error: str
+
+
+class UnusedToken(Struct):
+    id: str
+    name: str
+    expires_at: float
 
 
 class AgentsApi:
@@ -63,13 +84,14 @@ class AgentsApi:
             hosts[LOCAL] = local
         agents = [self._row(hosts[name], seen.get(name)) for name in sorted(hosts)]
         tokens = [
-            {"id": handle(each), "name": each.name, "expires_at": each.expires_at}
+            UnusedToken(handle(each), each.name, each.expires_at)
             for each in self._roster.invitations()
         ]
         return reply({"agents": agents, "tokens": tokens})
 
-    def _row(self, host: Host, info: AgentInfo | None) -> dict[str, object]:
+    def _row(self, host: Host, info: AgentInfo | None) -> Agent:
         line = self._links.lines.get(host.id) or Line()
+        state: _State
         if info is None or not (info.connected or host.driver):
             state = "offline" if host.driver else "never connected"
             info = AgentInfo(
@@ -85,18 +107,18 @@ class AgentsApi:
             state = "draining" if host.draining else "resting" if info.resting else "online"
         else:
             state = "offline"
-        return {
-            "name": host.name,
-            "state": state,
-            "connected": info.connected,
-            "draining": host.draining,
-            "version": line.agent_version or info.version,
-            "driver": info.driver,
-            "labels": info.labels,
-            "slots": info.slots,
-            "used": info.used,
-            "error": line.error or "; ".join(info.resting),
-        }
+        return Agent(
+            name=host.name,
+            state=state,
+            connected=info.connected,
+            draining=host.draining,
+            version=line.agent_version or info.version,
+            driver=info.driver,
+            labels=info.labels,
+            slots=info.slots,
+            used=info.used,
+            error=line.error or "; ".join(info.resting),
+        )
 
     async def _invite(self, request: web.Request) -> web.Response:
         wanted = await body(request, Invite)

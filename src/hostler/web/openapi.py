@@ -6,7 +6,7 @@ It leaves out what only Hostler itself calls: the dashboard's files and session,
 import re
 from collections.abc import Mapping
 from functools import cache
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 from aiohttp import web
@@ -17,13 +17,12 @@ from hostler.agents.provider import AgentInfo
 from hostler.coordinator.views import JobDetail, JobView, MachineDetail, MachineView, PoolView
 from hostler.core.costs import By
 from hostler.web import charts, search
-from hostler.web.agents import Drain, Invite, Revoke
+from hostler.web.agents import Agent, Drain, Invite, Revoke, UnusedToken
 from hostler.web.control import Retirement
 from hostler.web.costs import Costs
 from hostler.web.replies import reply
 
 _V1 = "/api/v1"
-_T = TypeVar("_T")
 _Json = dict[str, Any]
 
 
@@ -34,32 +33,6 @@ def _shape(title: str, /, **fields: object) -> type[Struct]:
 
 def _whole(least: int, most: int | None = None) -> object:
     return Annotated[int, Meta(ge=least, le=most)]
-
-
-class Page(Struct, Generic[_T]):
-    now: float
-    total: int
-    offset: int
-    rows: list[_T]
-
-
-class Agent(Struct):
-    name: str
-    state: Literal["online", "draining", "resting", "offline", "never connected"]
-    connected: bool
-    draining: bool
-    version: str
-    driver: str
-    labels: list[str]
-    slots: int
-    used: int
-    error: str
-
-
-class UnusedToken(Struct):
-    id: str
-    name: str
-    expires_at: float
 
 
 class Failure(Struct):
@@ -192,9 +165,9 @@ _OPERATIONS = (
             query=_SEARCH,
         )
         for name, page in (
-            ("machines", Page[MachineView]),
-            ("jobs", Page[JobView]),
-            ("claims", Page[search.ClaimView]),
+            ("machines", search.Page[MachineView]),
+            ("jobs", search.Page[JobView]),
+            ("claims", search.Page[search.ClaimView]),
         )
     ),
 )

@@ -32,6 +32,13 @@ class ClaimView(Struct):
     busy: int = 0
 
 
+class Page(Struct, Generic[_T]):
+    now: float
+    total: int
+    offset: int
+    rows: list[_T]
+
+
 _Row = MachineView | JobView | ClaimView
 
 
@@ -84,7 +91,7 @@ class Search:
             replace(row, log="") if isinstance(row, MachineView) else row
             for row in rows[offset : offset + limit]
         ]
-        return reply({"now": self._ctx.clock(), "total": len(rows), "offset": offset, "rows": page})
+        return reply(Page(now=self._ctx.clock(), total=len(rows), offset=offset, rows=page))
 
 
 def _status(row: _Row) -> str:

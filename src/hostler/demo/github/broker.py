@@ -83,6 +83,11 @@ class Broker:
             ".credentials_rsaparams": json.dumps(key),
         }
 
+    def jit_config(self, runner: Runner, site: str, work_folder: str) -> str:
+        """Enrol a runner, and return its files as GitHub encodes them."""
+        files = self.enrol(runner, site, work_folder, disable_update=False)
+        return _base64(json.dumps({name: _base64(text) for name, text in files.items()}))
+
     async def _handle(self, request: web.Request) -> web.Response:
         verb, body = request.match_info["verb"], await request.json()
         try:
@@ -206,6 +211,10 @@ class Broker:
             job.log = job.log[: body["offset"]] + body["log"]
             if body["conclusion"]:
                 self._actions.finish_job(job, body["conclusion"])
+
+
+def _base64(text: str) -> str:
+    return base64.b64encode(text.encode()).decode()
 
 
 def _older(version: str, than: str) -> bool:

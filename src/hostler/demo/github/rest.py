@@ -1,7 +1,5 @@
 """The REST endpoints. Each takes a request from a known caller, and replies or refuses."""
 
-import base64
-import json
 from collections.abc import Iterator
 from datetime import datetime
 from functools import partial
@@ -239,8 +237,7 @@ class Rest:
         runner = self._actions.register(
             scope, wish.name, wish.labels, group_id=wish.runner_group_id
         )
-        files = self._broker.enrol(runner, _site(request), wish.work_folder, disable_update=False)
-        config = _base64(json.dumps({name: _base64(text) for name, text in files.items()}))
+        config = self._broker.jit_config(runner, _site(request), wish.work_folder)
         return Reply({"runner": documents.runner(runner), "encoded_jit_config": config}, 201)
 
 
@@ -263,7 +260,3 @@ def _period(text: str) -> tuple[float, float]:
 
 def _site(request: Request) -> str:
     return str(request.url.origin())
-
-
-def _base64(text: str) -> str:
-    return base64.b64encode(text.encode()).decode()

@@ -1,7 +1,6 @@
 """The Actions service over HTTP: scale sets, their runners and their queues of messages."""
 
 import asyncio
-import base64
 import codecs
 import contextlib
 import json
@@ -165,9 +164,7 @@ class Service:
             if refusal.status == 409:
                 raise Thrown(409, "AgentExistsException", refusal.message) from None
             raise
-        site = str(request.url.origin())
-        files = self._broker.enrol(runner, site, body["workFolder"], disable_update=False)
-        config = _base64(json.dumps({name: _base64(text) for name, text in files.items()}))
+        config = self._broker.jit_config(runner, str(request.url.origin()), body["workFolder"])
         return {"runner": _agent(runner), "encodedJITConfig": config}
 
     def _list_agents(self, request: web.Request, scope: str, _: None) -> Json:
@@ -250,7 +247,3 @@ def _agent(runner: Runner) -> Json:
         "runnerScaleSetId": runner.scale_set,
         "status": "online" if runner.online else "offline",
     }
-
-
-def _base64(text: str) -> str:
-    return base64.b64encode(text.encode()).decode()

@@ -54,9 +54,7 @@ class Webhook:
         clock: Callable[[], float],
     ) -> None:
         self.id = number
-        self.owner = (
-            owner  # a scope or an App; with None it hears of every job, and no API shows it
-        )
+        self.owner = owner  # with None it hears of every job, and no API shows it
         self.url = url
         self.form = form
         self.log: list[Attempt] = []

@@ -3,9 +3,9 @@
 from hostler.config.errors import Mistake
 from hostler.config.schema import File, PoolKeys
 from hostler.core.pools import Price
+from hostler.core.schedules import DAY_S
 
 EC2_MINIMUM_S = 60
-_DAY_S = 24 * 3600
 
 
 def resolve_prices(table: PoolKeys, providers: tuple[str, ...], file: File) -> tuple[Price, ...]:
@@ -26,6 +26,6 @@ def _flaw(table: PoolKeys, providers: tuple[str, ...], prices: dict[str, Price],
         return f"needs prices to count with; set {' and '.join(unpriced)}, to 0 for free machines"
     if not any(prices[name].hourly for name in providers):
         return "would do nothing, because the pool's machines are free; remove it"
-    if file.store.retention < _DAY_S:
+    if file.store.retention < DAY_S:
         return 'needs the whole day\'s records; raise store.retention to "1d" or more'
     return ""

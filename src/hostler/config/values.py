@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 from hostler.config.errors import Mistake
+from hostler.core.schedules import DAY_S
 
 MAX_MACHINES = 10_000  # GitHub's limit for one runner group
 MAX_LABELS = 100
@@ -11,13 +12,12 @@ MAX_LABEL_CHARS = 256
 MAX_DISK_GB = 65_536
 POOL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 
-_DAY_S = 24 * 3600
 _UNITS_S = {
     "ms": 0.001,
     **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], 1),
     **dict.fromkeys(["m", "min", "mins", "minute", "minutes"], 60),
     **dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], 3600),
-    **dict.fromkeys(["d", "day", "days"], _DAY_S),
+    **dict.fromkeys(["d", "day", "days"], DAY_S),
 }
 _NUMBER = r"[0-9]{1,18}(?:\.[0-9]+)?"
 _DURATION_PART = re.compile(rf"({_NUMBER}) *({'|'.join(_UNITS_S)})(?![a-z]) *")
@@ -75,7 +75,7 @@ def duration_s(text: str, *, may_be_zero: bool = False) -> float:
     if not text or _DURATION_PART.sub("", text):
         raise Mistake('must be a positive number of seconds, or a duration such as "1h30m" or "7d"')
     total_s = sum(float(number) * _UNITS_S[unit] for number, unit in _DURATION_PART.findall(text))
-    if not (0 if may_be_zero else 0.001) <= total_s <= 3650 * _DAY_S:
+    if not (0 if may_be_zero else 0.001) <= total_s <= 3650 * DAY_S:
         raise Mistake(f"must be from {0 if may_be_zero else '1ms'} to 3650d")
     return total_s
 

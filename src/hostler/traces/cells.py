@@ -7,9 +7,10 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Literal
 
+from hostler.core.schedules import DAY_S
+
 DateOrder = Literal["dmy", "mdy"]
 
-DAY_S = 24 * 3600
 MAX_DURATION_S = 35 * DAY_S  # GitHub's limit for a whole run
 
 _YEARS = range(946_684_800, 4_102_444_800)  # 2000 to 2099

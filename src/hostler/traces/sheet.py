@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, TypeVar, get_args
 
 from hostler.core.replay import PastJob
+from hostler.core.schedules import DAY_S
 from hostler.traces import cells
 from hostler.traces.cells import DateOrder
 from hostler.traces.trace import MAX_JOBS, BadTrace, Trace, merged
@@ -197,7 +198,7 @@ def _moments(sheet: _Sheet, dates: DateOrder | None, notes: list[str]) -> list[f
     ways = (partial(cells.moment, order=order) for order in orders)
     doubt = "may have its day or its month first; say which with --dates dmy or --dates mdy"
     moments = sheet.column("queued_at", *ways, doubt=doubt)
-    if moments and max(moments) - min(moments) > MAX_SPAN_DAYS * cells.DAY_S:
+    if moments and max(moments) - min(moments) > MAX_SPAN_DAYS * DAY_S:
         middle = sorted(moments)[len(moments) // 2]
         stray = max(range(len(moments)), key=lambda row: abs(moments[row] - middle))
         problem = "makes the trace longer than two years; correct it, or replay a shorter period"

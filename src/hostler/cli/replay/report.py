@@ -8,8 +8,8 @@ import msgspec
 
 from hostler.cli.common import print_json
 from hostler.cli.tables import figures_table, plain, show, table
+from hostler.core.schedules import DAY_S
 from hostler.core.timer import spoken
-from hostler.traces.cells import DAY_S
 from hostler.traces.figures import Figures, Result
 from hostler.traces.trace import Trace
 

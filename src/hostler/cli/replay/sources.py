@@ -18,9 +18,10 @@ from hostler.config import addresses
 from hostler.config.errors import Mistake
 from hostler.config.github_access import load_github
 from hostler.core.errors import Refused
+from hostler.core.schedules import DAY_S
 from hostler.core.scope import Scope
 from hostler.traces import fetching, sheet
-from hostler.traces.cells import DAY_S, DateOrder
+from hostler.traces.cells import DateOrder
 from hostler.traces.trace import Trace, merged
 
 HISTORY, GITHUB = "history", "github:"

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from hostler.agents.drivers.sessions import MARKER
-from tests.e2e.test_agents import Agent
+from tests.support.agent import Agent
 from tests.support.serve import Serve
 
 PROBED = (sys.executable, "-m", "bench.soak_probed")

@@ -6,7 +6,7 @@ import signal
 import aiohttp
 import pytest
 
-from tests.e2e.test_agents import Agent
+from tests.support.agent import Agent
 from tests.support.replicas import configure, leads, replicas, until_leading
 from tests.support.serve import TOKEN
 from tests.support.waiting import until

@@ -26,6 +26,15 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def processes_in(folder):
+    """Those that work in a folder, or name it in their command line."""
+    return [
+        process
+        for process in psutil.process_iter(["cmdline", "cwd"])
+        if str(folder) in " ".join([*(process.info["cmdline"] or ()), process.info["cwd"] or ""])
+    ]
+
+
 class Serve:
     forks = False  # see `forked.py`
 
@@ -125,12 +134,7 @@ class Serve:
 
     def processes(self):
         """Those of this installation's machines, found without asking it."""
-        state = str(self.folder / ".hostler")
-        return [
-            process
-            for process in psutil.process_iter(["cmdline", "cwd"])
-            if state in " ".join([*(process.info["cmdline"] or ()), process.info["cwd"] or ""])
-        ]
+        return processes_in(self.folder / ".hostler")
 
     @property
     def log(self):

@@ -8,7 +8,7 @@ from hostler import config
 from hostler.config.keys import keys_of, tables
 from hostler.config.schema import File, Kind
 from hostler.config.variables import LEFT_FOR_THE_SHELL
-from tests.config.test_secrets import as_pem
+from tests.support.pem import as_pem
 
 ROOT = Path(__file__).parents[2]
 REFERENCE = (ROOT / "docs/configuration.md").read_text(encoding="utf-8")

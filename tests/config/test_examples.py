@@ -14,8 +14,8 @@ from hostler.cli import main
 from hostler.cli.init import MACHINES
 from hostler.cli.wizard.asking import Asker
 from hostler.cli.wizard.questions import interview
-from tests.config.test_secrets import as_pem
 from tests.fakes.world import World
+from tests.support.pem import as_pem
 from tests.support.virtual import virtual_time
 
 ROOT = Path(__file__).parents[2]

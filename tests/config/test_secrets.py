@@ -7,14 +7,9 @@ from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from hostler.config import ConfigError
+from tests.support.pem import PKCS1, PKCS8, as_pem
 
 APP = '[github]\nscope = "acme"\napp_id = 1\n'
-PKCS1, PKCS8 = pem.PrivateFormat.TraditionalOpenSSL, pem.PrivateFormat.PKCS8
-
-
-def as_pem(key, layout=PKCS1, password=None):
-    cipher = pem.BestAvailableEncryption(password) if password else pem.NoEncryption()
-    return key.private_bytes(pem.Encoding.PEM, layout, cipher).decode()
 
 
 def body_of(text):

@@ -106,7 +106,7 @@ class Tally:
             return
         pool, idle_cost = machine.pool or ORPHANS, cost(machine, self.period)
         rate = machine.price.hourly / 3600 if machine.price else 0
-        for job, start, end in _work(machine, jobs):
+        for job, start, end in work(machine, jobs):
             if seconds := self.period.overlap_s(start, end):
                 names = (job.repository.name, job.workflow or UNKNOWN) if job else (UNKNOWN,) * 2
                 busy = Usage(jobs=1, busy_s=seconds, busy_cost=seconds * rate)
@@ -130,7 +130,7 @@ class Tally:
         self._usage[purpose].add(usage)
 
 
-def _work(machine: Machine, jobs: Iterable[Job]) -> Iterator[tuple[Job | None, float, float]]:
+def work(machine: Machine, jobs: Iterable[Job]) -> Iterator[tuple[Job | None, float, float]]:
     """Spans inside the machine's life that do not overlap, however late GitHub's news came."""
     spans: list[tuple[Job | None, float, float]] = []
     latest_at = machine.job_started_at  # of its latest job, by whichever witness spoke first

@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from hostler.coordinator import Context
 from hostler.coordinator.history import History
-from hostler.core.costs import _work, lives
+from hostler.core.costs import lives, work
 from hostler.core.jobs import Job
 from hostler.core.machines import Machine
 from hostler.web.replies import reply
@@ -79,7 +79,7 @@ class _Sums:
     def add_machine(self, machine: Machine, jobs: Iterable[Job], now: float) -> None:
         for life in lives(machine, now):
             self.alive.add(*life)
-        for _, start, end in _work(machine, jobs):
+        for _, start, end in work(machine, jobs):
             self.busy.add(start, min(end, now))
 
     def add_wait(self, job: Job) -> None:

@@ -176,7 +176,7 @@ def _machine(machine_id: str, launch: Launch, pool: Pool, makeup: str, reason: s
         provider=launch.provider,
         launch_id=launch.id,
         limits=pool.limits,
-        price=next((price for price in pool.prices if price.provider == launch.provider), None),
+        price=pool.price_on(launch.provider),
         makeup=makeup,
         created_at=launch.created_at,
         since=launch.created_at,

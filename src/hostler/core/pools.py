@@ -102,3 +102,6 @@ class Pool(Struct, frozen=True, kw_only=True):
     def forecast(self) -> bool:
         """Whether its `warm` is ever "auto"."""
         return bool(self.target_wait_s) or any(each.target_wait_s for each in self.schedules)
+
+    def price_on(self, provider: str) -> Price | None:
+        return next((price for price in self.prices if price.provider == provider), None)

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from hostler.coordinator.budgeting import DAY_S
 from hostler.core.pools import Price
+from hostler.core.schedules import DAY_S
 from tests.fakes.fleet import Fleet
 from tests.fakes.world import World, pool
 from tests.support.virtual import clock, virtual_time

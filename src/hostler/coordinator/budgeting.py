@@ -16,9 +16,9 @@ from hostler.core.costs import Period, cost, per_second
 from hostler.core.jobs import Job
 from hostler.core.machines import Machine
 from hostler.core.pools import Pool
+from hostler.core.schedules import DAY_S
 from hostler.core.timer import Timer
 
-DAY_S = 24 * 3600
 SPARES_UNTIL = 0.8  # of the budget; the rest is kept for jobs
 REVIEW_EVERY_S = 1  # at most, however many passes there are
 

@@ -12,6 +12,7 @@ from hostler.coordinator.context import Context
 from hostler.coordinator.inbox import Inbox
 from hostler.core.errors import Refused, Unavailable
 from hostler.core.jobs import Job, JobFact, JobStatus, closing, doubt
+from hostler.core.schedules import DAY_S
 from hostler.core.timer import Timer
 
 REREAD_EVERY_S = 30
@@ -29,8 +30,8 @@ MAX_PAUSE_S = 900
 # GitHub's own limits, and a little more. Past them, an open record can only be a lost event.
 _EXPIRY_S = {
     JobStatus.QUEUED: 25 * 3600,
-    JobStatus.IN_PROGRESS: 6 * 86400,
-    JobStatus.WAITING: 36 * 86400,
+    JobStatus.IN_PROGRESS: 6 * DAY_S,
+    JobStatus.WAITING: 36 * DAY_S,
 }
 
 

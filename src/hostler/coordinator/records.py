@@ -68,7 +68,7 @@ class Records:
         self.pauses = Table[Pause]()
         self.lessons = Table[Lesson]()
         self.watchers: list[Watcher] = []  # told of each step in the life of a job or a machine
-        self._tables: dict[type[Record], Table[Any]] = {
+        self._tables: dict[type[Any], Table[Any]] = {
             Job: self.jobs,
             Machine: self.machines,
             Launch: self.launches,
@@ -94,15 +94,7 @@ class Records:
         self._last_write.set()
 
     async def load(self) -> None:
-        stored: list[Record] = [
-            *await self._store.live(Job),
-            *await self._store.live(Machine),
-            *await self._store.live(Launch),
-            *await self._store.live(Session),
-            *await self._store.live(Loss),
-            *await self._store.live(Pause),
-            *await self._store.live(Lesson),
-        ]
+        stored = [record for kind in self._tables for record in await self._store.live(kind)]
         for record in stored:
             self._versions[type(record), record.key] = record.version
             self._file(record)

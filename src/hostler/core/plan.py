@@ -2,13 +2,12 @@
 
 `plan()` scales on levels: `target = clamp(busy + queued + warm, min, max)`. It does not care which
 job a machine was launched for, because GitHub does not. A machine boots with no runner, and is
-given one, in the scope that needs it most, only once it has booted. A `reuse` pool shares its
-machines out by claim instead: see `hostler.core.lending`. A queued job gets a standby in place of a
-new machine, where there is one: see `hostler.core.standbys`.
+given one, in the scope that needs it most, only once it has booted: see `hostler.core.sharing`. A
+`reuse` pool shares its machines out by claim instead: see `hostler.core.lending`. A queued job gets
+a standby in place of a new machine, where there is one: see `hostler.core.standbys`.
 """
 
 import math
-from collections import Counter
 from collections.abc import Container, Mapping, Sequence, Set
 from itertools import takewhile
 
@@ -16,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hostler.core import standbys
-from hostler.core.actions import Action, Call, Grow, Need, Register, Retire
+from hostler.core.actions import Action, Call, Grow, Need, Retire
 from hostler.core.backoff import Backoff
 from hostler.core.ceilings import Ceiling
 from hostler.core.deadlines import Hearing, overdue
@@ -27,6 +26,7 @@ from hostler.core.makeup import outdated
 from hostler.core.pools import Pool
 from hostler.core.ports import Room
 from hostler.core.scope import Scope
+from hostler.core.sharing import Sharing
 from hostler.core.standbys import Failures, Stock
 from hostler.core.timer import Timer, spoken
 
@@ -34,7 +34,6 @@ from hostler.core.timer import Timer, spoken
 LEAVING_DEADLINE_S = 120
 
 _LEAVING = (Status.DRAINING, Status.TERMINATING, Status.STANDBY)
-_READINESS = {Status.RUNNING: 0, Status.REGISTERING: 1, Status.IDLE: 2, Status.PENDING: 3}
 
 
 class Snapshot(Struct, frozen=True, kw_only=True):
@@ -101,7 +100,7 @@ def plan(pool: Pool, seen: Snapshot, now: float) -> Plan:
     places, room = _headroom(pool, seen, timer)
     reach = stock.reach(places.count, room.count)
     freeing = sum(_about_to_go(machine, timer) for machine in staying)
-    share: Lending | _Share
+    share: Lending | Sharing
     if pool.reuse:
         share = Lending(
             pool, staying, seen.runs, seen.hearing, timer, seen.working, seen.working_for
@@ -111,7 +110,7 @@ def plan(pool: Pool, seen: Snapshot, now: float) -> Plan:
         # Another pool cannot use a machine of ours, but it gets the place of one that is idle.
         share.let_go(max(waiting, bool(seen.crowded & set(pool.providers))) - freeing)
     else:
-        share = _Share(pool, [machine for machine in staying if machine.available])
+        share = Sharing(pool, [machine for machine in staying if machine.available])
         share.fill(seen.wanted, places=max(0, target - busy))
     actions += share.actions
 
@@ -219,68 +218,6 @@ def capacity(pool: Pool, seen: Snapshot, now: float) -> int:
     return ready + stock.reach(places.count, room.count)
 
 
-class _Share:
-    """Shares out the machines that could take a job: to queued jobs first, then as spares."""
-
-    def __init__(self, pool: Pool, available: list[Machine]) -> None:
-        self._pool = pool
-        self.surplus = sorted(available, key=self._worth)
-        self.actions: list[Action] = []
-        self.kept = 0
-        self.lacking: list[Need] = []
-        self._runners: Counter[Scope] = Counter()
-
-    def fill(self, wanted: Mapping[Scope, int], places: int) -> None:
-        unserved = Counter(wanted)
-        places -= self._keep_runners(places, unserved)
-        bare = [machine for machine in reversed(self.surplus) if machine.runner is None]
-        self.surplus = [machine for machine in self.surplus if machine.runner is not None]
-
-        for scope in list(unserved.elements())[:places]:
-            self._supply(bare, scope, "a job is queued")
-            places -= 1
-        places -= self._keep_runners(places, Counter(dict.fromkeys(self._pool.scopes, places)))
-        for _ in range(places):
-            scope = min(self._pool.scopes, key=self._runners.__getitem__)
-            self._supply(bare, scope, "the pool keeps a spare")
-        self.surplus += bare
-
-    def _worth(self, machine: Machine) -> tuple[object, ...]:
-        """Keep what has booted, then the preferred provider's, then the readiest and the oldest."""
-        providers = (*self._pool.providers, machine.provider)
-        return (
-            machine.status is Status.PENDING,
-            providers.index(machine.provider),
-            _READINESS[machine.status],
-            machine.since,
-            machine.id,
-        )
-
-    def _keep_runners(self, places: int, quota: Counter[Scope]) -> int:
-        """Keep machines that already have a runner in a scope with quota. Return how many."""
-        kept, rest = 0, []
-        for machine in self.surplus:
-            if machine.runner and kept < places and quota[machine.runner.scope] > 0:
-                quota[machine.runner.scope] -= 1
-                self._runners[machine.runner.scope] += 1
-                kept += 1
-            else:
-                rest.append(machine)
-        self.surplus = rest
-        self.kept += kept
-        return kept
-
-    def _supply(self, bare: list[Machine], scope: Scope, reason: str) -> None:
-        self._runners[scope] += 1
-        if not bare:
-            self.lacking.append(Need(scope))
-            return
-        machine = bare.pop()
-        self.kept += 1
-        if machine.status is Status.IDLE:
-            self.actions.append(Register(machine.id, Need(scope), reason))
-
-
 def _headroom(pool: Pool, seen: Snapshot, timer: Timer) -> tuple[_Bound, _Bound]:
     """What the pool's own limits allow, and what its providers' room does."""
     if seen.closed:
@@ -318,7 +255,7 @@ def _call(
     pool: Pool,
     seen: Snapshot,
     stock: Stock,
-    share: Lending | _Share,
+    share: Lending | Sharing,
     staying: Sequence[Machine],
     places: int,
 ) -> list[Machine]:

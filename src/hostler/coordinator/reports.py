@@ -11,24 +11,18 @@ from msgspec.structs import replace
 
 from hostler.coordinator.context import Context
 from hostler.coordinator.retiring import Retiring
-from hostler.core import backoff, claims
+from hostler.core import progress
 from hostler.core.deadlines import Hearing
 from hostler.core.jobs import JobStatus
 from hostler.core.machines import Machine, Status
 from hostler.core.ports import Gone, Heard
 from hostler.core.timer import Timer
-from hostler.guest.protocol import Ending, Report, Signal
+from hostler.guest.protocol import Report
 
 MISSED_HEARTBEATS = 6
 MIN_SILENCE_S = 10
 # A guest whose reports change faster than this is heard at this pace: the latest one stands.
 CHANGE_EVERY_S, CHANGES_AT_ONCE = 0.5, 200
-
-_FAILURES = {
-    Signal.UD_FAILED: "it could not be set up",  # by furnishing or by its pre-runner script
-    Signal.UD_REG_FAILED: "its runner failed to register",
-    Signal.UD_REMOVE_REG_FAILED: "it could not be made fit for reuse",
-}
 
 
 class _Last(Struct):
@@ -155,9 +149,10 @@ class Reports:
         if machine.status is Status.TERMINATING:
             self._ctx.records.put(machine)
             return
-        before, machine = machine, _advanced(machine, report, self._ctx.clock())
-        if report.ending or report.signal in _FAILURES:
-            self._retiring.terminate(machine, *_outcome(machine, report, self._ctx.clock()))
+        now = self._ctx.clock()
+        before, machine = machine, progress.advanced(machine, report, now)
+        if progress.is_final(report):
+            self._retiring.terminate(machine, *progress.outcome(machine, report, now))
         elif machine.in_stock and report.resumed:  # a guest resumes only once
             self._retiring.terminate(machine, Status.RETIRED, "something else started it")
         else:
@@ -177,7 +172,7 @@ class Reports:
         if machine.job_status is JobStatus.COMPLETED and not machine.fate:
             outcome, reason = Status.COMPLETED, "its job ended"
         elif machine.interrupted:
-            outcome, reason = _interruption(machine)
+            outcome, reason = progress.interruption(machine)
         elif machine.fate and not machine.busy:
             outcome, reason = machine.fate.status, machine.fate.reason
         elif watched or machine.status in (Status.PENDING, Status.STANDBY):
@@ -203,57 +198,3 @@ def _owes_heartbeats(machine: Machine, last: _Last | None) -> bool:
     if machine.status is Status.PENDING:
         return last is not None
     return machine.status is not Status.STANDBY
-
-
-def _advanced(machine: Machine, report: Report, now: float) -> Machine:
-    """Reports can be skipped, so each one is taken to imply those before it."""
-    if report.resumed and (standby := machine.standby) and standby.stopped_at:
-        machine = replace(machine, standby=replace(standby, started_at=standby.started_at or now))
-    if machine.in_stock and machine.status is Status.PENDING and report.prepared:
-        return machine.to(Status.STANDBY, now, "prepared, and being stopped")
-    if machine.in_stock or (machine.starting and not report.resumed):  # that is its first boot's
-        return machine
-    worked = report.busy or report.ending in (Ending.JOB_DONE, Ending.JOB_TIMEOUT)
-    worked = worked or report.jobs > machine.use.jobs_begun
-    listening = worked or (report.signal is Signal.UD_REG_OK and machine.has_taken(report))
-    machine = replace(machine, interrupted=machine.interrupted or report.interrupted)
-    if machine.status is Status.PENDING and (listening or report.signal is Signal.UD_OK):
-        status = Status.REGISTERING if machine.runner else Status.IDLE
-        machine = machine.to(status, now, machine.reason if machine.fate else "it booted")
-    if machine.status is Status.REGISTERING and listening:
-        machine = machine.to(Status.RUNNING, now, machine.reason if machine.fate else "registered")
-    if machine.claim:
-        return claims.after_report(machine, report, now)
-    if worked and machine.status in (Status.RUNNING, Status.DRAINING):
-        started_at = machine.job_started_at or now
-        machine = replace(machine, guest_busy=report.busy, job_started_at=started_at)
-    if report.ending is Ending.JOB_DONE and machine.runner:
-        # GitHub removes an ephemeral runner itself. Were this forged, the sweep would see it.
-        machine = replace(machine, runner=replace(machine.runner, removed=True))
-    return machine
-
-
-def _outcome(machine: Machine, report: Report, now: float) -> tuple[Status, str]:
-    if report.ending is Ending.JOB_DONE:
-        return Status.COMPLETED, "its job ended"
-    if report.ending is Ending.JOB_TIMEOUT:
-        return Status.TIMEOUT, "its job ran longer than job_timeout"
-    if machine.interrupted:
-        return _interruption(machine)
-    if machine.fate and (machine.job_started_at is None or machine.claim):
-        return machine.fate.status, machine.fate.reason
-    if report.ending is Ending.EXPIRED:
-        if machine.status is Status.PENDING:
-            return Status.TIMEOUT, "it did not boot within boot_timeout"
-        return Status.RETIRED, "it ended itself, having had no orders for too long"
-    if report.ending is Ending.STOPPED and not backoff.booting(machine, now):
-        unfit = report.signal is Signal.UD_REMOVE_REG_FAILED
-        return Status.RETIRED, report.detail if unfit else "its runner stopped"
-    what = _FAILURES.get(report.signal or Signal.UD_OK, "its runner ended early")
-    return Status.FAILED, f"{what}: {report.detail}" if report.detail else what
-
-
-def _interruption(machine: Machine) -> tuple[Status, str]:
-    if machine.job_started_at is None:
-        return Status.RETIRED, "its spot instance was taken back"
-    return Status.FAILED, "its spot instance was taken back during its job"

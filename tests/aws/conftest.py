@@ -9,6 +9,7 @@ from hostler.aws import calls
 from hostler.aws.lease import LeaseTiming
 from hostler.aws.store import open_store
 from hostler.core.settings import AwsSettings, Network, StoreSettings
+from tests.aws.ec2_rig import ec2_rig
 from tests.fakes.dynamodb_proxy import DynamoDbProxy
 
 # Reading the SDK's service models afresh would take most of each test's time.
@@ -47,3 +48,9 @@ def connect(aws, table_name):
         return open_store(aws, settings, clock, lease_timing=timing, **options)
 
     return connect
+
+
+@pytest.fixture
+async def rig(tmp_path, dynamodb_url):
+    async with ec2_rig(tmp_path, dynamodb_url) as rig:
+        yield rig

@@ -8,15 +8,8 @@ from hostler.core.errors import Refused, Unavailable
 from hostler.core.ports import Gone, Heard
 from hostler.guest import rows
 from hostler.guest.protocol import Ending, Orders
-from tests.aws.ec2_rig import ec2_rig
 from tests.fakes.ec2 import ROLE_ID
 from tests.support.waiting import until
-
-
-@pytest.fixture
-async def rig(tmp_path, dynamodb_url):
-    async with ec2_rig(tmp_path, dynamodb_url) as rig:
-        yield rig
 
 
 async def test_the_listing_has_every_page_of_our_instances_and_nobody_elses(rig):

@@ -9,19 +9,12 @@ from hostler.aws.ec2.instances import ALIVE, ENDED, Instances
 from hostler.core.errors import Unavailable
 from hostler.core.settings import Network, Secret
 from hostler.guest.protocol import Orders
-from tests.aws.ec2_rig import ec2_rig
 from tests.fakes.ec2 import SUBNETS, TEMPLATE
 from tests.fakes.world import INSTALLATION
 
 TYPES = ("m7i.large", "m6i.large")
 ZONES = ("us-east-1a", "us-east-1b")
 ANOTHER_PROXY = Network(proxy=Secret("http://127.0.0.1:9"))
-
-
-@pytest.fixture
-async def rig(tmp_path, dynamodb_url):
-    async with ec2_rig(tmp_path, dynamodb_url) as rig:
-        yield rig
 
 
 async def test_a_few_launches_go_singly_and_the_last_calls_are_kept_for_batches(rig):

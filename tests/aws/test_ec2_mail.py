@@ -1,19 +1,10 @@
 """Orders and reports, through DynamoDB."""
 
-import pytest
-
 from hostler.core.ports import Heard, Reconnected
 from hostler.guest import rows
 from hostler.guest.protocol import Orders, Signal
-from tests.aws.ec2_rig import ec2_rig
 from tests.fakes.ec2 import ROLE_ID
 from tests.support.waiting import until
-
-
-@pytest.fixture
-async def rig(tmp_path, dynamodb_url):
-    async with ec2_rig(tmp_path, dynamodb_url) as rig:
-        yield rig
 
 
 async def test_a_report_is_heard_only_when_its_row_has_changed(rig):

@@ -10,15 +10,9 @@ from hostler.core.ports import Reconnected
 from hostler.core.settings import Network, Secret
 from hostler.guest import rows
 from hostler.guest.protocol import Orders, RunnerOrder
-from tests.aws.ec2_rig import BUNDLE, INSTALLATION, ec2_rig
+from tests.aws.ec2_rig import BUNDLE, INSTALLATION
 from tests.fakes.ec2 import ARM64_IMAGE, ROLE_ID, SUBNETS, TEMPLATE
 from tests.support.waiting import until
-
-
-@pytest.fixture
-async def rig(tmp_path, dynamodb_url):
-    async with ec2_rig(tmp_path, dynamodb_url) as rig:
-        yield rig
 
 
 async def test_the_pool_is_laid_over_a_pinned_version_of_the_template(rig):

@@ -6,15 +6,8 @@ import pytest
 
 from hostler.core.errors import Refused, Unavailable
 from hostler.core.ports import Gone, Heard
-from tests.aws.ec2_rig import ec2_rig
 from tests.fakes.ec2 import SUBNETS
 from tests.support.waiting import until
-
-
-@pytest.fixture
-async def rig(tmp_path, dynamodb_url):
-    async with ec2_rig(tmp_path, dynamodb_url) as rig:
-        yield rig
 
 
 async def standbys(rig, count):

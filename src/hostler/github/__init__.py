@@ -14,18 +14,16 @@ from dataclasses import dataclass
 from hostler.core.pools import Pool
 from hostler.core.ports import Clock, Jobs, Runners, ScaleSets
 from hostler.core.settings import GitHubSettings, Network
-from hostler.github.auth import credentials_for
-from hostler.github.budget import Budget, Quota, Usage
+from hostler.github.budget import Quota, Usage
 from hostler.github.groups import Exposures
 from hostler.github.jobs import RestJobs
 from hostler.github.look_ups import LookUps
-from hostler.github.rest import Rest
+from hostler.github.rest import open_rest
 from hostler.github.runners import RestRunners
 from hostler.github.service import Service
 from hostler.github.sessions import Sessions
 from hostler.github.set_runners import SetRunners
 from hostler.github.sets import Sets
-from hostler.github.transport import open_transport
 
 __all__ = ["Connection", "Quota", "Usage", "connect"]
 
@@ -44,17 +42,15 @@ async def connect(
     settings: GitHubSettings, network: Network, clock: Clock
 ) -> AsyncIterator[Connection]:
     """Prepare the ports. This makes no call, so it succeeds while GitHub is down."""
-    async with open_transport(settings.url, network, clock) as transport:
-        budget = Budget(transport, clock)
-        rest = Rest(transport, credentials_for(settings, transport, budget), budget, clock)
-        look_ups = LookUps(rest, transport.github_time)
+    async with open_rest(settings, network, clock) as rest:
+        look_ups = LookUps(rest, rest.transport.github_time)
         runners = RestRunners(rest, look_ups, settings.url)
-        service = Service(transport, settings.url, look_ups.new_token)
+        service = Service(rest.transport, settings.url, look_ups.new_token)
         sets = Sets(service, rest, look_ups, clock)
         yield Connection(
             runners=SetRunners(runners, service, sets, settings.set_scopes),
             jobs=RestJobs(rest, settings, clock),
-            budget=budget.usage,
+            budget=rest.budget.usage,
             exposures=Exposures(rest).find,
             scale_sets=Sessions(service, sets),
         )

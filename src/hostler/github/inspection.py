@@ -13,14 +13,13 @@ from hostler.core.pools import Pool
 from hostler.core.ports import Clock
 from hostler.core.scope import Repository, Scope
 from hostler.core.settings import AppAuth, GitHubSettings, Network
-from hostler.github.auth import credentials_for
-from hostler.github.budget import Budget, Priority
+from hostler.github.budget import Priority
 from hostler.github.deliveries import Hook, hooks_at
 from hostler.github.groups import Exposures, Group, admitted, find_group, list_groups
 from hostler.github.look_ups import LookUps
 from hostler.github.messages import Reply
 from hostler.github.payloads import Instant, RepositoryPayload
-from hostler.github.rest import Errand, NotFound, Rest
+from hostler.github.rest import Errand, NotFound, Rest, open_rest
 from hostler.github.routes import (
     MANAGE_RUNNERS,
     READ_ACTIONS,
@@ -33,7 +32,6 @@ from hostler.github.routes import (
     repository_listing,
 )
 from hostler.github.runners import JIT_ROUTE, jit_failure
-from hostler.github.transport import Transport, open_transport
 
 _RELEASE = re.compile(r"-(\d{1,9}\.\d{1,9}\.\d{1,9})\.(?:tar\.gz|zip)")
 
@@ -58,18 +56,16 @@ class Deprecation(Struct, frozen=True):
 async def inspecting(
     settings: GitHubSettings, network: Network, clock: Clock
 ) -> AsyncIterator["Inspector"]:
-    async with open_transport(settings.url, network, clock) as transport:
-        yield Inspector(settings, transport, clock)
+    async with open_rest(settings, network, clock) as rest:
+        yield Inspector(settings, rest)
 
 
 class Inspector:
-    def __init__(self, settings: GitHubSettings, transport: Transport, clock: Clock) -> None:
-        budget = Budget(transport, clock)
-        self._credentials = credentials_for(settings, transport, budget)
-        self._rest = Rest(transport, self._credentials, budget, clock)
-        self._look_ups = LookUps(self._rest, transport.github_time)
+    def __init__(self, settings: GitHubSettings, rest: Rest) -> None:
+        self._rest = rest
+        self._look_ups = LookUps(rest, rest.transport.github_time)
         self.as_app = isinstance(settings.auth, AppAuth)
-        self.github_time = transport.github_time
+        self.github_time = rest.transport.github_time
 
     async def greet(self) -> Reply:
         """Any answer to a call that needs no permission. It sets `github_time`."""
@@ -83,10 +79,12 @@ class Inspector:
     def check_accepted(self, greeting: Reply) -> None:
         # A server without rate limits has no such route, and says so only to a caller it knows.
         if not (greeting.ok or (greeting.status == 404 and not self.as_app)):
-            raise greeting.failure(self._credentials.mend(THE_APP, READ_METADATA, 401))
+            raise greeting.failure(self._rest.credentials.mend(THE_APP, READ_METADATA, 401))
 
     async def installation(self, scope: Scope) -> Installation:
-        await self._credentials.token(scope, self._asking(scope, READ_METADATA).ticket.deadline)
+        await self._rest.credentials.token(
+            scope, self._asking(scope, READ_METADATA).ticket.deadline
+        )
         base, variables = locate(scope)
         errand, route = self._asking(THE_APP, READ_METADATA), f"{base}/installation"
         try:
@@ -119,7 +117,7 @@ class Inspector:
             raise self._rest.failure(errand, reply)
 
     def mend_for_actions(self, scope: Scope, *, write: bool) -> str:
-        return self._credentials.mend(scope, WRITE_ACTIONS if write else READ_ACTIONS, 403)
+        return self._rest.credentials.mend(scope, WRITE_ACTIONS if write else READ_ACTIONS, 403)
 
     async def group(self, pool: Pool, scope: Scope) -> Group | None:
         """Raises if the pool names one that is missing. None: the default one is not listed."""

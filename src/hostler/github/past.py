@@ -14,12 +14,10 @@ from hostler.core.ports import Clock
 from hostler.core.replay import PastJob
 from hostler.core.scope import Repository, Scope
 from hostler.core.settings import GitHubSettings, Network
-from hostler.github.auth import credentials_for
-from hostler.github.budget import MAX_WAIT_S, Budget, Priority
+from hostler.github.budget import MAX_WAIT_S, Priority
 from hostler.github.payloads import Id, Instant, JobPayload
-from hostler.github.rest import Errand, NotFound, Page, Rest
+from hostler.github.rest import Errand, NotFound, Page, Rest, open_rest
 from hostler.github.routes import READ_ACTIONS
-from hostler.github.transport import open_transport
 
 T = TypeVar("T")
 
@@ -70,10 +68,10 @@ class _Job(JobPayload, frozen=True):
 
 
 class Past:
-    def __init__(self, rest: Rest, budget: Budget, github_time: Clock) -> None:
+    def __init__(self, rest: Rest) -> None:
         self._rest = rest
-        self._budget = budget
-        self._github_time = github_time
+        self._budget = rest.budget
+        self._github_time = rest.transport.github_time
 
     async def jobs(
         self, repository: Scope, since: float, until: float, known: Container[int] = ()
@@ -161,10 +159,8 @@ class Past:
 async def open_past(
     settings: GitHubSettings, network: Network, clock: Clock
 ) -> AsyncIterator[Past]:
-    async with open_transport(settings.url, network, clock) as transport:
-        budget = Budget(transport, clock)
-        rest = Rest(transport, credentials_for(settings, transport, budget), budget, clock)
-        yield Past(rest, budget, transport.github_time)
+    async with open_rest(settings, network, clock) as rest:
+        yield Past(rest)
 
 
 def _spelt(at: float) -> str:

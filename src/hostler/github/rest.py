@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Hashable, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Generic, TypeVar, cast
@@ -13,13 +14,14 @@ from yarl import URL
 from hostler.core.errors import HostlerError, Refused, Unavailable
 from hostler.core.ports import Clock
 from hostler.core.scope import Scope
-from hostler.github.auth import Credentials
+from hostler.core.settings import GitHubSettings, Network
+from hostler.github.auth import Credentials, credentials_for
 from hostler.github.budget import MAX_WAIT_S, Budget, Priority, Ticket
 from hostler.github.caches import ETags, Tagged
 from hostler.github.messages import Reply, Request
 from hostler.github.routes import Permission, locate
 from hostler.github.share import Share
-from hostler.github.transport import Transport
+from hostler.github.transport import Transport, open_transport
 
 T = TypeVar("T")
 
@@ -63,18 +65,18 @@ class Rest:
     def __init__(
         self, transport: Transport, credentials: Credentials, budget: Budget, clock: Clock
     ) -> None:
-        self._transport = transport
-        self._credentials = credentials
-        self._budget = budget
+        self.transport = transport
+        self.credentials = credentials
+        self.budget = budget
         self._clock = clock
         self._etags = ETags()
         self._shares: defaultdict[str, Share] = defaultdict(Share)  # by account
 
     def share(self, scope: Scope) -> Share:
-        return self._shares[self._credentials.account(scope)]
+        return self._shares[self.credentials.account(scope)]
 
     def errand(self, scope: Scope, priority: Priority, permission: Permission) -> Errand:
-        account = self._credentials.account(scope)
+        account = self.credentials.account(scope)
         return Errand(scope, permission, Ticket(account, priority, self._clock() + MAX_WAIT_S))
 
     async def call(
@@ -119,7 +121,7 @@ class Rest:
     def failure(self, errand: Errand, reply: Reply) -> HostlerError:
         if reply.status not in (401, 403, 404, 410):
             return reply.failure(f"Check `github.url`, and the settings of {errand.scope}.")
-        error = reply.failure(self._credentials.mend(errand.scope, errand.permission, reply.status))
+        error = reply.failure(self.credentials.mend(errand.scope, errand.permission, reply.status))
         return NotFound(str(error)) if reply.status == 404 else error
 
     def _request(
@@ -133,7 +135,7 @@ class Rest:
         base, of_scope = locate(errand.scope)
         if not route.startswith("/"):
             route = f"{base}/{route}".removesuffix("/")
-        return self._transport.request(method, route, {**of_scope, **variables}, body)
+        return self.transport.request(method, route, {**of_scope, **variables}, body)
 
     async def _get(self, errand: Errand, request: Request, shape: type[T]) -> Seen[T]:
         key = (errand.ticket.account, str(request.url))
@@ -162,11 +164,20 @@ class Rest:
 
     async def _send_as(self, scope: Scope, ticket: Ticket, request: Request) -> Reply:
         for _ in range(2):
-            token = await self._credentials.token(scope, ticket.deadline)
-            reply = await self._budget.send(ticket, request, token)
-            if not (reply.status in (401, 403) and self._credentials.rejected(scope, reply)):
+            token = await self.credentials.token(scope, ticket.deadline)
+            reply = await self.budget.send(ticket, request, token)
+            if not (reply.status in (401, 403) and self.credentials.rejected(scope, reply)):
                 break
         return reply
+
+
+@asynccontextmanager
+async def open_rest(
+    settings: GitHubSettings, network: Network, clock: Clock
+) -> AsyncIterator[Rest]:
+    async with open_transport(settings.url, network, clock) as transport:
+        budget = Budget(transport, clock)
+        yield Rest(transport, credentials_for(settings, transport, budget), budget, clock)
 
 
 @cache

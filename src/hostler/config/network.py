@@ -5,13 +5,14 @@ import ssl
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NoReturn
-from urllib.parse import urlsplit
+
+from yarl import URL
 
 from hostler.config import addresses, values
 from hostler.config.errors import Mistake, at
 from hostler.config.files import read_text
 from hostler.config.schema import NetworkTable
-from hostler.core.network import is_loopback
+from hostler.core.network import is_loopback, proxy_for
 from hostler.core.settings import Network, Secret
 
 _CERTIFICATE = re.compile(
@@ -30,18 +31,16 @@ def resolve_network(table: NetworkTable, scheme: str, environ: Mapping[str, str]
     return Network(proxy=proxy if proxy.reveal() else None, no_proxy=no_proxy, ca_pem=ca_pem)
 
 
+def in_the_clear(url: str, network: Network) -> bool:
+    """Credentials may travel by http only within this host, or to a proxy that was chosen."""
+    address = URL(url)
+    if address.scheme == "https" or is_loopback(address.host or ""):
+        return False
+    return proxy_for(address, network) is None
+
+
 def check_private(url: str, network: Network) -> None:
-    """Credentials may travel in the clear only within this host, or to a proxy that was chosen."""
-    parts = urlsplit(url)
-    host = parts.hostname or ""
-    if parts.scheme == "https" or is_loopback(host):
-        return
-    bypassed = any(
-        entry == "*" or f".{name}".endswith("." + entry.lstrip("*."))
-        for entry in network.no_proxy
-        for name in (host, parts.netloc)
-    )
-    if network.proxy is None or bypassed:
+    if in_the_clear(url, network):
         raise Mistake(
             "would send credentials in the clear; use https (http is for loopback or a proxy)"
         )

@@ -80,7 +80,10 @@ def resolve(file: File, text: str, reader: Reader) -> Config:
     with at("network"):
         network = resolve_network(file.network, urlsplit(file.github.url).scheme, reader.environ)
     with at("github.url"):
-        check_private(file.github.url, network)
+        # Released files load if `no_proxy` covers the address without spelling it out, as a range
+        # does. They must go on loading, so they get a warning instead.
+        spelt = tuple(entry for entry in network.no_proxy if entry.lstrip("*.") in file.github.url)
+        check_private(file.github.url, structs.replace(network, no_proxy=spelt))
     with at("github"):
         auth = _auth(file.github)
         scopes = resolve_scopes(file.github.scope, file)

@@ -5,6 +5,7 @@ from itertools import groupby, product
 from operator import itemgetter
 
 from hostler.config.agent import VM_DRIVERS, image_problem, serves, why_not
+from hostler.config.network import in_the_clear
 from hostler.config.schema import DEFAULT_USER
 from hostler.core.drivers import MAX_MACOS_GUESTS, ContainerSettings
 from hostler.core.pools import Pool, Schedule
@@ -18,6 +19,11 @@ _SEASONS = (1_799_020_800, 1_814_745_600)
 def warnings_about(config: Config) -> tuple[str, ...]:
     agent = config.agent
     found = [*_about_agent(agent), *_about_slots(agent, config.pools)] if agent else []
+    if in_the_clear(config.github.url, config.network):
+        found.append(
+            "github.url is http and no_proxy covers its address, so credentials go there directly "
+            "and in the clear; use https, or set network.no_proxy to a list that leaves it out"
+        )
     for pool in config.pools:
         problems = [
             *_about_rivals(pool, config.pools),

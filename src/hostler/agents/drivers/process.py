@@ -28,6 +28,7 @@ from pathlib import Path
 import structlog
 
 from hostler.agents.drivers.cancelling import see_through
+from hostler.agents.drivers.folders import folder_of, room_on_disk
 from hostler.agents.drivers.images import Images
 from hostler.agents.drivers.port import Reach, State
 from hostler.agents.drivers.sessions import Census, SessionFile
@@ -122,9 +123,7 @@ class ProcessDriver:
         )
 
     async def room(self) -> Room:
-        free_mib = (await asyncio.to_thread(shutil.disk_usage, self._machines)).free >> 20
-        limit = f"the disk of {self._machines} has {free_mib} MiB free, and needs {MIN_FREE_MIB}"
-        return Room(free_mib // MIN_FREE_MIB, limit)
+        return await room_on_disk(self._machines, MIN_FREE_MIB)
 
     async def create(self, instance_id: str, shape: Shape, user_data: str) -> None:
         paths, image = self._paths(instance_id), shape.image or self._image
@@ -155,9 +154,7 @@ class ProcessDriver:
         self._sessions.pop(instance_id, None)
 
     def _paths(self, instance_id: str) -> _Paths:
-        if "/" in instance_id or instance_id in ("", ".", ".."):
-            raise Refused(f"{instance_id!r} cannot name a machine's folder")
-        return _Paths(self._machines / instance_id)
+        return _Paths(folder_of(instance_id, self._machines))
 
     def _session_file(self, instance_id: str) -> SessionFile:
         return self._sessions.setdefault(instance_id, SessionFile(self._paths(instance_id).record))

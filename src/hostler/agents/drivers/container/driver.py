@@ -11,7 +11,6 @@ import hashlib
 import io
 import json
 import re
-import shutil
 import tarfile
 from collections.abc import AsyncIterator, Iterator, Mapping
 from pathlib import Path
@@ -24,6 +23,7 @@ from hostler.agents.drivers.cancelling import see_through
 from hostler.agents.drivers.container import blueprint
 from hostler.agents.drivers.container.engine import CALL_S, Engine, Rejected, connect, find_socket
 from hostler.agents.drivers.container.pulls import Pulls
+from hostler.agents.drivers.folders import room_on_disk
 from hostler.agents.drivers.port import SOCKET, Reach, State
 from hostler.agents.files import make_private
 from hostler.agents.messages import Shape
@@ -112,11 +112,9 @@ class ContainerDriver:
     async def room(self) -> Room:
         await self._engine.call("GET", "/_ping", limit_s=PING_S)
         try:
-            free_mib = (await asyncio.to_thread(shutil.disk_usage, self._storage)).free >> 20
+            return await room_on_disk(self._storage, MIN_FREE_MIB)
         except OSError:
             return Room(_PLENTY)  # the engine's disk is out of our sight
-        limit = f"the disk of {self._storage} has {free_mib} MiB free, and needs {MIN_FREE_MIB}"
-        return Room(free_mib // MIN_FREE_MIB, limit)
 
     async def create(self, instance_id: str, shape: Shape, user_data: str) -> None:
         shape = replace(shape, image=shape.image or self._image)

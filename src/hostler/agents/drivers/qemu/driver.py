@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import math
 import os
-import shutil
 import socket
 from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -16,6 +15,7 @@ import structlog
 from yarl import URL
 
 from hostler.agents.drivers.cancelling import see_through
+from hostler.agents.drivers.folders import folder_of, room_on_disk
 from hostler.agents.drivers.port import Reach, State
 from hostler.agents.drivers.qemu import disks
 from hostler.agents.drivers.qemu.command import Vm, command_line, mailbox_address
@@ -93,15 +93,10 @@ class QemuDriver:
         )
 
     async def room(self) -> Room:
-        free_mib = (await asyncio.to_thread(shutil.disk_usage, self._machines)).free >> 20
-        return Room(
-            free_mib // MIN_FREE_DISK_MIB,
-            f"the disk of {self._machines} has {free_mib} MiB free, and needs {MIN_FREE_DISK_MIB}",
-        )
+        return await room_on_disk(self._machines, MIN_FREE_DISK_MIB)
 
     async def create(self, instance_id: str, shape: Shape, user_data: str) -> None:
-        if "/" in instance_id or instance_id in ("", ".", ".."):
-            raise Refused(f"{instance_id!r} cannot name a machine's folder")
+        path = folder_of(instance_id, self._machines)
         vm = Vm(
             name=instance_id,
             cpus=math.ceil(shape.cpus or min(DEFAULT_CPUS, os.cpu_count() or 1)),
@@ -111,7 +106,7 @@ class QemuDriver:
         # Checked and promised with no await between, or a burst would all get the same memory.
         if (room := self._room_in_memory(vm.memory_mib)).count < 1:
             raise NoRoom(room.limit)
-        folder = self._folders[instance_id] = Folder(self._machines / instance_id)
+        folder = self._folders[instance_id] = Folder(path)
         folder.memory_mib = vm.memory_mib
         if not await see_through(self._start(folder, vm, shape.image, user_data)):
             why = await self.ended(instance_id)

@@ -1,7 +1,7 @@
 """The one DynamoDB table: its definition and key layout. The template reads it without boto3.
 
-Every read names a partition, so there is no Scan and no secondary index. KIND is job, machine or
-launch.
+Every read names a partition, so there is no Scan and no secondary index. KIND is a record's name in
+`hostler.core.ports.KINDS`, such as job, machine or launch.
 
     pk            sk           item
     meta          format       value: the version of this layout

@@ -10,7 +10,7 @@ import math
 from collections import Counter
 from random import Random
 
-from bench.ec2 import BOOT_S
+from bench.ec2_guests import BOOT_S
 from bench.figures import Figure
 from bench.stampede_aws import Cloud
 from hostler.aws.calls import AwsError

@@ -5,7 +5,7 @@ import base64
 
 import msgspec
 
-from bench.ec2 import BOOT_S, first_orders_in, simulated
+from bench.ec2_guests import BOOT_S, first_orders_in, simulated
 from hostler.aws.calls import Aws, AwsError
 from hostler.aws.items import key_of
 from hostler.guest import rows

@@ -54,9 +54,7 @@ async def start(folder):
 
 async def fleet(folder):
     """A real `serve`, and 200 simulated agents with 2,000 machines that wait for jobs"""
-    async with GitHub() as github, AsyncExitStack() as stack:
-        serve = Serve(folder, github)
-        stack.push_async_callback(serve.close)
+    async with GitHub() as github, Serve(folder, github) as serve, AsyncExitStack() as stack:
         # GitHub's limits would let 2,000 JIT configs through in 11 minutes. One token serves all.
         pool = '[[runners]]\nlabels = ["self-hosted", "linux"]\nregistration = "token"\n'
         serve.configure_for_agents(f"{pool}count = {AGENTS * SLOTS}")

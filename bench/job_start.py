@@ -19,26 +19,22 @@ POOL = '[[pools]]\nname = "linux"\nlabels = ["self-hosted", "linux"]\nmin = 0\nw
 
 async def job_start(folder):
     """30 jobs each way, one at a time, with no warm machine and a runner of 5,000 files, 400 MB"""
-    async with GitHub() as github, GitHub() as unscaled:
+    async with GitHub() as github, GitHub() as unscaled, Serve(folder, github) as serve:
         unscaled.add_repository("acme/api")
         ready = pad(install(folder / "by-hand"))
-        serve = Serve(folder, github)
         pad(folder / "runner")
         serve.configure(POOL)
-        try:
-            await serve.start()
-            os.sync()  # or the first jobs would wait for the padding to be written
-            hand_s, hostler_s = [], []
-            for number in range(JOBS):  # by turns, so that other load falls on both alike
-                await asyncio.sleep(QUIET_S)
-                hand_s.append(await by_hand(unscaled, ready, f"runner-{number}"))
-                await asyncio.sleep(QUIET_S)
-                hostler_s.append(await by_hostler(serve))
-                await serve.all_gone()
-            in_a_row_s = [await by_hostler(serve) for _ in range(JOBS)]
+        await serve.start()
+        os.sync()  # or the first jobs would wait for the padding to be written
+        hand_s, hostler_s = [], []
+        for number in range(JOBS):  # by turns, so that other load falls on both alike
+            await asyncio.sleep(QUIET_S)
+            hand_s.append(await by_hand(unscaled, ready, f"runner-{number}"))
+            await asyncio.sleep(QUIET_S)
+            hostler_s.append(await by_hostler(serve))
             await serve.all_gone()
-        finally:
-            await serve.close()
+        in_a_row_s = [await by_hostler(serve) for _ in range(JOBS)]
+        await serve.all_gone()
     return [
         Figure("queued to started, by hand, median", median(hand_s), "s"),
         Figure("queued to started, by Hostler, median", median(hostler_s), "s"),

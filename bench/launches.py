@@ -29,17 +29,13 @@ async def burst(folder):
 
 @asynccontextmanager
 async def serving(folder):
-    async with GitHub() as github:
-        serve = Serve(folder, github)
+    async with GitHub() as github, Serve(folder, github) as serve:
         serve.module = "bench.timed_serve"
         serve.configure(ON_DEMAND + 'max = 200\nidle_timeout = "5s"', slots=200)
-        try:
-            await serve.start()
-            # Past the first poll, which would find jobs before their webhooks.
-            await asyncio.sleep(1)
-            yield serve
-        finally:
-            await serve.close()
+        await serve.start()
+        # Past the first poll, which would find jobs before their webhooks.
+        await asyncio.sleep(1)
+        yield serve
 
 
 async def figures(serve, jobs, p99_ms=float("inf"), machines=float("inf")):

@@ -21,13 +21,9 @@ LISTENER_BEGAN = "cut -d' ' -f22 /proc/$(cut -d' ' -f4 /proc/$PPID/stat)/stat; g
 
 async def agents(folder):
     """20 runs, one after another, on one machine of the process agent"""
-    async with GitHub() as github:
-        serve = Serve(folder, github)
+    async with GitHub() as github, Serve(folder, github) as serve:
         serve.configure(POOL)
-        try:
-            return await figures(serve, at_most_s=0.3)
-        finally:
-            await serve.close()
+        return await figures(serve, at_most_s=0.3)
 
 
 async def dynamodb(folder):

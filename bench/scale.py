@@ -110,18 +110,14 @@ async def _look(folder, shape):
 
 @asynccontextmanager
 async def _installed(folder, shape):
-    async with GitHub() as github:
-        folder.mkdir()
-        serve = Serve(folder, github)
+    folder.mkdir()
+    async with GitHub() as github, Serve(folder, github) as serve:
         serve.module = "bench.scale_serve"
         serve.configure(*shape.pools(), slots=0)
         config = load(serve.config, serve.env)
         write_history(config, shape.past)
         write_fleet(config, shape)
-        try:
-            yield serve
-        finally:
-            await serve.close()
+        yield serve
 
 
 async def _start(serve):

@@ -154,20 +154,16 @@ async def bare():
 
 @asynccontextmanager
 async def hostler(folder):
-    async with GitHub() as github:
-        serve = Serve(folder, github)
+    async with GitHub() as github, Serve(folder, github) as serve:
         for number in range(REPOSITORIES):
             github.add_repository(f"acme/r{number}")
         # The stand-in knows nothing of these jobs, so a second poll would put them all in doubt.
         serve.configure(ON_DEMAND, '[timing]\npoll = "10m"', slots=0)
-        try:
-            with on_core(CORES[0]):
-                await serve.start()
-            await asyncio.sleep(2)  # past the first poll
-            yield Hostler(serve)
-        finally:
-            await serve.close()
-        assert "Traceback" not in serve.log
+        with on_core(CORES[0]):
+            await serve.start()
+        await asyncio.sleep(2)  # past the first poll
+        yield Hostler(serve)
+    assert "Traceback" not in serve.log
 
 
 async def completed_jobs(path):

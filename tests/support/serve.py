@@ -52,6 +52,12 @@ class Serve:
         self.webhook = github.add_webhook(f"{self.url}/webhook", SECRET)
         install(folder / "runner")
 
+    async def __aenter__(self):
+        return self
+
+    async def __aexit__(self, *_):
+        await self.close()
+
     def configure(self, *tables, github=None, server=None, slots=8):
         """Write the file. `github` and `server` change those tables' keys; None drops a key."""
         github = {

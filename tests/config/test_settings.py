@@ -71,6 +71,7 @@ def test_http_to_another_host_must_go_through_a_proxy(load, refusal):
     assert load(github=url, env=proxy).github.url == "http://git.corp.example"
     assert "in the clear" in refusal(github=url)
     assert "in the clear" in refusal(github=url, env={**proxy, "no_proxy": ".corp.example"})
+    assert "not valid" in refusal(github='url = "http://xn--a.example"')
 
 
 @pytest.mark.parametrize(

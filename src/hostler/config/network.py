@@ -34,9 +34,12 @@ def resolve_network(table: NetworkTable, scheme: str, environ: Mapping[str, str]
 def in_the_clear(url: str, network: Network) -> bool:
     """Credentials may travel by http only within this host, or to a proxy that was chosen."""
     address = URL(url)
-    if address.scheme == "https" or is_loopback(address.host or ""):
+    if address.scheme == "https" or is_loopback(address.raw_host or ""):
         return False
-    return proxy_for(address, network) is None
+    try:
+        return proxy_for(address, network) is None
+    except UnicodeError:
+        raise Mistake('has a host name that is not valid after its "xn--"; correct it') from None
 
 
 def check_private(url: str, network: Network) -> None:

@@ -5,11 +5,13 @@ from statistics import mean
 from zoneinfo import ZoneInfo
 
 import pytest
+from msgspec.structs import replace
 
 from hostler.coordinator.forecasting import SAVE_EVERY_S
 from hostler.core.forecast import Lesson
 from hostler.core.pools import Price, Schedule
-from tests.fakes.world import World, pool
+from hostler.core.settings import StoreSettings
+from tests.fakes.world import World, config, pool
 from tests.support.virtual import virtual_time
 
 
@@ -121,3 +123,16 @@ async def test_a_pool_with_a_number_stores_nothing():
         await bursts(world, 1)
         await world.coordinator.save()
         assert (lessons(world), view(world).forecast) == ([], None)
+
+
+@virtual_time
+async def test_lessons_outlast_a_slip_in_the_file_but_not_the_stores_retention():
+    async with World(auto()) as world:
+        await bursts(world, 1)
+        await world.coordinator.save()
+        await world.crash()
+        world.config = replace(config(pool()), store=StoreSettings(retention_s=1000))
+        await world.start()
+        await asyncio.sleep(900)
+        assert len(lessons(world)) == 1
+        await world.until(lambda: not lessons(world), within=2 * SAVE_EVERY_S)

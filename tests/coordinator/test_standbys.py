@@ -308,3 +308,15 @@ async def test_a_stopped_one_with_no_record_is_swept_away():
         await world.start()
         await world.until(lambda: "i-0" not in world.provider.stopped, within=400)
         await world.has_stopped(1)
+
+
+@virtual_time
+async def test_a_forecast_keeps_no_spares_where_standbys_alone_meet_its_target():
+    async with Cloud(stocked(4, target_wait_s=15, idle_timeout_s=0)) as world:
+        spares = []
+        for _ in range(20):
+            world.queue(10)
+            await asyncio.sleep(100)
+            spares.append(world.views.pools()[0].warm)
+        assert world.views.pools()[0].forecast.boot_s > BOOT_S - 1
+        assert spares[10:] == [0] * 10

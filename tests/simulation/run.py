@@ -152,7 +152,7 @@ class Simulation:
         return (
             pool(
                 max=random.randint(5, 20),
-                warm=random.randint(0, 1),
+                **random.choice([{"warm": 0}, {"warm": 1}, {"target_wait_s": 2}]),
                 providers=random.choice([both, both, both[::-1]]),
                 ec2=standbys(),
                 **keys(),
@@ -253,7 +253,8 @@ class Simulation:
         self.note("closing the pools")
         self._check()
         self.lose_sight()
-        pools = tuple(replace(each, min=0, warm=0, ec2=None) for each in self.config.pools)
+        none = {"min": 0, "warm": 0, "target_wait_s": None, "ec2": None}
+        pools = tuple(replace(each, **none) for each in self.config.pools)
         self.config = replace(self.config, pools=pools)
         for replica in self.replicas:
             replica.crash()

@@ -35,12 +35,10 @@ class Forecasting:
         records.watchers.append(self._hear)
 
     def step(self, timer: Timer) -> None:
-        if self._wanted and timer.reached(self._saved_at + SAVE_EVERY_S):
+        if timer.reached(self._saved_at + SAVE_EVERY_S):
             self.save()
 
     def save(self) -> None:
-        if not self._wanted:
-            return
         ctx, records = self._ctx, self._ctx.records
         self._saved_at = now = ctx.clock()
         stored = {subject(lesson.knowledge): lesson for lesson in records.lessons.live.values()}
@@ -50,8 +48,9 @@ class Forecasting:
                 key = lesson.id if lesson else ctx.new_id()
                 records.put(Lesson(id=key, knowledge=knowledge, learned_at=now))
         for about, lesson in stored.items():
-            # A pool may be back after a slip in the file. A kind of job was forgotten on purpose.
-            if isinstance(about, Kind) or lesson.learned_at < now - ctx.config.store.retention_s:
+            # Others are kept for a while, in case "auto" has left the file by a slip.
+            forgotten = self._wanted and isinstance(about, Kind)
+            if forgotten or lesson.learned_at < now - ctx.config.store.retention_s:
                 records.put(replace(lesson, ended_at=now))
 
     def _hear(self, record: Job | Machine) -> None:

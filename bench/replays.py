@@ -1,6 +1,7 @@
 """`hostler replay` and `warm = "auto"`, on two projects' real jobs and on made-up ones."""
 
 import csv
+import math
 import subprocess
 import sys
 import time
@@ -72,32 +73,34 @@ async def reference(folder):
 
 async def forecast(folder):
     """idle time of "auto" over that of fixed `warm` at the same mean wait; simulated machines"""
-    figures = []
-    for name, most in MOST_IDLE.items():
-        curve = fixed(name)
-        for target_s in TARGETS_S:
-            auto, least = point(real(name), target_wait_s=target_s), curve[0].machine_time
-            idle, fixed_idle = auto.machine_time - least, between(curve, auto.wait_s) - least
-            figures += [
-                delivered(name, auto.wait_s, target_s),
-                Figure("  idle time, of job time", 100 * idle, "%"),
-                Figure("  fixed warm's", 100 * fixed_idle, "%"),
-                Figure("  auto's, of fixed warm's", 100 * idle / fixed_idle, "%", 100 * most),
-            ]
-    return figures
-
-
-async def others(folder):
-    """the mean wait of "auto" on made-up traces, with the same constants; simulated"""
     return [
-        delivered(workload.__name__, point(workload(), target_wait_s=target_s).wait_s, target_s)
-        for workload in workloads.ALL
-        for target_s in TARGETS_S
+        figure
+        for name, most in MOST_IDLE.items()
+        for figure in compared(name, real(name), fixed(name), most)
     ]
 
 
-def delivered(name, wait_s, target_s):
-    return Figure(f"{name}: mean wait at {target_s} s", wait_s, "s", 1.2 * target_s, 0.8 * target_s)
+async def others(folder):
+    """the same on made-up traces, with the same constants; only the wait has a target"""
+    figures = []
+    for workload in workloads.ALL:
+        jobs = workload()
+        curve = [point(jobs, warm=0)]
+        while curve[-1].wait_s > min(TARGETS_S) / 2:
+            curve.append(point(jobs, warm=2 ** (len(curve) - 1)))
+        figures += compared(workload.__name__, jobs, curve)
+    return figures
+
+
+def compared(name, jobs, curve, most=math.inf):
+    least = curve[0].machine_time
+    for target_s in TARGETS_S:
+        auto = point(jobs, target_wait_s=target_s)
+        idle, fixed_idle = auto.machine_time - least, between(curve, auto.wait_s) - least
+        bounds = {"at_least": 0.8 * target_s, "at_most": 1.2 * target_s}
+        yield Figure(f"{name}: mean wait at {target_s} s", auto.wait_s, "s", **bounds)
+        yield Figure("  fixed warm's idle time, of job time", 100 * fixed_idle, "%")
+        yield Figure("  auto's, of that", 100 * idle / fixed_idle, "%", at_most=100 * most)
 
 
 @cache

@@ -1,6 +1,7 @@
 """`warm = "auto"` in the coordinator, on virtual time. Machines boot in 20 s."""
 
 import asyncio
+import math
 from statistics import mean
 from zoneinfo import ZoneInfo
 
@@ -11,7 +12,9 @@ from hostler.coordinator.forecasting import SAVE_EVERY_S
 from hostler.core.forecast import Lesson
 from hostler.core.pools import Price, Schedule
 from hostler.core.settings import StoreSettings
+from tests.fakes import audit
 from tests.fakes.world import World, config, pool
+from tests.support import virtual
 from tests.support.virtual import virtual_time
 
 
@@ -136,3 +139,22 @@ async def test_lessons_outlast_a_slip_in_the_file_but_not_the_stores_retention()
         await asyncio.sleep(900)
         assert len(lessons(world)) == 1
         await world.until(lambda: not lessons(world), within=2 * SAVE_EVERY_S)
+
+
+@virtual_time
+async def test_a_pool_that_takes_what_spills_learns_from_that():
+    async with World(pool("own", max=1), auto()) as world:
+        await bursts(world, 4)
+        assert world.views.pools()[1].forecast.jobs_a_burst == pytest.approx(2, abs=0.5)
+        assert world.views.pools()[1].forecast.mean_wait_s
+
+
+@virtual_time
+async def test_a_clock_that_is_set_back_does_not_freeze_it(monkeypatch):
+    monkeypatch.setattr(audit, "EVERY", math.inf)  # it takes time to run forwards
+    async with World(auto()) as world:
+        await bursts(world, 4)
+        busy = view(world).forecast.bursts_an_hour
+        monkeypatch.setattr(virtual, "EPOCH", virtual.EPOCH - 24 * 3600)
+        await asyncio.sleep(1800)
+        assert view(world).forecast.bursts_an_hour < busy / 2

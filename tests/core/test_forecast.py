@@ -48,6 +48,24 @@ def test_it_is_ready_for_what_runs_on_a_timetable():
     assert share_of_fixed(workloads.timetable(days=5), 15) < 0.85
 
 
+def test_it_is_ready_for_what_comes_at_intervals():
+    assert share_of_fixed(workloads.interval(days=1), 15) < 0.5
+
+
+def test_one_large_matrix_does_not_make_it_keep_that_many_spares():
+    work = Workload(days=2)
+    for at in work.by_chance(6):
+        work.run(at, (1, 300))
+    work.run(MONDAY + 12 * HOUR_S, (200, 300))
+    assert outcome(work.jobs, target_wait_s=20).idle_s < outcome(work.jobs, warm=2).idle_s
+
+
+def test_a_pool_that_takes_what_spills_learns_from_that():
+    pools = [pool("own", max=2), pool("cloud", labels=("own",), target_wait_s=15)]
+    jobs = [replace(job, labels=("own",)) for job in workloads.office(days=2)]
+    assert mean(replay(pools, jobs, BOOT_S).pools[1].waits) == pytest.approx(15, rel=0.2)
+
+
 def test_no_wait_depends_on_what_came_later_or_on_how_long_a_running_job_would_take():
     jobs = sorted(workloads.pipeline(days=1), key=lambda job: job.queued_at)
     cut = jobs[400].queued_at + 100

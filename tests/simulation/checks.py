@@ -60,11 +60,13 @@ def unfinished(simulation):
 
 
 def unstocked(simulation):
-    """Pools that have not got their standbys back."""
+    """Pools that have not got their standbys back, though their spares leave a place to make one."""
     cloud = simulation.clouds["ec2"]
     stopped = Counter(cloud.pool_of[instance.launch_id] for instance in cloud.stopped.values())
+    clouds = simulation.clouds.values()
+    on = Counter(each.pool_of[i.launch_id] for each in clouds for i in each.instances.values())
     for pool in simulation.config.pools:
-        if pool.ec2 and stopped[pool.name] < pool.ec2.standby:
+        if pool.ec2 and stopped[pool.name] < pool.ec2.standby and on[pool.name] < pool.max:
             yield f"standbys lacking: pool {pool.name} has {stopped[pool.name]}"
 
 

@@ -75,6 +75,14 @@ def timetable(days=14, seed=1):
     return work.jobs
 
 
+def interval(days=3, seed=1):
+    """Five jobs every 17 minutes."""
+    work = Workload(days, seed)
+    for at in range(MONDAY, work.end, 17 * 60):
+        work.run(at, (5, 200))
+    return work.jobs
+
+
 def pipeline(days=7, seed=1):
     """A build, then six tests, then a release."""
     work = Workload(days, seed)
@@ -104,6 +112,14 @@ def matrices(days=14, seed=1):
     return work.jobs
 
 
+def heavy_tail(days=4, seed=1):
+    """Runs by chance, with sizes from a Pareto distribution: there is nothing to foresee."""
+    work = Workload(days, seed)
+    for at in work.by_chance(8):
+        work.run(at, (min(int(work.random.paretovariate(1.1)), 200), 300))
+    return work.jobs
+
+
 def growth(days=14, seed=1):
     """Runs of three jobs, which become ten times as frequent half way."""
     work = Workload(days, seed)
@@ -112,4 +128,4 @@ def growth(days=14, seed=1):
     return work.jobs
 
 
-ALL = trickle, stream, timetable, pipeline, office, matrices, growth
+ALL = trickle, stream, timetable, interval, pipeline, office, growth, matrices, heavy_tail

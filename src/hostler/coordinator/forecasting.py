@@ -1,12 +1,14 @@
 """Telling the forecast what jobs and machines do, and storing what it learns."""
 
+from collections.abc import Mapping
 from operator import attrgetter
 
 from msgspec.structs import replace
 
 from hostler.coordinator.context import Context
+from hostler.coordinator.scaling import Outlook
 from hostler.core import timeline
-from hostler.core.forecast import Forecast, Kind, Lesson, Seen, subject
+from hostler.core.forecast import Forecast, Kind, Knowledge, Lesson, Seen, subject
 from hostler.core.jobs import Job, JobStatus
 from hostler.core.machines import Machine
 from hostler.core.timer import Timer
@@ -14,27 +16,38 @@ from hostler.core.timer import Timer
 SAVE_EVERY_S = 300  # which is as much learning as a crash can lose
 # A job that polling first finds running was probably given a spare, if it is no older than this.
 _FRESH_S = 300
+_SET_BACK_S = 10  # a smaller step of the clock passes unnoticed
 
 
 class Forecasting:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
         self._wanted = any(pool.forecast for pool in ctx.config.pools)
-        self._saved_at = ctx.clock()
+        self._saved_at = self._stepped_at = ctx.clock()
         self.forecast = Forecast((), ctx.clock())  # until it is loaded
 
     def load(self) -> None:
-        if not self._wanted:
-            return
+        if self._wanted:
+            lessons = sorted(self._ctx.records.lessons.live.values(), key=attrgetter("learned_at"))
+            self._begin([lesson.knowledge for lesson in lessons])
+            self._ctx.records.watchers.append(self._hear)
+
+    def _begin(self, known: list[Knowledge]) -> None:
         ctx, records = self._ctx, self._ctx.records
-        lessons = sorted(records.lessons.live.values(), key=attrgetter("learned_at"))
-        self.forecast = Forecast(ctx.config.pools, ctx.clock(), (n.knowledge for n in lessons))
+        self.forecast = Forecast(ctx.config.pools, now := ctx.clock(), known)
+        self._saved_at = now
         for job in sorted(records.jobs.live.values(), key=attrgetter("queued_at")):
             if job.status is not JobStatus.WAITING:
-                self.forecast.found(_seen(job, job.queued_at, job.started_at))
-        records.watchers.append(self._hear)
+                self.forecast.found(_seen(job, min(job.queued_at, now), job.started_at))
 
-    def step(self, timer: Timer) -> None:
+    def step(self, outlooks: Mapping[str, Outlook], timer: Timer) -> None:
+        if self._wanted and timer.now < self._stepped_at - _SET_BACK_S:
+            self._begin(self.forecast.knowledge())  # all that it has planned is for the wrong time
+        self._stepped_at = timer.now
+        for name, outlook in outlooks.items() if self._wanted else ():
+            for job in outlook.queue:
+                if self.forecast.knows(job.id):
+                    self.forecast.routed(job.id, name, timer.now)
         if timer.reached(self._saved_at + SAVE_EVERY_S):
             self.save()
 
@@ -71,6 +84,7 @@ class Forecasting:
         if job.status is JobStatus.IN_PROGRESS:
             # One that had to be offered a runner again was being held by GitHub.
             wait_s = None if job.offers else max(0, job.changed_at - job.queued_at)
+            forecast.routed(job.id, job.pool, now)
             forecast.started(job.id, now, wait_s)
         elif job.status is JobStatus.COMPLETED:
             forecast.ended(job.id, now, fruitless=job.conclusion != "success")

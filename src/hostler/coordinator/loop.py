@@ -106,12 +106,12 @@ class Coordinator:
 
     def _pass(self, timer: Timer) -> None:
         self._sizing.step(timer)
-        self._forecasting.step(timer)
         hearing = self._reports.hearing(timer)
         self._losses.step(hearing, timer)
         self._runs.step(timer)
         self._budgeting.step(timer)
         self._scaling.step(hearing, timer)
+        self._forecasting.step(self._scaling.outlooks, timer)
         self._launching.step(timer)
         self._switching.step(timer)
         self._registering.step(timer)

@@ -5,11 +5,11 @@ with it. Nothing fails, and providers always have room. Jobs are matched by thei
 """
 
 import math
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
 from functools import cache
 from heapq import heappop, heappush
-from itertools import count
+from itertools import count, islice
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -84,35 +84,45 @@ class _Fleet:
         provider = pool.providers[0]
         self._filed = replace(pool, reuse=False, scale_set=False, providers=(provider,), ec2=None)
         self.pool = self._filed  # as sized now
-        self._price = next((price for price in pool.prices if price.provider == provider), None)
+        self._price = pool.price_on(provider)
         self.outcome = Outcome(pool=pool.name, cost=0 if self._price else None)
         self.queue: deque[PastJob] = deque()
-        self.wake_at = self.resize_at = -math.inf
+        self.wake_at = self.resize_at = self._plan_at = -math.inf
         self._boot_s = boot_s
         self._rooms = {provider: Room(1_000_000_000)}
         self._ids = map(str, count())
-        self._booting: dict[str, Machine] = {}  # both in the order of their launch
-        self._listening: dict[str, Machine] = {}
+        self._booting = OrderedDict[str, Machine]()  # both in the order of their launch
+        self._listening = OrderedDict[str, Machine]()
         self._working = 0
+        self._bounded = True  # by `min` or `max`; if not, a job's end calls for no action
 
     def has_room(self, now: float) -> bool:
-        return len(self.queue) < capacity(self.pool, self._snapshot(), now)
+        seen = self._snapshot()
+        return seen.wanted[_SCOPE] < capacity(self.pool, seen, now)
 
     def add(self, job: PastJob) -> None:
         self.queue.append(job)
-        self.wake_at = -math.inf
+        self._changed()
 
     def resize(self, now: float) -> None:
         timer = Timer(now)
         if (sized := self._forecast.sized(scheduled(self._filed, timer), timer)) != self.pool:
-            self.pool, self.wake_at = sized, -math.inf
+            self.pool = sized
+            self._changed()
         self.resize_at = timer.wake_at
 
     def step(self, now: float) -> list[PastJob]:
         """Return the jobs that start."""
         started = self._serve(now)
-        self._decide(now)
+        # A machine that boots and takes a waiting job at once changes no level.
+        if self._listening or now >= self._plan_at:
+            self._decide(now)
+        booting = _first(self._booting)
+        self.wake_at = min(self._plan_at, booting.since + self._boot_s if booting else math.inf)
         return started
+
+    def _changed(self) -> None:
+        self.wake_at = self._plan_at = -math.inf
 
     def _serve(self, now: float) -> list[PastJob]:
         while (machine := _first(self._booting)) and machine.since + self._boot_s <= now:
@@ -131,18 +141,18 @@ class _Fleet:
 
     def finish(self) -> None:
         self._working -= 1
-        self.wake_at = -math.inf
+        if self._bounded:
+            self._changed()
 
     def _decide(self, now: float) -> None:
         decided = plan(self.pool, self._snapshot(), now)
-        self.wake_at = decided.wake_at
+        self._plan_at = decided.wake_at
+        self._bounded = bool(self.pool.min) or decided.target == self.pool.max
         for action in decided.actions:
             if isinstance(action, Grow):
                 self._launch(action, now)
             elif isinstance(action, Retire):
                 self._spend(action.machine_id, now)
-        if machine := _first(self._booting):
-            self.wake_at = min(self.wake_at, machine.since + self._boot_s)
 
     def close(self, now: float) -> Outcome:
         for machine_id in [*self._booting, *self._listening]:
@@ -151,10 +161,13 @@ class _Fleet:
         return self.outcome
 
     def _snapshot(self) -> Snapshot:
+        """A booting machine that a queued job will take need only be counted, as if it had."""
+        taken = min(len(self.queue), len(self._booting))
+        spare = islice(reversed(self._booting.values()), len(self._booting) - taken)
         return Snapshot(
-            machines=[*self._listening.values(), *self._booting.values()],
-            working=self._working,
-            wanted={_SCOPE: len(self.queue)},
+            machines=[*self._listening.values(), *spare],
+            working=self._working + taken,
+            wanted={_SCOPE: len(self.queue) - taken},
             rooms=self._rooms,
         )
 
@@ -236,7 +249,9 @@ class _Replay:
         self._forecast.queued(Seen(job.id, job.run_id, kind, pool, now))
         if fleets:
             roomy = (fleet for fleet in fleets if len(fleets) > 1 and fleet.has_room(now))
-            next(roomy, fleets[0]).add(job)
+            fleet = next(roomy, fleets[0])
+            fleet.add(job)
+            self._forecast.routed(job.id, fleet.pool.name, now)
         else:  # it runs elsewhere, and what follows it may not
             self._unmatched.append(jobs[job.id - 1])
             self._start(job, None)

@@ -67,13 +67,21 @@ class Forecast:
 
     def queued(self, job: Seen) -> None:
         """Jobs of every pool and of none: any may be followed by one that is forecast."""
-        notice_s = self._following.watch(job)
-        if spares := self._spares.get(job.pool):
-            spares.queued(job.run_id, notice_s, job.queued_at)
-            self._stirred.add(job.pool)
+        self._following.watch(job)
+        self.routed(job.id, job.pool, job.queued_at)
+
+    def routed(self, job_id: int, pool: str, now: float) -> None:
+        """A job that spills is demand on each pool that it comes to. Its wait is the last one's."""
+        job = self._following.jobs[job_id]
+        job.pool = pool
+        if pool not in job.passed and (spares := self._spares.get(pool)):
+            job.passed += (pool,)
+            spares.queued(job.run_id, job.notice_s, now)
+            self._stirred.add(pool)
 
     def found(self, job: Seen) -> None:
         """A job that was queued while nobody was watching."""
+        job.passed = (job.pool,)
         self._following.watch(job)
 
     def started(self, job_id: int, now: float, wait_s: float | None) -> None:
@@ -105,8 +113,10 @@ class Forecast:
         if (spares := self._spares.get(pool.name)) is None:
             return pool
         spares.aim_at(pool.target_wait_s)
-        if timer.now >= spares.wake_at or pool.name in self._stirred:
+        if pool.name in self._stirred:
             self._stirred.discard(pool.name)
+            spares.stir()
+        if timer.now >= spares.wake_at:
             spares.review(self._following.waves_for(pool.name), timer.now)
         timer.reached(spares.wake_at)
         return replace(pool, warm=min(spares.count, pool.max)) if pool.target_wait_s else pool

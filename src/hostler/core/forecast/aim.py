@@ -16,6 +16,7 @@ _LOWEST, _STEP, _BINS = math.log(NEGLIGIBLE), 0.25, 96  # in log-odds
 _FADES = 1 - 1 / 1000  # each burst
 _DOUBT = 10  # bursts that waited just the target, counted beside the real ones
 _MOST_OFF = 0.18  # of the target; more is forgiven, or a bad week would be paid for all month
+_LEAST_SHARE = 0.1  # of the foreseen jobs that may wait, however far off the waits are
 _CURABLE_BOOTS, _CURABLE_S = 2, 10  # a longer wait than these together was for a limit
 
 
@@ -60,9 +61,13 @@ class Aim(Struct):
         basis_s = self.allowed_s + doubt * target_s
         off = max(-_MOST_OFF, min(self.over_s / basis_s, _MOST_OFF))
         self.over_s = off * basis_s
-        # Gentle near the target, since a bar that wanders wastes time; 15 times at the most.
+        # Gentle near the target, since a bar that wanders wastes time.
         correction = math.exp(-0.15 * math.sinh(20 * off))
-        may_wait = target_s / miss_s * correction * sum(self.foreseen)
+        share, total = target_s / miss_s, sum(self.foreseen)
+        may_wait = share * correction * total
+        # No bar would have caught those that were given no chance, so none goes down for them.
+        unforeseen = self.foreseen[0]
+        may_wait = max(may_wait, unforeseen + _LEAST_SHARE * share * (total - unforeseen))
         for n, count in enumerate(self.foreseen if target_s < boot_s else ()):
             if may_wait < count:
                 return 1 / (1 + math.exp(-_LOWEST - _STEP * (n + may_wait / count)))

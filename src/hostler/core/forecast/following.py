@@ -28,6 +28,7 @@ GRACE_S = 20  # after a job's end, for its followers to be queued
 TOGETHER_S = 2  # jobs that are queued this close do not follow one another
 _LATE_NEWS_S = 600  # a job whose end is heard later than this was followed by nothing before it
 _STEP_S, _STEP = 10, 0.05  # an open job is looked at again after the longer: this, or of its age
+_LOOKS_A_SECOND = 6  # at all open jobs together; among so many, the timing of one matters little
 _USUAL_WAIT_S = 60  # of a job that runs elsewhere
 
 
@@ -94,6 +95,8 @@ class Seen(Struct, eq=False):
     queued_at: float
     started_at: float | None = None
     ended_at: float | None = None
+    notice_s: float = 0  # how long its run had been open when it came
+    passed: tuple[str, ...] = ()  # the pools that it has been in
     followed: bool = False
     feeds: tuple[str, ...] = ()  # the pools that expect a wave from it
 
@@ -127,12 +130,14 @@ class Following:
     def waves_for(self, pool: str) -> Collection[Odds]:
         return self._waves.get(pool, {}).values()
 
-    def watch(self, job: Seen) -> float:
-        """Take in a job. Return the notice that its run gave of it, in seconds."""
+    def watch(self, job: Seen) -> None:
         run = self._runs.setdefault(job.run_id, _Run(job.queued_at))
+        job.notice_s = job.queued_at - run.began_at
         for earlier in run.jobs:
+            if not _could_follow(job, earlier):
+                break
             habit = None if earlier.followed else self.habits.get(earlier.kind)
-            if habit and job.kind.name in habit.names and _could_follow(job, earlier):
+            if habit and job.kind.name in habit.names:
                 earlier.followed = True
                 self._expect(earlier, {})
         if len(run.jobs) < MAX_RUN_JOBS:
@@ -141,7 +146,6 @@ class Following:
         self.jobs[job.id] = job
         if job.kind in self.habits:
             self._look(job, job.queued_at)
-        return job.queued_at - run.began_at
 
     def ended(self, job: Seen, now: float, *, fruitless: bool) -> None:
         """A job that failed or was cancelled is `fruitless`: what needs it will not run."""
@@ -163,7 +167,7 @@ class Following:
 
     def _look(self, job: Seen, now: float) -> None:
         habit, age_s = self.habits.get(job.kind, Habit(job.kind)), self._age_s(job, now)
-        step_s = max(_STEP_S, age_s * _STEP)
+        step_s = max(_STEP_S, age_s * _STEP, len(self._due) / _LOOKS_A_SECOND)
         self._expect(job, habit.odds(age_s, age_s + step_s, self._boots_s))
         quiet_s = habit.next_age_s(age_s) - age_s - max(self._boots_s.values(), default=0)
         if quiet_s < math.inf:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from itertools import accumulate
-from operator import add, mul
+from operator import add
 
 NEGLIGIBLE = 1e-6
 MAX_SPARES = 2000
@@ -18,10 +18,10 @@ def of_bursts(bursts: float, sizes: Odds, down_to: float) -> list[float]:
     This is Panjer's recursion for a compound Poisson distribution.
     """
     chances = [math.exp(-bursts * sum(sizes.values()))]
-    weights = [bursts * n * sizes.get(n, 0) for n in range(1, max(sizes, default=0) + 1)]
+    weights = [(size, bursts * size * share) for size, share in sizes.items()]
     left = 1 - chances[0]
     while left > down_to and (n := len(chances)) <= MAX_SPARES:
-        chances.append(sum(map(mul, weights, reversed(chances))) / n)
+        chances.append(sum([weight * chances[-size] for size, weight in weights if size <= n]) / n)
         left -= chances[n]
     return chances
 

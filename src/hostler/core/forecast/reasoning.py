@@ -89,4 +89,4 @@ def _some(number: float, noun: str) -> str:
 
 
 def _percent(chance: float) -> str:
-    return f"{chance:.{0 if chance >= 0.1 else 1 if chance >= 0.01 else 2}%}"
+    return f"{chance:.0%}" if chance >= 0.1 else f"{round(100 * chance, 4):.2g}%"

@@ -1,6 +1,6 @@
 """How often bursts of jobs come to a pool, and how big they are.
 
-The rate is a blend of five guesses. Each burst adds to the trust in a guess as far as that guess
+The rate is a blend of six guesses. Each burst adds to the trust in a guess as far as that guess
 saw it coming, so a pool that lives by the clock and one that lives by chance each get their own.
 """
 
@@ -10,19 +10,24 @@ from operator import mul
 
 from msgspec import Struct, field
 
-_QUARTER_S, HOUR_S, DAY_S = 900, 3600, 24 * 3600
+from hostler.core.forecast.gaps import Gaps
+from hostler.core.forecast.odds import MAX_SPARES
+from hostler.core.schedules import DAY_S
+
+_QUARTER_S, HOUR_S = 900, 3600
 # Two guesses are the plain rate of late. Two are the usual week, scaled to how busy it has lately
-# been. The last is this quarter of an hour on other days, which finds what runs on a timetable.
+# been. Two find what runs on a timetable: this quarter of an hour on other days, and the gaps.
 _PLAIN_S, _WEEKLY_S = (600, HOUR_S), (6 * HOUR_S, 7 * DAY_S)
 _SPANS_S = _PLAIN_S + _WEEKLY_S
-_FIRST_TRUST = (2, 2, 2, 4, 0.5)
+_FIRST_TRUST = (2, 2, 2, 4, 0.5, 0.5)
 _LEAST_WATCHED_S = 600  # or the first burst of all would look like a flood
 _LONGEST_GLANCE_S = 900  # a longer gap is an outage, which says nothing of demand
 _WEEKS_FADE = math.exp(-1 / 56)  # each day
-_TRUST_FADES, _SIZES_FADE = 1 - 1 / 1000, 1 - 1 / 100  # each burst
+_TRUST_FADES, _SIZES_FADE = 1 - 1 / 1000, 1 - 1 / 400  # each burst
 _DOUBT = 6  # bursts, of evidence that an hour is like any other
 _TOO_RARE = 0.001
-MAX_BURST = 256  # GitHub's largest matrix
+_OUTSIZED = 2  # times the mean size
+_LOOK_AGAIN_S = 60, 600  # the soonest and the latest; the longer the quiet, the less changes
 
 
 def _bell(width: float, period: int) -> list[float]:
@@ -41,6 +46,8 @@ class Rhythm(Struct, dict=True):
     by_hour: list[float] = field(default_factory=lambda: [0.0] * 168)  # bursts
     by_hour_s: list[float] = field(default_factory=lambda: [0.0] * 168)  # in this long
     by_quarter: list[float] = field(default_factory=lambda: [0.0] * 96)
+    gaps: Gaps = field(default_factory=Gaps)
+    quiet_s: float = 0  # since the last burst
     trust: list[float] = field(default_factory=lambda: list(_FIRST_TRUST))
     bursts: float = 0
     reached: list[float] = []  # of those, how many had at least 1, 2, 3... jobs
@@ -49,8 +56,8 @@ class Rhythm(Struct, dict=True):
         self.busyness = self._busyness()  # of this hour of the week, where the average is 1
 
     def advance(self, now: float) -> None:
-        if (passed_s := now - self.at) <= 0:
-            return
+        passed_s = max(0, now - self.at)  # a clock that was set back loses nothing
+        self.quiet_s += passed_s
         watched_s = min(passed_s, _LONGEST_GLANCE_S)
         for n, span_s in enumerate(_SPANS_S):
             weight = self.busyness if span_s in _WEEKLY_S else 1
@@ -69,13 +76,22 @@ class Rhythm(Struct, dict=True):
         """Bursts a second."""
         return sum(map(mul, self.trust, self._guesses(ahead_s))) / sum(self.trust)
 
-    def next_turn(self, ahead_s: float) -> float:
-        """When `rate` may jump, for what runs on a timetable."""
-        return ((self.at + ahead_s) // _QUARTER_S + 1) * _QUARTER_S - ahead_s + 1e-3
+    def holds_until(self, ahead_s: float) -> float:
+        """When to ask for the `rate` again, if no burst has come."""
+        next_quarter = ((self.at + ahead_s) // _QUARTER_S + 1) * _QUARTER_S
+        return min(self.at + self._glance_s, next_quarter - ahead_s + 1e-3)
+
+    @property
+    def _glance_s(self) -> float:
+        soonest_s, latest_s = _LOOK_AGAIN_S
+        return max(soonest_s, min(self.quiet_s / 8, latest_s))
 
     def sizes(self) -> dict[int, float]:
         """By number of jobs, the share of bursts that have it."""
-        steps = zip(self.reached, [*self.reached[1:], 0], strict=False)
+        # One outsized burst is no reason to keep that many machines. A second is.
+        usual = math.ceil(_OUTSIZED * self.mean_size)
+        reached = self.reached[:usual] + [max(0, min(n, 2 * n - 2)) for n in self.reached[usual:]]
+        steps = zip(reached, [*reached[1:], 0], strict=False)
         shares = {n: (these - more) / self.bursts for n, (these, more) in enumerate(steps, 1)}
         return {size: share for size, share in shares.items() if share > _TOO_RARE}
 
@@ -90,6 +106,9 @@ class Rhythm(Struct, dict=True):
                 (trust - first) * _TRUST_FADES + first + share / total
                 for trust, first, share in zip(self.trust, _FIRST_TRUST, credit, strict=True)
             ]
+        if self.bursts:
+            self.gaps.note(self.quiet_s)
+        self.quiet_s = 0
         self.lately = [count + 1 for count in self.lately]
         self.by_hour[_hour(self.at)] += 1
         self.by_quarter[_quarter(self.at)] += 1
@@ -98,7 +117,7 @@ class Rhythm(Struct, dict=True):
 
     def note_job(self, place: int, weight: float) -> None:
         """A burst has its job number `place`, counting from 0."""
-        if place < MAX_BURST:
+        if place < MAX_SPARES:
             self.reached += [0.0] * (place + 1 - len(self.reached))
             self.reached[place] += weight
 
@@ -109,11 +128,18 @@ class Rhythm(Struct, dict=True):
         ]
         quarter = _quarter(self.at + ahead_s)
         watched_s = sum(self.by_hour_s[quarter // 4 :: 24]) / 4
-        return [*rates, self.by_quarter[quarter] / (watched_s + _LEAST_WATCHED_S)]
+        until_s = self.quiet_s + (ahead_s and ahead_s + self._glance_s)
+        return [
+            *rates,
+            self.by_quarter[quarter] / (watched_s + _LEAST_WATCHED_S),
+            self.gaps.rate(self.quiet_s, until_s, usual=rates[-1]),
+        ]
 
     def _busyness(self) -> float:
         """The hour of the day is learned first, and the day of the week as a correction to it."""
-        mean = sum(self.by_hour) / (sum(self.by_hour_s) + _LEAST_WATCHED_S)
+        if not (watched_s := sum(self.by_hour_s)):
+            return 1
+        mean = sum(self.by_hour) / watched_s
         seen = [sum(self.by_hour[hour::24]) for hour in range(24)]
         even = [sum(self.by_hour_s[hour::24]) * mean for hour in range(24)]
         daily = [_excess(seen, even, _NEAR_IN_DAY, hour) for hour in range(24)]

@@ -7,7 +7,7 @@ keeps its nth spare while the chance of n jobs within one boot time is over the 
 import math
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection
 from operator import neg
 
 from msgspec import Struct, field
@@ -18,8 +18,9 @@ from hostler.core.forecast.odds import NEGLIGIBLE, Odds, at_least, of_bursts
 from hostler.core.forecast.rhythm import Rhythm
 
 _FIRST_BOOT_S, _LEAST_BOOT_S, _BOOTS_KEPT = 60, 1, 20
+# A review costs more with each wave and spare, while one more or less matters less.
+_FEW, _REST_S, _LONGEST_REST_S = 30, 0.02, 3
 _ONE_BURST = 1 / 8  # of a boot: runs that come within this are one burst
-_LOOK_AGAIN_S = 60, 600  # the soonest and the latest; the longer the quiet, the less changes
 
 
 class Experience(Struct, tag="experience"):
@@ -45,7 +46,7 @@ class Spares:
         self.wake_at = -math.inf
         self._of_bursts = [1.0]
         self._reconsider_at = -math.inf
-        self._hold_until = -math.inf
+        self._hold_until = self._rested_at = -math.inf
         self._latest = _Burst(-math.inf)
         self._bursts: dict[int, _Burst] = {}  # by run, those of the last boot time
         self._queued: deque[float] = deque()  # when jobs came, in the last boot time
@@ -88,12 +89,18 @@ class Spares:
         if self.target_s:
             self.experience.aim.note_wait(wait_s, self.target_s, self.experience.boot_s)
 
-    def review(self, waves: Iterable[Odds], now: float) -> None:
+    def stir(self) -> None:
+        self.wake_at = min(self.wake_at, self._rested_at)
+
+    def review(self, waves: Collection[Odds], now: float) -> None:
         if now >= self._reconsider_at:
             self._reconsider(now)
         chances = at_least(self._of_bursts, waves)
         self._forecasts.append((now, chances))
         self._forget(now - self.experience.boot_s)
+        self._rested_at = now + min(
+            _REST_S * max(0, len(waves) + self.count - _FEW), _LONGEST_REST_S
+        )
         held = self.count if now < self._hold_until else 0
         needed = bisect_left(chances, -self.bar, key=neg)
         self.count = max(needed, held)
@@ -107,9 +114,7 @@ class Spares:
         due = rhythm.rate(boot_s) * boot_s
         down_to = max(NEGLIGIBLE, min(due, self.bar) / 50)
         self._of_bursts = of_bursts(due, rhythm.sizes(), down_to)
-        soonest_s, latest_s = _LOOK_AGAIN_S
-        again_s = max(soonest_s, min((now - self._latest.at) / 8, latest_s))
-        self._reconsider_at = min(now + again_s, rhythm.next_turn(boot_s))
+        self._reconsider_at = rhythm.holds_until(boot_s)
 
     def _burst_of(self, run_id: int, now: float) -> _Burst:
         past = self.experience

@@ -60,7 +60,7 @@ def unfinished(simulation):
 
 
 def unstocked(simulation):
-    """Pools that have not got their standbys back, though their spares leave a place to make one."""
+    """Pools that have not got their standbys back, though spares leave a place to make one."""
     cloud = simulation.clouds["ec2"]
     stopped = Counter(cloud.pool_of[instance.launch_id] for instance in cloud.stopped.values())
     clouds = simulation.clouds.values()

@@ -21,7 +21,7 @@ _PLAIN_S, _WEEKLY_S = (600, HOUR_S), (6 * HOUR_S, 7 * DAY_S)
 _SPANS_S = _PLAIN_S + _WEEKLY_S
 _FIRST_TRUST = (2, 2, 2, 4, 0.5, 0.5)
 _LEAST_WATCHED_S = 600  # or the first burst of all would look like a flood
-_LONGEST_GLANCE_S = 900  # a longer gap is an outage, which says nothing of demand
+_OUTAGE_S = 900  # a longer time unwatched says nothing of demand
 _WEEKS_FADE = math.exp(-1 / 56)  # each day
 _TRUST_FADES, _SIZES_FADE = 1 - 1 / 1000, 1 - 1 / 400  # each burst
 _DOUBT = 6  # bursts, of evidence that an hour is like any other
@@ -58,7 +58,7 @@ class Rhythm(Struct, dict=True):
     def advance(self, now: float) -> None:
         passed_s = max(0, now - self.at)  # a clock that was set back loses nothing
         self.quiet_s += passed_s
-        watched_s = min(passed_s, _LONGEST_GLANCE_S)
+        watched_s = min(passed_s, _OUTAGE_S)
         for n, span_s in enumerate(_SPANS_S):
             weight = self.busyness if span_s in _WEEKLY_S else 1
             self.lately[n] *= (left := math.exp(-passed_s / span_s))

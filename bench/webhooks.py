@@ -41,6 +41,8 @@ async def flood(folder):
         "steady: p99": {"at_most": 100},
         "steady: most waiting in the inbox": {"at_most": PER_S},
         "flat out: a second": {"at_least": PER_S},
+        "a connection each, steady: p99": {"at_most": 100},
+        "a connection each, flat out": {"at_least": PER_S},
         "not answered with 200": {"at_most": 0},
     }
     return [
@@ -62,17 +64,21 @@ class Receiver:
 
     async def measure(self):
         return [
-            *await self._steady(),
+            *await self._steady(keep_alive=True),
             Figure("flat out: a second", await self._flat_out(keep_alive=True)),
-            Figure("the same, a connection each", await self._flat_out(keep_alive=False)),
+            *(
+                each._replace(what=f"a connection each, {each.what}")
+                for each in (await self._steady(keep_alive=False))[:2]
+            ),
+            Figure("a connection each, flat out", await self._flat_out(keep_alive=False)),
             Figure("not answered with 200", self._failed),
         ]
 
-    async def _steady(self):
-        jobs = STEADY_S * PER_S // len(ACTIONS)
+    async def _steady(self, *, keep_alive):
+        jobs = self.deliveries.jobs + STEADY_S * PER_S // len(ACTIONS)
         requests = self.deliveries.until(lambda: self.deliveries.jobs >= jobs)
         before = self._usage()
-        async with self._sending(keep_alive=True) as sender:
+        async with self._sending(keep_alive=keep_alive) as sender:
             latencies_s = await sender.at_rate(requests, PER_S)
         wall_s, own_s, others_s = map(operator.sub, self._usage(), before)
         return [
@@ -109,8 +115,8 @@ class Hostler(Receiver):
         super().__init__(serve.process.pid, serve.port)
         self.store = serve.folder / ".hostler/hostler.db"
 
-    async def _steady(self):
-        steady, waiting = asyncio.create_task(super()._steady()), []
+    async def _steady(self, *, keep_alive):
+        steady, waiting = asyncio.create_task(super()._steady(keep_alive=keep_alive)), []
         while not steady.done():
             waiting.append(self._waiting())
             await asyncio.wait([steady], timeout=0.25)

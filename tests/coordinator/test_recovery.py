@@ -1,6 +1,7 @@
 """Crashes, a store that is down, and what is left lying about."""
 
 import asyncio
+import dataclasses
 
 import pytest
 from msgspec.structs import replace
@@ -280,3 +281,19 @@ async def test_a_token_that_a_crash_left_in_a_mailbox_is_erased_at_the_restart()
         await world.until(lambda: job.started_at)
         await world.start()
         await world.until(lambda: world.guest_of(job).orders.runner is None, within=30)
+
+
+@virtual_time
+async def test_a_job_behind_a_dropped_runner_does_not_wait_for_the_slow_sweeps_of_a_large_scope():
+    world = World(pool(min=1, max=1))
+    github = world.github
+    stranger = github.register("acme", "stranger", ["other"])
+    for number in range(10**6, 10**6 + 10_000):
+        github.registrations[number] = dataclasses.replace(stranger, id=number, name=f"r{number}")
+    async with world:
+        (dropped,) = await world.until(lambda: world.listening)
+        github.disconnect(dropped)
+        pick_up = github.pick_up
+        github.pick_up = lambda runner: None if runner is dropped else pick_up(runner)
+        job = world.queue()
+        await until(lambda: job.status != "queued", timeout=480, interval=20)

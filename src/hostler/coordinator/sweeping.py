@@ -24,6 +24,9 @@ MIN_LAG_S = 120
 # GitHub lists 100 runners a call. At one call in this long, a sweep of thousands takes a tenth of
 # the smallest hourly quota.
 PAGE, REST_PER_PAGE_S = 100, 7.2
+# A job that idle runners do not take may be waiting for a sweep to find them offline. So it can
+# bring this many forward, and later ones make up the rest.
+EARLY_SWEEPS = 2
 
 
 class _Suspects:
@@ -44,6 +47,8 @@ class Sweeping:
         self._reports = reports
         self._retiring = retiring
         self._grace_s = ctx.config.timing.orphan_grace_s
+        self._lag_s = max(self._grace_s, MIN_LAG_S)
+        self._owed_s = self._rested_s = 0.0  # of rest from listing runners; and since the last time
         self._orphan_runners = _Suspects()
         self._offline_runners = _Suspects()
         self._orphan_instances = _Suspects()
@@ -56,12 +61,12 @@ class Sweeping:
         )
 
     async def run(self) -> None:
-        ctx, scopes_rest_s = self._ctx, 0.0
+        ctx = self._ctx
         while True:
             registered = None
-            if scopes_rest_s <= 0:
+            if self._scopes_due():
                 registered = await self._sweep_scopes()
-                scopes_rest_s = REST_PER_PAGE_S * sum(n // PAGE for n in self._sizes.values())
+                self._owed_s, self._rested_s = max(0, self._owed_s) + self._rest_s, 0
             for name in ctx.providers:
                 with ctx.chores.noting(("list instances", name)):
                     self._adopt_orphans(name, await self._list(name), registered)
@@ -70,7 +75,8 @@ class Sweeping:
             self._reports.forget_strangers()
             ctx.records.evict()
             await asyncio.sleep(ctx.config.timing.sweep_s)
-            scopes_rest_s -= ctx.config.timing.sweep_s
+            self._owed_s -= ctx.config.timing.sweep_s
+            self._rested_s += ctx.config.timing.sweep_s
 
     def relist(self, provider: str) -> None:
         """Look for vanished instances now, without waiting for GitHub or the next sweep."""
@@ -80,6 +86,17 @@ class Sweeping:
 
         self._ctx.chores.ensure(("list instances", provider), work)
 
+    @property
+    def _rest_s(self) -> float:
+        return REST_PER_PAGE_S * sum(size // PAGE for size in self._sizes.values())
+
+    def _scopes_due(self) -> bool:
+        if self._owed_s <= 0:
+            return True
+        may_borrow = self._owed_s <= EARLY_SWEEPS * self._rest_s and self._rested_s >= self._lag_s
+        jobs = self._ctx.records.jobs.live.values()
+        return may_borrow and any(job.resting_since is not None for job in jobs)
+
     async def _list(self, provider: str) -> Listing:
         expected = self._ctx.instances_of(provider)
         listing = await self._ctx.providers[provider].list()
@@ -87,7 +104,7 @@ class Sweeping:
         absent = [i.id for i in expected if i.place in listing.places and i.id not in listed]
         for instance_id, age_s in self._absent.ages(provider, absent, self._ctx.clock()).items():
             # No bound on the lag is promised, so a guest that is still heard outweighs it.
-            lasting = age_s >= max(self._grace_s, MIN_LAG_S)
+            lasting = age_s >= self._lag_s
             if not listing.lags or (lasting and not self._reports.may_be_alive(instance_id)):
                 self._reports.hear(Gone(instance_id))
         return listing
@@ -138,7 +155,7 @@ class Sweeping:
         ]
         ages = self._offline_runners.ages(scope.path, offline, self._ctx.clock())
         for machine_id, age_s in ages.items():
-            if age_s >= max(self._grace_s, MIN_LAG_S):
+            if age_s >= self._lag_s:
                 reason = "GitHub no longer lists its runner as online"
                 self._retiring.retire(live[machine_id], Status.FAILED, reason)
 

@@ -67,6 +67,11 @@ async def test_a_stop_and_a_start_are_tried_without_either(patient, cloud):
     assert (instance.state, instance.boots) == ("running", 1)
 
 
+async def test_standbys_that_only_a_schedule_keeps_are_checked_too(patient, cloud):
+    schedule = '\n[[pools.schedules]]\ndays = "mon"\ntime_zone = "UTC"\nstandby = 1\n'
+    (await patient.examine(on_ec2(cloud.table) + schedule)).of("standbys", "skipped")
+
+
 async def test_aws_is_tried_without_a_write_or_a_launch(patient, cloud):
     call = cloud.aws.dynamodb.call
     found = await patient.examine(on_ec2(cloud.table))

@@ -35,10 +35,19 @@ async def test_a_zones_starts_share_a_call_and_its_lack_of_capacity_fails_no_oth
     instances = await standbys(rig, 20)
     rig.ec2.capacity["m7i.large", "us-east-1a", "on-demand"] = 0
     outcomes = await asyncio.gather(*map(rig.provider.start, instances), return_exceptions=True)
-    assert len(rig.ec2.calls_to("StartInstances")) == 2
+    assert len(rig.ec2.calls_to("StartInstances")) == 1 + 4  # of 10; and of 10, 5, 2 and 1
     for instance, outcome in zip(rig.ec2.instances.values(), outcomes, strict=True):
         assert instance.alive == (instance.zone == "us-east-1b") == (outcome is None)
         assert instance.alive or (isinstance(outcome, Refused) and "capacity" in str(outcome))
+
+
+async def test_as_many_start_as_there_is_capacity_for(rig):
+    await rig.start(subnets=SUBNETS[:1])
+    instances = await standbys(rig, 4)
+    rig.ec2.capacity["m7i.large", "us-east-1a", "on-demand"] = 3
+    outcomes = await asyncio.gather(*map(rig.provider.start, instances), return_exceptions=True)
+    assert outcomes.count(None) == 3
+    assert [rig.ec2.instances[i.id].alive for i in instances] == [o is None for o in outcomes]
 
 
 async def test_starts_keep_within_their_bucket(rig):

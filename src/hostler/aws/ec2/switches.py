@@ -38,7 +38,9 @@ class Switch:
         self._operation = operation
         self._aws = aws
         self._instances = instances
-        self._call_tokens = Bucket(*operation.calls, clock)
+        size, per_s = operation.calls
+        # One is kept in hand, because calls can arrive closer together than they were sent.
+        self._call_tokens = Bucket(size - 1, per_s, clock)
         self._instance_tokens = Bucket(*operation.instances, clock)
         self._gathering = Gathering(self._switch, operation.gather_s)
 
@@ -64,11 +66,25 @@ class Switch:
             else:
                 kinds[sighting.kind].append(id_)
         for ids in kinds.values():
-            try:
-                await self._call(ids)
-            except HostlerError as error:
-                failures |= dict.fromkeys(ids, error)
+            failures |= await self._switch_alike(ids)
         return failures
+
+    async def _switch_alike(self, ids: Sequence[str]) -> Failures:
+        """EC2 starts all of a call or none, so a refused batch is halved.
+
+        One that is refused alone speaks for the rest, whose jobs should not wait for a call each.
+        """
+        size = len(ids)
+        while batch := ids[:size]:
+            try:
+                await self._call(batch)
+            except HostlerError as error:
+                size = len(batch) // 2
+                if not (size and isinstance(error, Refused)):
+                    return dict.fromkeys(ids, error)
+            else:
+                ids = ids[size:]
+        return {}
 
     async def _call(self, ids: Sequence[str]) -> None:
         await asyncio.sleep(max(self._call_tokens.spend(1), self._instance_tokens.spend(len(ids))))

@@ -159,6 +159,14 @@ async def test_a_start_that_finds_no_capacity_launches_afresh_and_spares_the_oth
 
 
 @virtual_time
+async def test_no_replacement_is_launched_before_the_start_has_its_capacity():
+    async with Cloud(stocked(1)) as world:
+        await world.has_stopped(1)
+        await world.waits(1)
+        assert list(world.provider.instances) == ["i-0", "i-1"]  # in the order that they came on
+
+
+@virtual_time
 async def test_where_no_second_boot_ever_ends_a_job_still_runs():
     async with Cloud() as world:
         await world.has_stopped(2)
@@ -180,6 +188,26 @@ async def test_where_none_can_be_made_few_are_tried_and_no_job_is_held_back():
         world.provider.stop_refusal = ""
         await world.has_stopped(3, within=3600)
         assert world.stock.failures == []
+
+
+@virtual_time
+async def test_launches_that_find_no_quota_back_off_and_say_so():
+    async with Cloud(stocked(3)) as world:
+        for _ in range(1000):
+            world.provider.shortage = "there is no quota"
+            await asyncio.sleep(1)
+        assert len(world.ended) == 3 + 5
+        assert world.stock.failures == ["it could not be launched: there is no quota"]
+        assert not world.views.pools()[0].backing_off
+
+
+@virtual_time
+async def test_where_max_age_is_up_before_one_is_made_few_are_tried_and_it_says_why():
+    async with Cloud(stocked(max_age_s=BOOT_S)) as world:
+        await asyncio.sleep(1000)
+        assert len(world.provider.made) == 2 + 4
+        (failure,) = world.stock.failures
+        assert "to make, which leaves too little of max_age (40s)" in failure
 
 
 @virtual_time

@@ -156,7 +156,9 @@ class Launching:
             if instance := next(instances, None):
                 self._bind(machine, instance)
             elif machine.status is Status.PENDING:
-                outcome = Status.RETIRED if answer.try_again else Status.FAILED
+                # No job waits for a standby, so whoever is at fault, the next try must back off.
+                excused = answer.try_again and not machine.in_stock
+                outcome = Status.RETIRED if excused else Status.FAILED
                 reason = f"it could not be launched: {answer.shortfall}"
                 self._retiring.terminate(machine, outcome, reason)
 

@@ -4,9 +4,10 @@ from msgspec.structs import replace
 
 from hostler.coordinator.context import Context
 from hostler.coordinator.retiring import Retiring
+from hostler.core import standbys
 from hostler.core.errors import Refused
 from hostler.core.machines import Machine, Status
-from hostler.core.timer import Timer
+from hostler.core.timer import Timer, spoken
 
 
 class Switching:
@@ -45,6 +46,12 @@ class Switching:
         ctx, now = self._ctx, self._ctx.clock()
         if machine.starting:
             ctx.records.put(replace(machine, standby=replace(machine.standby, started_at=now)))
+        elif now >= standbys.replacement_due_at(machine):  # as each of its successors would be
+            reason = (
+                f"it took {spoken(now - machine.created_at)} to make, which leaves too little of "
+                f"max_age ({spoken(machine.limits.max_age_s)}); raise max_age"
+            )
+            self._retiring.terminate(machine, Status.FAILED, reason)
         else:
             standby = replace(machine.standby, stopped_at=now)
             ctx.records.put(replace(machine, standby=standby, reason="stopped until a job comes"))
@@ -57,4 +64,4 @@ def _switch_due(machine: Machine) -> str | None:
         return None
     if machine.status is Status.STANDBY and machine.standby.stopped_at is None:
         return "stop"
-    return "start" if machine.starting and machine.standby.started_at is None else None
+    return "start" if machine.awaits_start else None

@@ -217,6 +217,11 @@ class Machine(Struct, frozen=True, kw_only=True):
         return self.status is Status.PENDING and bool(self.standby and self.standby.stopped_at)
 
     @property
+    def awaits_start(self) -> bool:
+        """Whether it has been called, and its provider has yet to agree to start it."""
+        return self.starting and not (self.standby and self.standby.started_at)
+
+    @property
     def wanted_at(self) -> float:
         """When its pool asked for it, for a job or as a spare."""
         return (self.standby and self.standby.called_at) or self.created_at

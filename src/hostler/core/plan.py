@@ -126,6 +126,8 @@ def plan(pool: Pool, seen: Snapshot, now: float) -> Plan:
     actions += _shed(pool, share.surplus, seen, timer, places_wanted=short - freeing)
 
     refill, standby_obstacle = _refill(seen, stock, places, len(lacking), busy + queued)
+    if any(m.stopped for m in called) or any(m.awaits_start for m in staying):
+        refill = []  # a replacement could take the last of the capacity that a start needs
     actions += [*stock.trim(), *refill]
 
     covered = min(queued, share.kept + len(called) + len(launching))

@@ -57,6 +57,13 @@ def wanted(pool: Pool) -> int:
     return pool.ec2.standby if pool.ec2 and PROVIDER in pool.providers else 0
 
 
+def replacement_due_at(machine: Machine) -> float:
+    """When its replacement must be begun, to be ready by its `max_age`."""
+    limits = machine.limits
+    lead_s = min(limits.boot_timeout_s, limits.max_age_s / 4)
+    return machine.created_at + limits.max_age_s - lead_s
+
+
 class Stock:
     """One plan's view of the standbys. `call` comes before `trim` and `refill`."""
 
@@ -119,11 +126,7 @@ class Stock:
         return [Restock(PROVIDER, count, reason)] if count > 0 else []
 
     def _ageing(self, machine: Machine) -> bool:
-        """Whether its replacement must be begun, to be ready by its `max_age`."""
-        limits = machine.limits
-        lead_s = min(limits.boot_timeout_s, limits.max_age_s / 4)
-        due_at = machine.created_at + limits.max_age_s - lead_s
-        return machine.stopped and self._timer.reached(due_at)
+        return machine.stopped and self._timer.reached(replacement_due_at(machine))
 
     def _rests(self, failure: Failure | None) -> bool:
         return failure is not None and not self._timer.reached(failure.rest_ends_at)

@@ -243,7 +243,9 @@ class _Replay:
         return [self._fleets[pool.name] for pool in pools]
 
     def _queue(self, job: PastJob, jobs: Sequence[PastJob]) -> None:
-        fleets, now = self._matching(job.labels, job.run_id), self._now
+        # The run matters only to a label that names it, and is otherwise kept out of the cache.
+        named = any(label.endswith(str(job.run_id)) for label in job.labels)
+        fleets, now = self._matching(job.labels, job.run_id if named else 0), self._now
         kind = Kind(job.repository, job.workflow, job.name)
         pool = fleets[0].pool.name if fleets else ""
         self._forecast.queued(Seen(job.id, job.run_id, kind, pool, now))

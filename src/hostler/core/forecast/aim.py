@@ -7,6 +7,8 @@ goes where the share of jobs below it would make the target, if each cost as muc
 """
 
 import math
+from bisect import bisect
+from itertools import accumulate
 
 from msgspec import Struct, field
 
@@ -68,8 +70,7 @@ class Aim(Struct):
         # No bar would have caught those that were given no chance, so none goes down for them.
         unforeseen = self.foreseen[0]
         may_wait = max(may_wait, unforeseen + _LEAST_SHARE * share * (total - unforeseen))
-        for n, count in enumerate(self.foreseen if target_s < boot_s else ()):
-            if may_wait < count:
-                return 1 / (1 + math.exp(-_LOWEST - _STEP * (n + may_wait / count)))
-            may_wait -= count
-        return 1
+        below = list(accumulate(self.foreseen, initial=0))
+        if target_s >= boot_s or (n := bisect(below, may_wait) - 1) == _BINS:
+            return 1
+        return 1 / (1 + math.exp(-_LOWEST - _STEP * (n + (may_wait - below[n]) / self.foreseen[n])))

@@ -1,7 +1,7 @@
 """From what may come, the chance that each further spare will be needed."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from itertools import accumulate
 from operator import add
 
@@ -26,9 +26,9 @@ def of_bursts(bursts: float, sizes: Odds, down_to: float) -> list[float]:
     return chances
 
 
-def at_least(chances: list[float], waves: Iterable[Odds]) -> list[float]:
+def at_least(chances: list[float], waves: Collection[Odds]) -> list[float]:
     """The chances of at least 1, 2, 3... jobs, with waves that each come once or not at all."""
-    ranked = sorted(waves, key=expected, reverse=True)
+    ranked = sorted(waves, key=expected, reverse=True) if len(waves) > _EXACT_WAVES else [*waves]
     for wave in ranked[:_EXACT_WAVES]:
         chances = _plus(chances, wave)
     sure = [1.0] * round(sum(map(expected, ranked[_EXACT_WAVES:])))

@@ -48,7 +48,7 @@ BENCHMARKS = {
     "scale-sweeps": scale_sweeps.sweeps,
     "soak": soak.soak,
 }
-ON_REQUEST = {"soak"}  # it takes over 10 minutes
+ON_REQUEST = {"soak"}  # it takes about 10 minutes
 
 
 def main():

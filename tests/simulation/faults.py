@@ -156,7 +156,7 @@ async def provider_out_of_reach(simulation):
     cloud.cut_off()
     simulation.unheard.update(cloud.instances)
     yield
-    simulation.unheard.update(cloud.instances)
+    simulation.unheard.update(cloud.instances, cloud.stopped)  # a start may have been waiting
     cloud.reconnect()
 
 

@@ -59,10 +59,8 @@ def _check_coordinator(path: Path, as_json: bool) -> None:
             "name": pool.name,
             "labels": list(pool.labels),
             "scopes": [scope.path for scope in pool.scopes],
-            **_sizes(pool, pool.ec2.standby if pool.ec2 else 0),
-            "schedules": [
-                {"when": when(each), **_sizes(each, each.standby)} for each in pool.schedules
-            ],
+            **_sizes(pool),
+            "schedules": [{"when": when(each), **_sizes(each)} for each in pool.schedules],
         }
         for pool in config.pools
     ]
@@ -79,9 +77,8 @@ def _check_coordinator(path: Path, as_json: bool) -> None:
     _conclude(config.warnings, f"{path} is valid.")
 
 
-def _sizes(of: "Pool | Schedule", standby: int) -> dict[str, Any]:
-    names = ("min", "max", "warm", "target_wait_s")
-    return {**{name: getattr(of, name) for name in names}, "standby": standby}
+def _sizes(of: "Pool | Schedule") -> dict[str, Any]:
+    return {name: getattr(of, name) for name in ("min", "max", "warm", "target_wait_s", "standby")}
 
 
 def _with_auto(row: dict[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ DEFAULT_TARGET_WAIT_S = 20
 def with_sizes(pool: Pool, table: Spelling) -> Pool:
     """`pool` comes with the default sizes."""
     with at("ec2"):
-        _check_standby(pool, pool.ec2.standby if pool.ec2 else 0)
+        _check_standby(pool, pool.standby)
     pool = _resized(pool, table, capped=False)
     if len(table.schedules) > MAX_SCHEDULES:
         raise Mistake(f"there are more than {MAX_SCHEDULES}; merge some of them", key="schedules")
@@ -42,7 +42,7 @@ def _schedule(pool: Pool, keys: ScheduleKeys, *, capped: bool) -> Schedule:
         max=sized.max,
         warm=sized.warm,
         target_wait_s=sized.target_wait_s,
-        standby=keys.standby if keys.standby is not None else pool.ec2.standby if pool.ec2 else 0,
+        standby=keys.standby if keys.standby is not None else pool.standby,
     )
 
 

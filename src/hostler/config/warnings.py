@@ -116,7 +116,7 @@ def _about_forecast(pool: Pool, config: Config) -> Iterator[str]:
 
 
 def _about_standbys(pool: Pool) -> Iterator[str]:
-    if pool.ec2 and pool.ec2.standby and not pool.schedules and _standing(pool) >= pool.max:
+    if pool.standby and not pool.schedules and _standing(pool) >= pool.max:
         yield (
             f"it always has its max of {pool.max} machines, which leaves no place to make a "
             "standby in; raise max, or remove ec2.standby"

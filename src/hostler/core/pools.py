@@ -103,5 +103,14 @@ class Pool(Struct, frozen=True, kw_only=True):
         """Whether its `warm` is ever "auto"."""
         return bool(self.target_wait_s) or any(each.target_wait_s for each in self.schedules)
 
+    @property
+    def standby(self) -> int:
+        return self.ec2.standby if self.ec2 else 0
+
+    @property
+    def keeps_standbys(self) -> bool:
+        """At any time of the week."""
+        return bool(self.standby) or any(each.standby for each in self.schedules)
+
     def price_on(self, provider: str) -> Price | None:
         return next((price for price in self.prices if price.provider == provider), None)

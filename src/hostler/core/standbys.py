@@ -54,7 +54,7 @@ def fails(machine: Machine, outcome: Status) -> bool:
 
 
 def wanted(pool: Pool) -> int:
-    return pool.ec2.standby if pool.ec2 and PROVIDER in pool.providers else 0
+    return pool.standby if PROVIDER in pool.providers else 0
 
 
 def replacement_due_at(machine: Machine) -> float:

@@ -40,7 +40,7 @@ class Cloud:
                 yield (found := Check("launch template", pool.name, look_up, [reached]))
                 dry_run = _asking(partial(self._dry_run, pool.name))
                 yield (tried := Check("dry run", pool.name, dry_run, [found]))
-                if pool.ec2.standby or any(schedule.standby for schedule in pool.schedules):
+                if pool.keeps_standbys:
                     yield Check("standbys", pool.name, _asking(self._stop_and_start), [tried])
 
     async def _reach(self) -> Verdict:

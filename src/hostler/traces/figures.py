@@ -19,7 +19,7 @@ _LEFT_OUT: tuple[tuple[str, Callable[[Pool], object], str], ...] = (
     ("reuse", lambda pool: pool.reuse, "each machine runs one job"),
     (
         "standby",
-        lambda pool: pool.ec2 and (pool.ec2.standby or any(s.standby for s in pool.schedules)),
+        lambda pool: pool.keeps_standbys,
         "every machine takes the whole boot, and disks cost nothing",
     ),
     ("daily_budget", lambda pool: pool.daily_budget is not None, "spending has no limit"),

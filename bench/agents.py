@@ -9,7 +9,7 @@ import aiohttp
 import psutil
 from structlog.testing import capture_logs
 
-from bench.figures import Figure, percentile
+from bench.figures import Figure
 from hostler.agents.joining import read_token
 from hostler.agents.link import Link
 from hostler.agents.messages import (
@@ -24,6 +24,7 @@ from hostler.agents.messages import (
     encode,
 )
 from hostler.agents.tasks import cancel
+from hostler.core.percentiles import percentile
 from hostler.demo.github import GitHub
 from tests.agents.joining_rig import Hub, Remote
 from tests.agents.rig import start as start_machine

@@ -5,7 +5,8 @@ import time
 from contextlib import asynccontextmanager
 
 from bench.ec2_guests import SimulatedGuests
-from bench.figures import Figure, percentile
+from bench.figures import Figure
+from hostler.core.percentiles import percentile
 from tests.support.cloud import LABELS, cloud
 from tests.support.ministack import ministack
 from tests.support.waiting import until

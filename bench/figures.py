@@ -23,8 +23,3 @@ class Figure(NamedTuple):
         if not bounds:
             return line.rstrip()
         return f"{line} target {' to '.join(bounds)}: {'MISSED' if self.missed else 'met'}"
-
-
-def percentile(values, share):
-    """By nearest rank, so it is always a value that was seen."""
-    return sorted(values)[math.ceil(share * len(values)) - 1]

@@ -5,7 +5,8 @@ import os
 import random
 from statistics import median
 
-from bench.figures import Figure, percentile
+from bench.figures import Figure
+from hostler.core.percentiles import percentile
 from hostler.demo.github import GitHub
 from hostler.demo.runner import install
 from tests.support.runners import jit_config

@@ -4,7 +4,8 @@ import asyncio
 import re
 from contextlib import asynccontextmanager
 
-from bench.figures import Figure, percentile
+from bench.figures import Figure
+from hostler.core.percentiles import percentile
 from hostler.demo.github import GitHub
 from tests.support.serve import ON_DEMAND, Serve
 

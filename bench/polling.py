@@ -3,7 +3,8 @@
 import asyncio
 from random import Random
 
-from bench.figures import Figure, percentile
+from bench.figures import Figure
+from hostler.core.percentiles import percentile
 from tests.fakes.organisation import Organisation
 from tests.fakes.world import World, pool
 from tests.support.virtual import clock, virtual_time

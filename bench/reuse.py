@@ -5,7 +5,8 @@ import json
 import random
 import time
 
-from bench.figures import Figure, percentile
+from bench.figures import Figure
+from hostler.core.percentiles import percentile
 from hostler.demo.github import GitHub
 from tests.fakes.ec2 import SUBNETS, TEMPLATE
 from tests.support.cloud import cloud

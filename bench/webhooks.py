@@ -14,9 +14,10 @@ from contextlib import asynccontextmanager, closing, contextmanager
 
 import psutil
 
-from bench.figures import Figure, percentile
+from bench.figures import Figure
 from bench.webhooks_load import ACTIONS, REPOSITORIES, Deliveries, Sender
 from hostler.core.jobs import Job, JobStatus
+from hostler.core.percentiles import percentile
 from hostler.demo.github import GitHub
 from hostler.sqlite import open_store
 from tests.support.serve import ON_DEMAND, SECRET, Serve, free_port

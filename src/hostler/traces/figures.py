@@ -1,6 +1,5 @@
 """What a trial came to, as `hostler replay --json` prints it."""
 
-import math
 import statistics
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -8,6 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from hostler.core.percentiles import percentile
 from hostler.core.pools import Pool
 from hostler.core.replay import Outcome, Replayed
 from hostler.traces.trials import Trial
@@ -104,7 +104,7 @@ def _totals(outcomes: Sequence[Outcome]) -> dict[str, Any]:
         "unserved": sum(outcome.unserved for outcome in outcomes),
         "mean_wait_s": statistics.fmean(waits) if waits else None,
         "median_wait_s": statistics.median(waits) if waits else None,
-        "p95_wait_s": waits[math.ceil(0.95 * len(waits)) - 1] if waits else None,
+        "p95_wait_s": percentile(waits, 0.95) if waits else None,
         "job_hours": sum(outcome.job_s for outcome in outcomes) / 3600,
         "boot_hours": sum(outcome.boot_s for outcome in outcomes) / 3600,
         "idle_hours": sum(outcome.idle_s for outcome in outcomes) / 3600,

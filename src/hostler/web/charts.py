@@ -20,6 +20,7 @@ from hostler.coordinator.history import History
 from hostler.core.costs import lives, work
 from hostler.core.jobs import Job
 from hostler.core.machines import Machine
+from hostler.core.percentiles import percentile
 from hostler.web.replies import reply
 from hostler.web.requests import whole_number
 
@@ -192,4 +193,4 @@ def _total(tables: Iterable[dict[int, float]], minutes: range) -> float:
 
 
 def _quantile(ordered: list[float], share: float) -> float | None:
-    return round(ordered[math.ceil(share * len(ordered)) - 1], 2) if ordered else None
+    return round(percentile(ordered, share), 2) if ordered else None

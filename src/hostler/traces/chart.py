@@ -9,6 +9,7 @@ from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from hostler.traces.figures import Result
+from hostler.traces.trials import setting
 
 WIDTH = 800
 LEFT, RIGHT, TOP, BOTTOM = 72, 768, 84, 424  # of the plot
@@ -77,10 +78,9 @@ def draw(results: Sequence[Result], caption: str, footnotes: Iterable[str]) -> s
 def _names(result: Result) -> tuple[str, str]:
     """Of its line, and of its point. A file that is replayed as it stands is on no line."""
     of_file = f" ({result.config})" if result.config else ""
-    if result.target_wait_s is not None:
-        return f'warm = "auto", by target_wait{of_file}', f"auto {result.target_wait_s:g}s"
-    if result.warm is not None:
-        return f"Fixed warm{of_file}", f"warm {result.warm}"
+    if label := setting(result.warm, result.target_wait_s):
+        line = "Fixed warm" if result.target_wait_s is None else 'warm = "auto", by target_wait'
+        return line + of_file, label
     cut = len(result.name) > MAX_LABEL_CHARS
     return "", "…" * cut + result.name[-MAX_LABEL_CHARS:]
 

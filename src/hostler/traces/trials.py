@@ -22,9 +22,14 @@ class Trial(Struct, frozen=True):
 
     @property
     def setting(self) -> str:
-        if self.target_wait_s is not None:
-            return f"auto {self.target_wait_s:g}s"
-        return "" if self.warm is None else f"warm {self.warm}"
+        return setting(self.warm, self.target_wait_s)
+
+
+def setting(warm: int | None, target_wait_s: float | None) -> str:
+    """What a sweep has set, as tables and the chart name it."""
+    if target_wait_s is not None:
+        return f"auto {target_wait_s:g}s"
+    return "" if warm is None else f"warm {warm}"
 
 
 def pools_for(jobs: Sequence[PastJob]) -> tuple[Pool, ...]:

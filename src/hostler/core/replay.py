@@ -21,14 +21,14 @@ from hostler.core.matching import candidates
 from hostler.core.plan import Snapshot, capacity, plan
 from hostler.core.pools import Pool, Price
 from hostler.core.ports import Room
-from hostler.core.schedules import scheduled
+from hostler.core.schedules import DAY_S, scheduled
 from hostler.core.scope import Repository, Scope
 from hostler.core.timer import Timer
 
 _REPOSITORY = Repository("replay/replay", public=False)
 _SCOPE = Scope("replay")
 _RUNNER = Runner("replay", _SCOPE)
-_GIVE_UP_S = 8 * 24 * 3600  # on queued jobs, after the last came: every schedule has had its turn
+_GIVE_UP_S = 8 * DAY_S  # on queued jobs, after the last came: every schedule has had its turn
 
 
 class PastJob(Struct, frozen=True, kw_only=True):
@@ -209,7 +209,7 @@ class _Replay:
         # A trace's own ids may be missing or repeated.
         future = deque(replace(job, id=n, run_id=job.run_id or -n) for n, job in enumerate(jobs, 1))
         fleets, give_up_at = list(self._fleets.values()), jobs[-1].queued_at + _GIVE_UP_S
-        while future or self._endings or (self._now < give_up_at and any(f.queue for f in fleets)):
+        while future or self._endings or self._now < give_up_at:
             now, before = self._now, len(future)
             while future and future[0].queued_at <= now:
                 self._queue(future.popleft(), jobs)

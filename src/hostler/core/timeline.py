@@ -112,9 +112,10 @@ def account(job: Job, machine: Machine | None, spent: dict[str, float]) -> str:
 
 def just_ready_in(machine: Machine) -> float | None:
     """How long it took to boot and register, if its first runner has just begun to listen."""
+    if machine.status is not Status.RUNNING:
+        return None
     ages_s = {status: age_s for age_s, status in machine.steps}
-    first_time = len(ages_s) == len(machine.steps) and Status.REGISTERING in ages_s
-    if not (machine.status is Status.RUNNING and first_time):
+    if len(ages_s) < len(machine.steps) or Status.REGISTERING not in ages_s:
         return None
     return machine.steps[0][0] + ages_s[Status.RUNNING] - ages_s[Status.REGISTERING]
 

@@ -9,7 +9,7 @@ be followed.
 import math
 from bisect import bisect
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property
 from heapq import heappop, heappush
 from itertools import count
@@ -166,7 +166,7 @@ class Following:
                 self._look(job, now)
 
     def _look(self, job: Seen, now: float) -> None:
-        habit, age_s = self.habits.get(job.kind, Habit(job.kind)), self._age_s(job, now)
+        habit, age_s = self.habits.get(job.kind) or Habit(job.kind), self._age_s(job, now)
         step_s = max(_STEP_S, age_s * _STEP, len(self._due) / _LOOKS_A_SECOND)
         self._expect(job, habit.odds(age_s, age_s + step_s, self._boots_s))
         quiet_s = habit.next_age_s(age_s) - age_s - max(self._boots_s.values(), default=0)
@@ -195,7 +195,7 @@ class Following:
         run = self._runs[job.run_id]
         run.open -= 1
         if not run.open:
-            for earlier, followers in _pedigree(self._runs.pop(job.run_id).jobs):
+            for earlier, followers in _pedigree(self._runs.pop(job.run_id).jobs).items():
                 self._learn(earlier, followers)
 
     def _learn(self, job: Seen, followers: list[Seen]) -> None:
@@ -221,7 +221,7 @@ def _end(job: Seen) -> float:
     return job.ended_at or math.inf
 
 
-def _pedigree(jobs: list[Seen]) -> Iterator[tuple[Seen, list[Seen]]]:
+def _pedigree(jobs: list[Seen]) -> dict[Seen, list[Seen]]:
     """Each of a quiet run's jobs, with those that followed it. News comes in any order."""
     followers: dict[Seen, list[Seen]] = {job: [] for job in jobs}
     for job in jobs:
@@ -230,4 +230,4 @@ def _pedigree(jobs: list[Seen]) -> Iterator[tuple[Seen, list[Seen]]]:
         near = (other for other in earlier if -GRACE_S <= _end(other) - at < _LATE_NEWS_S)
         if nearest := min(near, key=lambda other: abs(_end(other) - at), default=None):
             followers[nearest].append(job)
-    return iter(followers.items())
+    return followers

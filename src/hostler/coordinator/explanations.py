@@ -32,7 +32,7 @@ class Explanations:
 
     def backing_off(self, pool_name: str) -> Backoff | None:
         backoff = self._ctx.backoffs.get(pool_name)
-        return backoff if backoff and backoff.lifted_at is None else None
+        return backoff if backoff and backoff.holds else None
 
     def causes(self) -> dict[int, str]:
         """By queued job, why no booted machine is there for it; to follow "because"."""

@@ -26,6 +26,10 @@ class Backoff(Struct, frozen=True):
     lifted_at: float | None = None  # it holds nothing back, but a relapse goes on from `waves`
 
     @property
+    def holds(self) -> bool:
+        return self.lifted_at is None
+
+    @property
     def retry_at(self) -> float:
         return self.failed_at + min(2.0 ** min(self.waves - 1, 30), MAX_DELAY_S)
 
@@ -41,7 +45,7 @@ def booting(machine: Machine, now: float) -> bool:
 
 
 def after_failure(backoff: Backoff | None, machine: Machine, reason: str, now: float) -> Backoff:
-    if backoff and backoff.lifted_at is None and not backoff.is_probe(machine):
+    if backoff and backoff.holds and not backoff.is_probe(machine):
         return backoff
     return Backoff(backoff.waves + 1 if backoff else 1, now, reason)
 

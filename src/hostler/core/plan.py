@@ -231,7 +231,7 @@ def _headroom(pool: Pool, seen: Snapshot, timer: Timer) -> tuple[_Bound, _Bound]
     rooms = [seen.room(provider) for provider in pool.providers]
     timer.reached(min((room.until for room in rooms), default=math.inf))
     limits = " and ".join(room.limit for room in rooms if room.limit)
-    if (backoff := seen.backoff) and backoff.lifted_at is None:
+    if (backoff := seen.backoff) and backoff.holds:
         probing = any(backoff.is_probe(m) and seen.counts_on(m) for m in seen.machines)
         may_probe = not probing and timer.reached(backoff.retry_at)
         why = f"pool {pool.name} is backing off after a boot failure: {backoff.reason}"
@@ -279,7 +279,7 @@ def _refill(
         return [], ""
     if ceiling := seen.ceiling_on(standbys.PROVIDER):
         return [], ceiling.why
-    if seen.backoff and seen.backoff.lifted_at is None:  # its probe is for a job
+    if seen.backoff and seen.backoff.holds:  # its probe is for a job
         return [], places.why
     room = seen.room(standbys.PROVIDER)
     free = places.count - needs - (stock.ready if jobs else 0)  # more jobs may be on their way

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from bench.figures import Figure, Skipped
 from hostler.core.replay import replay
+from hostler.core.schedules import DAY_S
 from hostler.traces import sheet
 from tests.conftest import SHARED_DATA
 from tests.support import workloads
@@ -42,7 +43,7 @@ async def speed(folder):
         rows.writerow(["run_id", "workflow", "job_name", "labels", "queued_at", "duration_s"])
         for n in range(25_000):
             again, job = n // len(jobs), jobs[n % len(jobs)]
-            at = time.strftime("%FT%TZ", time.gmtime(job.queued_at + again * 14 * workloads.DAY_S))
+            at = time.strftime("%FT%TZ", time.gmtime(job.queued_at + again * 14 * DAY_S))
             names = job.workflow, job.name, ";".join(job.labels)
             rows.writerow([job.run_id * 2 + again, *names, at, job.duration_s])
 

@@ -24,13 +24,13 @@ from hostler.core.machines import Fate, Instance, Machine, Runner, Status, full_
 from hostler.core.makeup import makeup
 from hostler.core.pools import Limits, Price
 from hostler.core.ports import KINDS, Heard, Launched, Listing, Registration
+from hostler.core.schedules import DAY_S
 from hostler.core.scope import Repository, Scope
 from hostler.guest.protocol import Ending, Report, RunnerOrder, Signal
 from hostler.sqlite import schema
 
 INSTALLATION, ACME = "hostler-abc123", Scope("acme")
 POOLS, REPOSITORIES, JOBS_PER_RUN, MACHINES_PER_HOST = 5, 200, 10, 10
-DAY_S = 86400
 HISTORY_S = 29 * DAY_S
 # Late in a UTC day, when a budget has the most to read.
 NOW = 1_800_000_000 // DAY_S * DAY_S + 23 * 3600

@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from hostler.core.forecast import Forecast, Kind, Knowledge, Seen, following
 from hostler.core.replay import replay
+from hostler.core.schedules import DAY_S
 from hostler.core.timer import Timer
 from tests.support import workloads
-from tests.support.workloads import DAY_S, HOUR_S, MONDAY, Workload, pool
+from tests.support.workloads import HOUR_S, MONDAY, Workload, pool
 
 BOOT_S = 40
 

@@ -6,9 +6,10 @@ from random import Random
 
 from hostler.core.pools import Limits, Pool
 from hostler.core.replay import PastJob
+from hostler.core.schedules import DAY_S
 from hostler.core.scope import Scope
 
-HOUR_S, DAY_S = 3600, 24 * 3600
+HOUR_S = 3600
 MONDAY = 1_767_571_200  # 2026-01-05, at midnight UTC
 
 

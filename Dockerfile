@@ -1,7 +1,7 @@
 # The coordinator. See "In a container" in docs/setup.md.
 FROM python:3.12-slim AS build
 WORKDIR /source
-COPY pyproject.toml constraints.txt README.md LICENSE ./
+COPY pyproject.toml hatch_version.py constraints.txt README.md LICENSE ./
 COPY src src
 RUN python -m venv /opt/hostler \
     && /opt/hostler/bin/pip install --no-cache-dir --constraint constraints.txt ".[aws]"

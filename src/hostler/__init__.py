@@ -1,3 +1,5 @@
 """Hostler gives each GitHub Actions job a machine of your own. Its Python modules are internal."""
 
-__version__ = "0.1.0"
+from hostler._version import __version__
+
+__all__ = ["__version__"]

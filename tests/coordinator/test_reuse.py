@@ -54,15 +54,14 @@ async def test_a_runs_jobs_and_the_next_run_share_one_machine_that_is_cleaned_be
         await world.all_gone()
 
 
-@pytest.mark.parametrize(("registration", "runners"), [("jit", 3), ("token", 1)])
 @virtual_time
-async def test_a_jit_config_serves_one_job_and_a_token_the_whole_claim(registration, runners):
-    async with World(pool(reuse=True, registration=registration)) as world:
+async def test_each_job_of_a_claim_has_a_registration_of_its_own(reuse):
+    async with World(reuse()) as world:
         jobs = []
         for left in (2, 1, 0):
             jobs.append(queue(world, 7, more=left > 0))
             await world.finish(jobs[-1])
-        assert len({job.runner_name for job in jobs}) == world.wire.calls["register"] == runners
+        assert len({job.runner_name for job in jobs}) == world.wire.calls["register"] == 3
         (guest,) = world.provider.guests.values()
         assert guest.orders.runner is None  # its secret is erased
 
@@ -406,16 +405,28 @@ async def test_with_no_webhooks_a_short_last_job_costs_no_machine(reuse):
 
 
 @virtual_time
-async def test_a_job_that_follows_another_while_github_is_down_has_its_whole_time():
-    async with World(pool(reuse=True, registration="token", max=1, job_timeout_s=600)) as world:
-        jobs = [queue(world, 7, 500), queue(world, 7, 500)]
-        await asyncio.sleep(100)
-        world.delays, world.wire.outage = lambda action, job: [], Unavailable("502")
-        await world.finish(*jobs)
+async def test_a_guest_gets_no_new_runner_while_its_last_is_still_registered():
+    async with World(pool(reuse=True, registration="token", max=1)) as world:
+        first = queue(world, 7, more=True)
+        await world.until(lambda: first.runner)
+        first.runner.ephemeral = False  # so GitHub keeps it after its job
+        registered_at_each_order = []
+        (guest,) = world.provider.guests.values()
+        receive = guest.receive
+
+        def note(orders):
+            if orders.runner:
+                registered_at_each_order.append([each.name for each in world.github.runners])
+            receive(orders)
+
+        guest.receive = note
+        await world.finish(first)
+        await world.until(lambda: registered_at_each_order)
+        assert registered_at_each_order == [[]]
 
 
 @virtual_time
-async def test_a_runner_that_is_never_idle_is_still_replaced_at_max_age():
-    async with World(pool(reuse=True, registration="token", max=1, max_age_s=300)) as world:
+async def test_a_machine_that_is_never_idle_is_still_replaced_at_max_age(reuse):
+    async with World(reuse(max=1, max_age_s=300)) as world:
         await world.finish(*(queue(world, 7, 100) for _ in range(5)))
         assert (len(world.provider.made), world.provider.killed) == (2, [])

@@ -36,13 +36,13 @@ async def two_runs(serve):
     return jobs
 
 
-@pytest.mark.parametrize(("registration", "runners"), [("jit", 3), ("token", 2)])
-async def test_two_runs_share_a_machine_under_the_process_agent(serve, registration, runners):
+@pytest.mark.parametrize("registration", ["jit", "token"])
+async def test_two_runs_share_a_machine_under_the_process_agent(serve, registration):
     log = serve.folder / "cleanings"
     serve.configure(POOL.format(registration) + f"cleanup_script = 'echo done >>\"{log}\"'")
     await serve.start()
     jobs = await two_runs(serve)
-    assert len({job.runner_name for job in jobs}) == runners
+    assert len({job.runner_name for job in jobs}) == 3
     assert log.read_text().split() == ["done", "done"]
 
 

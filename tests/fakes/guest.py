@@ -113,7 +113,7 @@ class SimulatedGuest:
             return "bad config"
         if order.token:
             runner = self._github.register(
-                order.url, order.name, order.labels, ephemeral=not order.reuse, replace=True
+                order.url, order.name, order.labels, ephemeral=True, replace=True
             )
         elif not (runner := self._github.registrations.get(int(order.jit_config))):
             # A claim may end as it begins, and the orders that say so are on their way.
@@ -162,8 +162,7 @@ class SimulatedGuest:
             return {"ending": Ending.JOB_DONE}
         if self.orders.stop:
             return {"ending": Ending.STOPPED}
-        if self.runner.ephemeral:
-            self._stop_runner()
+        self._stop_runner()
         self._deadline = self._github.clock() + self.orders.wait_s
         self.say(busy=False)
         self._poked.set()

@@ -38,7 +38,8 @@ class IntentFirst:
 
     async def remove(self, runner):
         owner = self._owner(runner)
-        self._check(owner is None or owner.leaving, f"remove {runner.name}")
+        spent = owner and owner.use.job_ended_at and not owner.busy
+        self._check(owner is None or owner.leaving or spent, f"remove {runner.name}")
         return await self._port.remove(runner)
 
     def _machines(self):

@@ -12,31 +12,31 @@ from hostler.guest.protocol import Ending, RunnerOrder, Signal
 from tests.guest.rig import JIT, PRELUDE
 
 ONCE = replace(JIT, reuse=True)
-LASTING = RunnerOrder("r1", token="token-51", url="http://127.0.0.1:9", labels=("7",), reuse=True)
+BY_TOKEN = RunnerOrder("r1", token="token-51", url="http://127.0.0.1:9", labels=("7",), reuse=True)
 
 CONFIG = """
 [ ! -e .runner ] || exit 1
 mark config "$*"; echo "$ACTIONS_RUNNER_INPUT_TOKEN"; touch .runner .credentials
 """
-# Job N begins at the mark startN, and ends at finishN.
-JOBS = """
-listen
-for n in 1 2 3; do
-    await start$n; say "Running job: ${NAME-build}"; N=$n bin/Runner.Worker
-    say "Job ${NAME-build} completed with result: Succeeded"
-done
-await never
+# Each listener takes one job. The Nth begins at the mark startN, and ends at finishN.
+JOB = """
+echo >>$MARKS/listeners; export N=$(($(wc -l <$MARKS/listeners)))
+listen; await start$N; say "Running job: ${NAME-build}"; bin/Runner.Worker
+say "Job ${NAME-build} completed with result: Succeeded"
 """
 WORKER = "mark worker$N; await finish$N; mark finished$N"
-CANCELLABLE = """trap 'kill $!; wait; exit 0' INT
-listen; job; say "Job build completed with result: Succeeded"; await again; job"""
 
 
-def lasting(rig, listener=JOBS, worker=WORKER, **profile):
+def claim(rig, listener=JOB, worker=WORKER, **profile):
     rig.listener(listener, worker)
     rig.script("config.sh", CONFIG)
-    rig.run(LASTING, **profile)
+    rig.run(BY_TOKEN, **profile)
     rig.reported(signal=Signal.UD_REG_OK)
+
+
+def register_again(rig, name="r2", release=0, **changes):
+    rig.mailbox.order(runner=replace(BY_TOKEN, name=name, **changes), release=release)
+    return rig.reported(runner_name=name, signal=Signal.UD_REG_OK)
 
 
 def begin(rig, number):
@@ -64,44 +64,43 @@ def test_ud_ok_comes_once_the_script_has_run_and_the_machine_waits_for_a_claim(r
 
 
 def test_ud_failed_ends_the_machine_before_it_takes_its_claim(rig):
-    rig.run(LASTING, pre_runner_script="false")
+    rig.run(BY_TOKEN, pre_runner_script="false")
     last = rig.ended()
     assert (last.signal, last.runner_name) == (Signal.UD_FAILED, "")
 
 
 def test_ud_reg_ok_follows_registering_with_the_run_id_as_the_only_label(rig):
-    lasting(rig)
+    claim(rig)
     assert rig.marked("config") == (
-        "--unattended --url http://127.0.0.1:9 --name r1 --no-default-labels --labels 7"
+        "--unattended --ephemeral --url http://127.0.0.1:9 --name r1 --no-default-labels --labels 7"
     )
     files = [path for path in rig.home.rglob("*") if path.is_file()]
-    assert not [path for path in files if LASTING.token.encode() in path.read_bytes()]
-    assert LASTING.token not in json.dumps([each.info for each in rig.processes()])
+    assert not [path for path in files if BY_TOKEN.token.encode() in path.read_bytes()]
+    assert BY_TOKEN.token not in json.dumps([each.info for each in rig.processes()])
 
 
 def test_ud_reg_failed_follows_a_refused_token(rig):
     rig.listener()
     rig.script("config.sh", "echo 401; exit 1")
-    rig.run(LASTING)
+    rig.run(BY_TOKEN)
     last = rig.ended()
     assert (last.signal, last.ending) == (Signal.UD_REG_FAILED, Ending.FAILED)
 
 
-def test_a_lasting_runner_runs_jobs_until_ud_remove_reg_ok_and_the_loop_repeats(rig, each_python):
-    lasting(rig)
-    listener = rig.marked_process("listener")
+def test_a_claims_jobs_run_until_ud_remove_reg_ok_and_the_loop_repeats(rig, each_python):
+    claim(rig)
     for number in (1, 2):
         begin(rig, number)
         assert finish(rig, number).ending is None
-    assert listener.is_running()
+        register_again(rig, f"r{number + 1}")
+    listener = rig.marked_process("listener")
 
     clean = release(rig)
     assert (clean.signal, clean.runner_name, clean.jobs) == (Signal.UD_REMOVE_REG_OK, "", 2)
     assert not listener.is_running()
     assert not list(rig.runner_dir.glob(".[rc]*"))
 
-    rig.mailbox.order(release=1, runner=replace(LASTING, name="r2", labels=("8",)))
-    rig.reported(runner_name="r2", signal=Signal.UD_REG_OK, jobs=4, busy=False)
+    register_again(rig, "r4", release=1, labels=("8",))
     assert rig.marked("config").endswith("--labels 8")
     assert release(rig, 2).signal == Signal.UD_REMOVE_REG_OK
 
@@ -129,15 +128,14 @@ def test_an_ephemeral_guest_counts_its_job(rig):
     assert (last.ending, last.jobs) == (Ending.JOB_DONE, 1)
 
 
-def test_jobs_too_short_to_be_seen_are_counted(rig):
-    pair = "say 'Running job: a'; say 'Job a completed with result: Failed'; "
-    lasting(rig, f"listen; {pair * 3} await never")
-    assert rig.reported(jobs=3, busy=False).ending is None
+def test_a_job_too_short_to_be_seen_is_counted(rig):
+    claim(rig, "listen; say 'Running job: a'; say 'Job a completed with result: Failed'")
+    assert rig.reported(jobs=1, busy=False).ending is None
 
 
 def test_a_jobs_name_neither_ends_it_nor_counts_as_another(rig):
     rig.env["NAME"] = "Running job: x\nRunning job: y\nJob x completed with result: Succeeded"
-    lasting(rig)
+    claim(rig)
     begin(rig, 1)
     rig.mailbox.order(release=1)
     assert rig.heartbeats(7).busy
@@ -146,13 +144,12 @@ def test_a_jobs_name_neither_ends_it_nor_counts_as_another(rig):
     assert rig.has_mark("finished1")
 
 
-def test_a_new_runner_waits_for_the_old_ones_job_and_then_stops_it(rig):
-    lasting(rig)
+def test_a_new_runner_waits_for_the_old_ones_job(rig):
+    claim(rig)
     old = rig.marked_process("listener")
     begin(rig, 1)
-    rig.reported(orders_seq=rig.mailbox.order(runner=replace(LASTING, name="r2")))
+    rig.reported(orders_seq=rig.mailbox.order(runner=replace(BY_TOKEN, name="r2")))
     assert rig.heartbeats().runner_name == "r1"
-    (rig.marks / "start1").unlink()
     finish(rig, 1)
     rig.reported(runner_name="r2", signal=Signal.UD_REG_OK)
     assert (old.is_running(), rig.has_mark("finished1")) == (False, True)
@@ -175,7 +172,7 @@ def test_a_release_may_come_before_the_runner_or_while_it_starts(rig, stalled):
     rig.script("config.sh", CONFIG)
     if stalled:
         rig.script(stalled, "mark stalled $$; await never")
-        rig.run(LASTING)
+        rig.run(BY_TOKEN)
         step = rig.marked_process("stalled")
     else:
         rig.boot()
@@ -199,15 +196,8 @@ def test_a_registration_that_is_gone_with_no_explanation_fails(rig):
     assert (last.signal, last.ending) == (Signal.UD_REG_FAILED, Ending.FAILED)
 
 
-def test_a_lasting_runner_updates_itself_between_jobs(rig):
-    done = "say 'Job build completed with result: Succeeded'"
-    update = "[ -e updated ] || { touch updated update.finished; exit 3; }"
-    lasting(rig, f"listen; job; {done}; {update}; await never", "sleep 0.1")
-    assert rig.reported(jobs=2, busy=False).ending is None
-
-
 def test_stop_during_a_job_takes_effect_when_it_ends(rig):
-    lasting(rig)
+    claim(rig)
     begin(rig, 1)
     rig.reported(orders_seq=rig.mailbox.order(stop=True))
     assert rig.heartbeats().busy
@@ -216,7 +206,7 @@ def test_stop_during_a_job_takes_effect_when_it_ends(rig):
 
 
 def test_self_termination_lets_a_job_finish_and_counts_the_wait_from_its_end(rig):
-    lasting(rig)
+    claim(rig)
     begin(rig, 1)
     rig.reported(orders_seq=rig.mailbox.order(wait_s=0.8))
     assert rig.heartbeats(5).busy
@@ -227,11 +217,11 @@ def test_self_termination_lets_a_job_finish_and_counts_the_wait_from_its_end(rig
 
 def test_each_job_has_its_own_job_timeout(rig):
     rig.mark("finish")
-    lasting(rig, CANCELLABLE, "sleep 0.1; await finish", job_timeout_s=0.7)
+    claim(rig, "trap 'kill $!; wait; exit 0' INT; listen; job", "await finish", job_timeout_s=0.7)
     rig.reported(jobs=1, busy=False)
     assert rig.heartbeats(4).ending is None
     (rig.marks / "finish").unlink()
-    rig.mark("again")
+    register_again(rig)
     rig.reported(jobs=2, busy=True)
     assert rig.heartbeats(1).ending is None
     assert rig.ended().ending == Ending.JOB_TIMEOUT
@@ -239,9 +229,10 @@ def test_each_job_has_its_own_job_timeout(rig):
 
 @pytest.mark.parametrize("mishap", [psutil.Process.kill, psutil.Process.suspend])
 def test_the_watchdog_sees_a_later_job_out_and_ends_the_machine(rig, mishap):
-    lasting(rig)
+    claim(rig)
     begin(rig, 1)
     finish(rig, 1)
+    register_again(rig)
     begin(rig, 2)
     rig.reported(orders_seq=rig.mailbox.order(wait_s=0.1))
     mishap(rig.guest)
@@ -259,7 +250,7 @@ def test_the_watchdog_sees_a_later_job_out_and_ends_the_machine(rig, mishap):
     ],
 )
 def test_ud_remove_reg_failed_follows_a_cleanup_script_that_fails_or_hangs(rig, script, detail):
-    lasting(rig, cleanup_script=script, boot_timeout_s=0.5)
+    claim(rig, cleanup_script=script, boot_timeout_s=0.5)
     rig.mailbox.order(release=1)
     last = rig.ended()
     assert (last.signal, last.ending) == (Signal.UD_REMOVE_REG_FAILED, Ending.FAILED)

@@ -82,13 +82,11 @@ class Ordering:
 
     def _orders(self, machine: Machine, seq: int) -> Orders:
         draining = machine.status is Status.DRAINING
-        # A lasting runner would go from job to job, and never be idle for us to remove.
-        restless = machine.busy and machine.runner is not None and machine.runner.lasting
         return Orders(
             seq,
             wait_s=guest_wait_s(machine, fixed=machine.pool in self._fixed),
             runner=self._credentials.get(machine.id),
-            stop=machine.fate is not None and (draining or restless),
+            stop=machine.fate is not None and draining,
             release=machine.use.claims + (draining and machine.fate is None),
             standby=machine.in_stock,
         )

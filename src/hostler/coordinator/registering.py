@@ -46,12 +46,34 @@ class Registering:
         self._ctx.records.put(self.with_runner(machine, need))
 
     def carry_on(self, machine: Machine, reason: str) -> None:
-        machine, runner = claims.continued(machine, self._ctx.clock()), machine.runner
-        assert runner is not None
-        if runner.lasting:
-            self._ctx.records.put(machine)
-        else:
-            self.register(machine, Need(runner.scope, runner.claim), reason)
+        """Give a claim's machine a runner for its next job."""
+        assert machine.runner is not None
+        if machine.runner.id is None:
+            self._ctx.chores.ensure(runner_chore(machine), self._replace_runner, machine, reason)
+        else:  # it had a JIT config, and GitHub removes such a runner after its job
+            self._register_next(machine, reason)
+
+    async def _replace_runner(self, machine: Machine, reason: str) -> None:
+        """A new runner stops the last one's listener, which is safe only once that is deregistered.
+
+        With a token it is the guest that registers, so only GitHub knows what became of it.
+        """
+        await self._ctx.records.saved()
+        if machine.runner and self._still_between_jobs(machine):
+            await self._retiring.remove(machine.runner)
+        if current := self._still_between_jobs(machine):
+            self._register_next(current, reason)
+
+    def _still_between_jobs(self, machine: Machine) -> Machine | None:
+        """Return its present record, unless it has had work or been let go since."""
+        current = self._ctx.records.machines.live.get(machine.id)
+        unchanged = current and current.use == machine.use
+        return current if current and unchanged and not (current.busy or current.leaving) else None
+
+    def _register_next(self, machine: Machine, reason: str) -> None:
+        assert machine.runner is not None
+        need = Need(machine.runner.scope, machine.runner.claim)
+        self.register(claims.continued(machine, self._ctx.clock()), need, reason)
 
     async def first_orders(self, machine: Machine, platform: str) -> Orders | None:
         with suppress(Unavailable, Refused, TimeoutError):

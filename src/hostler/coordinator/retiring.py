@@ -14,7 +14,7 @@ from hostler.core import backoff, claims, standbys
 from hostler.core.deadlines import Hearing
 from hostler.core.errors import Unavailable
 from hostler.core.jobs import JobStatus
-from hostler.core.machines import NEXT, Fate, Machine, Status
+from hostler.core.machines import NEXT, Fate, Machine, Runner, Status
 from hostler.core.ports import Removal
 from hostler.core.timer import Timer
 
@@ -50,6 +50,11 @@ class Retiring:
         if Status.DRAINING in NEXT[machine.status]:
             machine = machine.to(Status.DRAINING, self._ctx.clock(), machine.reason)
         self._ctx.records.put(machine)
+
+    async def remove(self, runner: Runner) -> None:
+        """Return once its registration is gone. For a busy runner, raise `Unavailable`."""
+        if await self._ctx.runners.remove(runner) is Removal.BUSY:
+            raise Unavailable(f"GitHub says that runner {runner.name} is busy, so it stays.")
 
     def close(self, machine_id: str, *, confirmed: bool) -> None:
         """End a terminating machine's record. An instance that outlives it is an orphan."""
@@ -95,9 +100,7 @@ class Retiring:
         machine = records.machines.get(machine_id)
         if not (machine and machine.runner and self._may_deregister(machine)):
             return
-        runner = machine.runner
-        if await self._ctx.runners.remove(runner) is Removal.BUSY:
-            raise Unavailable(f"GitHub says that runner {runner.name} is busy, so it stays.")
+        await self.remove(machine.runner)
         if machine := records.machines.get(machine_id):
             self.drain(machine)
 

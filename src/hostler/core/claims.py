@@ -68,7 +68,7 @@ def after_event(machine: Machine, job: Job, now: float) -> Machine:
 
 
 def continued(machine: Machine, now: float) -> Machine:
-    """Its job is over, and its runner takes the claim's next."""
+    """Its job is over, and it waits for the claim's next."""
     machine = replace(machine, job_id=None, job_status=None, job_started_at=None, since=now)
     return _using(machine, job_ended_at=None)
 

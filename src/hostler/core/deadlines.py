@@ -53,7 +53,7 @@ def overdue(
         return None
     limit_s, silent = machine.limits.job_timeout_s, hearing is Hearing.SILENT
     allowed_s = limit_s + REPLICAS_DIFFER_S * inherited
-    started_at = _latest_start(machine) if machine.busy else None
+    started_at = machine.job_started_at if machine.busy else None
     if started_at is not None and timer.reached(started_at + allowed_s):
         reason = f"its job ran longer than job_timeout ({spoken(limit_s)})"
         return Terminate(machine.id, Status.TIMEOUT, reason)
@@ -72,21 +72,13 @@ def overdue(
     return None
 
 
-def _latest_start(machine: Machine) -> float | None:
-    """A lasting runner may have gone on to a job that GitHub has yet to name, or to deny."""
-    use = machine.use
-    went_on = machine.runner and machine.runner.lasting and use.unnamed > 0 and not use.taint
-    return use.job_ended_at if went_on and use.job_ended_at else machine.job_started_at
-
-
 def _time_to_retire(machine: Machine, silent: bool, timer: Timer) -> Retire | None:
     if silent:
         return Retire(machine.id, Status.FAILED, "its heartbeat stopped")
     if machine.use.taint:
         return Retire(machine.id, Status.RETIRED, machine.use.taint)
     if machine.busy:
-        # A lasting runner may never be idle. Retiring it lets its job finish.
-        return _if_aged(machine, timer) if machine.runner and machine.runner.lasting else None
+        return None
     if machine.claim and (machine.leaving or not settled(machine)):
         return _unless_accounted_for(machine, timer)
     if machine.job_started_at is not None and not machine.claim:

@@ -36,7 +36,7 @@ NEXT: dict[Status, frozenset[Status]] = {
     Status.STANDBY: frozenset({Status.PENDING, Status.TERMINATING}),
     Status.IDLE: frozenset({Status.REGISTERING, Status.TERMINATING}),
     Status.REGISTERING: frozenset({Status.RUNNING, Status.DRAINING, Status.TERMINATING}),
-    # A claim's machine may need a new runner for each job, and goes back to its pool in the end.
+    # A claim's machine needs a new runner for each job, and goes back to its pool in the end.
     Status.RUNNING: frozenset({Status.REGISTERING, Status.DRAINING, Status.TERMINATING}),
     Status.DRAINING: frozenset({Status.IDLE, Status.TERMINATING}),
     Status.TERMINATING: ENDED,
@@ -91,7 +91,7 @@ class Claim(Struct, frozen=True):
 
 
 class Runner(Struct, frozen=True):
-    """One GitHub registration. Recorded before it is made, so a crash cannot leak it."""
+    """One GitHub registration, for one job. Recorded before it is made, so no crash leaks it."""
 
     name: str
     scope: Scope
@@ -100,11 +100,6 @@ class Runner(Struct, frozen=True):
     removed: bool = False
     claim: Claim | None = None  # with one, its label is the runner's only label
     in_set: bool = False  # it belongs to its pool's scale set
-
-    @property
-    def lasting(self) -> bool:
-        """Whether it takes one job after another, as no JIT runner can."""
-        return bool(self.claim and self.issued_at and self.id is None)
 
     def open_to(self, job: Job) -> bool:
         """Whether it could be given this job, if its pool could."""

@@ -159,7 +159,7 @@ def only_works(machine: Machine, timer: Timer, *, inherited: bool) -> bool:
     """Whether a machine that is being heard can be counted in `working`, rather than listed."""
     if not machine.busy or machine.job_started_at is None or machine.use.job_ended_at:
         return False
-    if machine.leaving or (machine.runner and machine.runner.lasting):
+    if machine.leaving:
         return False
     return overdue(machine, None, timer, inherited=inherited) is None
 
@@ -203,8 +203,7 @@ def _shut_out(machine: Machine, ceiling: Ceiling | None) -> Retire | None:
     if not (ceiling and ceiling.closed):
         return None
     between_jobs = machine.claim is not None and not machine.busy
-    lasting = machine.runner is not None and machine.runner.lasting
-    if machine.fate is None and (machine.available or machine.in_stock or between_jobs or lasting):
+    if machine.fate is None and (machine.available or machine.in_stock or between_jobs):
         return Retire(machine.id, Status.RETIRED, ceiling.why)
     return None
 

@@ -15,17 +15,16 @@ from typing import NoReturn, Optional
 
 from hostler.guest import unit
 from hostler.guest.account import LISTENER, Account
+from hostler.guest.boot import boot
 from hostler.guest.cleaning import Cleaner, forget_registration
-from hostler.guest.environment import platform, unshare_top_files
+from hostler.guest.environment import platform
 from hostler.guest.first_orders import age_of_init_s, objection
-from hostler.guest.furnish import furnish, revive
 from hostler.guest.listener import Listener
 from hostler.guest.logs import log
 from hostler.guest.machine import Machine, Outcome
 from hostler.guest.mailbox import follow_orders
 from hostler.guest.protocol import Download, Ending, Orders, RunnerOrder, Signal
 from hostler.guest.steps import Ended, Over, Steps, failure
-from hostler.guest.system import System
 from hostler.guest.watchdog import Notes
 
 _DOWNLOADER = (
@@ -61,9 +60,7 @@ class Life:
         mail = (self._machine.mailbox, self._on_orders)
         threading.Thread(target=follow_orders, args=mail, daemon=True).start()
         try:
-            self._prepare_machine()
-            if not self._resumed:
-                self._run_pre_runner_script()
+            self._user = boot(self._machine, self._steps, resumed=self._resumed)
             self._signal_booted()
             self._follow_orders()
         except Ended as ended:
@@ -85,20 +82,6 @@ class Life:
                 self._orders = orders
             self._reporter.update(orders_seq=orders.seq)
         self._machine.bell.ring()
-
-    def _prepare_machine(self) -> None:
-        settings = self._machine.settings
-        if settings.own_root:
-            self._user = (revive if self._resumed else furnish)(System(self._machine, self._steps))
-            self._steps.folder = self._user.runner_folder(settings.runner_dir)
-        else:
-            self._steps.folder = Path(settings.runner_dir).expanduser()
-        unshare_top_files(self._folder)
-
-    def _run_pre_runner_script(self) -> None:
-        if script := self._machine.profile.pre_runner_script:
-            self._steps.run_script("pre-runner", script)
-        self._hand_over_folder()
 
     def _hand_over_folder(self) -> None:
         if self._user:
@@ -185,7 +168,7 @@ class Life:
 
     def _erase_token(self, order: RunnerOrder) -> None:
         """It could register other runners for an hour. `config.sh` may have printed it."""
-        self._runner.start_afresh(reuse=order.reuse, lasting=order.reuse)
+        self._runner.start_afresh(reuse=order.reuse)
         self._taken = replace(order, token="")
         self._machine.secrets = [each for each in self._machine.secrets if each != order.token]
         self._notes.send()

@@ -16,7 +16,7 @@ _UPDATING = (3, 4)
 _SESSION_CONFLICT = 5
 _DEPRECATED = 7
 
-_RELAUNCH_PAUSES_S = (0.25, 1.0, 5.0)  # one for each relaunch that is allowed between two jobs
+_RELAUNCH_PAUSES_S = (0.25, 1.0, 5.0)  # one for each relaunch that is allowed
 _UPDATE_S = 30.0
 _EXPLANATION_S = 5.0
 _STARTING_POLL_S = 0.02
@@ -42,8 +42,7 @@ class Listener:
 
     def configure(self, order: RunnerOrder) -> bool:
         """Register with the order's token, and say whether that was done."""
-        argv = [str(self._steps.folder / "config.sh"), "--unattended"]
-        argv += [] if order.reuse else ["--ephemeral"]
+        argv = [str(self._steps.folder / "config.sh"), "--unattended", "--ephemeral"]
         argv += ["--url", order.url, "--name", order.name]
         argv += ["--no-default-labels", "--labels", ",".join(order.labels)]
         if order.group:
@@ -57,19 +56,17 @@ class Listener:
         return True
 
     def serve(self, jit_config: str) -> None:
-        """Return when a runner that takes one job has done it, if the machine outlives that."""
+        """Return when the runner has done its job, if the machine outlives that."""
         argv = [str(self._steps.folder / LISTENER), "run"]
         env = {"ACTIONS_RUNNER_RETURN_VERSION_DEPRECATED_EXIT_CODE": "1"}
         if jit_config:
             env["ACTIONS_RUNNER_INPUT_JITCONFIG"] = jit_config
         while not self._superseded():
             self._steps.start("the runner", self._steps.command(argv, env, user=self._user))
-            while self._await_job():
+            if self._await_job():
                 if outcome := self._machine.see_job_out():
                     raise Ended(outcome)
-                if not self._runner.progress.lasting:
-                    return
-                self._pauses_s = iter(_RELAUNCH_PAUSES_S)
+                return
             if not self._superseded():
                 self._prepare_relaunch()
 
@@ -87,9 +84,7 @@ class Listener:
         runner = self._runner
         code, words = runner.exit_code, runner.last_words()
         how = f"the runner {describe_exit(code)}"
-        # After a job the output holds its name, which could say anything.
-        said = "" if runner.progress.had_job else last_lines(runner.output)
-        if code == _DEPRECATED or "is deprecated and cannot" in said:
+        if code == _DEPRECATED or "is deprecated and cannot" in last_lines(runner.output):
             raise failure(f"the runner's version is deprecated; update it in the image: {words}")
         if code in _GONE and runner.progress.reuse and self._orders_explain_it():
             return
@@ -98,8 +93,7 @@ class Listener:
         if code == _SESSION_CONFLICT:
             raise failure(f"{how}, because another runner holds its session: {words}")
         if code != _RETRYABLE and code not in _UPDATING:
-            when = "after a job had started" if runner.progress.had_job else "before any job"
-            raise failure(f"{how} {when}: {words}")
+            raise failure(f"{how} before any job: {words}")
         if (pause_s := next(self._pauses_s, None)) is None:
             raise failure(f"{how} after {len(_RELAUNCH_PAUSES_S)} relaunches: {words}")
 

@@ -23,7 +23,6 @@ from hostler.guest.settings import Profile, Settings
 _LAST_REPORT_S = 4.0
 _LAST_REPORT_WHEN_TERMINATED_S = 1.0  # SIGKILL is on its way
 _JOB_POLL_S = 0.5  # only for exits that ring no bell
-_LASTING_POLL_S = 0.02  # the end of its job rings none, and the next may follow at once
 
 
 class Outcome(NamedTuple):
@@ -46,7 +45,7 @@ class Machine:
         # What one party allows another to act first: the coordinator, the watchdog, the listener.
         self.grace_s = max(2 * profile.watchdog_s, 2.0)
         self.bell = Bell()
-        self.runner = Runner(Path(settings.home, "runner.log"), family, quiet_s=self.grace_s)
+        self.runner = Runner(Path(settings.home, "runner.log"), family)
         self.family = family
         self.deadline = Threshold(profile, self.runner, profile.boot_timeout_s + self.grace_s)
         self.aws: Optional[Aws] = None
@@ -102,14 +101,12 @@ class Machine:
     def see_job_out(self) -> Optional[Outcome]:
         """Return the machine's outcome, or None if it outlives the job."""
         runner = self.runner
-        poll_s = _LASTING_POLL_S if runner.progress.lasting else _JOB_POLL_S
         self._report_job()
         while not runner.job_is_over():
-            self._report_job()
             if self.deadline.left_s() <= 0:
                 return self._cancel_job()
-            self.bell.wait(min(poll_s, self.deadline.left_s()))
-        if not runner.progress.lasting and (outcome := self._judge_exit()):
+            self.bell.wait(min(_JOB_POLL_S, self.deadline.left_s()))
+        if outcome := self._judge_exit():
             return outcome
         log("the job is over")
         self.reporter.update(busy=False, jobs=runner.progress.jobs)

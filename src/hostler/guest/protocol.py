@@ -15,6 +15,10 @@ VERSION = 1
 MAX_DETAIL_CHARS = 500
 MAX_LOG_CHARS = 8000
 
+# How long a runner has to send GitHub its job's result and log, once the job's time is up. It takes
+# 15 s just to stop a step.
+REPORT_GRACE_S = 60.0
+
 
 class Signal(str, Enum):
     """The last step of its life that the guest has passed, or failed."""
@@ -57,8 +61,7 @@ class RunnerOrder:
     labels: tuple[str, ...] = ()
     group: str = ""
     download: Optional[Download] = None  # only for a guest that reported `needs_runner`
-    # The machine outlives this runner. With `token`, the runner also outlives its jobs.
-    reuse: bool = False
+    reuse: bool = False  # the machine outlives this runner and its one job
 
 
 @dataclass(frozen=True)
@@ -89,7 +92,7 @@ class Report:
     signal: Optional[Signal] = None
     needs_runner: str = ""  # the platform to download for, such as "linux-x64"; "" if it has one
     runner_name: str = ""  # the runner that it has taken from its orders
-    busy: bool = False  # from a job's start until its worker, and an ephemeral runner, have exited
+    busy: bool = False  # from a job's start until its worker and its listener have exited
     jobs: int = 0  # how many it has begun
     released: int = 0  # the last `release` that it has carried out
     interrupted: bool = False  # its provider has given notice that it will take the machine back
@@ -97,5 +100,6 @@ class Report:
     resumed: bool = False  # this is a standby's second boot
     ending: Optional[Ending] = None
     detail: str = ""  # one sentence on the ending
+    worker_broken: bool = False  # it ends because the runner's worker could not start for a job
     log: str = ""  # its last log lines, with any ending but JOB_DONE and STOPPED
     version: int = VERSION

@@ -1,11 +1,8 @@
 """The runner as seen from outside: one supervised process, its output, and any worker.
 
-A workflow chooses its job's name, and the listener prints that name. So for a runner that takes
-one job, "Running job" is a latch, and the job is over when the listener and its worker have exited.
-
-A lasting runner's later jobs are counted by the lines that begin as the listener's do. No name can
-hide a job. One that holds a line break and a forged line can add to the count, which only makes
-the coordinator retire the machine. No line ends a job while a worker lives.
+A runner takes one job. A workflow chooses that job's name, and the listener prints it, so the
+output cannot be trusted once "Running job" has appeared. That line is a latch, and the job is over
+when the listener and its worker have exited.
 """
 
 import re
@@ -20,11 +17,7 @@ from hostler.guest.processes import Command, Family, Process, reap, send, spawn,
 
 _WORKER = re.compile(r"(^|/)Runner\.Worker( |$)")
 _LISTENER = re.compile(r"/Runner\.Listener run( |$)")
-_BEGUN = re.compile(rb"\d{4}-\d\d-\d\d \d\d:\d\d:\d\dZ: Running job: ")
-_COMPLETED = re.compile(rb" completed with result: \w+\s*$")
 _FREEZE_S = 2.0
-_WORKER_DUE_S = 1.0  # after which a worker that we never saw has come and gone
-_LOOK_S = 1.0  # between listings of processes, while nothing suggests that a job is over
 
 
 class Progress(NamedTuple):
@@ -33,52 +26,45 @@ class Progress(NamedTuple):
     jobs: int = 0  # since boot; the rest is about the present runner
     ended_at: float = 0.0  # when the last job was seen to be over
     reuse: bool = False  # the machine outlives the runner's job
-    lasting: bool = False  # so does the runner
     read_bytes: int = 0
     listened: bool = False
     had_job: bool = False
     began_at: Optional[float] = None  # of the job that is running
-    worker_seen_at: Optional[float] = None
-    completed: bool = False  # the output says that it is over
 
     @property
     def busy(self) -> bool:
         return self.began_at is not None
 
     def with_job(self) -> "Progress":
-        begun = self._replace(jobs=self.jobs + 1, listened=True, had_job=True)
-        return begun._replace(began_at=time.monotonic(), worker_seen_at=None, completed=False)
+        began_at = time.monotonic()
+        return self._replace(jobs=self.jobs + 1, listened=True, had_job=True, began_at=began_at)
 
     def with_line(self, line: bytes) -> "Progress":
-        if not self.had_job:
-            if b"Running job: " in line:
-                return self.with_job()
-            return self._replace(listened=True) if b"Listening for Jobs" in line else self
-        if self.lasting and _BEGUN.match(line):
+        if self.had_job:
+            return self
+        if b"Running job: " in line:
             return self.with_job()
-        return self._replace(completed=True) if _COMPLETED.search(line) else self
+        return self._replace(listened=True) if b"Listening for Jobs" in line else self
 
 
 class Runner:
-    def __init__(self, output: Path, family: Family, quiet_s: float) -> None:
-        """A lasting runner's job is over after `quiet_s` with no worker, whatever it printed."""
+    def __init__(self, output: Path, family: Family) -> None:
         self.output = output
         # The listener, or a step on the way to it, which is frozen and killed in just the same way.
         self.pid: Optional[int] = None
         self.exit_code: Optional[int] = None
         self.progress = Progress()
         self._family = family
-        self._quiet_s = quiet_s
 
     def start(self, command: Command) -> None:
         self.pid, self.exit_code = spawn(command), None
 
-    def start_afresh(self, *, reuse: bool, lasting: bool = False) -> None:
+    def start_afresh(self, *, reuse: bool) -> None:
         """Forget the last runner, which is dead, and its output."""
         with suppress(FileNotFoundError):
             self.output.unlink()
         self.pid = None
-        self.progress = Progress(self.progress.jobs, self.progress.ended_at, reuse, lasting)
+        self.progress = Progress(self.progress.jobs, self.progress.ended_at, reuse)
 
     def observe(self) -> None:
         """Bring the attributes up to date. Cheap: it does not list processes."""
@@ -86,7 +72,7 @@ class Runner:
         if self.pid and self.pid in codes:
             self.exit_code, self.pid = codes[self.pid], None
         seen = self.progress
-        while (seen.lasting or not seen.had_job) and (lines := self._lines_from(seen.read_bytes)):
+        while not seen.had_job and (lines := self._lines_from(seen.read_bytes)):
             for line in lines.split(b"\n"):
                 seen = seen.with_line(line)
             seen = seen._replace(read_bytes=seen.read_bytes + len(lines))
@@ -106,25 +92,16 @@ class Runner:
         return self.progress.busy
 
     def job_is_over(self) -> bool:
-        """Say so, and where the machine outlives the job, count it as waiting from now."""
-        self.observe()
-        over = self._between_jobs() if self.progress.lasting and self.pid else not self.is_running()
-        if over and self.progress.reuse and self.progress.busy:
+        """Say so, and if it is, count the machine as waiting from now."""
+        over = not self.is_running()
+        if over and self.progress.busy:
             self.progress = self.progress._replace(began_at=None, ended_at=time.monotonic())
         return over
 
-    def _between_jobs(self) -> bool:
-        seen, now = self.progress, time.monotonic()
-        if seen.began_at is None:
-            return True
-        if not seen.completed and seen.worker_seen_at and now < seen.worker_seen_at + _LOOK_S:
-            return False
-        if _workers(self._family.members()):
-            self.progress = seen._replace(worker_seen_at=now)
-            return False
-        if seen.completed:
-            return seen.worker_seen_at is not None or now > seen.began_at + _WORKER_DUE_S
-        return now > (seen.worker_seen_at or seen.began_at) + self._quiet_s
+    def forget_if_dead(self) -> None:
+        """A dead listener still answers signals until its parent reaps it, if that ever does."""
+        if not self._own():
+            self.pid = None
 
     def is_running(self) -> bool:
         self.observe()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Optional
 
-from hostler.guest.protocol import Orders
+from hostler.guest.protocol import REPORT_GRACE_S, Orders
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,7 @@ class Profile:
     job_timeout_s: float
     heartbeat_s: float
     watchdog_s: float
+    report_grace_s: float = REPORT_GRACE_S
     # Proxy variables, for all that the guest starts; GH_OWNER and GH_REPO, for the scripts alone.
     env: dict[str, str] = field(default_factory=dict, repr=False)
     pre_runner_script: str = field(default="", repr=False)

@@ -83,7 +83,8 @@ class Watchdog:
         passed_on = False
         while self._read_notes():
             runner.observe()
-            if runner.progress.busy and runner.progress.reuse:
+            if runner.progress.busy:  # a stuck guest would not see the job end
+                runner.forget_if_dead()
                 runner.job_is_over()
             if deadline.left_s() <= 0:
                 runner.look_for_job()  # which would bring a deadline of its own

@@ -68,7 +68,7 @@ async def test_a_busy_runner_stays_and_any_other_is_gone(ports, gh, by_id):
 
 async def test_a_set_is_adopted_with_its_count_and_outlives_its_session(ports, gh):
     sets, _ = ports
-    theirs = gh.scale_sets.create("acme", "arc")
+    theirs = gh.scale_sets.create("acme", "arc", ["arc", "linux"])
     gh.queue_job("acme/api", ["arc"])
     session, assigned = await sets.open(POOL, "us")
     await sets.align(POOL, session)
@@ -78,6 +78,33 @@ async def test_a_set_is_adopted_with_its_count_and_outlives_its_session(ports, g
     for _ in range(2):
         await sets.close(session)
     assert (list(gh.scale_sets.sets.values()), theirs.session) == ([theirs], None)
+
+
+@pytest.mark.parametrize("labels", [["arc"], ["arc", "linux", "gpu"]])
+async def test_a_set_with_other_labels_is_made_again_once_it_has_no_jobs(ports, gh, labels):
+    sets, runners = ports
+    old = gh.scale_sets.create("acme", "arc", labels)
+    session, _ = await sets.open(POOL, "us")
+    job = gh.queue_job("acme/api", ["arc"])
+    with pytest.raises(Unavailable, match="once it has no jobs"):
+        await sets.align(POOL, session)
+    await runners.register(POOL, RUNNER)
+    gh.connect(gh.runners[0])
+    gh.pick_up(gh.runners[0])
+    await runners.register(POOL, replace(RUNNER, name="ours-2"))
+    with pytest.raises(Unavailable, match="once it has no jobs"):
+        await sets.align(POOL, session)
+    assert (job.status, len(gh.runners)) == ("in_progress", 2)
+
+    gh.finish_job(job)
+    await sets.align(POOL, session)
+    (new,) = gh.scale_sets.sets.values()
+    assert (new is old, new.labels, gh.runners) == (False, ["arc", "linux"], [])
+    with pytest.raises(Refused):
+        await sets.receive(session, 5)
+    await runners.register(POOL, RUNNER)
+    session, _ = await sets.open(POOL, "us")
+    assert session.set_id == gh.runners[0].scale_set == new.id
 
 
 @pytest.mark.parametrize("must_acquire", [False, True])

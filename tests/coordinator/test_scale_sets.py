@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from hostler.core.errors import Unavailable
+from hostler.core.errors import Refused, Unavailable
 from hostler.core.ports import PartlyListed
 from tests.fakes.provider import FakeProvider
 from tests.fakes.world import INSTALLATION, World, pool
@@ -83,7 +83,26 @@ async def test_a_conflict_is_a_problem_until_the_other_controller_stops():
         assert (theirs.labels, world.wire.calls["open"] < 15) == (["arc"], True)
         state.close(theirs, session.id)
         await world.finish(job, within=200)
-        assert (theirs.labels, world.views.problems()) == (["arc", "linux"], [])
+        await asyncio.sleep(65)
+        (ours,) = state.sets.values()
+        assert (ours.labels, world.views.problems()) == (["arc", "linux"], [])
+
+
+@virtual_time
+async def test_a_change_of_labels_waits_for_running_jobs_and_strands_none():
+    async with World(arc(min=2)) as world:
+        running = world.queue(300, ["linux"])
+        await world.until(lambda: running.status == "in_progress")
+        await world.crash()
+        await world.start(pool("arc", ("arc", "gpu"), scale_set=True, min=2))
+        added = world.queue(10, ["gpu"])
+        await asyncio.sleep(100)
+        assert "once it has no jobs" in world.views.problems()[0]
+        await world.finish(running, added, within=600)
+        assert (running.conclusion, added.conclusion) == ("success", "success")
+        removed = world.queue(10, ["linux"])
+        await asyncio.sleep(200)
+        assert (removed.status, world.views.problems(), len(world.listening)) == ("queued", [], 2)
 
 
 @virtual_time
@@ -93,6 +112,51 @@ async def test_the_session_ends_with_the_term():
         await asyncio.sleep(1)
         await world.crash()
         assert found.session is None
+
+
+@virtual_time
+async def test_a_session_that_opens_as_the_term_ends_is_closed(monkeypatch):
+    async with World() as world:
+        await world.crash()
+        at_once = world.scale_sets.open
+
+        async def slowly(*arguments):
+            opened = await at_once(*arguments)
+            await asyncio.sleep(2)
+            return opened
+
+        monkeypatch.setattr(world.scale_sets, "open", slowly)
+        await world.start(arc())
+        found = await hearing(world)
+        await world.crash()
+        assert found.session is None
+
+
+@virtual_time
+async def test_a_session_is_not_forgotten_while_github_refuses_to_close_it():
+    async with World(arc()) as world:
+        found = await hearing(world)
+        await asyncio.sleep(1)
+        first, world.scale_sets.outage = found.session, Refused("Forbidden")
+        await asyncio.sleep(70)
+        world.scale_sets.outage = None
+        await world.until(lambda: found.session not in (first, None), within=65)
+
+
+@virtual_time
+async def test_a_session_that_only_ever_fails_is_replaced(monkeypatch):
+    async with World(arc()) as world:
+        found = await hearing(world)
+        broken, receive = found.session, world.scale_sets.receive
+
+        async def failing(session, capacity):
+            if session.id == broken.id:
+                raise Unavailable("500")
+            return await receive(session, capacity)
+
+        monkeypatch.setattr(world.scale_sets, "receive", failing)
+        await asyncio.sleep(60)
+        await world.finish(world.queue(1, ["arc"]), within=400)
 
 
 @virtual_time
@@ -186,7 +250,7 @@ async def test_a_job_that_its_set_is_never_given_goes_to_a_plain_pool():
     async with World(pool("plain", ("linux", "x64")), arc()) as world:
         found = await hearing(world)
         await asyncio.sleep(5)
-        world.scale_sets.state.update(found, ("arc",), 1)  # GitHub drops the further label
+        found.labels = ["arc"]  # GitHub drops the further label
         job = world.queue(10, ["linux"])
         await asyncio.sleep(100)
         assert not world.provider.made
@@ -202,7 +266,7 @@ async def test_a_job_that_its_sets_group_excludes_goes_to_a_plain_pool_at_once()
         group = world.github.add_runner_group("acme", "few", ["acme/other"])
         found = await hearing(world)
         await asyncio.sleep(70)
-        world.scale_sets.state.update(found, ("arc", "linux"), group.id)
+        world.scale_sets.state.move(found, group.id)
         await world.finish(world.queue(1, ["linux"]), within=60)
 
 

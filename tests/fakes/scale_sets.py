@@ -10,6 +10,7 @@ from hostler.core.jobs import JobStatus
 from hostler.core.ports import Registration
 from hostler.core.scale_sets import Message, Session, Witness
 from hostler.demo.github import Refusal
+from hostler.demo.github.model import found as known
 from hostler.demo.github.scale_sets import ScaleSets
 from hostler.guest.protocol import RunnerOrder
 from tests.fakes.github import FakeRunners
@@ -43,7 +44,19 @@ class FakeScaleSets:
         return await self._call("open", effect)
 
     async def align(self, pool, session):
-        await self._call("align", lambda: self.state.update(self._set(session), pool.labels, 1))
+        def effect():
+            found = self._set(session)
+            if set(found.labels) == set(pool.labels):
+                return
+            if found.assigned or found.available:
+                raise Unavailable(f"Scale set {pool.name} will be made again once it has no jobs.")
+            for runner in self._wire.github.runners:
+                if runner.scale_set == found.id:
+                    self._wire.github.remove_runner(runner)
+            self.state.delete(found)
+            self.set_of(pool)
+
+        await self._call("align", effect)
 
     async def receive(self, session, capacity):
         def effect():
@@ -77,11 +90,14 @@ class FakeScaleSets:
         await self._call("acknowledge", effect)
 
     async def close(self, session):
-        with suppress(Refused):
-            await self._call("close", lambda: self.state.close(self._set(session), session.id))
+        def effect():
+            with suppress(Refusal):  # it has ended already
+                self.state.close(self._set(session), session.id)
+
+        await self._call("close", effect)
 
     def _set(self, session):
-        return self.state.sets[session.set_id]
+        return known(self.state.sets.get(session.set_id))
 
     async def _call(self, name, effect):
         if self.outage:

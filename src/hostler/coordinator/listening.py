@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from hostler.coordinator.context import Context
 from hostler.core import scale_sets
 from hostler.core.deadlines import Hearing
-from hostler.core.errors import HostlerError, Refused
+from hostler.core.errors import Refused, Unavailable
 from hostler.core.jobs import JobStatus
 from hostler.core.pools import Pool
 from hostler.core.ports import ScaleSets
@@ -31,6 +31,7 @@ class Listening:
         self._sessions: dict[str, Session] = {}  # these three by pool
         self._counts: dict[str, Count] = {}
         self._waiting: dict[str, list[float]] = {name: [] for name in self._pools}
+        self._openings: dict[str, asyncio.Task[tuple[Session, int]]] = {}  # By pool.
 
     @property
     def _sets(self) -> ScaleSets:
@@ -47,7 +48,7 @@ class Listening:
                 for pool in self._pools.values():
                     tasks.create_task(self._listen(pool))
         finally:
-            await asyncio.gather(*map(self._let_go, self._sessions.values()))
+            await self._let_go()
 
     def waiting(self, hearing: Mapping[str, Hearing], timer: Timer) -> dict[str, Sequence[float]]:
         """By pool, since when each job has waited, taking it that the oldest start first."""
@@ -84,13 +85,30 @@ class Listening:
         except Refused:
             del self._sessions[pool.name]
             raise
+        except Unavailable:
+            # A fault that outlasts the count may lie with this session, so try a new one.
+            if self._ctx.clock() >= self._counts[pool.name].heard_at + scale_sets.STALE_AFTER_S:
+                del self._sessions[pool.name]
+            raise
 
     async def _open(self, pool: Pool) -> Session:
         ctx = self._ctx
-        for old in [each for each in ctx.records.sessions.live.values() if each.pool == pool.name]:
-            await self._close(old)
+        earlier = [each for each in ctx.records.sessions.live.values() if each.pool == pool.name]
         await ctx.records.saved()
-        session, assigned = await self._sets.open(pool, ctx.installation)
+        for old in earlier:
+            # Its record stays until a new session opens: it may yet be what stands in the way.
+            with suppress(Refused):
+                await self._sets.close(old)
+                self._forget(old)
+        await ctx.records.saved()
+        # If the term ends meanwhile, `_let_go` still needs the id that this call brings.
+        opening = self._openings[pool.name] = asyncio.create_task(
+            self._sets.open(pool, ctx.installation)
+        )
+        session, assigned = await asyncio.shield(opening)
+        del self._openings[pool.name]
+        for old in earlier:
+            self._forget(old)
         self._sessions[pool.name] = session
         ctx.records.put(session)
         over = (m.id for m in ctx.records.machines_in(pool.name) if scale_sets.job_is_over(m))
@@ -121,10 +139,23 @@ class Listening:
         await self._ctx.records.saved()
         with suppress(Refused):  # we may no longer enter its scope, so it is left to lapse
             await self._sets.close(session)
-        self._ctx.records.put(replace(session, ended_at=self._ctx.clock()))
+        self._forget(session)
 
-    async def _let_go(self, session: Session) -> None:
-        """This needs no lease: the session is this term's own, whoever leads by now."""
-        with suppress(HostlerError, TimeoutError):
+    def _forget(self, session: Session) -> None:
+        if session.key in self._ctx.records.sessions.live:
+            self._ctx.records.put(replace(session, ended_at=self._ctx.clock()))
+
+    async def _let_go(self) -> None:
+        """Close every session that we know of. This needs no lease, as none is a later term's."""
+
+        async def close_once_open(opening: asyncio.Task[tuple[Session, int]]) -> None:
+            session, _ = await opening
+            await self._sets.close(session)
+
+        closings = [
+            *map(self._sets.close, self._ctx.records.sessions.live.values()),
+            *map(close_once_open, self._openings.values()),
+        ]
+        with suppress(TimeoutError):
             async with asyncio.timeout(CLOSE_WITHIN_S):
-                await self._sets.close(session)
+                await asyncio.gather(*closings, return_exceptions=True)

@@ -3,8 +3,9 @@
 From the wire up: `transport` makes one HTTP exchange, `budget` decides when it may, `auth` finds
 its token, and `rest` adds ETags and paging for `runners` with its `look_ups`, `groups` and `jobs`.
 `watch` repeats the check of the groups. `webhooks` does no I/O. Scale sets live in the Actions
-`service`: `sets` finds them, `set_runners` has their runners, and `sessions` is the `ScaleSets`
-port. `inspection` serves `hostler doctor`, and `manifest` serves `hostler init`.
+`service`: `sets` finds them, `aligning` gives them their pools' labels and groups, `set_runners`
+has their runners, and `sessions` is the `ScaleSets` port. `inspection` serves `hostler doctor`, and
+`manifest` serves `hostler init`.
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence

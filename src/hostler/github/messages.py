@@ -59,7 +59,9 @@ class Reply(Struct, frozen=True, kw_only=True):
 
     @property
     def request_id(self) -> str:
-        return printable(self.headers.get("x-github-request-id", "none"), 80)
+        """What GitHub's support asks for. The Actions service calls it an activity id."""
+        named = self.headers.get("x-github-request-id") or self.headers.get("activityid")
+        return printable(named or "none", 80)
 
     @property
     def retry_after_s(self) -> float | None:
@@ -98,8 +100,11 @@ class Reply(Struct, frozen=True, kw_only=True):
         try:
             return msgspec.json.decode(self.body, type=shape)
         except UNREADABLE as error:
-            raise Unavailable(
-                f"{self.describe()}, but not with what its API describes ({error}). "
-                "If this lasts, check `github.url` and `network.proxy`.",
-                retry_after_s=RETRY_AFTER_S,
-            ) from None
+            raise self.unreadable(error) from None
+
+    def unreadable(self, error: Exception) -> Unavailable:
+        return Unavailable(
+            f"{self.describe()}, but not with what its API describes ({error}). "
+            "If this lasts, check `github.url` and `network.proxy`.",
+            retry_after_s=RETRY_AFTER_S,
+        )

@@ -6,6 +6,7 @@ Its calls spend none of the REST API's quota, so they pass no `Budget`.
 import asyncio
 import base64
 import codecs
+import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
@@ -27,6 +28,7 @@ T = TypeVar("T")
 
 VERSION = "6.0-preview"
 SETS = "_apis/runtime/runnerscalesets"
+AGENTS = "_apis/distributedtask/pools/0/agents"
 MAX_IN_FLIGHT = 50  # besides one long poll for each set
 TOKEN_MARGIN_S = 60
 UNDATED_TOKEN_LIFE_S = 300
@@ -35,6 +37,12 @@ UNDATED_TOKEN_LIFE_S = 300
 class Values(Struct, Generic[T], frozen=True):
     count: int = 0
     value: tuple[T, ...] = ()
+
+
+class Statistics(Struct, frozen=True, rename="camel"):
+    total_available_jobs: int = 0
+    total_acquired_jobs: int = 0
+    total_assigned_jobs: int = 0  # This includes the running ones.
 
 
 class _Grant(Struct, frozen=True):
@@ -77,7 +85,8 @@ class Service:
         """Return the reply whatever its status. Without `token`, it is the scope's admin token."""
         for _ in range(2):
             access = await self._access.get(scope, lambda: self._log_in(scope))
-            url = (access.url / path).with_query({**(query or {}), "api-version": VERSION})
+            parameters = {"api-version": VERSION, **access.url.query, **(query or {})}
+            url = (access.url / path).with_query(parameters)
             async with self._places:
                 reply = await self.send(Request(method, path, url, body), token or access.token)
             if reply.status != 401 or token:
@@ -87,7 +96,11 @@ class Service:
 
     async def send(self, request: Request, token: Secret) -> Reply:
         """Call an address that GitHub gave together with this token."""
-        headers = {"accept": f"application/json; api-version={VERSION}", **request.headers}
+        headers = {
+            "accept": f"application/json; api-version={VERSION}",
+            "content-type": "application/json",  # GitHub's own client says so even with no body.
+            **request.headers,
+        }
         transport = self._transport.at(request.url)
         reply = await transport.send(replace(request, headers=headers), token)
         return replace(reply, body=reply.body.removeprefix(codecs.BOM_UTF8))
@@ -133,6 +146,17 @@ def failure(reply: Reply, mend: str) -> HostlerError:
 
 
 def expect(reply: Reply, shape: type[T], mend: str) -> T:
+    """Read a reply as GitHub's own client does, to which a null field is a missing one."""
     if not reply.ok:
         raise failure(reply, mend)
-    return reply.parse(shape)
+    try:
+        return msgspec.convert(json_without_nulls(reply.body), shape)
+    except (ValueError, *UNREADABLE) as error:
+        raise reply.unreadable(error) from None
+
+
+def json_without_nulls(text: bytes | str) -> Any:
+    def fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {name: value for name, value in pairs if value is not None}
+
+    return json.loads(text if isinstance(text, str) else text.decode(), object_pairs_hook=fields)

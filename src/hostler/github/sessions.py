@@ -2,65 +2,75 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
+import msgspec
 import structlog
 from msgspec import Meta, Struct
-from msgspec.structs import replace
 from yarl import URL
 
-from hostler.core.errors import Unavailable
+from hostler.core.errors import HostlerError, Refused, Unavailable
 from hostler.core.jobs import JobStatus
 from hostler.core.pools import Pool
 from hostler.core.scale_sets import Message, Session, Witness
 from hostler.core.settings import Secret
+from hostler.github.aligning import Aligning
 from hostler.github.messages import Reply, Request
-from hostler.github.service import SETS, Service, Values, address, expect, failure
+from hostler.github.payloads import UNREADABLE
+from hostler.github.service import (
+    SETS,
+    Service,
+    Statistics,
+    Values,
+    address,
+    expect,
+    failure,
+    json_without_nulls,
+)
 from hostler.github.sets import Sets
 
 log = structlog.get_logger()
 
 POLL_TIMEOUT_S = 120  # GitHub holds a poll for about 50 s
 MAX_ASSIGNED = 100_000
+BACKLOG_TRIES = 3
 
 _LOST = "Hostler will open a new session."
 _WITNESSES = {"JobStarted": JobStatus.IN_PROGRESS, "JobCompleted": JobStatus.COMPLETED}
 
 
-class _Statistics(Struct, frozen=True, rename="camel"):
-    total_assigned_jobs: int = 0
-    total_available_jobs: int = 0
-
-    @property
-    def assigned(self) -> int:
-        return min(max(self.total_assigned_jobs, 0), MAX_ASSIGNED)
+class _Handle(Struct, frozen=True, rename="camel"):
+    session_id: Annotated[str, Meta(pattern=r"\A[0-9A-Za-z-]{1,64}\Z")]  # It goes in a path.
 
 
-class _Opened(Struct, frozen=True, rename="camel"):
-    session_id: Annotated[str, Meta(pattern=r"\A[0-9A-Za-z-]{1,64}\Z")]  # it goes in a path
+class _Access(Struct, frozen=True, rename="camel"):
     message_queue_url: str
-    message_queue_access_token: str
-    statistics: _Statistics | None = None
+    message_queue_access_token: Annotated[str, Meta(min_length=1)]
+
+
+class _Opened(_Access, frozen=True, rename="camel"):
+    statistics: Statistics
 
 
 class _Envelope(Struct, frozen=True, rename="camel"):
     message_id: int
     message_type: str = ""
-    statistics: _Statistics | None = None
-    body: str | None = None
+    statistics: Statistics | None = None
+    body: str = ""
 
 
 class _Item(Struct, frozen=True, rename="camel"):
     message_type: str = ""
     runner_request_id: int = 0
-    runner_name: str | None = None
+    runner_name: str = ""
 
 
 @dataclass
 class _Queue:
+    session_id: str  # The latest, because a renewal may name another.
     url: URL
     token: Secret
-    backlog: bool  # jobs were on offer before the session began
+    backlog_tries: int  # How many are left, to acquire jobs that were on offer before the session.
     acknowledged: int = 0
 
 
@@ -68,7 +78,10 @@ class Sessions:
     def __init__(self, service: Service, sets: Sets) -> None:
         self._service = service
         self._sets = sets
-        self._queues: dict[str, _Queue] = {}  # by session
+        self._aligning = Aligning(service, sets)
+        # These are by session id. A session has a queue, or else a reason why it has none.
+        self._queues: dict[str, _Queue] = {}
+        self._defects: dict[str, str] = {}
 
     async def open(self, pool: Pool, owner: str) -> tuple[Session, int]:
         scope, found = pool.scopes[0], await self._sets.find(pool)
@@ -82,31 +95,36 @@ class Sessions:
             )
         if not reply.ok:
             self._sets.doubt(pool, found)
-        opened = expect(reply, _Opened, "Hostler will look for the scale set again.")
-        statistics = opened.statistics or _Statistics()
-        self._queues[opened.session_id] = _Queue(
-            address(reply, opened.message_queue_url),
-            Secret(opened.message_queue_access_token),
-            backlog=statistics.total_available_jobs > 0,
-        )
-        session = Session(id=opened.session_id, pool=pool.name, scope=scope, set_id=found.id)
-        return session, statistics.assigned
+        handle = expect(reply, _Handle, "Hostler will look for the scale set again.")
+        session = Session(id=handle.session_id, pool=pool.name, scope=scope, set_id=found.id)
+        try:
+            opened = expect(reply, _Opened, _LOST)
+            url = address(reply, opened.message_queue_url)
+        except Unavailable as error:
+            # The session exists and blocks any other, so the caller must get its id to close it.
+            self._defects[session.id] = str(error)
+            return session, 0
+        tries = BACKLOG_TRIES if opened.statistics.total_available_jobs else 0
+        token = Secret(opened.message_queue_access_token)
+        self._queues[session.id] = _Queue(session.id, url, token, tries)
+        return session, _assigned(opened.statistics)
 
     async def align(self, pool: Pool, session: Session) -> None:
-        await self._sets.align(pool, session.set_id)
+        await self._aligning.align(pool, session.set_id)
 
     async def receive(self, session: Session, capacity: int) -> Message | None:
+        if defect := self._defects.get(session.id):
+            raise Refused(f"{defect} {_LOST}")
         queue = self._queues[session.id]
-        if queue.backlog:
-            await self._acquire_backlog(session)
-            queue.backlog = False
+        if queue.backlog_tries:
+            await self._acquire_backlog(session, queue)
 
         async def poll() -> Reply:
             after = {"lastMessageId": queue.acknowledged} if queue.acknowledged else {}
             request = Request(
                 "GET",
                 "queue",
-                queue.url.extend_query(after),
+                queue.url.update_query(after),
                 headers={"x-scalesetmaxcapacity": str(capacity)},
                 timeout_s=POLL_TIMEOUT_S,
             )
@@ -129,18 +147,28 @@ class Sessions:
         queue.acknowledged = message.id
 
     async def close(self, session: Session) -> None:
-        self._queues.pop(session.id, None)
-        reply = await self._service.call(session.scope, "DELETE", _path(session))
+        reply = await self._service.call(session.scope, "DELETE", self._path(session))
         if not reply.ok and reply.status != 404:
             raise failure(reply, "The session is left to lapse.")
+        self._queues.pop(session.id, None)
+        self._defects.pop(session.id, None)
 
-    async def _acquire_backlog(self, session: Session) -> None:
-        """Their offers may have gone with an earlier session. Not every server has this call."""
+    async def _acquire_backlog(self, session: Session, queue: _Queue) -> None:
+        """Acquire jobs whose offers may have gone with an earlier session.
+
+        GitHub's own client no longer makes this call, so no failure of it may stop the poll.
+        """
+        queue.backlog_tries -= 1
         path = f"{SETS}/{session.set_id}/acquirablejobs"
-        reply = await self._service.call(session.scope, "GET", path)
-        if reply.status not in (204, 404):
-            offers = expect(reply, Values[_Item], _LOST).value
-            await self._acquire(session, [offer.runner_request_id for offer in offers])
+        try:
+            reply = await self._service.call(session.scope, "GET", path)
+            if reply.status not in (204, 404):
+                offers = expect(reply, Values[_Item], "Hostler goes on without.").value
+                await self._acquire(session, [offer.runner_request_id for offer in offers])
+        except HostlerError as error:
+            log.warning("could not acquire jobs offered earlier", of=session.pool, error=str(error))
+        else:
+            queue.backlog_tries = 0
 
     async def _acquire(self, session: Session, offers: Sequence[int]) -> None:
         queue, path = self._queues[session.id], f"{SETS}/{session.set_id}/acquirejobs"
@@ -156,28 +184,46 @@ class Sessions:
     ) -> Reply:
         if (reply := await call()).status != 401:
             return reply
-        reply = await self._service.call(session.scope, "PATCH", _path(session))
-        renewed, queue = expect(reply, _Opened, _LOST), self._queues[session.id]
+        queue = self._queues[session.id]
+        reply = await self._service.call(session.scope, "PATCH", self._path(session))
+        queue.session_id = expect(reply, _Handle, _LOST).session_id
+        renewed = expect(reply, _Access, _LOST)
         queue.url = address(reply, renewed.message_queue_url)
         queue.token = Secret(renewed.message_queue_access_token)
         return await call()
 
+    def _path(self, session: Session) -> str:
+        queue = self._queues.get(session.id)
+        return f"{SETS}/{session.set_id}/sessions/{queue.session_id if queue else session.id}"
 
-def _path(session: Session) -> str:
-    return f"{SETS}/{session.set_id}/sessions/{session.id}"
+
+def _assigned(statistics: Statistics) -> int:
+    return min(max(statistics.total_assigned_jobs, 0), MAX_ASSIGNED)
+
+
+def _items(body: str) -> list[_Item]:
+    """Skip what cannot be read, or its message would come again for ever and hold up the rest."""
+    items = []
+    try:
+        entries = msgspec.convert(json_without_nulls(body), list[Any])
+    except (ValueError, *UNREADABLE) as error:
+        log.warning("skipped the items of a scale set's message", error=str(error))
+        return []
+    for entry in entries:
+        try:
+            items.append(msgspec.convert(entry, _Item))
+        except msgspec.ValidationError as error:
+            log.warning("skipped an item of a scale set's message", error=str(error))
+    return items
 
 
 def _message(reply: Reply) -> Message:
     envelope = expect(reply, _Envelope, _LOST)
-    items: tuple[_Item, ...] = ()
-    if envelope.message_type == "RunnerScaleSetJobMessages" and envelope.body:
-        try:
-            items = replace(reply, body=envelope.body.encode()).parse(tuple[_Item, ...])
-        except Unavailable as error:  # it would come again for ever, and hold up every later count
-            log.warning("skipped the items of a scale set's message", error=str(error))
+    about_jobs = envelope.message_type == "RunnerScaleSetJobMessages"
+    items = _items(envelope.body) if about_jobs and envelope.body else []
     return Message(
         id=envelope.message_id,
-        assigned=envelope.statistics.assigned if envelope.statistics else None,
+        assigned=_assigned(envelope.statistics) if envelope.statistics else None,
         witnesses=tuple(
             Witness(item.runner_name, _WITNESSES[item.message_type])
             for item in items

@@ -1,7 +1,9 @@
-"""Which scale set is a pool's: found by its name or made, and never deleted."""
+"""Which scale set is a pool's: found by its name or else made."""
 
-from collections.abc import AsyncIterator
-from typing import Any
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
 
 import structlog
 from msgspec import Struct
@@ -17,21 +19,26 @@ from hostler.github.look_ups import LOOK_UP_LIFE_S, LookUps
 from hostler.github.payloads import Id, Identified, printable
 from hostler.github.rest import Rest
 from hostler.github.routes import MANAGE_RUNNERS
-from hostler.github.service import SETS, Service, Values, expect
+from hostler.github.service import SETS, Service, Statistics, Values, expect
 
 log = structlog.get_logger()
 
-_MEND = "Check the pool's `name`, `labels` and `runner_group`."
+MEND = "Check the pool's `name`, `labels` and `runner_group`."
 
 
 class _Label(Struct, frozen=True):
     name: str
 
 
-class _Set(Struct, frozen=True, rename="camel"):
+class ScaleSet(Struct, frozen=True, rename="camel"):
     id: Id
     runner_group_id: int = DEFAULT_GROUP.id
     labels: tuple[_Label, ...] = ()
+    statistics: Statistics = Statistics()
+
+    @property
+    def has_jobs(self) -> bool:
+        return self.statistics != Statistics()
 
     @property
     def label_names(self) -> set[str]:
@@ -50,32 +57,60 @@ class Sets:
         self._look_ups = look_ups
         self._clock = clock
         self._found: Expiring[Pool, Found] = Expiring(clock)
+        self._locks: defaultdict[Pool, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._made: dict[Pool, int] = {}  # The id of the set that we last made for each.
 
     async def find(self, pool: Pool) -> Found:
         """Return the pool's set, unless it would serve public repositories against its wishes."""
+        async with self._locks[pool]:
+            pass  # Wait until the set is no longer withheld. Look-ups need not wait for each other.
         return await self._found.get(pool, lambda: self._look_up(pool))
 
     def doubt(self, pool: Pool, found: Found) -> None:
         self._found.expire(pool, found)
 
-    async def align(self, pool: Pool, set_id: int) -> None:
-        scope, path = pool.scopes[0], f"{SETS}/{set_id}"
-        group_id = await self._group_id(scope, pool.runner_group)
-        now = expect(await self._service.call(scope, "GET", path), _Set, _MEND)
-        if (now.label_names, now.runner_group_id) != (set(pool.labels), group_id):
-            was = printable(", ".join(sorted(now.label_names)))
-            reply = await self._service.call(scope, "PATCH", path, _wish(pool, group_id))
-            before, now = now, expect(reply, _Set, _MEND)
-            self.doubt(pool, Found(set_id, in_its_group=False))
-            if now != before:
-                log.info("updated a scale set", pool=pool.name, labels_before=was)
-        if lacking := sorted(set(pool.labels) - now.label_names):
-            raise Refused(
-                f"GitHub did not give scale set {pool.name} the label {', '.join(lacking)}, so "
-                "jobs that name it will not come. Take it out of the pool's `labels`, or on "
-                "Enterprise Server 3.18 to 3.20 turn on "
-                "DistributedTask.AllowRunnerScaleSetCustomLabels."
-            )
+    @asynccontextmanager
+    async def withheld(self, pool: Pool) -> AsyncIterator[None]:
+        """Make `find` wait while the pool's set is replaced, and look afresh afterwards."""
+        found = await self.find(pool)
+        async with self._locks[pool]:
+            try:
+                yield
+            finally:
+                self.doubt(pool, found)
+
+    async def make(self, pool: Pool, labels: Iterable[str]) -> ScaleSet:
+        spelled = [pool.name if label == pool.name.lower() else label for label in labels]
+        body = {
+            "name": pool.name,
+            "runnerGroupId": await self.group_id(pool),
+            "labels": [{"name": label, "type": "System"} for label in spelled],
+            # Hostler chooses the runner's version, as it does for any other JIT runner.
+            "RunnerSetting": {"disableUpdate": True},
+        }
+        made = expect(await self._service.call(pool.scopes[0], "POST", SETS, body), ScaleSet, MEND)
+        self._made[pool] = made.id
+        log.info("made a scale set", pool=pool.name, scope=str(pool.scopes[0]), labels=spelled)
+        return made
+
+    def made_for(self, pool: Pool, set_id: int) -> bool:
+        return self._made.get(pool) == set_id
+
+    async def group_id(self, pool: Pool) -> int:
+        scope, name = pool.scopes[0], printable(pool.runner_group)
+        match await self._group_ids(scope, pool.runner_group):
+            case [only]:
+                return only
+            case []:
+                raise Refused(
+                    f'{scope} has no runner group "{name}". Create it, or change the pool\'s '
+                    "`runner_group`."
+                )
+            case several:
+                raise Refused(
+                    f'{scope} has {len(several)} runner groups named "{name}", counting its '
+                    "enterprise's, and they may admit different repositories. Rename one."
+                )
 
     async def _look_up(self, pool: Pool) -> tuple[Found, float]:
         scope = pool.scopes[0]
@@ -87,9 +122,7 @@ class Sets:
         return await self._adopt_or_make(pool, groups), self._clock() + LOOK_UP_LIFE_S
 
     async def _adopt_or_make(self, pool: Pool, groups: list[Group]) -> Found:
-        scope = pool.scopes[0]
-        group_id = await self._group_id(scope, pool.runner_group)
-        if found := await self._named(pool, group_id):
+        if found := await self._named(pool, await self.group_id(pool)):
             return Found(found.id, in_its_group=True)
         async for group, found in self._elsewhere(pool, groups):
             if pool.runner_group:
@@ -99,37 +132,30 @@ class Sets:
                 "moving it would change who may use it. Set the pool's `runner_group` to that "
                 'group, or to "Default" to move it.'
             )
-        reply = await self._service.call(scope, "POST", SETS, _wish(pool, group_id))
-        made = expect(reply, _Set, _MEND)
-        log.info("made a scale set", pool=pool.name, scope=str(scope))
+        made = await self.make(pool, pool.labels)
         return Found(made.id, in_its_group=True)
 
     async def _elsewhere(
         self, pool: Pool, groups: list[Group]
-    ) -> AsyncIterator[tuple[Group, _Set]]:
+    ) -> AsyncIterator[tuple[Group, ScaleSet]]:
         own = find_group(groups, pool.runner_group)
         for group in groups:
             if group is not own and not group.inherited:
-                group_id = await self._group_id(pool.scopes[0], group.name)
-                if found := await self._named(pool, group_id):
-                    yield group, found
+                for group_id in await self._group_ids(pool.scopes[0], group.name):
+                    if found := await self._named(pool, group_id):
+                        yield group, found
 
-    async def _named(self, pool: Pool, group_id: int) -> _Set | None:
+    async def _named(self, pool: Pool, group_id: int) -> ScaleSet | None:
         query: dict[str, str | int] = {"runnerGroupId": group_id, "name": pool.name}
         reply = await self._service.call(pool.scopes[0], "GET", SETS, query=query)
-        return next(iter(expect(reply, Values[_Set], _MEND).value), None)
+        return next(iter(expect(reply, Values[ScaleSet], MEND).value), None)
 
-    async def _group_id(self, scope: Scope, name: str) -> int:
+    async def _group_ids(self, scope: Scope, name: str) -> list[int]:
         if is_default(name):
-            return DEFAULT_GROUP.id
+            return [DEFAULT_GROUP.id]
         path, query = "_apis/runtime/runnergroups/", {"groupName": name}
         reply = await self._service.call(scope, "GET", path, query=query)
-        if groups := expect(reply, Values[Identified], _MEND).value:
-            return groups[0].id
-        raise Refused(
-            f'{scope} has no runner group "{printable(name)}". Create it, or change the pool\'s '
-            "`runner_group`."
-        )
+        return [group.id for group in expect(reply, Values[Identified], MEND).value]
 
 
 def _check_closed(pool: Pool, group: Group | None) -> None:
@@ -141,13 +167,3 @@ def _check_closed(pool: Pool, group: Group | None) -> None:
             "public repositories\" in that group's settings on GitHub, choose another "
             "`runner_group`, or set `allow_public` if the pool's machines isolate their jobs."
         )
-
-
-def _wish(pool: Pool, group_id: int) -> dict[str, Any]:
-    labels = (pool.name if label == pool.name.lower() else label for label in pool.labels)
-    return {
-        "name": pool.name,
-        "runnerGroupId": group_id,
-        "labels": [{"name": label, "type": "System"} for label in labels],
-        "RunnerSetting": {"disableUpdate": False},  # as for any other JIT runner
-    }

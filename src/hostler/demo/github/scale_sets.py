@@ -1,7 +1,7 @@
 """Runner scale sets as a state machine, with no I/O.
 
-GitHub does not say whether messages outlive their session. Here they do not, which is the harder
-case for a listener.
+Where GitHub does not say what happens, this takes the harder case for a listener: messages do not
+outlive their session, and deleting a set fails the jobs that it is running.
 """
 
 import itertools
@@ -38,7 +38,8 @@ class ScaleSet:
     scope: str
     name: str
     group: Group
-    labels: list[str]
+    labels: list[str]  # fixed when the set is made
+    disable_update: bool = False
     capacity: float = float("inf")  # as its listener last said
     session: Session | None = None
     available: dict[int, Job] = field(default_factory=dict)  # these two by request id
@@ -68,15 +69,27 @@ class ScaleSets:
     ) -> ScaleSet:
         if self.named(scope, name, group_id):
             raise Thrown(400, "RunnerScaleSetExistsException", f"{name} already exists.")
-        made = ScaleSet(next(self._ids), scope, name, self._group(scope, group_id), [])
+        kept = list(labels)[: None if self.custom_labels else 1] or [name]
+        made = ScaleSet(next(self._ids), scope, name, self._group(scope, group_id), kept)
         self.sets[made.id] = made
-        self.update(made, labels, group_id)
+        self._share_out()
         return made
 
-    def update(self, scale_set: ScaleSet, labels: Iterable[str], group_id: int) -> None:
+    def move(self, scale_set: ScaleSet, group_id: int) -> None:
         scale_set.group = self._group(scale_set.scope, group_id)
-        scale_set.labels = list(labels)[: None if self.custom_labels else 1] or [scale_set.name]
         self._share_out()
+
+    def delete(self, scale_set: ScaleSet) -> None:
+        """Jobs that it was assigned, and that no runner has started, are queued again."""
+        del self.sets[scale_set.id]
+        scale_set.session = None
+        for job in scale_set.assigned.values():
+            if job.status == "in_progress":
+                self._actions.finish_job(job, "failure")
+            else:
+                self._actions.give_to_set(job, 0)
+        self._share_out()
+        self._wake()
 
     def named(self, scope: str, name: str, group_id: int) -> ScaleSet | None:
         wanted = scope, name.lower(), group_id

@@ -5,6 +5,7 @@ import codecs
 import contextlib
 import json
 import secrets
+import uuid
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
@@ -41,6 +42,8 @@ class Service:
         self.admin_token_life_s = 1200.0
         self.queue_token_life_s = 3600.0
         self.poll_s = 50.0
+        self.faults: dict[str, Refusal] = {}  # by "METHOD last-path-segment", while they last
+        self.session_lacks: set[str] = set()  # fields that are null in the reply, as in an outage
         self.calls: list[str] = []  # each as "METHOD path STATUS"
         self.grants: dict[str, _Grant] = {}  # by token; clear it to revoke them all
         self._actions = actions
@@ -57,6 +60,7 @@ class Service:
             ("POST", _SETS, self._create_set),
             ("GET", _SET, lambda request, scope, _: self._document(self._set(request, scope))),
             ("PATCH", _SET, self._update_set),
+            ("DELETE", _SET, self._delete_set),
             ("POST", f"{_SET}/generatejitconfig", self._generate_jit_config),
             ("GET", f"{_SET}/acquirablejobs", self._list_acquirable),
             ("POST", f"{_SET}/sessions", self._open),
@@ -80,6 +84,8 @@ class Service:
             scope = self._scope(request, for_queue=for_queue)
             if path.startswith(_TENANT) and request.query.get("api-version") != "6.0-preview":
                 raise Thrown(400, "VssVersionNotSpecifiedException", "No api-version was supplied.")
+            if method != "GET" and request.content_type != "application/json":
+                raise Refusal(415, "The request's media type is not supported.")
             body = await request.json() if request.can_read_body else None
             answer = endpoint(request, scope, body)
             return web.Response(status=204) if answer is None else _json(answer)
@@ -91,10 +97,13 @@ class Service:
     ) -> Callable[[web.Request], Awaitable[web.Response]]:
         async def noted(request: web.Request) -> web.Response:
             try:
+                if fault := self.faults.get(f"{request.method} {request.url.name}"):
+                    raise fault.with_traceback(None)
                 response = await handle(request)
             except Refusal as refusal:
                 name = refusal.type_name if isinstance(refusal, Thrown) else "VssServiceException"
                 response = _json({"typeName": name, "message": refusal.message}, refusal.status)
+            response.headers["ActivityId"] = str(uuid.uuid4())
             self.calls.append(f"{request.method} {request.path} {response.status}")
             return response
 
@@ -148,12 +157,18 @@ class Service:
 
     def _create_set(self, _: web.Request, scope: str, body: Json) -> Json:
         labels = [label["name"] for label in body["labels"]]
-        return self._document(self._sets.create(scope, body["name"], labels, body["runnerGroupId"]))
+        made = self._sets.create(scope, body["name"], labels, body["runnerGroupId"])
+        made.disable_update = body.get("RunnerSetting", {}).get("disableUpdate", False)
+        return self._document(made)
 
     def _update_set(self, request: web.Request, scope: str, body: Json) -> Json:
-        scale_set, labels = self._set(request, scope), [label["name"] for label in body["labels"]]
-        self._sets.update(scale_set, labels, body["runnerGroupId"])
+        """Any labels in the body are ignored, with no error."""
+        scale_set = self._set(request, scope)
+        self._sets.move(scale_set, body.get("runnerGroupId", scale_set.group.id))
         return self._document(scale_set)
+
+    def _delete_set(self, request: web.Request, scope: str, _: None) -> None:
+        self._sets.delete(self._set(request, scope))
 
     # Runners
 
@@ -203,7 +218,7 @@ class Service:
             "messageQueueUrl": queue,
             "messageQueueAccessToken": token,
             "statistics": self._sets.statistics(scale_set),
-        }
+        } | dict.fromkeys(self.session_lacks)
 
     async def _poll(self, request: web.Request) -> web.Response:
         scale_set = self._set(request, self._scope(request, for_queue=True))
@@ -237,7 +252,7 @@ def _json(body: Json, status: int = 200) -> web.Response:
 
 
 def _values(items: list[Any]) -> Json:
-    return {"count": len(items), "value": items}
+    return {"count": len(items), "value": items or None}  # GitHub's own client accepts null
 
 
 def _agent(runner: Runner) -> Json:

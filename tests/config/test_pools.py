@@ -186,3 +186,7 @@ def test_a_sound_neighbour_of_each_gets_none(load, lines):
 
 def test_a_file_needs_no_agent_because_hosts_can_join(load):
     assert load(pool="docker = true\nallow_public = true").warnings == ()
+
+
+def test_by_default_a_job_may_outlast_githubs_five_days_and_then_clean_up(load):
+    assert load().pools[0].limits.job_timeout_s > 5 * 24 * 3600 + 5 * 60

@@ -12,7 +12,8 @@ class Limits(Struct, frozen=True):
     """A machine keeps the limits that it was launched with, so no edit shortens a running job."""
 
     boot_timeout_s: float = 600
-    job_timeout_s: float = 6 * 3600
+    # GitHub cancels a self-hosted job after 5 days. The hour beyond lets that job clean up.
+    job_timeout_s: float = 121 * 3600
     idle_timeout_s: float = 300
     max_age_s: float = 24 * 3600
     # These two apply with `reuse`.

@@ -108,7 +108,7 @@ def _pool(answers: Answers) -> Iterator[str]:
     if answers.public:
         yield _key("allow_public", True, "any job may be hostile: add no reuse, docker or mounts")
         yield _key("sudo", False)
-        yield _key("job_timeout", "1h")
+        yield _key("job_timeout", "1h", "ends any longer job, whatever its timeout-minutes")
     if ec2 := answers.ec2:
         yield _key("ec2.launch_template", ec2.stack, "the stack's output LaunchTemplate")
         if ec2.subnets:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import boto3
+import botocore.session
 from botocore import exceptions
 from botocore.config import Config
 from botocore.httpsession import get_cert_path
@@ -47,9 +48,10 @@ class AwsError(HostlerError):
         self.code: str = error.get("Code", "")
         self.status: int = meta.get("HTTPStatusCode", 0)
         self.response = response
-        message = textwrap.shorten(_ENCODED.sub("", error.get("Message") or ""), MAX_MESSAGE_CHARS)
+        said = _ENCODED.sub("", error.get("Message") or "")
+        self.message = textwrap.shorten(said, MAX_MESSAGE_CHARS)
         super().__init__(
-            f"AWS answered {operation} with {self.code}: {message} "
+            f"AWS answered {operation} with {self.code}: {self.message} "
             f"(request id {meta.get('RequestId') or 'none'})"
         )
 
@@ -113,12 +115,16 @@ def _build(
     settings: AwsSettings, network: Network, pools: dict[str, ThreadPoolExecutor], folder: Path
 ) -> Aws:
     try:
-        session: Any = boto3.Session(region_name=settings.region or None)
+        core = botocore.session.get_session()
+        session: Any = boto3.Session(region_name=settings.region or None, botocore_session=core)
         if not session.region_name:
             raise Refused("No AWS region is set. Set aws.region, or AWS_DEFAULT_REGION.")
-        verify = _authorities(network, folder)
+        if authorities := _authorities(network, folder):
+            core.set_config_variable("ca_bundle", authorities)
+        # To assume a role, the SDK makes a client of its own, which has only these defaults.
+        core.set_default_client_config(_config(session, "sts", network))
         services = {
-            name: Service(_client(session, name, network, verify), threads)
+            name: Service(session.client(name, config=_config(session, name, network)), threads)
             for name, threads in pools.items()
         }
     except (exceptions.BotoCoreError, ValueError) as error:
@@ -126,7 +132,7 @@ def _build(
     return Aws(session.region_name, services)
 
 
-def _client(session: Any, name: str, network: Network, verify: str | None) -> Any:
+def _config(session: Any, name: str, network: Network) -> Config:
     config = Config(
         connect_timeout=CONNECT_TIMEOUT_S,
         read_timeout=_READ_TIMEOUT_S.get(name, _DEFAULT_READ_TIMEOUT_S),
@@ -134,12 +140,15 @@ def _client(session: Any, name: str, network: Network, verify: str | None) -> An
         max_pool_connections=THREADS,
         parameter_validation=False,  # AWS checks too, and its refusals name the operator's mistake
         proxies={},
+        # Otherwise DynamoDB calls go to ACCOUNT.ddb.REGION, and not to the client's endpoint URL,
+        # which is what `no_proxy` is matched against and what guests use.
+        account_id_endpoint_mode="disabled",
     )
-    client = session.client(name, config=config, verify=verify)
-    if proxy := proxy_for(URL(client.meta.endpoint_url), network):
-        proxied = Config(proxies={"http": proxy.reveal(), "https": proxy.reveal()})
-        return session.client(name, config=config.merge(proxied), verify=verify)
-    return client
+    if network.proxy:
+        endpoint = session.client(name, config=config).meta.endpoint_url
+        if proxy := proxy_for(URL(endpoint), network):
+            return config.merge(Config(proxies={"http": proxy.reveal(), "https": proxy.reveal()}))
+    return config
 
 
 def _authorities(network: Network, folder: Path) -> str | None:

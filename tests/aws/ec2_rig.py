@@ -99,6 +99,13 @@ class Rig:
     def told(self, kind):
         return [item for item in self.news if isinstance(item, kind)]
 
+    async def look_up_again(self):
+        """Bring forward the provider's next look at the launch template, and wait for a change."""
+        readiness = self.provider._pools[self.pool.name]
+        before = readiness.recipe
+        readiness.doubt()
+        await until(lambda: readiness.recipe != before)
+
     def room(self):
         return self.provider.room(self.pool, [])
 

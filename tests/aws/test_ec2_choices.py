@@ -29,7 +29,7 @@ class Search:
                     self.choices.gave(choice, 1, 1)
                     return tried
                 fallback = choice.market != self.all[-1].market
-                self.choices.refused(choice, setback, "no", fallback=fallback)
+                self.choices.refused(choice, setback, "no", asked=1, fallback=fallback)
         pytest.fail("the job was stranded")
 
 
@@ -59,5 +59,5 @@ def test_wrong_subnets_do_not_rest_one_that_works():
     good, *others = search.all[:6]
     search.choices.gave(good, 1, 1)
     for choice in others:
-        search.choices.refused(choice, wrong, "no", fallback=False)
+        search.choices.refused(choice, wrong, "no", asked=1, fallback=False)
     assert search.choices.best(search.all) == [good]

@@ -11,7 +11,7 @@ from hostler.core.settings import Network, Secret
 from hostler.guest import rows
 from hostler.guest.protocol import Orders, RunnerOrder
 from tests.aws.ec2_rig import BUNDLE, INSTALLATION
-from tests.fakes.ec2 import ARM64_IMAGE, ROLE_ID, SUBNETS, TEMPLATE
+from tests.fakes.ec2 import ARM64_IMAGE, ROLE_ID, SUBNETS, TEMPLATE, X64_IMAGE
 from tests.support.waiting import until
 
 
@@ -67,6 +67,31 @@ async def test_the_root_disk_is_set_on_the_images_own_device(rig, disk_gb, size)
         "/dev/sdf": data["Ebs"],
         "/dev/sda1": {"VolumeSize": size, "Encrypted": True, "DeleteOnTermination": True},
     }
+
+
+async def test_the_root_disk_comes_from_the_pools_image_though_the_template_names_a_snapshot(rig):
+    root = {"SnapshotId": rig.ec2.images[X64_IMAGE].snapshot, "VolumeSize": 40}
+    rig.ec2.add_template(TEMPLATE, BlockDeviceMappings=[{"DeviceName": "/dev/xvda", "Ebs": root}])
+    image = rig.ec2.add_image()
+    await rig.start(ami=image.id)
+    made = rig.ec2.instances[(await rig.instance()).id]
+    assert made.disks["/dev/xvda"]["SnapshotId"] == image.snapshot
+
+
+@pytest.mark.parametrize("protection", ["DisableApiTermination", "DisableApiStop"])
+async def test_no_protection_in_the_template_keeps_an_instance_from_being_ended(rig, protection):
+    rig.ec2.add_template(TEMPLATE, **{protection: True})
+    await rig.start()
+    instance = await rig.instance()
+    await rig.provider.end(instance)
+    assert not rig.ec2.instances[instance.id].alive
+
+
+async def test_interfaces_keep_their_own_subnets_if_the_pool_names_none(rig):
+    interfaces = [{"DeviceIndex": n, "SubnetId": subnet} for n, subnet in enumerate(SUBNETS)]
+    rig.ec2.add_template(TEMPLATE, NetworkInterfaces=interfaces)
+    await rig.start()
+    assert rig.ec2.instances[(await rig.instance()).id].settings["NetworkInterfaces"] == interfaces
 
 
 async def test_a_subnet_goes_into_the_templates_network_interface(rig):

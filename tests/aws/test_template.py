@@ -1,3 +1,5 @@
+import base64
+import copy
 import json
 import re
 import subprocess
@@ -55,9 +57,12 @@ def test_moto_creates_the_stack(moto, package, coordinators):
     subnets = ec2.describe_subnets()["Subnets"][:2]
     ids = ",".join(subnet["SubnetId"] for subnet in subnets)
     chosen = {"VpcId": subnets[0]["VpcId"], "SubnetIds": ids, "CoordinatorPackage": package}
+    # Of the public SSM parameters, moto has Amazon's and not Canonical's.
+    body = copy.deepcopy(template())
+    body["Parameters"]["Image"]["Default"] = body["Parameters"]["CoordinatorImage"]["Default"]
     stacks.create_stack(
         StackName="ci",
-        TemplateBody=json.dumps(template()),
+        TemplateBody=json.dumps(body),
         Parameters=[{"ParameterKey": k, "ParameterValue": v} for k, v in chosen.items()],
         Capabilities=["CAPABILITY_IAM"],
     )
@@ -78,7 +83,8 @@ def test_moto_creates_the_stack(moto, package, coordinators):
 
 def test_the_coordinators_user_data_keeps_the_package_as_text(tmp_path):
     stack = Stack(FakeEc2(tmp_path), CoordinatorPackage=PACKAGE)
-    script = stack.properties("CoordinatorTemplate", "LaunchTemplateData", "UserData")
+    encoded = stack.properties("CoordinatorTemplate", "LaunchTemplateData", "UserData")
+    script = base64.b64decode(encoded).decode()
     # Its paths are moved into the test's folder, and the commands that change a host only echo.
     script = re.sub(r"(?<=[ >])/(opt|etc)/", rf"{tmp_path}/\1/", script)
     (tmp_path / "etc/systemd/system").mkdir(parents=True)

@@ -20,7 +20,7 @@ from hostler.core.machines import Launch
 from hostler.guest.protocol import Orders
 from tests.fakes.ec2 import SUBNETS, FakeEc2
 from tests.support import iam
-from tests.support.stack import Stack
+from tests.support.stack import RELEASED, Stack
 from tests.support.waiting import until
 
 SOURCE = Path(hostler.__file__).parent
@@ -36,7 +36,7 @@ ec2.standby = 1
 labels = "arm64"
 [pools.ec2]
 launch_template = "stack"
-ami = "/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default-arm64"
+ami = "/aws/service/canonical/ubuntu/server/24.04/stable/current/arm64/hvm/ebs-gp3/ami-id"
 instance_types = "m7g.large"
 subnets = "{subnet}"
 disk_gb = 99
@@ -52,7 +52,7 @@ async def test_it_allows_every_call_of_the_store_and_the_provider(
     path.write_text(CONFIGURATION.format(table=table_name, subnet=SUBNETS[1]))
     loaded = config.load(path, {})
     async with FakeEc2(tmp_path) as ec2:
-        ec2.add_template("stack", **Stack(ec2).properties("LaunchTemplate", "LaunchTemplateData"))
+        Stack(ec2).add_launch_template("stack")
         for name, url in (ec2.env | {"AWS_ENDPOINT_URL_DYNAMODB": dynamodb.url}).items():
             monkeypatch.setenv(name, url)
         async with (
@@ -73,6 +73,10 @@ async def test_it_allows_every_call_of_the_store_and_the_provider(
     unseen = {name for _, name in operations_in(SOURCE / "aws")} - made
     assert unseen <= {"GetParametersByPath", *iam.LEFT_TO_THE_STACK}
     assert iam.denials(ec2, dynamodb, launch_template="stack", table=table_name) == []
+    # An upgrade of Hostler does not need the stack to be deployed again.
+    assert (
+        iam.denials(ec2, dynamodb, body=RELEASED, launch_template="stack", table=table_name) == []
+    )
     # The same calls, under another installation's stack.
     refused = {
         each.action for each in iam.denials(ec2, dynamodb, launch_template="stack", Name="other")

@@ -106,13 +106,15 @@ async def test_a_client_token_stands_for_one_request_in_one_zone(ec2):
     assert await refusal(ec2.launch(**request)) == ("IdempotentInstanceTerminated", 400)
 
 
-async def test_capacity_and_quota_fill_a_batch_in_part_and_then_refuse(ec2):
+async def test_capacity_fills_a_batch_in_part_and_a_quota_refuses_it_whole(ec2):
     ec2.capacity["m7i.large", "us-east-1a", "spot"] = 3
     ec2.vcpu_quota["on-demand"] = 5
     assert len(await ec2.launch(10, **SPOT)) == 3
     short = await refusal(ec2.launch(ClientToken="spent", **SPOT))
     assert short == ("InsufficientInstanceCapacity", 500)
     assert await refusal(ec2.launch(ClientToken="spent")) == ("IdempotentParameterMismatch", 400)
+    assert await refusal(ec2.launch(3)) == ("VcpuLimitExceeded", 400)
+    ec2.fills_to_limits = True
     assert len(await ec2.launch(10)) == 2
     assert await refusal(ec2.launch()) == ("VcpuLimitExceeded", 400)
 

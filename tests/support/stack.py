@@ -1,26 +1,33 @@
 """The template as CloudFormation would deploy it, with the ids that the fake EC2 uses."""
 
+import base64
+import json
 import re
+from pathlib import Path
 
 from hostler.aws.template import template
-from tests.fakes.ec2 import ACCOUNT, PROFILE, REGION, SUBNETS, TEMPLATE, X64_IMAGE
+from tests.fakes.ec2 import ACCOUNT, PROFILE, REGION, SUBNETS, TEMPLATE
 
+# What `hostler aws template` printed in version 0.1.0.
+RELEASED = json.loads(Path(__file__).with_name("stack-0.1.0.json").read_text(encoding="utf-8"))
 _ABSENT = object()
 
 
 class Stack:
-    def __init__(self, ec2, *, table="hostler", launch_template=TEMPLATE, **parameters):
-        self._template = template()
+    def __init__(self, ec2, body=None, *, table="hostler", launch_template=TEMPLATE, **parameters):
+        self._template = body or template()
+        self._ec2 = ec2
         made, profile = ec2.templates[launch_template], ec2.profiles[PROFILE]
-        defaults = {name: p.get("Default") for name, p in self._template["Parameters"].items()}
-        self._values = defaults | {
+        declared = self._template["Parameters"]
+        assert set(parameters) <= set(declared)
+        self._parameters = {name: p.get("Default") for name, p in declared.items()} | parameters
+        self._values = self._parameters | {
             "AWS::AccountId": ACCOUNT,
             "AWS::NoValue": _ABSENT,
             "AWS::Partition": "aws",
             "AWS::Region": REGION,
             "AWS::URLSuffix": "amazonaws.com",
-            "Image": X64_IMAGE,
-            "SubnetIds": list(SUBNETS),
+            "SubnetIds": parameters.get("SubnetIds") or list(SUBNETS),
             "RunnerPolicyArns": [""],
             "Table.Arn": f"arn:aws:dynamodb:{REGION}:{ACCOUNT}:table/{table}",
             "LaunchTemplate": made.id,
@@ -29,8 +36,23 @@ class Stack:
             "RunnerProfile.Arn": profile.arn,
             "RunnerRole.Arn": f"arn:aws:iam::{ACCOUNT}:role/{profile.role}",
             "CoordinatorProfile": "coordinator",
-            **parameters,
         }
+        for name, parameter in declared.items():
+            if parameter["Type"].startswith("AWS::SSM::Parameter::Value<"):
+                self._values[name] = ec2.parameters[self._parameters[name]]
+
+    def deployed_again(self, **overrides):
+        """With today's template, by `aws cloudformation deploy`.
+
+        That asks for the previous value of each parameter that the stack already has, even if the
+        value was a default. So only a new parameter gets today's default.
+        """
+        kept = {k: v for k, v in self._parameters.items() if k in template()["Parameters"]}
+        return Stack(self._ec2, **kept | overrides)
+
+    def add_launch_template(self, name, resource="LaunchTemplate"):
+        """Give the fake EC2 a launch template of the stack's, or a new version of it."""
+        return self._ec2.add_template(name, **self.properties(resource, "LaunchTemplateData"))
 
     def properties(self, resource, *path):
         found = self._template["Resources"][resource]["Properties"]
@@ -76,5 +98,5 @@ class Stack:
             case "Fn::Select", [index, items]:
                 return items[index]
             case "Fn::Base64", text:
-                return text
+                return base64.b64encode(text.encode()).decode()
         raise NotImplementedError(function)

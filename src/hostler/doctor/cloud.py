@@ -86,6 +86,7 @@ class Cloud:
         """One for each market, since they count against the rate limit of real launches."""
         from hostler.aws import tags
         from hostler.aws.ec2.launcher import tag_list
+        from hostler.aws.ec2.setbacks import setback_of
 
         if not await self._heeds_dry_run():
             return skipped(f"{self._aws.ec2.url} ignores DryRun, so a trial would really launch.")
@@ -98,7 +99,7 @@ class Cloud:
             tags.MAILBOX_TAG: recipe.mailbox,
         }
         firsts = {choice.market: choice for choice in reversed(recipe.choices)}
-        for market, choice in sorted(firsts.items()):
+        for _, choice in sorted(firsts.items()):
             tagged = [
                 {"ResourceType": kind, "Tags": tag_list(theirs | ours)}
                 for kind, theirs in recipe.tags(choice).items()
@@ -106,10 +107,9 @@ class Cloud:
             request = recipe.parameters(choice) | {"TagSpecifications": tagged}
             error = await self._dry("run_instances", MinCount=1, MaxCount=1, **request)
             if error and error.code != _WOULD_SUCCEED:
-                raise error.verdict(
-                    f"Check the pool's `ec2` keys, and that these credentials may launch {market} "
-                    "instances, as `hostler aws template` lets the coordinator."
-                )
+                if error.passing or not (setback := setback_of(error)):
+                    raise Unavailable(str(error))
+                return failure(f"A launch would fail, as {setback.explain(choice, str(error))}.")
         return ok(f"EC2 would allow a launch: {', '.join(sorted(firsts))}.")
 
     async def _stop_and_start(self) -> Verdict:

@@ -10,13 +10,19 @@
 
 It starts with the launch template `TEMPLATE` (`X64_IMAGE`, m7i.large, a security group, and the
 instance profile `PROFILE`, whose role id is `ROLE_ID`), `ARM64_IMAGE` and two `SUBNETS`. The
-template "ci" is its twin.
+template "ci" is its twin. Those two images are Amazon Linux's. SSM has their public paths, and
+those of `UBUNTU_X64_IMAGE` and `UBUNTU_ARM64_IMAGE`.
 
 Set-up, in account.py
     add_image, add_template, add_subnet, add_profile; the dicts `parameters` and `instance_types`
 Limits
     capacity[type, zone, market] and vcpu_quota[market] bound what is alive at once, the markets
-    being "on-demand" and "spot"; rate_limits = False turns the token buckets off
+    being "on-demand" and "spot"; rate_limits = False turns the token buckets off. A batch that
+    would pass a quota or fill its subnet is refused whole, unless fills_to_limits is set.
+    free_plan allows only that plan's types; not_offered holds pairs of a type and a zone
+Disk keys
+    default_disk_key; key_users holds pairs of a customer's key and who may use it: "caller",
+    "spot" or "autoscaling", as which scale_out(template) launches
 Bad days
     fail(action, code), lose_reply(action), listing_lag, linger, interrupt(instance),
     terminate(instance), stop(instance), restart(instance), power_off(instance), instance.protected
@@ -32,7 +38,16 @@ The server shares the test's event loop, so boto3 must be called in another thre
 It follows AWS's documentation and botocore's models, and has never been compared with real EC2.
 """
 
-from tests.fakes.ec2.account import ARM64_IMAGE, PROFILE, ROLE_ID, SUBNETS, TEMPLATE, X64_IMAGE
+from tests.fakes.ec2.account import (
+    ARM64_IMAGE,
+    PROFILE,
+    ROLE_ID,
+    SUBNETS,
+    TEMPLATE,
+    UBUNTU_ARM64_IMAGE,
+    UBUNTU_X64_IMAGE,
+    X64_IMAGE,
+)
 from tests.fakes.ec2.model import ACCOUNT, REGION, Call, Instance
 from tests.fakes.ec2.server import FakeEc2
 
@@ -44,6 +59,8 @@ __all__ = [
     "ROLE_ID",
     "SUBNETS",
     "TEMPLATE",
+    "UBUNTU_ARM64_IMAGE",
+    "UBUNTU_X64_IMAGE",
     "X64_IMAGE",
     "Call",
     "FakeEc2",

@@ -3,10 +3,21 @@
 import base64
 import secrets
 
-from tests.fakes.ec2.model import AwsError, Image, InstanceType, Profile, Subnet, Template, new_id
+from tests.fakes.ec2.model import (
+    AWS_DISK_KEY,
+    AwsError,
+    Image,
+    InstanceType,
+    Profile,
+    Subnet,
+    Template,
+    new_id,
+)
 
 X64_IMAGE = "ami-0000000000000a064"
 ARM64_IMAGE = "ami-0000000000000aa64"
+UBUNTU_X64_IMAGE = "ami-0000000000000b064"
+UBUNTU_ARM64_IMAGE = "ami-0000000000000ba64"
 SUBNETS = ("subnet-0000000000000000a", "subnet-0000000000000000b")
 TEMPLATE = "ci-runners"
 PROFILE = "ci-runner"
@@ -30,6 +41,7 @@ def _instance_types():
         types[f"t4g.{size}"] = InstanceType("arm64", 2, gib * 1024)
     for name in ("g4dn.xlarge", "g5.xlarge", "g6.xlarge"):
         types[name] = InstanceType("x86_64", 4, 16384)
+    types["c7i-flex.large"], types["m7i-flex.large"] = types["c7i.large"], types["m7i.large"]
     return types
 
 
@@ -42,11 +54,24 @@ class Account:
         self.client_tokens = {}
         self.capacity = {}
         self.vcpu_quota = {}
+        self.fills_to_limits = False  # AWS promises part of a batch only for lack of capacity
+        self.free_plan = False
+        self.not_offered = set()
+        self.default_disk_key = AWS_DISK_KEY
+        self.key_users = set()
         self.listing_lag = 0.0
         self.linger = 3600.0
         self.page_size = 1000  # EC2 may give fewer than MaxResults
         latest = "/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default"
-        self.parameters = {f"{latest}-x86_64": X64_IMAGE, f"{latest}-arm64": ARM64_IMAGE}
+        noble = "/aws/service/canonical/ubuntu/server/24.04/stable/current"
+        self.parameters = {
+            f"{latest}-x86_64": X64_IMAGE,
+            f"{latest}-arm64": ARM64_IMAGE,
+            f"{noble}/amd64/hvm/ebs-gp3/ami-id": UBUNTU_X64_IMAGE,
+            f"{noble}/arm64/hvm/ebs-gp3/ami-id": UBUNTU_ARM64_IMAGE,
+        }
+        for image, architecture in (UBUNTU_X64_IMAGE, "x86_64"), (UBUNTU_ARM64_IMAGE, "arm64"):
+            self.add_image(image, architecture=architecture, root_device="/dev/sda1").imds_v2 = True
         self.add_image(X64_IMAGE)
         self.add_image(ARM64_IMAGE, architecture="arm64")
         self.add_subnet(SUBNETS[0], zone="us-east-1a")

@@ -9,6 +9,7 @@ _VPC = "vpc-00000000000000001"
 _REASONS = {
     "Client.UserInitiatedShutdown": "User initiated shutdown",
     "Client.InstanceInitiatedShutdown": "Instance initiated shutdown",
+    "Client.InvalidKMSKey.InvalidState": "The KMS key provided is in an incorrect state",
     "Server.SpotInstanceTermination": "Spot instance termination",
 }
 _FILTERS = {
@@ -137,6 +138,7 @@ def describe_images(account, params):
                     {
                         "DeviceName": image.root_device,
                         "Ebs": {
+                            "SnapshotId": image.snapshot,
                             "VolumeSize": image.size_gb,
                             "VolumeType": "gp3",
                             "DeleteOnTermination": True,

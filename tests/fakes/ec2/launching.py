@@ -4,10 +4,10 @@ import math
 from collections import Counter
 
 from tests.fakes.ec2 import describing, settings
-from tests.fakes.ec2.model import AwsError, Instance, new_id
+from tests.fakes.ec2.model import AWS_DISK_KEY, AwsError, Instance, new_id
 
 
-def run_instances(ec2, params):
+def run_instances(ec2, params, by="caller"):
     least, most = params.get("MinCount", 0), params.get("MaxCount", 0)
     if not 1 <= least <= most:
         raise AwsError("InvalidParameterValue", "MinCount must be from 1 to MaxCount.")
@@ -20,7 +20,7 @@ def run_instances(ec2, params):
     zonal = settings.named_subnet(params) or params.get("Placement", {}).get("AvailabilityZone")
     key = token or new_id("token"), shared["subnet"].zone if zonal else None
     if key not in ec2.client_tokens:
-        ec2.client_tokens[key] = params, _launch(ec2, shared, least, most)
+        ec2.client_tokens[key] = params, _launch(ec2, shared, least, most, by)
     first, outcome = ec2.client_tokens[key]
     if params != first:
         raise AwsError(
@@ -44,24 +44,32 @@ def refuse_dry_run(params):
         raise AwsError("DryRunOperation", message, 412)
 
 
-def _launch(ec2, shared, least, most):
+def _launch(ec2, shared, least, most, by):
     """Return what the token stands for from now on: instances, or a lack of capacity."""
     name, subnet, market = shared["type"], shared["subnet"], shared["market"]
+    if (name, subnet.zone) in ec2.not_offered:
+        raise AwsError(
+            "Unsupported",
+            f"Your requested instance type ({name}) is not supported in your requested "
+            f"Availability Zone ({subnet.zone}). Please retry your request by not specifying an "
+            "Availability Zone or choosing another.",
+        )
     alive = [i for i in ec2.instances.values() if i.alive and i.market == market]
+    needed = least if ec2.fills_to_limits else most
 
     vcpus = ec2.instance_types[name].vcpus
     used = sum(ec2.instance_types[instance.type].vcpus for instance in alive)
     allowed = (ec2.vcpu_quota.get(market, used + most * vcpus) - used) // vcpus
-    if allowed < least and market == "spot":
+    if allowed < needed and market == "spot":
         raise AwsError("MaxSpotInstanceCountExceeded", "Max spot instance count exceeded")
-    if allowed < least:
+    if allowed < needed:
         raise AwsError(
             "VcpuLimitExceeded",
             "You have requested more vCPU capacity than your current vCPU limit of "
             f"{ec2.vcpu_quota[market]} allows.",
         )
     addresses = ec2.free_addresses(subnet)
-    if addresses < least:
+    if addresses < needed:
         raise AwsError(
             "InsufficientFreeAddressesInSubnet",
             f"There are not enough free addresses in subnet '{subnet.id}'.",
@@ -81,7 +89,16 @@ def _launch(ec2, shared, least, most):
     ]
     for instance in instances:
         ec2.start(instance)
+        if not _can_encrypt(ec2, instance, "spot" if market == "spot" else by):
+            ec2.terminate(instance, "Client.InvalidKMSKey.InvalidState")
     return instances
+
+
+def _can_encrypt(ec2, instance, who):
+    """Anybody may use AWS's own key. A customer's key must allow whoever makes the volume."""
+    encrypted = (disk for disk in instance.disks.values() if disk.get("Encrypted"))
+    keys = {disk.get("KmsKeyId", ec2.default_disk_key) for disk in encrypted}
+    return all(key == AWS_DISK_KEY or (key, who) in ec2.key_users for key in keys)
 
 
 def _room(ec2, *place):

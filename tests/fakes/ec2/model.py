@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 ACCOUNT = "123456789012"
 REGION = "us-east-1"
+AWS_DISK_KEY = "alias/aws/ebs"
 STATE_CODES = {
     "pending": 0,
     "running": 16,
@@ -53,6 +54,11 @@ class Image:
     architecture: str
     root_device: str
     size_gb: int
+    imds_v2: bool = False  # it makes tokens and two hops its instances' defaults
+
+    @property
+    def snapshot(self):
+        return self.id.replace("ami-", "snap-")
 
 
 @dataclass
@@ -134,6 +140,12 @@ class Instance:
         return self.state in ("pending", "running")
 
     @property
+    def disks(self):
+        """The settings of each EBS volume that the launch asked for, by device."""
+        asked = self.settings["BlockDeviceMappings"]
+        return {disk["DeviceName"]: disk["Ebs"] for disk in asked if "Ebs" in disk}
+
+    @property
     def shutdown_behavior(self):
         return self.settings.get("InstanceInitiatedShutdownBehavior", "stop")
 
@@ -141,7 +153,7 @@ class Instance:
     def metadata_options(self):
         return {
             "HttpEndpoint": "enabled",
-            "HttpTokens": "optional",
-            "HttpPutResponseHopLimit": 1,
+            "HttpTokens": "required" if self.image.imds_v2 else "optional",
+            "HttpPutResponseHopLimit": 2 if self.image.imds_v2 else 1,
             "InstanceMetadataTags": "disabled",
         } | self.settings.get("MetadataOptions", {})

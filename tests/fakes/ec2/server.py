@@ -109,6 +109,12 @@ class FakeEc2(Account):
         self._ended[instance.id] = asyncio.Event()
         self._tasks.append(asyncio.create_task(self._live(instance)))
 
+    def scale_out(self, template):
+        """Launch one instance as an Auto Scaling group does, under that service's own role."""
+        request = {"LaunchTemplate": {"LaunchTemplateName": template}, "MinCount": 1, "MaxCount": 1}
+        (made,) = launching.run_instances(self, request, by="autoscaling")["Instances"]
+        return self.instances[made["InstanceId"]]
+
     def stop(self, instance, reason="Client.UserInitiatedShutdown"):
         if instance.alive:
             instance.state, instance.reason = "stopping", reason

@@ -7,6 +7,7 @@ import re
 from tests.fakes.ec2.model import AwsError
 
 _TAGGABLE = {"instance", "volume", "network-interface"}
+_FREE_PLAN = {"t3.micro", "t3.small", "t4g.micro", "t4g.small", "c7i-flex.large", "m7i-flex.large"}
 
 
 def _invalid(message):
@@ -38,7 +39,7 @@ def resolve(account, params):
         "profile": _profile(account, settings),
         "user_data": _user_data(settings),
         "tags": _tags(base, params, settings, spot) | stamps,
-        "protected": settings.get("DisableApiTermination", False),
+        "protected": any(map(settings.get, ("DisableApiTermination", "DisableApiStop"))),
     }
 
 
@@ -74,8 +75,11 @@ def _image(account, settings):
         image_id = account.parameters[name]
     image = account.find_image(image_id)
     for disk in settings["BlockDeviceMappings"]:
-        size = disk.get("Ebs", {}).get("VolumeSize", image.size_gb)
-        if disk.get("DeviceName") == image.root_device and size < image.size_gb:
+        root = disk.get("Ebs", {}) if disk.get("DeviceName") == image.root_device else {}
+        if root.get("SnapshotId", image.snapshot) != image.snapshot:
+            message = "snapshotId cannot be modified on root device"
+            raise AwsError("InvalidBlockDeviceMapping", message)
+        if (size := root.get("VolumeSize", image.size_gb)) < image.size_gb:
             raise AwsError(
                 "InvalidBlockDeviceMapping",
                 f"Volume of size {size}GB is smaller than snapshot, "
@@ -88,6 +92,13 @@ def _type(account, settings, image):
     name = settings.get("InstanceType", "m1.small")
     if name not in account.instance_types:
         raise _invalid(f"Invalid value '{name}' for InstanceType.")
+    if account.free_plan and name not in _FREE_PLAN:
+        raise AwsError(
+            "InvalidParameterCombination",
+            "The specified instance type is not eligible for Free Tier. For a list of Free Tier "
+            "instance types, run 'describe-instance-types' with the filter "
+            "'free-tier-eligible=true'.",
+        )
     architecture = account.instance_types[name].architecture
     if architecture != image.architecture:
         raise _invalid(

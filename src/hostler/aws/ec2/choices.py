@@ -1,4 +1,9 @@
-"""Where a pool's instances go next, and which places are resting after a setback."""
+"""Where a pool's instances go next, how many at once, and which places rest after a setback.
+
+EC2 promises to fill a batch in part only when it lacks capacity. At a quota or in a nearly full
+subnet it may refuse the whole batch, though some of it would fit. So such a refusal halves the
+batch, each launch that is filled doubles it, and a choice rests only when one instance is refused.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
@@ -6,10 +11,12 @@ from collections.abc import Sequence
 import structlog
 from msgspec import Struct, field
 
-from hostler.aws.ec2.setbacks import SHORT, THROTTLED, Choice, Setback
+from hostler.aws.ec2.setbacks import SHORT, Choice, Setback
 from hostler.core.ports import Clock
 
 log = structlog.get_logger()
+
+MAX_BATCH = 100
 
 # After so many refusals in a row, a pool may leave a whole market alone.
 IN_A_ROW = 5
@@ -36,6 +43,7 @@ class Choices:
         self._clock = clock
         # By reach, then by the values of those fields. The configuration bounds both.
         self._rests: dict[tuple[str, ...], dict[tuple[str, ...], Rest]] = {}
+        self._batch_limits: dict[tuple[str, ...], dict[tuple[str, ...], int]] = {}
         self._markets: dict[tuple[str, str], _Market] = defaultdict(_Market)
         self._turns: dict[str, int] = {}  # by pool
 
@@ -45,12 +53,25 @@ class Choices:
         market.filled[choice] = count >= asked
         market.had_their_turn.clear()
         market.in_a_row.clear()
-        return "" if count >= asked else self._rest(choice, SHORT, f"it gave {count} of {asked}")
+        if count < asked:
+            return self._rest(choice, SHORT, f"it gave {count} of {asked}")
+        for reach, limits in self._batch_limits.items():
+            if (key := _values(choice, reach)) in limits:
+                limits[key] = min(2 * limits[key], MAX_BATCH)
+        return ""
 
-    def refused(self, choice: Choice, setback: Setback, evidence: str, *, fallback: bool) -> str:
+    def refused(
+        self, choice: Choice, setback: Setback, evidence: str, *, asked: int, fallback: bool
+    ) -> str:
         """Return why, for the operator. With `fallback`, the pool has a later market to go to."""
+        if setback.halves is not None:
+            limits = self._batch_limits.setdefault(setback.halves, {})
+            limits[_values(choice, setback.halves)] = max(asked // 2, 1)
+            if asked > 1:
+                self._market(choice).filled[choice] = False
+                return setback.explain(choice, evidence)
         why = self._rest(choice, setback, evidence)
-        if setback is THROTTLED:
+        if setback.kind in ("throttle", "not offered"):  # neither says how the market is faring
             return why
         market = self._market(choice)
         market.filled[choice] = False
@@ -64,6 +85,14 @@ class Choices:
                 market.in_a_row.clear()
                 log.warning("resting a market", pool=choice.pool, of=choice.market, rest_s=rest_s)
         return why
+
+    def batch_limit(self, choice: Choice) -> int:
+        """The most instances that one launch of this choice should ask for."""
+        limits = self._batch_limits.items()
+        return min(
+            (by_values.get(_values(choice, reach), MAX_BATCH) for reach, by_values in limits),
+            default=MAX_BATCH,
+        )
 
     def proven(self, choice: Choice) -> bool:
         return self._market(choice).filled.get(choice, False)

@@ -21,6 +21,12 @@ LAG_S = 120
 MAX_FILTER_VALUES = 200  # in all the filters of a call together
 # A start that EC2 has accepted may still fail, and leaves the instance stopped for such a reason.
 _FAILURES = ("Server.", "Client.InternalError", "Client.InvalidKMSKey", "Client.VolumeLimit")
+# EC2 accepts a launch that may not use its disk's key, and then ends the instance for these.
+_KEY_FAILURES = ("Client.InvalidKMSKey", "Client.InternalError")
+_KEY_MEND = (
+    "If its disk or AMI is encrypted with your own KMS key, even as the account's default, give "
+    "that key as the stack's DiskKeyArn; for spot, also let AWSServiceRoleForEC2Spot use it"
+)
 _PAGE_SIZE = 1000
 _MAX_PAGES = 1000
 
@@ -97,9 +103,11 @@ class Instances:
 
 
 def _why(state: str, reason: Json) -> str:
-    if reason.get("Code", "").startswith("Server.SpotInstance"):
+    code = reason.get("Code", "")
+    if code.startswith("Server.SpotInstance"):
         what = "EC2 reclaimed the spot instance"
     else:
         what = f"EC2 says that it is {state}"
-    said = reason.get("Message") or reason.get("Code")
-    return f"{what} ({said})" if said else what
+    if said := reason.get("Message") or code:
+        what += f" ({said})"
+    return f"{what}. {_KEY_MEND}" if code.startswith(_KEY_FAILURES) else what

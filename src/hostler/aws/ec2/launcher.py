@@ -12,10 +12,17 @@ from hostler.aws import tags
 from hostler.aws.calls import Aws, AwsError, Json
 from hostler.aws.ec2 import instances as ec2
 from hostler.aws.ec2.bucket import Bucket
-from hostler.aws.ec2.choices import Choices
+from hostler.aws.ec2.choices import MAX_BATCH, Choices
 from hostler.aws.ec2.readiness import Readiness
 from hostler.aws.ec2.recipes import Tags
-from hostler.aws.ec2.setbacks import NO_CAPACITY, THROTTLED, Choice, Setback, setback_of
+from hostler.aws.ec2.setbacks import (
+    NO_CAPACITY,
+    NOT_IN_ZONE,
+    THROTTLED,
+    Choice,
+    Setback,
+    setback_of,
+)
 from hostler.aws.ec2.user_data import UserData
 from hostler.core.errors import Refused, Unavailable
 from hostler.core.machines import Instance, Launch, full_name
@@ -27,7 +34,6 @@ CALLS = 5, 2
 INSTANCES = 1000, 2
 KEPT_FOR_BATCHES = 2  # calls that single launches leave, in case they are the start of a burst
 KEPT_FROM_STANDBYS = 3  # calls that they leave for jobs
-MAX_BATCH = 100
 TRIAL_BATCH = 25  # until a choice has filled a launch: a refused one may use up INSTANCES too
 PLENTY = 1_000_000  # EC2 tells how much room it has only by refusing
 
@@ -116,7 +122,7 @@ class Launcher:
                 standby=standby,
                 prepared_by=self._id,
             )
-            size = len(range(part, count, parts))
+            size = min(len(range(part, count, parts)), self._choices.batch_limit(choice))
             # A refusal would waste the registration that first orders hold.
             platform = recipe.platform if singly and not self._choices.doubtful(choice) else ""
             requests.append(Request(size, msgspec.to_builtins(intent), platform))
@@ -192,13 +198,16 @@ class Launcher:
             earlier = earlier or self._clock()
         self._sent[launch.id] = earlier
         if earlier is not None and setback is not THROTTLED:
-            # EC2 looks for capacity only for a token that has none, so that is worth no wait.
-            gone = launch.count if setback is NO_CAPACITY else _SPENT.get(error.code, 0)
+            # EC2 looks for a place only for a token that has none, so that is worth no wait.
+            placeless = setback in (NO_CAPACITY, NOT_IN_ZONE)
+            gone = launch.count if placeless else _SPENT.get(error.code, 0)
             if (made := await self._look_for(launch, error, earlier, gone)) or spent:
                 return _left(launch, made, error)
         ready = self._pools.get(choice.pool)
         fallback = bool(ready and ready.recipe and ready.recipe.choices[-1].market != choice.market)
-        why = self._choices.refused(choice, setback, str(error), fallback=fallback)
+        why = self._choices.refused(
+            choice, setback, str(error), asked=launch.count, fallback=fallback
+        )
         if setback is THROTTLED:
             self._call_tokens.empty()
             raise Unavailable(why)

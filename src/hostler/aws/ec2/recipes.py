@@ -12,6 +12,7 @@ from hostler.core.pools import Ec2Needs
 _PLATFORMS = {"x86_64": "linux-x64", "arm64": "linux-arm64"}  # as GitHub names its downloads
 _SSM_ALIAS = "resolve:ssm:"
 _ROOT_DEVICES = ("/dev/xvda", "/dev/sda1")  # Amazon Linux has one, and Ubuntu the other
+_PROTECTIONS = ("DisableApiTermination", "DisableApiStop")  # either one blocks termination
 _TAGGED = ("instance", "volume", "network-interface")
 _SPOT = {
     "MarketType": "spot",
@@ -35,12 +36,12 @@ class Recipe(Struct, frozen=True, kw_only=True):
         parameters = self.common | {"InstanceType": choice.instance_type}
         if choice.market == "spot":
             parameters["InstanceMarketOptions"] = _SPOT
+        if choice.subnet == _subnet_of(self.interfaces):
+            return parameters
         subnet = {"SubnetId": choice.subnet}
-        if choice.subnet and self.interfaces:  # EC2 refuses a subnet beside interfaces
-            parameters["NetworkInterfaces"] = [each | subnet for each in self.interfaces]
-        elif choice.subnet:
-            parameters |= subnet
-        return parameters
+        if self.interfaces:  # EC2 refuses a subnet beside interfaces
+            return parameters | {"NetworkInterfaces": [each | subnet for each in self.interfaces]}
+        return parameters | subnet
 
     def tags(self, choice: Choice) -> Tags:
         kinds = (*_TAGGED, "spot-instances-request") if choice.market == "spot" else _TAGGED
@@ -55,19 +56,25 @@ async def look_up(aws: Aws, pool: str, needs: Ec2Needs) -> Recipe:
     image = await _image(aws, needs.ami or template["ImageId"])
     types = needs.instance_types or (template["InstanceType"],)
     await _check_types(aws, types, image)
-    places = product(needs.markets, types, needs.subnets or ("",))
+    interfaces = template.get("NetworkInterfaces", [])
+    # The template's subnet goes by its id, so that a setback there does not hold for its successor.
+    places = product(needs.markets, types, needs.subnets or (_subnet_of(interfaces),))
     return Recipe(
         choices=tuple(Choice(pool, *place) for place in places),
         platform=_PLATFORMS[image["Architecture"]],
         mailbox=await _role_id(aws, template["IamInstanceProfile"]),
         common=_common(version, image, needs),
-        interfaces=template.get("NetworkInterfaces", []),
+        interfaces=interfaces,
         template_tags={
             each["ResourceType"]: {tag["Key"]: tag.get("Value", "") for tag in each.get("Tags", ())}
             for each in template.get("TagSpecifications", ())
         },
         pool_tags=dict(needs.tags),
     )
+
+
+def _subnet_of(interfaces: list[Json]) -> str:
+    return str(interfaces[0].get("SubnetId", "")) if interfaces else ""
 
 
 async def _ask(service: Service, operation: str, mend: str, **parameters: object) -> Json:
@@ -164,9 +171,7 @@ def _common(version: Json, image: Json, needs: Ec2Needs) -> Json:
         "InstanceInitiatedShutdownBehavior": "terminate",
         "BlockDeviceMappings": _disks(template, image, needs.disk_gb),
     }
-    if template.get("DisableApiTermination"):
-        common["DisableApiTermination"] = False
-    return common
+    return common | {name: False for name in _PROTECTIONS if template.get(name)}
 
 
 def _disks(template: Json, image: Json, disk_gb: int | None) -> list[Json]:
@@ -174,7 +179,12 @@ def _disks(template: Json, image: Json, disk_gb: int | None) -> list[Json]:
     root, disks = image["RootDeviceName"], _by_device(template)
     meant = next((name for name in (root, *_ROOT_DEVICES) if name in disks), root)
     ebs = disks.get(meant, {}).get("Ebs", {}) | {"DeleteOnTermination": True}
-    least = _by_device(image).get(root, {}).get("Ebs", {}).get("VolumeSize", 0)
+    original = _by_device(image).get(root, {}).get("Ebs", {})
+    if (
+        "SnapshotId" in ebs
+    ):  # the console writes in that of the template's AMI, which may not be ours
+        ebs["SnapshotId"] = original.get("SnapshotId", ebs["SnapshotId"])
+    least = original.get("VolumeSize", 0)
     if disk_gb and disk_gb < least:
         raise Refused(f"AMI {image['ImageId']} needs a disk of {least} GB. Raise ec2.disk_gb")
     if size := disk_gb or ebs.get("VolumeSize"):

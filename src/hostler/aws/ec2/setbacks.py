@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from hostler.aws.calls import AwsError
+from hostler.core.schedules import DAY_S
 
 
 class Choice(Struct, frozen=True):
@@ -13,7 +14,7 @@ class Choice(Struct, frozen=True):
     pool: str
     market: str
     instance_type: str
-    subnet: str  # "": the template's, or else EC2's pick
+    subnet: str  # "": EC2 picks one
 
     def __str__(self) -> str:
         where = f" in {self.subnet}" if self.subnet else ""
@@ -21,11 +22,13 @@ class Choice(Struct, frozen=True):
 
 
 class Setback(Struct, frozen=True):
-    kind: Literal["capacity", "quota", "throttle", "set-up"]
+    kind: Literal["capacity", "quota", "throttle", "not offered", "set-up"]
     reach: tuple[str, ...]  # it holds for every choice that is the same in these fields
     rest_s: float
     cause: str
     mend: str
+    # Set for a limit that a smaller batch may fit within: the reach in which batches are halved.
+    halves: tuple[str, ...] | None = None
 
     def explain(self, choice: Choice, evidence: str) -> str:
         return f"{self.cause.format(choice)}: {evidence}. {self.mend}"
@@ -60,6 +63,7 @@ _FULL_SUBNET = Setback(
     60,
     "there is no free address for {}",
     "Add a larger subnet to ec2.subnets",
+    halves=("subnet",),
 )
 _QUOTA = Setback(
     "quota",
@@ -67,6 +71,22 @@ _QUOTA = Setback(
     30,
     "the account is at its EC2 quota for {}",
     "Raise it in Service Quotas, or lower the pool's max",
+    halves=("pool", "market"),  # a pool's types usually share one quota
+)
+NOT_IN_ZONE = Setback(
+    "not offered",
+    _PLACE,
+    DAY_S,
+    "EC2 does not offer {}",
+    "Name subnets of other zones in ec2.subnets, or other ec2.instance_types",
+)
+_NOT_IN_PLAN = Setback(
+    "not offered",
+    ("instance_type",),
+    300,
+    "the account's free plan does not allow {0.instance_type}",
+    "Upgrade the plan, or set ec2.instance_types to one that it allows, such as m7i-flex.large "
+    "or, for arm64, t4g.small",
 )
 _WRONG = "the set-up for {} is wrong"
 _SET_UP = Setback(
@@ -82,23 +102,27 @@ _FORBIDDEN = Setback(
     30,
     "AWS does not allow a launch of {}",
     "Check that ec2.subnets are among the stack's SubnetIds, that `name` is its Name, and that the "
-    "credentials allow ec2:RunInstances, ec2:CreateTags and iam:PassRole",
+    "credentials allow ec2:RunInstances, ec2:CreateTags and iam:PassRole, as `hostler aws "
+    "template` lets the coordinator",
 )
 
 _BY_CODE = {
     "InsufficientInstanceCapacity": NO_CAPACITY,
+    "InsufficientAddressCapacity": NO_CAPACITY,
     "InsufficientCapacity": NO_CAPACITY,
+    "InsufficientCapacityOnHost": NO_CAPACITY,
     "InsufficientHostCapacity": NO_CAPACITY,
     "InsufficientReservedInstanceCapacity": NO_CAPACITY,
     "InsufficientVolumeCapacity": NO_CAPACITY,
     "ReservationCapacityExceeded": NO_CAPACITY,
     "SpotMaxPriceTooLow": NO_CAPACITY,
     "UnfulfillableCapacity": NO_CAPACITY,
-    "Unsupported": NO_CAPACITY,  # that zone does not offer the type
     "InsufficientFreeAddressesInSubnet": _FULL_SUBNET,
     "InstanceLimitExceeded": _QUOTA,
     "MaxSpotInstanceCountExceeded": _QUOTA,
     "NetworkInterfaceLimitExceeded": _QUOTA,
+    "ResourceCountExceeded": _QUOTA,
+    "ResourceLimitExceeded": _QUOTA,
     "VcpuLimitExceeded": _QUOTA,
     "VolumeLimitExceeded": _QUOTA,
     "RequestLimitExceeded": THROTTLED,
@@ -119,9 +143,17 @@ _BY_CODE = {
         "set-up", (), 300, "AWS has yet to verify the account", "Wait for its email"
     ),
 }
+# EC2 gives these codes for many unrelated faults, and only the message tells which.
+_BY_MESSAGE = {
+    ("Unsupported", "not supported in your requested Availability Zone"): NOT_IN_ZONE,
+    ("InvalidParameterCombination", "instance type is not eligible for Free Tier"): _NOT_IN_PLAN,
+}
 
 
 def setback_of(error: AwsError) -> Setback | None:
     """None: the error says nothing of the launch, which may have happened all the same."""
+    for (code, phrase), setback in _BY_MESSAGE.items():
+        if error.code == code and phrase in error.message:
+            return setback
     refused = 400 <= error.status < 500 and not error.passing
     return _BY_CODE.get(error.code, _SET_UP if refused else None)

@@ -16,7 +16,7 @@ log = structlog.get_logger()
 
 GATHER_S = 0.2  # which also keeps to EC2's five calls a second
 
-_MEND = "Allow ec2:TerminateInstances, and turn off the instance's termination protection."
+_MEND = "Allow ec2:TerminateInstances, and turn off its stop and termination protection."
 
 
 class Terminator:

@@ -66,7 +66,9 @@ def _launch_template() -> Json:
             "InstanceType": ref("InstanceType"),
             "IamInstanceProfile": {"Name": ref("RunnerProfile")},
             "NetworkInterfaces": [interface],
-            # A launch moves this to the root device of whichever AMI it uses.
+            # A launch moves this to the root device of whichever AMI it uses. Were it named for
+            # Ubuntu's, /dev/sda1, a slip there would leave Amazon Linux unable to boot; this way
+            # round, it would cost only a spare volume.
             "BlockDeviceMappings": [{"DeviceName": "/dev/xvda", "Ebs": disk}],
             # One hop keeps a job's bridged containers from the role and the user data.
             "MetadataOptions": {"HttpTokens": "required", "HttpPutResponseHopLimit": 1},

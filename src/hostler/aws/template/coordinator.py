@@ -25,7 +25,9 @@ def resources() -> Json:
 
 
 def _launch_template() -> Json:
-    disk = {"VolumeType": "gp3", "VolumeSize": 8, "Encrypted": True}
+    # Not the account's default key: if that is a customer's, Auto Scaling may not use it.
+    key = {"Fn::If": ["HasCoordinatorDiskKey", ref("CoordinatorDiskKeyArn"), "alias/aws/ebs"]}
+    disk = {"VolumeType": "gp3", "VolumeSize": 8, "Encrypted": True, "KmsKeyId": key}
     return resource(
         "EC2::LaunchTemplate",
         LaunchTemplateData={

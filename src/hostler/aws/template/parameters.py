@@ -1,13 +1,28 @@
-"""What a user chooses when deploying the stack."""
+"""What a user chooses when deploying the stack.
+
+`aws cloudformation deploy` keeps the value of each parameter that a stack already has, even one
+that was a default. So a changed default reaches only new stacks, provided that its parameter keeps
+its name. A new parameter's default reaches every stack.
+"""
 
 from hostler.aws.template.syntax import Json, not_empty, ref
 
+_UBUNTU = "/aws/service/canonical/ubuntu/server/24.04/stable/current/amd64/hvm/ebs-gp3/ami-id"
 _AMAZON_LINUX = "/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default-x86_64"
 _IMAGE_IN_SSM = "AWS::SSM::Parameter::Value<AWS::EC2::Image::Id>"
 
 
 def _parameter(description: str, kind: str = "String", **rules: object) -> Json:
     return {"Type": kind, "Description": description, **rules}
+
+
+def _key(description: str) -> Json:
+    return _parameter(
+        description,
+        Default="",
+        AllowedPattern="(arn:[a-z-]+:kms:[a-z0-9-]+:[0-9]{12}:key/[a-z0-9-]+)?",
+        ConstraintDescription="must be a key's ARN, not an alias",
+    )
 
 
 PARAMETERS = {
@@ -29,15 +44,13 @@ PARAMETERS = {
     "Image": _parameter(
         "The SSM parameter that holds the runners' AMI. A pool may name another.",
         _IMAGE_IN_SSM,
-        Default=_AMAZON_LINUX,
+        Default=_UBUNTU,
     ),
-    "InstanceType": _parameter("For pools that name none.", Default="m7i.large"),
+    # Of the types that a new account's free plan allows, this has the most memory.
+    "InstanceType": _parameter("For pools that name none.", Default="m7i-flex.large"),
     "DiskGb": _parameter("For pools that name no size.", "Number", Default=40, MinValue=8),
-    "DiskKeyArn": _parameter(
-        "A KMS key for the runners' disks. Needed if the account's default EBS key is your own.",
-        Default="",
-        AllowedPattern="(arn:[a-z-]+:kms:[a-z0-9-]+:[0-9]{12}:key/[a-z0-9-]+)?",
-        ConstraintDescription="must be a key's ARN, not an alias",
+    "DiskKeyArn": _key(
+        "A KMS key for the runners' disks. Needed if the account's default EBS key is your own."
     ),
     "RunnerPolicyArns": _parameter(
         "Extra managed policies for the runners, with commas between. Every job gets them.",
@@ -58,10 +71,14 @@ PARAMETERS = {
         Default=_AMAZON_LINUX,
     ),
     "CoordinatorInstanceType": _parameter("Of that AMI's architecture.", Default="t3.small"),
+    "CoordinatorDiskKeyArn": _key(
+        "A KMS key for its disk, in place of AWS's own. It must allow AWSServiceRoleForAutoScaling."
+    ),
 }
 
 CONDITIONS = {
     "HasDiskKey": not_empty(ref("DiskKeyArn")),
     "HasRunnerPolicies": not_empty({"Fn::Join": ["", ref("RunnerPolicyArns")]}),
     "HasCoordinator": not_empty(ref("CoordinatorPackage")),
+    "HasCoordinatorDiskKey": not_empty(ref("CoordinatorDiskKeyArn")),
 }

@@ -1,20 +1,20 @@
 """A stand-in for Tart 2.35's command line, as a program. `FakeTart(folder)` sets one up.
 
-Its VMs are sandboxes that really run what is exec'd in them. Its "macOS" is Linux too, less
-`poweroff` and `setsid`, with stand-ins for `launchctl`, `route`, `shutdown` and `codesign`. So it
-shows that the steps fit together, and nothing about how Apple's own programs behave.
+Its VMs are sandboxes that really run what is exec'd in them: see `tart_guests`.
 
 As in Tart, a VM is running while `run` holds a lock on its config.json.
 """
 
 import argparse
 import fcntl
+import hashlib
 import json
 import os
 import shlex
 import shutil
 import signal
 import struct
+import subprocess
 import sys
 import time
 import types
@@ -24,22 +24,12 @@ from pathlib import Path
 _ROOT = Path(__file__).parents[2]
 _FLOCK = "hhqqi"
 
-_LAUNCHCTL = """#!/usr/bin/env python3
-import os, plistlib, subprocess, sys
-verb, domain, *rest = sys.argv[1:]
-if domain != f"gui/{os.getuid()}" or not os.path.exists("/run/logged-in"):
-    print("Could not find domain for", domain, file=sys.stderr)
-    sys.exit(112)
-if verb == "bootstrap":
-    job = plistlib.load(open(rest[0], "rb"))
-    env = {"HOME": "/home/admin", "USER": "admin", "SHELL": "/bin/bash"}
-    env["PATH"] = "/usr/bin:/bin:/usr/sbin:/sbin"
-    env["SECURITYSESSIONID"] = "new" if job.get("SessionCreate") else "gui"
-    if job.get("RunAtLoad"):
-        quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-        subprocess.Popen(job["ProgramArguments"], env=env, start_new_session=True, **quiet)
+# The host's own, which asks for a password unless the test has written a rule for the program.
+_SUDO = """#!/bin/sh
+[ "$1" = -n ] && grep -qsxF "$2" "$TART_HOME/sudoers" && exit
+echo "sudo: a password is required" >&2
+exit 1
 """
-_CODESIGN = '[ "$SECURITYSESSIONID" = gui ] || { echo errSecInternalComponent >&2; exit 1; }'
 
 
 class FakeTart:
@@ -55,14 +45,34 @@ class FakeTart:
         self.program.write_text(
             f'#!/bin/sh\nexec {shlex.join([sys.executable, "-c", code])} "$@"\n'
         )
-        self.program.chmod(0o755)
+        self.softnet = folder / "bin" / "softnet"
+        self.softnet.write_text("#!/bin/sh\n")
+        (folder / "bin" / "sudo").write_text(_SUDO)
+        for program in (folder / "bin").iterdir():
+            program.chmod(0o755)
         (self.home / "calls").touch()
 
     def add_image(self, name, os="darwin", **traits):
-        """Traits: agent=False, logged_in=False, and `files` to copy in, by their path inside."""
-        (self.home / "vms" / name).mkdir()
-        config = {"os": os, "cpuCount": 4, "memorySize": 8 << 30, **traits}
-        (self.home / "vms" / name / "config.json").write_text(json.dumps(config))
+        """Make a local VM, or if the name has a slash, publish an image in the registry.
+
+        Traits: agent=False, logged_in=False, `zprofile` lines, `size` in GB, and `files` to copy
+        in, by their path inside.
+        """
+        folder = (
+            self.home / "registry" / _path_of(name) if "/" in name else self.home / "vms" / name
+        )
+        folder.mkdir(parents=True, exist_ok=True)
+        config = {"os": os, "cpuCount": 4, "memorySize": 8 << 30, "size": 1, **traits}
+        (folder / "config.json").write_text(json.dumps(config))
+
+    def take_registry_down(self):
+        shutil.rmtree(self.home / "registry")
+
+    def allow_sudo(self, program):
+        (self.home / "sudoers").write_text(f"{program}\n")
+
+    def fail_once(self, verb, text):
+        (self.home / f"fail-{verb}").write_text(text)
 
     def cache_image(self):
         """Return an OCI image's folder, which any clone that may prune will remove."""
@@ -73,7 +83,7 @@ class FakeTart:
         (self.home / "other-users").write_text(str(count))
 
     def hold(self, verb):
-        """Make that command wait before it acts, until the file that this returns is removed."""
+        """Make that command, or any "download", wait until the file that this returns is gone."""
         (gate := self.home / f"hold-{verb}").touch()
         return gate
 
@@ -127,8 +137,24 @@ def _home():
     return Path(os.environ["TART_HOME"])
 
 
+def _wait_for_gate(name):
+    while (_home() / f"hold-{name}").exists():
+        time.sleep(0.01)
+
+
+def _path_of(remote_name):
+    """As in Tart, a tag or digest is the last part of a path, and the default tag is "latest"."""
+    folder, _, last = remote_name.rpartition("/")
+    name, _, reference = last.partition("@" if "@" in last else ":")
+    return Path(folder, name, reference or "latest")
+
+
+def _cached(remote_name):
+    return _home() / "cache" / "OCIs" / _path_of(remote_name)
+
+
 def _open(name, *, running=None):
-    vm = _home() / "vms" / name
+    vm = _cached(name) if "/" in name else _home() / "vms" / name
     if not (vm / "config.json").exists():
         _fail(2, f'the specified VM "{name}" does not exist')
     if running is not None and running != bool(_holder(vm)):
@@ -142,9 +168,50 @@ def _status(vm):
 
 
 def tart_list(args):
-    common = {"Source": "local", "Size": 21, "Accessed": "2026-01-01T00:00:00Z"}
-    vms = sorted((_home() / "vms").iterdir())
-    print(json.dumps([{"Name": vm.name, **common, **_status(vm)} for vm in vms]))
+    if args.source == "local":
+        vms = {vm.name: vm for vm in (_home() / "vms").iterdir()}
+    else:
+        cache = _home() / "cache" / "OCIs"
+        vms = {
+            f"{vm.parent.relative_to(cache)}{':' if vm.is_symlink() else '@'}{vm.name}": vm
+            for vm in cache.glob("*/*/*/*")
+        }
+    common = {"Source": args.source.replace("oci", "OCI"), "Accessed": "2026-01-01T00:00:00Z"}
+    rows = [
+        {"Name": name, "Size": _open(name)[1]["size"], **common, **_status(vm)}
+        for name, vm in sorted(vms.items())
+    ]
+    print(json.dumps(rows))
+
+
+def tart_pull(args):
+    _pull(args.name)
+
+
+def _pull(name):
+    """A tag is a link, which moves only once the new image is whole. The old one then goes."""
+    if name.startswith("/"):
+        _fail(1, "Error: failed to parse remote name: mismatched input '/'")
+    try:
+        content = (_home() / "registry" / _path_of(name) / "config.json").read_bytes()
+    except FileNotFoundError:
+        _fail(1, 'Error: UnexpectedHTTPStatusCode(when: "pulling manifest", code: 404)')
+    wanted = _cached(name)
+    image = wanted.with_name(f"sha256:{hashlib.sha256(content).hexdigest()}")
+    image = wanted if "@" in name else image
+    if image.exists():
+        return
+    _wait_for_gate("download")
+    (draft := _home() / f"tmp-{os.getpid()}").mkdir()
+    (draft / "config.json").write_bytes(content)
+    image.parent.mkdir(parents=True, exist_ok=True)
+    draft.rename(image)
+    if image != wanted:
+        old = wanted.resolve() if wanted.exists() else None
+        draft.symlink_to(image)
+        draft.replace(wanted)
+        if old:
+            shutil.rmtree(old)
 
 
 def tart_get(args):
@@ -154,6 +221,8 @@ def tart_get(args):
 
 
 def tart_clone(args):
+    if "/" in args.source and not _cached(args.source).exists():
+        _pull(args.source)
     _, config = _open(args.source)
     (draft := _home() / f"tmp-{os.getpid()}").mkdir()
     (draft / "config.json").write_text(json.dumps(config))
@@ -183,6 +252,8 @@ def tart_delete(args):
 
 def tart_run(args):
     vm, config = _open(args.name, running=False)
+    if args.net_softnet:
+        _start_softnet()
     with (vm / "config.json").open("r+") as lock:
         with (_home() / "apple").open("w") as turn:
             fcntl.flock(turn, fcntl.LOCK_EX)
@@ -193,6 +264,16 @@ def tart_run(args):
         import asyncio
 
         asyncio.run(_live(vm, config))
+
+
+def _start_softnet():
+    """Only on a terminal would Tart offer to set its set-uid bit."""
+    if not (found := shutil.which("softnet")):
+        _fail(1, 'Error: InitializationFailed(why: "softnet not found in PATH")')
+    program = Path(found).resolve()
+    set_uid = program.stat().st_uid == 0 and program.stat().st_mode & 0o4000
+    if not set_uid and subprocess.run(["sudo", "-n", program], capture_output=True).returncode:
+        _fail(1, "root privileges are required to run and passwordless sudo was not available")
 
 
 def _macos_guests():
@@ -207,45 +288,16 @@ async def _live(vm, config):
 
     # The sandbox imports it only to skip tests, and it would be most of the cost of a boot.
     sys.modules["pytest"] = types.ModuleType("pytest")
-    from tests.support.sandbox import Sandbox
+    from tests.fakes.tart_guests import Linux, MacOs
 
     asyncio.get_running_loop().add_signal_handler(signal.SIGINT, asyncio.current_task().cancel)
-    sandbox = Sandbox(vm / "disk")
-    _install(sandbox, config)
+    sandbox = (MacOs if config["os"] == "darwin" else Linux)(vm / "disk", config)
     with suppress(asyncio.CancelledError):
         async with sandbox:
             if config.get("agent", True):
-                (vm / "env").write_text(json.dumps(sandbox.env))
+                (vm / "env").write_text(json.dumps(sandbox.exec_env))
                 (vm / "env").rename(vm / "agent")
             await sandbox.wait()
-
-
-def _install(sandbox, config):
-    accounts = {"passwd": "x:501:100::/home/admin:/bin/bash", "shadow": "*:20000:0:99999:7:::"}
-    for name, line in accounts.items():
-        with sandbox.path(f"/etc/{name}").open("a") as file:
-            file.write(f"admin:{line}\n")
-    sandbox.write("/etc/sudoers.d/admin", "admin ALL=(ALL) NOPASSWD: ALL\n", 0o440)
-    sandbox.write("/home/admin/.profile", "PATH=/usr/local/bin:$PATH\n")
-    for inside, source in config.get("files", {}).items():
-        shutil.copytree(source, sandbox.path(inside))
-    for path in (sandbox.path("/home/admin"), *sandbox.path("/home/admin").rglob("*")):
-        os.chown(path, 501, 100)
-
-    # The first question about the route comes before DHCP has answered.
-    leased = "[ -e /tmp/leased ] || { touch /tmp/leased; exit 0; }\n"
-    if config["os"] == "linux":
-        sandbox.add_program("ip", leased + "echo default via 127.0.0.1 dev enp0s1 proto dhcp")
-        return
-    for name in ("poweroff", "setsid", "systemctl", "ip"):
-        sandbox.remove_program(name)
-    sandbox.add_program(
-        "route", leased + r"printf '   route to: default\n    gateway: 127.0.0.1\n'"
-    )
-    sandbox.add_program("codesign", _CODESIGN)
-    sandbox.write("/usr/local/bin/launchctl", _LAUNCHCTL, 0o755)
-    if config.get("logged_in", True):
-        sandbox.write("/run/logged-in", "")
 
 
 def tart_exec(args):
@@ -255,7 +307,7 @@ def tart_exec(args):
     as_admin = ["setpriv", "--reuid=501", "--regid=100", "--clear-groups", *args.command]
     streams = [0 if args.i else os.open(os.devnull, os.O_RDONLY), 1, 2]
     try:
-        env = {**json.loads((vm / "agent").read_text()), "HOME": "/home/admin"}
+        env = json.loads((vm / "agent").read_text())
         os.chdir(vm / "disk/run/sandbox")
         link = sandbox_inside.request("control", as_admin, "/home/admin", env, streams)
     except OSError:
@@ -279,7 +331,8 @@ def main():
         calls.write(json.dumps([os.getpid(), *sys.argv[1:]]) + "\n")
     flag, json_only = {"action": "store_true"}, {"choices": ["json"], "required": True}
     grammar = {
-        "list": {"--source": {"choices": ["local"]}, "--format": json_only},
+        "list": {"--source": {"choices": ["local", "oci"]}, "--format": json_only},
+        "pull": {"name": {}},
         "get": {"name": {}, "--format": json_only},
         "clone": {"source": {}, "name": {}},
         "set": {"name": {}, "--cpu": {"type": int}, "--memory": {"type": int}},
@@ -295,6 +348,9 @@ def main():
         for name, options in arguments.items():
             command.add_argument(name, **options)
     args = parser.parse_args()
-    while (_home() / f"hold-{args.verb}").exists():
-        time.sleep(0.01)
+    _wait_for_gate(args.verb)
+    if (fault := _home() / f"fail-{args.verb}").exists():
+        text = fault.read_text()
+        fault.unlink()
+        _fail(1, text)
     globals()[f"tart_{args.verb}"](args)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from hostler.agents import membership
 from hostler.agents.dialling import Occupied, dialler
 from hostler.agents.drivers.images import Images
+from hostler.agents.drivers.preflight import ChecksImages
 from hostler.agents.host import import_driver
 from hostler.agents.link import ONLY_A_TEST, Channel
 from hostler.core.settings import AgentSettings, HostConfig, Network
@@ -18,17 +19,19 @@ from hostler.doctor.disk import nearest
 
 
 def driver_check(agent: AgentSettings, network: Network, state_dir: Path, folder: Check) -> Check:
-    # The process driver would copy its whole image, so that is checked apart.
-    settings = replace(agent, image="") if agent.driver == "process" else agent
+    # A driver may begin to copy or pull its image as it opens, so the image is checked apart.
+    settings = replace(agent, image="")
 
     async def reach() -> Verdict:
         # A driver tidies its folder, so this one gets its own, on the same disk as the agent's.
         with tempfile.TemporaryDirectory(prefix=".doctor-", dir=nearest(state_dir)) as scratch:
-            if agent.image != settings.image:
+            if agent.image and agent.driver == "process":
                 Images(Path(scratch, "images")).checked(Path(agent.image))
             async with import_driver(agent.driver)(settings, Path(scratch), network) as driver:
                 room = await driver.room()
                 await driver.list()
+                if agent.image and isinstance(driver, ChecksImages):
+                    await driver.check_image(agent.image)
         if room.count < 1:
             return warning(f"No machine could start now: {room.limit}.")
         return ok("It answers, and has room.")

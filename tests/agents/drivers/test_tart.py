@@ -2,10 +2,12 @@
 
 import asyncio
 import json
+import ssl
 import sys
 
 import psutil
 import pytest
+import trustme
 from msgspec.structs import replace
 
 from hostler.agents.drivers import handover
@@ -18,6 +20,7 @@ from hostler.core.settings import Network
 from hostler.demo.runner import install
 from tests.agents.drivers.benches._handover import LASTING, abandon, run_job, user_data
 from tests.agents.drivers.benches.tart import SETTINGS, stand_in
+from tests.fakes.tart_guests import GATEWAY
 from tests.support.waiting import until
 
 LINUX = frozenset({"linux"})
@@ -44,13 +47,34 @@ def opened(tart, tmp_path):
     return lambda **keys: open_driver(replace(SETTINGS, **keys), tmp_path / "state", Network())
 
 
+@pytest.fixture
+async def mailbox():
+    """The URL of a server on the VMs' gateway, which shakes hands and hangs up."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    trustme.CA().issue_cert(GATEWAY).configure_cert(context)
+    serving = asyncio.start_server(lambda _, writer: writer.close(), GATEWAY, ssl=context)
+    async with await serving as server:
+        yield f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}/"
+
+
+def probe_only_once(monkeypatch):
+    """Leave the earlier steps their patience."""
+    original = handover._rehearse
+
+    async def impatient(*args):
+        monkeypatch.setattr(handover, "STEP_S", 0)
+        await original(*args)
+
+    monkeypatch.setattr(handover, "_rehearse", impatient)
+
+
 def pid_of(tart, verb):
     return next((pid for pid, *args in tart.calls if args[0] == verb), None)
 
 
-async def test_a_macos_job_can_sign_code_and_its_vm_then_powers_off(tart, tmp_path):
+async def test_a_macos_job_runs_as_in_a_log_in_with_no_consent_to_the_local_network(tart, tmp_path):
     tart.add_image("xcode", files={"/home/admin/actions-runner": str(install(tmp_path / "r"))})
-    step = 'codesign -s me app && test "$(id -un)" = admin'
+    step = 'codesign -s me app && brew && test "$(id -un) $LANG" = "admin en_US.UTF-8"'
     job, gone = await run_job(replace(SETTINGS, image="xcode"), tmp_path / "state", step)
     assert job.conclusion == "success"
     assert "the VM has stopped" in gone.detail
@@ -67,6 +91,7 @@ async def test_a_linux_job_runs_as_a_user_that_the_guest_made(tart, tmp_path):
 
 async def test_a_vm_gets_its_shape_and_options_and_no_secret_is_an_argument(tart, opened):
     cached = tart.cache_image()
+    tart.softnet.chmod(0o4755)
     own = TartSettings(softnet=True, dirs=("cache:/tmp/my cache:ro",))
     script = f'echo "s3cret\'s {{é}}" >{handover.MACOS.log_file}; {LASTING}'
     async with opened(own=own) as driver:
@@ -162,14 +187,35 @@ async def test_a_vm_that_never_gets_ready_says_why(tart, opened, monkeypatch, tr
         assert await driver.list() == {"a": State.UNSTARTED}
 
 
-async def test_a_macos_vm_whose_guest_cannot_start_powers_off(tart, opened):
-    async with (
-        await asyncio.start_server(lambda _, writer: writer.close(), "127.0.0.1") as mailbox,
-        opened() as driver,
-    ):
-        script = user_data(driver, f"https://127.0.0.1:{mailbox.sockets[0].getsockname()[1]}/")
+async def test_a_macos_vm_whose_guest_cannot_start_powers_off(tart, opened, mailbox):
+    async with opened() as driver:
+        script = user_data(driver, mailbox)
         await driver.create("a", Shape(), script.replace("python=python3", "python=false"))
         assert await driver.ended("a") == "the VM has stopped"
+
+
+async def test_the_probe_meets_what_the_guest_would_and_not_what_tart_exec_does(
+    tart, opened, mailbox, monkeypatch
+):
+    tart.add_image("pyenv", zprofile="python3() { echo shim is broken; false; }; export -f python3")
+    probe_only_once(monkeypatch)
+    async with opened() as driver:
+        with pytest.raises(Unavailable, match=r"needs Python 3\.9.*shim is broken"):
+            await driver.create("a", Shape("pyenv"), user_data(driver, mailbox))
+        assert await driver.list() == {"a": State.UNSTARTED}
+
+
+async def test_a_relay_that_leads_nowhere_does_not_pass_for_the_agent(opened, monkeypatch):
+    probe_only_once(monkeypatch)
+    async with opened() as driver:
+        with pytest.raises(Unavailable, match=rf"firewall to https://{GATEWAY}:9, did not reach"):
+            await driver.create("a", Shape(), user_data(driver))
+
+
+async def test_a_listing_that_meets_a_deletion_is_repeated(tart, opened):
+    async with opened() as driver:
+        tart.fail_once("list", "Error: The file “disk.img” could not be opened: no such file.")
+        assert (await driver.room()).count == 2
 
 
 @pytest.mark.parametrize("verb", ["clone", "run"])

@@ -27,7 +27,12 @@ from hostler.guest.settings import Settings
 
 BOOT_S = 300.0  # until the VM's guest agent answers, and its system has started
 STEP_S = 30.0  # for each step after that
+PROBE_S = 20  # less than either hypervisor gives a command
 RETRY_S = 1.0
+
+# A `Shell` puts this before each script. A guest agent's PATH is whatever its image gave it, and
+# under Tart on macOS that lacks /sbin.
+PRELUDE = "export PATH=$PATH:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin\n"
 
 T = TypeVar("T")
 # Runs a script in the VM's bash, and returns its output. If the script fails, or the guest agent
@@ -74,7 +79,7 @@ esac""",
 
 # It has no `SessionCreate`, which would take it out of the session whose keychain is unlocked.
 _LAUNCH_AGENT = {
-    "Label": "hostler.guest",
+    "Label": "hostler.@NAME@",  # launchd refuses a label that it already has
     # Through the user's log-in shell, because that is where images put their tools on the PATH.
     "ProgramArguments": ["/bin/sh", "-c", 'exec "$SHELL" -lc "exec /bin/bash $0"', "@FILE@"],
     "RunAtLoad": True,
@@ -94,7 +99,8 @@ sudo -n true || {
     echo "$(id -un) could not power off: give it sudo with no password" >&2; exit 1; }""",
     start=f"""
 printf %s {shlex.quote(plistlib.dumps(_LAUNCH_AGENT).decode())} |
-    sed "s|@FILE@|$file|" >"$file.plist" && launchctl bootstrap "gui/$(id -u)" "$file.plist"
+    sed "s|@FILE@|$file|; s|@NAME@|${{file##*/}}|" >"$file.plist" &&
+    launchctl bootstrap "gui/$(id -u)" "$file.plist"
 """,
 )
 
@@ -113,10 +119,34 @@ rm "$file.$$"
 }}
 """
 
-_CONNECT = """
-import socket, sys
+# This starts a probe just as the guest will be started, and relays its output and exit status.
+_REHEARSE = """{{
+set -e
+umask 077
+file={file}
+mkdir -p "${{file%/*}}"
+trap 'rm -f "$file" "$file".*' EXIT
+printf '%s >"$0.output" 2>&1; echo $? >"$0.status"' {probe} >"$file"
+({start}
+)
+until [[ -s $file.status ]]; do
+    ((SECONDS < {limit_s})) || {{ echo "a trial start of the guest did not finish" >&2; exit 1; }}
+    sleep 0.05
+done
+cat "$file.output" >&2
+[[ $(<"$file.status") == 0 ]]
+}}
+"""
+
+# Only a handshake shows that the agent itself answers, for a relay or a firewall may accept first.
+_PROBE = """
+import socket, ssl, sys
+if sys.version_info < (3, 9):
+    sys.exit("its python3 is " + sys.version.split()[0])
+context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
 try:
-    socket.create_connection((sys.argv[1], int(sys.argv[2])), 5).close()
+    context.wrap_socket(socket.create_connection((sys.argv[1], int(sys.argv[2])), 5)).close()
 except OSError as error:
     sys.exit(str(error))
 """
@@ -187,32 +217,53 @@ async def await_boot(shell: Shell, system: System) -> None:
     await patiently(lambda: shell(system.booted), BOOT_S, "the VM was not ready")
 
 
+def mailbox_of(user_data: str) -> URL | None:
+    found = re.search(r'"mailbox_url": "([^"]+)"', user_data)
+    return URL(found[1]) if found else None
+
+
 async def hand_over(
-    shell: Shell, system: System, user_data: str, records: Records, instance_id: str
+    shell: Shell,
+    system: System,
+    user_data: str,
+    records: Records,
+    instance_id: str,
+    via: URL | None = None,
 ) -> None:
-    """Start the user data in a booted VM, once."""
-    await _check_prospects(shell, user_data)
+    """Start the user data in a booted VM, once. `via` replaces the URL of its mailbox."""
+    if mailbox := mailbox_of(user_data):
+        await _rehearse(shell, system, mailbox, via or mailbox)
+        user_data = user_data.replace(str(mailbox), str(via or mailbox))
     record = msgspec.structs.replace(records.all[instance_id], handed_over=True)
     await records.note(instance_id, record)
     script = _HAND_OVER.format(
-        file=f"{system.home}/user-data-{secrets.token_hex(8)}.sh",
-        user_data=shlex.quote(user_data),
-        start=system.start,
+        file=_new_file(system, "user-data"), user_data=shlex.quote(user_data), start=system.start
     )
     with contextlib.suppress(Stopped):  # it may have run its course before the answer came
         await patiently(lambda: shell(script), STEP_S, "the VM did not take its user data")
 
 
-async def _check_prospects(shell: Shell, user_data: str) -> None:
-    """A guest that cannot fetch its bundle powers off, and takes the reason with it. Look first."""
-    if found := re.search(r'"mailbox_url": "([^"]+)"', user_data):
-        url = URL(found[1])
-        probe = shlex.join(["python3", "-c", _CONNECT, url.host or "", str(url.port)])
-        failure = (
-            f"the VM, which needs python3 and a way through the host's firewall to {url.origin()}, "
-            "did not reach its agent"
-        )
-        await patiently(lambda: shell(probe), STEP_S, failure)
+async def _rehearse(shell: Shell, system: System, mailbox: URL, via: URL) -> None:
+    """A guest that cannot fetch its bundle powers off, and takes the reason with it. Look first.
+
+    The guest's PATH and its leave to use the network are not those of the hypervisor's guest agent,
+    so the probe is started in the guest's way.
+    """
+    probe = shlex.quote(shlex.join(["python3", "-c", _PROBE, via.host or "", str(via.port)]))
+
+    def attempt() -> Awaitable[str]:
+        file = _new_file(system, "probe")
+        return shell(_REHEARSE.format(file=file, probe=probe, start=system.start, limit_s=PROBE_S))
+
+    failure = (
+        "the VM, which needs Python 3.9 or later and a way through the host's firewall to "
+        f"{mailbox.origin()}, did not reach its agent"
+    )
+    await patiently(attempt, STEP_S, failure)
+
+
+def _new_file(system: System, purpose: str) -> str:
+    return f"{system.home}/{purpose}-{secrets.token_hex(8)}.sh"
 
 
 async def read_log(shell: Shell, system: System) -> str:

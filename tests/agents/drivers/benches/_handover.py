@@ -8,6 +8,8 @@ from hostler.agents.local import linked
 from hostler.agents.provider import AgentsProvider
 from hostler.core.settings import Network
 from hostler.demo.github import GitHub
+from hostler.doctor import checks
+from hostler.doctor.host import driver_check
 from hostler.guest.bundle import build_bundle, render_user_data
 from hostler.guest.protocol import Orders, RunnerOrder, Signal
 from hostler.guest.settings import Settings
@@ -21,6 +23,17 @@ LASTING = "exec sleep 600"
 def user_data(driver, url="https://127.0.0.1:9/machines/a"):
     """The real thing, for a mailbox that is not there."""
     return render_user_data(driver.localise(Settings("0f", "", "a", url, mailbox_cert="none")))
+
+
+async def diagnose(settings, state_dir):
+    """Return what `doctor` finds of the driver."""
+
+    async def fine():
+        return checks.ok("")
+
+    folder = checks.Check("folder", "", fine)
+    findings = await checks.run([folder, driver_check(settings, Network(), state_dir, folder)], 60)
+    return findings[-1]
 
 
 async def abandon(task):

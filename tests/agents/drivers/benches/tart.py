@@ -1,7 +1,8 @@
 import contextlib
+import plistlib
 
 from hostler.agents.drivers import handover
-from hostler.agents.drivers.tart import cli, driver, open_driver
+from hostler.agents.drivers.tart import cli, driver, network, open_driver, pulls
 from hostler.core.settings import AgentSettings
 from tests.agents.drivers.bench import Bench
 from tests.fakes.tart import FakeTart
@@ -19,6 +20,9 @@ def stand_in(monkeypatch, folder):
         monkeypatch.setattr(handover, "RETRY_S", 0.1)
         monkeypatch.setattr(cli, "POLL_S", 0.01)
         monkeypatch.setattr(driver, "MIN_FREE_GIB", 1)
+        monkeypatch.setattr(pulls, "SPARE_GIB", 0)
+        monkeypatch.setattr(network, "DHCP_SETTINGS", folder / "dhcp.plist")
+        network.DHCP_SETTINGS.write_bytes(plistlib.dumps({"bootpd": {"DHCPLeaseTimeSecs": 600}}))
         tart.add_image("sequoia")
         yield tart
 

@@ -21,7 +21,7 @@ import structlog
 from yarl import URL
 
 from hostler.agents.drivers import handover
-from hostler.agents.drivers.handover import LINUX, Records, patiently
+from hostler.agents.drivers.handover import LINUX, PRELUDE, Records, patiently
 from hostler.agents.drivers.port import Reach, State
 from hostler.agents.drivers.proxmox.api import Api, open_api
 from hostler.agents.drivers.proxmox.cloning import Cloner
@@ -235,7 +235,7 @@ class ProxmoxDriver:
 
     async def _shell(self, name: str, vmid: int, script: str) -> str:
         await self._config(name, vmid)
-        return await self._api.shell(self._path(vmid), script)
+        return await self._api.shell(self._path(vmid), PRELUDE + script)
 
     async def _remove(self, name: str) -> None:
         vms = await self._vms()

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import fcntl
+import functools
 import os
 import shutil
 import signal
@@ -12,10 +13,12 @@ from typing import TypeVar
 
 import msgspec
 
+from hostler.agents.drivers.handover import patiently
 from hostler.core.errors import Refused, Unavailable
 from hostler.guest.logs import last_lines
 
 CALL_S = 60.0
+LIST_S = 3.0
 POLL_S = 0.25
 MAX_OUTPUT_BYTES = 4 << 20  # a job can answer in its guest agent's place
 MAX_ERROR_CHARS = 1000
@@ -30,6 +33,7 @@ class NoSuchVm(Unavailable):
 class Listed(msgspec.Struct, rename="pascal"):
     name: str
     running: bool
+    size: int = 0  # on the disk, in GB
 
 
 class _Details(msgspec.Struct):
@@ -49,7 +53,15 @@ class Tart:
         self.env = {**os.environ, "TART_NO_AUTO_PRUNE": "1"}
 
     async def vms(self) -> list[Listed]:
-        return await self._read(list[Listed], "list", "--source", "local")
+        return await self._list("local")
+
+    async def cached_images(self) -> list[Listed]:
+        return await self._list("oci")
+
+    def free_gib(self) -> int:
+        """This blocks."""
+        home = self.home.absolute()
+        return shutil.disk_usage(next(filter(Path.exists, (home, *home.parents)))).free >> 30
 
     async def os_of(self, name: str) -> str:
         return (await self._read(_Details, "get", name)).os
@@ -79,6 +91,11 @@ class Tart:
             raise (NoSuchVm if status == 2 else Unavailable)(f"tart {args[0]}: {words}")
         return output
 
+    async def _list(self, source: str) -> list[Listed]:
+        """Tart measures each VM that it has found, and fails if one is deleted meanwhile."""
+        read = functools.partial(self._read, list[Listed], "list", "--source", source)
+        return await patiently(read, LIST_S, "Tart did not list its VMs")
+
     async def _read(self, kind: type[T], *args: str) -> T:
         try:
             return msgspec.json.decode(await self.call(*args, "--format", "json"), type=kind)
@@ -94,7 +111,7 @@ async def _drain(stream: asyncio.StreamReader) -> str:
 
 
 class Detached:
-    """A machine's one long command, `clone` and then `run`, which outlives the agent.
+    """One long command at a time, such as a machine's `clone` and `run`. It outlives the agent.
 
     Its standard input is a file that was locked before it started, and that holds its pid. So any
     later agent can tell whether it lives, even before Tart itself shows a trace of it.
@@ -139,6 +156,10 @@ class Detached:
     @property
     def output(self) -> str:
         return last_lines(self._output).strip()[-MAX_ERROR_CHARS:]
+
+    @property
+    def epitaph(self) -> str:
+        return self.output or f"exit status {self.status}"
 
     async def wait(self) -> None:
         while self.alive:  # noqa: ASYNC110 (a lock's release is no event)

@@ -3,6 +3,7 @@
     machines/ID/record.json  how far its creation got
     machines/ID/lock         held by its `tart clone`, then by its `tart run`
     machines/ID/output       what that command has said
+    pulls/HASH/              the same lock and output, of an image's `tart pull`
 
 Tart has no labels, so a VM is ours only if it has such a folder. No other is listed or touched.
 """
@@ -10,18 +11,26 @@ Tart has no labels, so a VM is ours only if it has such a folder. No other is li
 import asyncio
 import contextlib
 import functools
-import ipaddress
 import math
-import re
-import shutil
 from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 
+import structlog
+
 from hostler.agents.drivers import handover
-from hostler.agents.drivers.handover import LINUX, MACOS, Record, Records, Shell, Stopped
+from hostler.agents.drivers.handover import LINUX, MACOS, PRELUDE, Record, Records, Shell, Stopped
 from hostler.agents.drivers.port import Reach, State
+from hostler.agents.drivers.preflight import warn_if_it_fails
 from hostler.agents.drivers.tart.cli import Detached, NoSuchVm, Tart
+from hostler.agents.drivers.tart.network import (
+    check_leases,
+    check_softnet,
+    find_gateway,
+    start_relay,
+)
+from hostler.agents.drivers.tart.pulls import Pulls, is_remote
 from hostler.agents.messages import Docker, Shape
+from hostler.agents.tasks import cancel
 from hostler.core.drivers import MAX_MACOS_GUESTS, TartSettings
 from hostler.core.errors import NoRoom, Refused, Unavailable
 from hostler.core.ports import Room
@@ -29,11 +38,13 @@ from hostler.core.settings import AgentSettings, Network
 from hostler.guest.settings import Settings
 
 MIN_FREE_GIB = 10  # for each VM: a clone takes no space until it writes
-CLONE_S = 3600.0  # it may have to pull tens of gigabytes first
+CLONE_S = 3600.0  # except on APFS, it copies the whole disk
 STOP_S = 10
 
 # The host is a VM's gateway, whose address is known only once it has booted.
 _GATEWAY = "gateway.hostler.invalid"
+
+log = structlog.get_logger()
 
 
 @contextlib.asynccontextmanager
@@ -41,8 +52,18 @@ async def open_driver(
     settings: AgentSettings, folder: Path, network: Network
 ) -> AsyncIterator["TartDriver"]:
     driver = await asyncio.to_thread(TartDriver, settings, folder)
+    await warn_if_it_fails(driver.check_network)
+    tasks = [asyncio.create_task(driver.pulls.run())]
+    if is_remote(settings.image):
+        _check_name(settings.image)
+        driver.pulls.keep_fresh(settings.image)
+    elif settings.image:
+        tasks.append(asyncio.create_task(warn_if_it_fails(driver.check_image, settings.image)))
     with contextlib.closing(driver):
-        yield driver
+        try:
+            yield driver
+        finally:
+            await cancel(tasks)
 
 
 class TartDriver:
@@ -54,6 +75,8 @@ class TartDriver:
         assert isinstance(own, TartSettings)
         self._tart = Tart(own.program)
         self._records = Records(folder)
+        self.pulls = Pulls(self._tart, folder / "pulls")
+        self._softnet = own.softnet
         self._commands: dict[str, Detached] = {}
         self._image = settings.image
         # User data is made before its image is looked at, so the labels say which system it is for.
@@ -72,7 +95,28 @@ class TartDriver:
     def localise(self, settings: Settings) -> Settings:
         return self._system.localise(settings, _GATEWAY)
 
+    async def check_network(self) -> None:
+        await asyncio.to_thread(check_softnet if self._softnet else check_leases)
+
+    async def check_image(self, image: str) -> None:
+        _check_name(image)
+        if not is_remote(image):
+            try:
+                await self._check_system(image, image)
+            except NoSuchVm:
+                raise Refused(
+                    f"Tart has no VM named {image}: set image to one that `tart list` shows, or to "
+                    "an OCI image"
+                ) from None
+        elif not await self.pulls.cached(image):
+            log.warning(
+                f"{image} has yet to be pulled, so the first job would wait for that",
+                mend=f"run `tart pull {image}`, or start the agent, which pulls it",
+            )
+
     async def room(self) -> Room:
+        if self._softnet:  # an upgrade of Softnet takes its privileges away
+            await self.check_network()
         rooms = [await asyncio.to_thread(self._room_on_disk)]
         if self._macos:
             guests = await self._macos_guests()
@@ -90,11 +134,11 @@ class TartDriver:
 
         shell = self._shell(instance_id)
         await handover.await_boot(shell, self._system)
-        gateway = await handover.patiently(
-            lambda: self._gateway(shell), handover.STEP_S, "the VM got no address by DHCP"
-        )
+        gateway = await find_gateway(shell, macos=self._macos)
         user_data = user_data.replace(_GATEWAY, gateway)
-        await handover.hand_over(shell, self._system, user_data, self._records, instance_id)
+        mailbox = handover.mailbox_of(user_data)
+        via = await start_relay(shell, mailbox) if mailbox and self._macos else None
+        await handover.hand_over(shell, self._system, user_data, self._records, instance_id, via)
 
     async def list(self) -> Mapping[str, State]:
         return {name: self._state(name) for name in self._records.all}
@@ -102,7 +146,7 @@ class TartDriver:
     async def ended(self, instance_id: str) -> str:
         command = self._command(instance_id)
         await command.wait()
-        return f"tart run failed: {_epitaph(command)}" if command.status else "the VM has stopped"
+        return f"tart run failed: {command.epitaph}" if command.status else "the VM has stopped"
 
     async def log_tail(self, instance_id: str) -> str:
         if instance_id not in self._records.all:
@@ -122,10 +166,11 @@ class TartDriver:
         del self._commands[instance_id]
 
     async def _clone(self, image: str, name: str) -> None:
-        if not image or image.startswith("-"):
-            raise Refused(f"image must name a Tart VM or an OCI image, and is {image!r}")
+        _check_name(image)
         if (room := await asyncio.to_thread(self._room_on_disk)).count < 1:
             raise NoRoom(room.limit)
+        if is_remote(image):
+            await self.pulls.ensure(image)
         if any(vm.name == name for vm in await self._tart.vms()):
             raise Refused(f"Tart already has a VM named {name}, and a clone would replace it")
 
@@ -135,24 +180,18 @@ class TartDriver:
         try:
             await asyncio.wait_for(command.wait(), CLONE_S)
         except TimeoutError:
-            raise Unavailable(f"tart clone took over {CLONE_S:g} s: pull {image} first") from None
+            raise Unavailable(f"tart took over {CLONE_S:g} s to clone {image}") from None
         if command.status:
-            raise Refused(f"tart could not clone {image}: {_epitaph(command)}")
+            raise Refused(f"tart could not clone {image}: {command.epitaph}")
+        await self._check_system(name, image)
 
+    async def _check_system(self, name: str, image: str) -> None:
         system = await self._tart.os_of(name)
         if (system == "darwin") != self._macos:
             raise Refused(
                 f"image {image} holds {system}, but this agent's labels are for "
                 f"{'macOS' if self._macos else 'Linux'} guests: change the image or agent.labels"
             )
-
-    async def _gateway(self, shell: Shell) -> str:
-        route = await shell("route -n get default" if self._macos else "ip -4 route show default")
-        found = re.search(r"(?:gateway:|via) (\S+)", route)
-        try:
-            return str(ipaddress.IPv4Address(found[1] if found else ""))
-        except ValueError:
-            raise Unavailable("it has no default route") from None
 
     async def _macos_guests(self) -> tuple[str, ...]:
         """Ours that run or are about to, and whichever others this user's Tart runs."""
@@ -165,8 +204,7 @@ class TartDriver:
         return tuple(sorted(names))
 
     def _room_on_disk(self) -> Room:
-        home = self._tart.home.absolute()
-        free_gib = shutil.disk_usage(next(filter(Path.exists, (home, *home.parents)))).free >> 30
+        home, free_gib = self._tart.home.absolute(), self._tart.free_gib()
         limit = f"the disk of {home} has {free_gib} GiB free, and a VM needs {MIN_FREE_GIB}"
         return Room(free_gib // MIN_FREE_GIB, limit)
 
@@ -185,14 +223,15 @@ class TartDriver:
 
     async def _exec(self, instance_id: str, script: str) -> str:
         if not (command := self._command(instance_id)).alive:
-            raise Stopped(f"tart run has exited: {_epitaph(command)}")
+            raise Stopped(f"tart run has exited: {command.epitaph}")
         # Tart's guest agent runs as the image's own user.
         shell = ["sudo", "-n", "/bin/bash"] if self._system.own_root else ["/bin/bash"]
-        return await self._tart.call("exec", "-i", instance_id, *shell, stdin=script)
+        return await self._tart.call("exec", "-i", instance_id, *shell, stdin=PRELUDE + script)
 
 
-def _epitaph(command: Detached) -> str:
-    return command.output or f"exit status {command.status}"
+def _check_name(image: str) -> None:
+    if not image or image.startswith("-"):
+        raise Refused(f"image must name a Tart VM or an OCI image, and is {image!r}")
 
 
 def _is_read_only(shared_dir: str) -> bool:

@@ -90,6 +90,12 @@ async def test_aws_is_tried_without_a_write_or_a_launch(patient, cloud):
     assert "`hostler aws template`" in found.of("dry run", "failure")
 
 
+async def test_a_refused_dry_run_has_the_mend_for_its_cause(patient, cloud):
+    cloud.ec2.free_plan = True
+    found = await patient.examine(on_ec2(cloud.table))
+    assert "m7i-flex.large" in found.of("dry run", "failure")
+
+
 async def test_a_missing_table_is_not_made_and_a_missing_template_fails(patient, cloud):
     found = await patient.examine(on_ec2("absent", template="nope"))
     assert "`hostler serve` will make it" in found.of("store", "warning")

@@ -11,7 +11,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from hostler.coordinator.reports import MIN_SILENCE_S
-from tests.fakes.ec2 import X64_IMAGE
+from tests.fakes.ec2 import ROLE_ID, X64_IMAGE
 from tests.support import iam
 from tests.support.cloud import LABELS, cloud
 from tests.support.sandbox import require_sandbox
@@ -25,10 +25,11 @@ QUICK_SWEEPS = 'heartbeat = 1\nsweep = "300ms"\norphan_grace = "1s"'
 async def start(tmp_path, dynamodb_url):
     async with AsyncExitStack() as stack:
 
-        async def start(pool="", ec2="", *, boot="sandbox", **options):
+        async def start(pool="", ec2="", *, boot="sandbox", ec2_clock=time.time, **options):
             if boot:
                 require_sandbox()
-            serve = await stack.enter_async_context(cloud(tmp_path, dynamodb_url, boot=boot))
+            account = cloud(tmp_path, dynamodb_url, boot=boot, clock=ec2_clock)
+            serve = await stack.enter_async_context(account)
             stack.callback(lambda: print(serve.log))
             await serve.open(pool, ec2, **options)
             return serve
@@ -117,6 +118,37 @@ async def test_job_completes_successfully(start):
     assert (terminators(serve)[0], serve.github.runners) == (instance, [])
     assert len(serve.ec2.instances) == 1
     assert iam.denials(serve.ec2, serve.dynamodb, table=serve.table) == []
+
+
+async def test_job_outlasts_its_mailbox_its_credentials_and_its_metadata_token(start):
+    skipped_s = 0
+    serve = await start('registration = "token"', ec2_clock=lambda: time.time() + skipped_s)
+    job = serve.queue(WAIT, labels=LABELS)
+    instance, machine_id = await serve.launched()
+    await until(lambda: job.started_at)
+
+    skipped_s = 5 * 24 * 3600  # the longest that GitHub lets a job run
+    items = (await serve.call("Scan"))["Items"]
+    mailbox = [item for item in items if item["pk"]["S"].endswith(instance.id)]
+    assert {item["sk"]["S"] for item in mailbox} == {"orders", "report"}
+    for item in mailbox:  # as their time to live would
+        await serve.call("DeleteItem", Key={"pk": item["pk"], "sk": item["sk"]})
+    await until(lambda: serve.item(f"report#{ROLE_ID}:{instance.id}", "report"), interval=0.1)
+
+    go(instance)
+    await serve.finish(job)
+    await serve.stored_as(machine_id, "completed")
+    await until(lambda: instance.state == "terminated")
+    assert len(serve.ec2.instances) == 1
+
+
+async def test_burst_beyond_the_quota(start):
+    serve = await start("max = 20", boot=None)
+    serve.ec2.vcpu_quota["on-demand"] = 14
+    for _ in range(20):
+        serve.queue(labels=LABELS)
+    await until(lambda: len(serve.ec2.instances) == 7)
+    await until(lambda: serve.logged("a launch fell short", "Service Quotas"))
 
 
 async def test_job_times_out(start):

@@ -66,9 +66,9 @@ def _launch_template() -> Json:
             "InstanceType": ref("InstanceType"),
             "IamInstanceProfile": {"Name": ref("RunnerProfile")},
             "NetworkInterfaces": [interface],
-            # A launch moves this to the root device of whichever AMI it uses. Were it named for
-            # Ubuntu's, /dev/sda1, a slip there would leave Amazon Linux unable to boot; this way
-            # round, it would cost only a spare volume.
+            # A launch moves this to the root device of whichever AMI it uses. It has Amazon Linux's
+            # name because a stray /dev/xvda is only a spare volume to Ubuntu, whereas a stray
+            # /dev/sda1 keeps Amazon Linux from booting.
             "BlockDeviceMappings": [{"DeviceName": "/dev/xvda", "Ebs": disk}],
             # One hop keeps a job's bridged containers from the role and the user data.
             "MetadataOptions": {"HttpTokens": "required", "HttpPutResponseHopLimit": 1},

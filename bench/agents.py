@@ -58,6 +58,7 @@ async def fleet(folder):
     async with GitHub() as github, Serve(folder, github) as serve, AsyncExitStack() as stack:
         # GitHub's limits would let 2,000 JIT configs through in 11 minutes. One token serves all.
         pool = '[[runners]]\nlabels = ["self-hosted", "linux"]\nregistration = "token"\n'
+        serve.use_proxy()
         serve.configure_for_agents(f"{pool}count = {AGENTS * SLOTS}")
         await serve.start()
         agents = [SimulatedAgent(host, github) for host in await _join(serve, folder)]

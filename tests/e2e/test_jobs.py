@@ -64,6 +64,7 @@ async def test_an_app_with_several_scopes_groups_tokens_and_a_download(serve, sh
     github.add_runner_group("acme", "Builders")
     github.offer_download(archive())
     serve.env["KEY"] = base64.b64encode(app.private_key.encode()).decode()
+    serve.use_proxy()
     serve.configure(
         '[agent]\ndriver = "process"\nslots = 4',
         ON_DEMAND + 'runner_group = "builders"\nregistration = "token"',
@@ -163,7 +164,7 @@ async def test_a_job_past_its_timeout_is_ended(serve):
     job = serve.queue("sleep 600")
     await until(lambda: serve.machines("timeout"))
     await serve.all_gone()
-    assert job.conclusion == "cancelled"
+    assert job.conclusion == "failure"
 
 
 async def test_a_failing_script_is_shown_backed_off_and_recovered_from(serve):

@@ -12,9 +12,10 @@ from tests.support.waiting import until
 
 POOL = '[[pools]]\nname = "warm"\nreuse = true\nregistration = "{}"\n'
 TOOLS = "../../_tool"
+# The runner itself would kill a process that still had its tracking variable.
 FIRST = f"""
 touch built; mkdir -p {TOOLS}; touch {TOOLS}/node
-setsid sleep 600 >/dev/null 2>&1 & echo $! >{TOOLS}/stray
+RUNNER_TRACKING_ID= setsid sleep 600 >/dev/null 2>&1 & echo $! >{TOOLS}/stray
 """
 STRAY_LIVES = f"kill -0 $(cat {TOOLS}/stray)"
 SAME_RUN = f"test -e built; {STRAY_LIVES}"
@@ -39,6 +40,7 @@ async def two_runs(serve):
 @pytest.mark.parametrize("registration", ["jit", "token"])
 async def test_two_runs_share_a_machine_under_the_process_agent(serve, registration):
     log = serve.folder / "cleanings"
+    serve.use_proxy()
     serve.configure(POOL.format(registration) + f"cleanup_script = 'echo done >>\"{log}\"'")
     await serve.start()
     jobs = await two_runs(serve)
@@ -49,6 +51,7 @@ async def test_two_runs_share_a_machine_under_the_process_agent(serve, registrat
 async def test_two_runs_share_an_instance_that_was_launched_for_the_first(tmp_path, dynamodb_url):
     require_sandbox()
     async with cloud(tmp_path, dynamodb_url, boot="sandbox") as serve:
+        serve.use_proxy()
         serve.configure(
             f'[store]\nkind = "dynamodb"\ntable = "{serve.table}"',
             POOL.format("token"),

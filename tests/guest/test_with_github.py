@@ -10,6 +10,7 @@ from hostler.demo.github import GitHub
 from hostler.demo.runner import archive, install
 from hostler.guest.protocol import Download, Ending, RunnerOrder, Signal
 from tests.guest.mailbox_server import TOKEN
+from tests.support.proxy import GITHUB_URL, Proxy
 from tests.support.runners import call, jit_config
 from tests.support.waiting import until
 
@@ -19,6 +20,19 @@ async def github():
     async with GitHub() as github:
         github.add_repository("acme/api")
         yield github
+
+
+@pytest.fixture
+def register_by_token(rig, github):
+    async def run(*labels):
+        token = (await call(github, "POST", "registration-token"))["token"]
+        install(rig.runner_dir)
+        order = RunnerOrder("r1", token=token, url=f"{GITHUB_URL}/acme", labels=labels)
+        rig.run(order, env={"http_proxy": proxy.url})
+        return token
+
+    with Proxy(github.port) as proxy:
+        yield run
 
 
 async def run(rig, github, **profile):
@@ -50,22 +64,20 @@ async def test_a_downloaded_runner_runs_a_job(rig, github, each_python):
     assert not [each for each in (TOKEN, order.jit_config, download.token) if each in job.log]
 
 
-async def test_a_runner_registered_by_token_runs_a_job(rig, github, each_python):
+async def test_a_runner_registered_by_token_runs_a_job(rig, github, each_python, register_by_token):
     job = github.queue_job("acme/api", ["linux", "big"], ["env; false"])
-    token = (await call(github, "POST", "registration-token"))["token"]
-    install(rig.runner_dir)
-    rig.run(RunnerOrder("r1", token=token, url=f"{github.url}/acme", labels=("linux", "big")))
+    token = await register_by_token("linux", "big")
     assert (await ended(rig)).ending == Ending.JOB_DONE
     assert (job.conclusion, job.runner_name, github.runners) == ("failure", "r1", [])
     assert token not in job.log
 
 
-async def test_a_runner_updates_itself_and_then_runs_a_job(rig, github):
+async def test_a_runner_updates_itself_and_then_runs_a_job(rig, github, register_by_token):
     github.broker.latest_version = "9.0.0"
-    job = github.queue_job("acme/api", ["linux"], [f"cat '{rig.runner_dir}/bin/version'"])
-    await run(rig, github)
+    job = github.queue_job("acme/api", ["linux"], ["true"])
+    await register_by_token("linux")
     assert (await ended(rig)).ending == Ending.JOB_DONE
-    assert "9.0.0" in job.log
+    assert "Current runner version: '9.0.0'" in job.uploaded_log
 
 
 async def test_a_deprecated_version_is_named(rig, github):
@@ -76,17 +88,17 @@ async def test_a_deprecated_version_is_named(rig, github):
     assert "version is deprecated" in last.detail
 
 
-async def test_github_sees_a_job_that_timed_out_as_cancelled(rig, github):
+async def test_github_sees_a_job_that_timed_out_as_failed(rig, github):
     job = github.queue_job("acme/api", ["linux"], ["sleep 1000"])
     await run(rig, github, job_timeout_s=0.5, watchdog_s=15)
     assert (await ended(rig)).ending == Ending.JOB_TIMEOUT
-    assert job.conclusion == "cancelled"
+    assert job.conclusion == "failure"
 
 
-async def test_github_sees_a_forced_removal_as_a_cancellation(rig, github):
+async def test_github_sees_a_forced_removal_as_a_failure(rig, github):
     job = github.queue_job("acme/api", ["linux"], ["echo begun; sleep 1000"])
     await run(rig, github)
     await until(lambda: "begun" in job.log)
     os.killpg(rig.process.pid, signal.SIGTERM)
     assert (await ended(rig)).ending == Ending.STOPPED
-    assert job.conclusion == "cancelled"
+    assert job.conclusion == "failure"

@@ -52,10 +52,15 @@ def _connect(target):
 
 def _carry(near, target):
     with contextlib.suppress(OSError), near, _connect(target) as far:
-        back = threading.Thread(target=_copy, args=(far, near), daemon=True)
-        back.start()
-        _copy(near, far)
-        back.join()
+        join(near, far)
+
+
+def join(near, far):
+    """Copy in both directions until both have ended."""
+    back = threading.Thread(target=_copy, args=(far, near), daemon=True)
+    back.start()
+    _copy(near, far)
+    back.join()
 
 
 def _copy(source, sink):

@@ -12,6 +12,7 @@ import psutil
 
 from hostler.demo.runner import install
 from tests.support.forked import fork
+from tests.support.proxy import GITHUB_URL, Proxy
 from tests.support.waiting import until
 
 SECRET = "webhook-secret-8c1f"
@@ -48,6 +49,7 @@ class Serve:
         self.module = "hostler"
         self.process = None
         self.tls = True  # how `get` trusts an https `url`
+        self.proxy = None
         github.add_repository("acme/api")
         self.webhook = github.add_webhook(f"{self.url}/webhook", SECRET)
         install(folder / "runner")
@@ -58,10 +60,14 @@ class Serve:
     async def __aexit__(self, *_):
         await self.close()
 
+    def use_proxy(self):
+        """From the next `configure`, reach GitHub at a URL with no port, as config.sh must."""
+        self.proxy = Proxy(self.github.port)
+
     def configure(self, *tables, github=None, server=None, slots=8):
         """Write the file. `github` and `server` change those tables' keys; None drops a key."""
         github = {
-            "url": self.github.url,
+            "url": GITHUB_URL if self.proxy else self.github.url,
             "scope": "acme",
             "token": "${GH_TOKEN}",
             "webhook_secret": SECRET,
@@ -71,6 +77,8 @@ class Serve:
         for name, keys in (("server", server), ("github", github)):
             lines = (f"{k} = {json.dumps(v)}\n" for k, v in keys.items() if v is not None)
             text += f"[{name}]\n{''.join(lines)}"
+        if self.proxy:
+            text += f'[network]\nproxy = "{self.proxy.url}"\n'
         if slots and not any("[agent]" in table for table in tables):
             text += AGENT.format(slots=slots)
         self.config.write_text(text + "\n".join(tables))
@@ -100,6 +108,8 @@ class Serve:
         for process in self.processes():
             with suppress(psutil.Error):
                 process.kill()
+        if self.proxy:
+            self.proxy.close()
 
     async def cli(self, *words):
         pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.PIPE}

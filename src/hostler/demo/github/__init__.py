@@ -8,12 +8,13 @@ from .actions import Actions
 from .auth import App
 from .gateway import Call
 from .limits import Limits
-from .model import Group, Job, Refusal, Repository, Runner
+from .model import Always, Group, Job, Refusal, Repository, Runner
 from .server import GitHub
 from .webhooks import Delivery, Webhook
 
 __all__ = [
     "Actions",
+    "Always",
     "App",
     "Call",
     "Delivery",

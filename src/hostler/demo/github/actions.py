@@ -264,7 +264,7 @@ class Actions:
         elif runner.offline_since is not None:
             offline_s = now - runner.offline_since
             if job and offline_s >= self.lost_timeout_s:
-                job.log += "The self-hosted runner lost communication with the server.\n"
+                job.annotations.append("The self-hosted runner lost communication with the server.")
                 job.abandoned = True
                 self.finish_job(job, "cancelled" if job.cancelling else "failure")
             elif not job and offline_s >= (DAY_S if runner.ephemeral else 14 * DAY_S):

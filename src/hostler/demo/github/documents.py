@@ -191,6 +191,10 @@ def job(site: str, it: Job) -> Json:
     }
     unended = {"status": "in_progress", "conclusion": None, "completed_at": None}
     step = {"name": "Run steps", "number": 1, **progress, **(unended if it.abandoned else {})}
+    reported = [
+        step | {"number": number, "conclusion": conclusion}
+        for number, conclusion in enumerate(it.step_conclusions, 1)
+    ]
     return {
         **_resource("CR", it.id, f"{api}/actions/jobs/{it.id}"),
         **progress,
@@ -205,7 +209,7 @@ def job(site: str, it: Job) -> Json:
         "workflow_name": WORKFLOW,
         "head_branch": BRANCH,
         "head_sha": head_sha(it.run_id),
-        "steps": [step] if it.runner else [],
+        "steps": reported or ([step] if it.runner else []),
         "runner_id": it.runner and it.runner.id,
         "runner_name": it.runner_name,
         "runner_group_id": it.runner and it.runner.group.id,

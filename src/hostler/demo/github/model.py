@@ -1,5 +1,6 @@
 """What GitHub knows. A scope is "acme/api", "acme" or "enterprises/acme", in lower case."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
@@ -9,6 +10,9 @@ T = TypeVar("T")
 
 DEFAULT_GROUP_ID = 1
 ENTERPRISES = "enterprises/"
+
+# Each step's log opens with its own script, in a group that GitHub's page shows folded.
+_SCRIPT_ECHO = re.compile(r"\A##\[group\]Run .*?(^##\[endgroup\]\n|\Z)", re.DOTALL | re.MULTILINE)
 
 
 class Refusal(Exception):
@@ -93,6 +97,10 @@ class Runner:
         )
 
 
+class Always(str):
+    """The script of a step with `if: always()`."""
+
+
 @dataclass(eq=False)
 class Job:
     id: int
@@ -112,10 +120,21 @@ class Job:
     conclusion: str | None = None
     cancelling: bool = False
     runner: Runner | None = None  # named only once it has picked the job up
-    log: str = ""
     scale_set: int = 0  # by id, once it is assigned to one
     attempt: int = 1
     abandoned: bool = False  # its runner was lost, so its step never ended
+    # What its runner has sent. Steps are known by their index in `steps`.
+    live_logs: dict[int, str] = field(default_factory=dict, repr=False)
+    step_logs: dict[int, str] = field(default_factory=dict, repr=False)
+    uploaded_log: str = field(default="", repr=False)  # whole, once the worker has ended the job
+    step_conclusions: list[str] = field(default_factory=list)
+    annotations: list[str] = field(default_factory=list)
+
+    @property
+    def log(self) -> str:
+        """What its steps have printed so far, and the runner's errors among them."""
+        logs = self.live_logs | self.step_logs
+        return "".join(_SCRIPT_ECHO.sub("", logs[index]) for index in sorted(logs))
 
     @property
     def runner_name(self) -> str | None:
@@ -132,6 +151,7 @@ class Run:
     earlier: list[Job] = field(default_factory=list)
     attempt: int = 1
     cancelled: bool = False  # as a whole
+    pending: bool = False  # a concurrency group holds one of its jobs, which marks the whole run
 
     @property
     def created_at(self) -> float:
@@ -146,6 +166,8 @@ class Run:
             return "completed"
         if "waiting" in statuses:  # even while its other jobs are queued or running
             return "waiting"
+        if self.pending:
+            return "pending"
         return "queued" if statuses == {"queued"} else "in_progress"
 
     @property

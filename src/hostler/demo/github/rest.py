@@ -237,7 +237,10 @@ class Rest:
         runner = self._actions.register(
             scope, wish.name, wish.labels, group_id=wish.runner_group_id
         )
-        config = self._broker.jit_config(runner, _site(request), wish.work_folder)
+        # GitHub's REST API makes configs that forbid the runner to update itself.
+        config = self._broker.jit_config(
+            runner, _site(request), wish.work_folder, disable_update=True
+        )
         return Reply({"runner": documents.runner(runner), "encoded_jit_config": config}, 201)
 
 

@@ -34,9 +34,8 @@ class GitHub(Actions):
     """Serves while it is entered. It may be entered again, with its state and its port intact.
 
     Its switches are attributes, and may be changed at any time: `limits`, `auth.token_life_s`,
-    `gateway.latency_s`, `rest.jit`, `broker.minimum_version`, `broker.latest_version`,
-    `broker.conflict_timeout_s`, `pickup_timeout_s`, `lost_timeout_s`, and those of `scale_sets`
-    and `service`.
+    `gateway.latency_s`, `rest.jit`, `pickup_timeout_s`, `lost_timeout_s`, and those of `broker`,
+    `scale_sets` and `service`.
     """
 
     def __init__(
@@ -117,7 +116,7 @@ class GitHub(Actions):
         return self.gateway.faults[-1]
 
     async def __aenter__(self) -> Self:
-        app = web.Application()
+        app = web.Application(middlewares=[self.broker.middleware])
         app.on_response_prepare.append(self._date)
         app.add_routes([*self.broker.routes(), *self.downloads.routes(), *self.service.routes()])
         app.add_routes(self.manifests.routes())

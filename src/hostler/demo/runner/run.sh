@@ -19,11 +19,17 @@ listen() {
     wait "$listener"
 }
 
+await_update() {
+    tries=300
+    until [ -f "$root/update.finished" ] || [ $((tries -= 1)) = 0 ]; do sleep 0.1; done
+    rm -f "$root/update.finished"
+}
+
 while :; do
     listen "$@"
     case $? in
     2) sleep 5 ;;
-    3 | 4) rm -f "$root/update.finished" ;;
+    3 | 4) await_update ;;
     7) exit 7 ;;
     *)
         echo "Exiting runner..."

@@ -1,22 +1,73 @@
-"""Lines for whoever supervises the runner: whole, unbuffered and in UTF-8, whatever the locale."""
+"""The console and the trace. Lines are whole, unbuffered and in UTF-8, whatever the locale.
+
+The trace goes to a file in `_diag`, and also to the console if a variable asks for that. Most of
+the console's lines are traced first, so they then appear twice.
+"""
 
 import contextlib
 import os
 import time
 
+from .installation import ROOT, is_on
+
+_STDOUT, _STDERR = 1, 2
+_FRAMES = (
+    "   at GitHub.Runner.Listener.Runner.ExecuteCommand(CommandSettings command)",
+    "   at GitHub.Runner.Listener.Program.MainAsync(IHostContext context, String[] args)",
+)
+
+
+class _Trace:
+    program = ""
+    file: int | None = None
+
+
+def open_trace(program: str) -> None:
+    path = ROOT / "_diag" / time.strftime(f"{program}_%Y%m%d-%H%M%S-utc.log", time.gmtime())
+    path.parent.mkdir(exist_ok=True)
+    _Trace.program = program.upper()
+    _Trace.file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
+
+
+def traces_to_console() -> bool:
+    return is_on("ACTIONS_RUNNER_PRINT_LOG_TO_STDOUT")
+
+
+def trace(source: str, message: str, level: str = "INFO") -> None:
+    header = f"{_now()} {level:4} {source}]"
+    if _Trace.file is not None:
+        _write(_Trace.file, f"[{header} {message}")
+    if traces_to_console():
+        for line in message.split("\n"):
+            _write(_STDOUT, f"[{_Trace.program} {header} {line}")
+
+
+def trace_error(source: str, error: BaseException) -> None:
+    trace(source, "\n".join([f"{type(error).__name__}: {error}", *_FRAMES]), "ERR")
+
 
 def say(line: str) -> None:
-    _write(1, line)
+    trace("Terminal", f"WRITE LINE: {line}")
+    _write(_STDOUT, line)
+
+
+def say_untraced(line: str) -> None:
+    _write(_STDOUT, line)
 
 
 def complain(line: str) -> None:
-    _write(2, line)
+    trace("Terminal", f"WRITE ERROR: {line}", "ERR")
+    _write(_STDERR, line)
 
 
 def stamped(line: str) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%SZ: ", time.gmtime()) + line
+    return f"{_now()}: {line}"
+
+
+def _now() -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%SZ", time.gmtime())
 
 
 def _write(descriptor: int, line: str) -> None:
-    with contextlib.suppress(BrokenPipeError):  # the runner outlives its reader
+    with contextlib.suppress(OSError):  # The runner outlives its reader.
         os.write(descriptor, f"{line}\n".encode(errors="replace"))

@@ -1,102 +1,202 @@
-"""bin/Runner.Worker: runs the job that arrives on its standard input, between the two hooks.
+"""bin/Runner.Worker: runs one job, and reports it (src/Runner.Worker/JobRunner.cs, StepsRunner.cs).
 
-Steps stay in the runner's process group, as the real one's do.
+Its standard input brings the job and perhaps a request to stop. It needs its listener for nothing
+else, and so carries on if that dies.
+
+| Cause                          | The present step     | `always()` steps | Result    |
+|--------------------------------|----------------------|------------------|-----------|
+| GitHub cancels                 | ends unless always() | run              | cancelled |
+| The listener stops, or SIGTERM | ends                 | are skipped      | failed    |
+| SIGINT                         | carries on           | run              | as it was |
 """
 
-import contextlib
 import json
 import os
+import shutil
 import signal
-import subprocess
 import sys
+import threading
 from pathlib import Path
+from typing import NamedTuple
 
-from .terminal import say
+from . import settings, web
+from .dispatch import SHUT_DOWN
+from .installation import ROOT, Json, platform, version
+from .processes import kill_orphans, run_script
+from .results import Results
+from .run_service import Job, Result, annotations
+from .runtime import dotnet
+from .terminal import open_trace, say_untraced, trace, trace_error
 
-SUCCEEDED, FAILED, CANCELED = 100, 102, 103
+CRASHED = 1
+
+_SHUTDOWN_NOTICE = (
+    "The runner has received a shutdown signal. This can happen when the runner service is "
+    "stopped, or a manually started runner is canceled."
+)
 
 
-def main(folder: str, _: list[str]) -> int:
-    job = json.load(sys.stdin.buffer)
-    work = Path(folder, job["WorkFolder"])
-    name = job["env"]["GITHUB_REPOSITORY"].partition("/")[2]
-    workspace, temp = work / name / name, work / "_temp"
-    for path in (workspace, temp):
-        path.mkdir(parents=True, exist_ok=True)
-    os.chdir(workspace)
-    os.environ.update(
-        job["env"],
-        CI="true",
-        GITHUB_ACTIONS="true",
-        GITHUB_SERVER_URL=job["ServerUrlV2"],
-        GITHUB_WORKSPACE=str(workspace),
-        RUNNER_ENVIRONMENT="self-hosted",
-        RUNNER_NAME=job["AgentName"],
-        RUNNER_TEMP=str(temp),
-    )
-    worker = Worker()
-    worker.run_hook("ACTIONS_RUNNER_HOOK_JOB_STARTED", always=False)
-    for number, step in enumerate(job["steps"], 1):
-        if worker.result == SUCCEEDED:
-            script = temp / f"step-{number}.sh"
-            script.write_text(step, "utf-8")
-            worker.run(script, always=False)
-    worker.run_hook("ACTIONS_RUNNER_HOOK_JOB_COMPLETED", always=True)
-    return worker.result
+class Step(NamedTuple):
+    id: str
+    always: bool
+    script: str = ""
+    hook: str = ""  # The path of a script of the machine's own, in place of `script`.
+
+
+def main(_: list[str]) -> int:
+    signal.signal(signal.SIGINT, lambda *_: None)  # Unlike SIG_IGN, steps do not inherit this.
+    with dotnet():
+        open_trace("Worker")
+        trace("Worker", f"Version: {version()}")
+        try:
+            return Worker(Job(json.loads(sys.stdin.buffer.readline()))).run()
+        except (web.Failed, OSError) as error:
+            say_untraced(f"{type(error).__name__}: {error}")
+            trace_error("Worker", error)
+            return CRASHED
 
 
 class Worker:
-    def __init__(self) -> None:
-        self.result = SUCCEEDED
-        self._step: subprocess.Popen[bytes] | None = None
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, self._cancel)
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._own = settings.load()
+        self._work = ROOT / self._own["workfolder"]
+        self._temp = self._work / "_temp"
+        self._results = Results(job)
+        self._reports: list[Json] = []
+        self._errors: list[str] = []  # Those of the present step.
+        self._failed = self._cancelled = self._shutting_down = False
+        signal.signal(signal.SIGTERM, self._shut_down)
+        threading.Thread(target=self._await_request, daemon=True).start()
 
-    def run_hook(self, variable: str, *, always: bool) -> None:
-        if not os.environ.get(variable):
-            return
-        script = Path(os.environ[variable])
-        if script.is_absolute() and script.suffix == ".sh" and script.is_file():
-            self.run(script, always=always)
+    def _await_request(self) -> None:
+        if request := sys.stdin.buffer.readline().decode().strip():
+            trace("Worker", "Cancellation/Shutdown message received.")
+            self._shutting_down |= request == SHUT_DOWN
+            self._cancelled = True
+
+    def _shut_down(self, *_: object) -> None:
+        self._shutting_down = self._cancelled = True
+
+    def run(self) -> int:
+        trace(
+            "Worker", f"Job message:\n {json.dumps({'jobDisplayName': self._job.name}, indent=2)}"
+        )
+        tracking_id = f"github_{_guid()}"
+        self._set_up(tracking_id)
+        for step in self._steps():
+            self._end_step(step.id, self._run_step(step))
+        result = self._result()
+        orphans = kill_orphans(f"RUNNER_TRACKING_ID={tracking_id}")
+        ended = (f"Terminate orphan process: pid ({pid})" for pid in orphans)
+        self._own_step("Cleaning up orphan processes", *ended)
+        errors = [_SHUTDOWN_NOTICE] if self._shutting_down else []
+        self._results.write(self._job.id, [f"##[error]{error}" for error in errors])
+        self._results.end_job()
+        _empty(self._temp)
+        trace("JobRunner", f"Job result after all job steps finish: {result.name}")
+        self._job.complete(result, self._reports, errors)
+        trace("Worker", "Job completed.")
+        return result
+
+    def _result(self) -> Result:
+        if self._cancelled and not self._shutting_down:
+            return Result.Canceled
+        return Result.Failed if self._failed or self._shutting_down else Result.Succeeded
+
+    def _set_up(self, tracking_id: str) -> None:
+        pairs = self._job.message["contextData"]["github"]["d"]
+        github = {pair["k"]: pair["v"] for pair in pairs if isinstance(pair["v"], str)}
+        name = github["repository"].partition("/")[2]
+        workspace = self._work / name / name
+        chosen = (os.environ.get(each) for each in ("RUNNER_TOOL_CACHE", "AGENT_TOOLSDIRECTORY"))
+        tools = Path(next(filter(None, chosen), self._work / "_tool"))
+        _empty(self._temp)
+        for folder in (workspace, tools):
+            folder.mkdir(parents=True, exist_ok=True)
+        os.chdir(workspace)
+        os.environ.update(
+            {f"GITHUB_{key.upper()}": value for key, value in github.items()},
+            CI="true",
+            GITHUB_ACTIONS="true",
+            GITHUB_JOB=self._job.variable("system.github.job"),
+            GITHUB_WORKSPACE=str(workspace),
+            RUNNER_ARCH=platform()[1],
+            RUNNER_ENVIRONMENT="self-hosted",
+            RUNNER_NAME=self._own["agentname"],
+            RUNNER_OS=platform()[0],
+            RUNNER_TEMP=str(self._temp),
+            RUNNER_TOOL_CACHE=str(tools),
+            RUNNER_TRACKING_ID=tracking_id,
+        )
+        self._own_step(f"Current runner version: '{version()}'")
+
+    def _steps(self) -> list[Step]:
+        def hook(when: str) -> list[Step]:
+            path = os.environ.get(f"ACTIONS_RUNNER_HOOK_JOB_{when}")
+            return [Step(_guid(), always=True, hook=path)] if path else []
+
+        workflow = [
+            Step(
+                step["id"],
+                step["condition"] == "always()",
+                step["inputs"]["map"][0]["value"]["lit"],
+            )
+            for step in self._job.message["steps"]
+        ]
+        return [*hook("STARTED"), *workflow, *hook("COMPLETED")]
+
+    def _run_step(self, step: Step) -> Result:
+        def is_cancelled() -> bool:
+            return self._shutting_down or (self._cancelled and not step.always)
+
+        if is_cancelled() or (self._failed and not step.always):
+            return Result.Skipped
+        if step.hook:
+            script = Path(step.hook)
+            if script.suffix != ".sh" or not script.is_file():
+                return self._fail(step, f"{script} is not the path of a .sh file.")
         else:
-            self._fail(f"{variable} is not the absolute path of a .sh file: {script}")
+            script = self._temp / f"{_guid()}.sh"
+            script.write_text(step.script, "utf-8")
+            lines = step.script.splitlines() or [""]
+            self._results.write(step.id, [f"##[group]Run {lines[0]}", *lines, "##[endgroup]"])
+        code = run_script(script, is_cancelled, lambda lines: self._results.write(step.id, lines))
+        if is_cancelled():
+            self._note_error(step, "The operation was canceled.")
+            return Result.Canceled
+        if code:
+            return self._fail(step, f"Process completed with exit code {code}.")
+        return Result.Succeeded
 
-    def run(self, script: Path, *, always: bool) -> None:
-        shell = "/bin/bash" if Path("/bin/bash").exists() else "/bin/sh"
-        self._step = subprocess.Popen([shell, "-e", script], stdin=subprocess.DEVNULL)
-        if self.result == CANCELED and not always:  # the signal came before the step existed
-            _kill_tree(self._step.pid)
-        if code := self._step.wait():
-            self._fail(f"Process completed with exit code {code}.")
+    def _fail(self, step: Step, message: str) -> Result:
+        self._failed = True
+        self._note_error(step, message)
+        return Result.Failed
 
-    def _fail(self, message: str) -> None:
-        if self.result != CANCELED:
-            self.result = FAILED
-            say(f"Error: {message}")
+    def _note_error(self, step: Step, message: str) -> None:
+        self._errors.append(message)
+        self._results.write(step.id, [f"##[error]{message}"])
 
-    def _cancel(self, *_: object) -> None:
-        if self.result != CANCELED:
-            self.result = CANCELED
-            say("Error: The operation was canceled.")
-            if self._step and self._step.returncode is None:
-                _kill_tree(self._step.pid)
+    def _own_step(self, *lines: str) -> None:
+        """The worker adds two steps to each job: "Set up job" and "Complete job"."""
+        step_id = _guid()
+        self._results.write(step_id, list(lines))
+        self._end_step(step_id, Result.Succeeded)
 
-
-def _kill_tree(pid: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.kill(pid, signal.SIGSTOP)  # or it could start children faster than they are found
-        for child in _children(pid):
-            _kill_tree(child)
-        os.kill(pid, signal.SIGKILL)
+    def _end_step(self, step_id: str, result: Result) -> None:
+        trace("StepsRunner", f"Step result: {result.name}")
+        self._results.end_step(step_id)
+        report = {"external_id": step_id, "conclusion": result.name.lower()}
+        self._reports.append(report | {"annotations": annotations(self._errors)})
+        self._errors = []
 
 
-def _children(pid: int) -> list[int]:
-    if sys.platform == "darwin":
-        listed = subprocess.run(["/usr/bin/pgrep", "-P", str(pid)], capture_output=True)
-        return [int(word) for word in listed.stdout.split()]
-    children = []
-    for process in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError, IndexError):  # it has ended meanwhile
-            if int((process / "stat").read_bytes().rpartition(b")")[2].split()[1]) == pid:
-                children.append(int(process.name))
-    return children
+def _empty(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True, exist_ok=True)
+
+
+def _guid() -> str:
+    digits = os.urandom(16).hex()
+    return "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))

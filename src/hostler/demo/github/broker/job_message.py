@@ -1,0 +1,82 @@
+"""A job as its runner receives it. Every step is a `run:` step.
+
+Follows src/Sdk/DTPipelines/Pipelines/AgentJobRequestMessage.cs, and what src/Runner.Worker reads.
+"""
+
+import uuid
+
+from .. import documents
+from ..model import Always, Job, Json
+from . import addresses
+
+# The numbers by which the runner tells apart its kinds of template token and of context data.
+_STRING, _MAPPING = 0, 2
+
+
+def job_guid(job: Job) -> str:
+    return str(uuid.UUID(int=job.id))
+
+
+def step_guids(job: Job) -> list[str]:
+    return [str(uuid.UUID(int=number << 64 | job.id)) for number in range(1, len(job.steps) + 1)]
+
+
+def job_message(site: str, job: Job, token: str) -> Json:
+    connection = {
+        "name": "SystemVssConnection",
+        "url": site + addresses.RUN_SERVICE,
+        "authorization": {"scheme": "OAuth", "parameters": {"AccessToken": token}},
+        "data": {"FeedStreamUrl": site.replace("http", "ws", 1) + addresses.FEED},
+    }
+    variables = {
+        "system.github.job": job.name,
+        "system.github.results_endpoint": site + addresses.RESULTS,
+        "system.runnerEnvironment": "self-hosted",
+    }
+    steps = zip(step_guids(job), job.steps, strict=True)
+    return {
+        "messageType": "RunnerJobRequest",
+        "plan": {"planId": str(uuid.UUID(int=job.run_id)), "planType": "actions", "version": 12},
+        "timeline": {"id": job_guid(job)},
+        "jobId": job_guid(job),
+        "jobName": "__default",
+        "jobDisplayName": job.name,
+        "resources": {"endpoints": [connection]},
+        "contextData": {"github": _context(_github(site, job))},
+        "variables": {name: {"value": value} for name, value in variables.items()},
+        "steps": [_step(number, guid, script) for number, (guid, script) in enumerate(steps, 1)],
+    }
+
+
+def _github(site: str, job: Job) -> Json:
+    return {
+        "server_url": site,
+        "api_url": site + documents.API,
+        "repository": job.repository.name,
+        "repository_id": str(job.repository.id),
+        "repository_owner": job.repository.owner.login,
+        "run_id": str(job.run_id),
+        "run_attempt": str(job.attempt),
+        "workflow": documents.WORKFLOW,
+        "event_name": "push",
+        "event": _context({}),
+        "ref": f"refs/heads/{documents.BRANCH}",
+        "sha": documents.head_sha(job.run_id),
+    }
+
+
+def _context(values: Json) -> Json:
+    return {"t": _MAPPING, "d": [{"k": key, "v": value} for key, value in values.items()]}
+
+
+def _step(number: int, guid: str, script: str) -> Json:
+    pair = {"key": {"type": _STRING, "lit": "script"}, "value": {"type": _STRING, "lit": script}}
+    return {
+        "type": "action",
+        "id": guid,
+        "name": f"__run_{number}",
+        "contextName": f"__run_{number}",
+        "reference": {"type": "script"},
+        "condition": "always()" if isinstance(script, Always) else "success()",
+        "inputs": {"type": _MAPPING, "map": [pair]},
+    }

@@ -58,6 +58,7 @@ async def test_a_job_runs_and_its_vm_powers_off_and_is_destroyed(pve, tmp_path):
 
 async def test_a_clone_is_linked_sized_tagged_and_in_the_private_range(pve, opened):
     pve.add_template(9001, "fussy", tags="base", protection=1, onboot=1, sockets=2, balloon=2048)
+    pve.vms[9001].config["vcpus"] = 1
     pve.warn = True
     async with opened(ids=(500, 509), pool="ci") as driver:
         await driver.create("a", Shape("fussy", 2.5, 1024), LASTING)
@@ -65,7 +66,7 @@ async def test_a_clone_is_linked_sized_tagged_and_in_the_private_range(pve, open
         assert (500 <= vmid <= 509, vm.pool, vm.running) == (True, "ci", True)
         assert vm.config["scsi0"].startswith("local-lvm:base-9001-disk-0/")
         wanted = {"cores": 3, "sockets": 1, "memory": "1024", "tags": "base;hostler", "onboot": 0}
-        assert wanted.items() <= vm.config.items()
+        assert (wanted | {"vcpus": 3}).items() <= vm.config.items()
         await driver.destroy("a")
     assert vmid not in pve.vms
 
@@ -187,11 +188,38 @@ async def test_user_data_runs_once_though_the_only_word_of_it_is_lost(pve, drive
     assert asked == [["systemctl", "is-system-running"]] * 2, "the first answer was: starting"
 
 
-async def test_a_template_with_no_guest_agent_is_refused_at_once(pve, driver):
-    pve.add_template(9001, "mute", agent="")
-    with pytest.raises(Refused, match=r"No QEMU guest agent configured.*--agent 1"):
-        await driver.create("a", Shape("mute"), LASTING)
-    assert pve.count("exec") == 1
+@pytest.mark.parametrize(
+    "text",
+    [
+        "VM 100 qmp command 'guest-exec' failed - client closed connection",
+        "VM 100 qga command 'guest-exec' failed - unable to connect to VM 100 qga socket",
+        "VM 100 qga command 'guest-exec-status' failed - got wrong command id '7:1' (expected 8:1)",
+        "a wording that no server has used yet",
+    ],
+)
+async def test_a_guest_agents_failure_is_waited_out_however_it_is_worded(pve, driver, text):
+    pve.failures = {"exec": [text], "exec_status": [text]}
+    await driver.create("a", Shape(), LASTING)
+    assert not any(pve.failures.values())
+
+
+async def test_a_guest_agent_that_forbids_commands_is_refused_at_once(pve, driver):
+    pve.failures = {"exec": ["Agent error: Command guest-exec has been disabled"]}
+    with pytest.raises(Refused, match="Allow guest-exec and guest-exec-status"):
+        await driver.create("a", Shape(), LASTING)
+
+
+async def test_an_image_with_no_guest_agent_is_told_to_get_one(pve, driver, monkeypatch):
+    monkeypatch.setattr(handover, "BOOT_S", 0)
+    with pytest.raises(Unavailable, match=r"not running.*install qemu-guest-agent"):
+        await driver.create("a", Shape(), LASTING)
+
+
+async def test_a_log_keeps_its_accents(driver):
+    await driver.create(
+        "a", Shape(), rf"printf 'caf\303\251' >{handover.LINUX.log_file}; {LASTING}"
+    )
+    assert await until(lambda: driver.log_tail("a")) == "café"
 
 
 async def test_a_vm_that_cannot_reach_its_mailbox_says_so(driver, monkeypatch):
@@ -279,6 +307,13 @@ async def test_room_is_by_storage(pve, driver):
     with pytest.raises(NoRoom, match="4 GiB free"):
         await driver.create("b", Shape(), LASTING)
     assert pve.count("clone") == 1
+
+
+async def test_a_storage_that_cannot_link_gets_full_clones(pve, driver):
+    pve.add_template(9001, "thick", scsi0="plain-lvm:base-9001-disk-0,size=32G")
+    await driver.create("a", Shape("thick"), LASTING)
+    vmid, vm = pve.named("a")
+    assert vm.config["scsi0"] == f"plain-lvm:vm-{vmid}-disk-0,size=32G"
 
 
 @pytest.mark.parametrize("privilege", ["VM.Clone", "VM.PowerMgmt", "VM.GuestAgent.Unrestricted"])

@@ -19,6 +19,7 @@ from hostler.agents.messages import Shape
 from hostler.core.errors import NoRoom, Refused
 from hostler.core.settings import AgentSettings, Network
 from hostler.guest.protocol import MAX_LOG_CHARS
+from tests.agents.drivers.benches._handover import diagnose
 from tests.support import vm
 from tests.support.waiting import until
 
@@ -217,3 +218,13 @@ async def test_a_newer_hostlers_machine_is_left_alone(host):
     with pytest.raises(Refused, match="made by a newer Hostler"):
         await host.open()
     record.unlink()
+
+
+async def test_doctor_checks_the_image(host, tmp_path):
+    async def finding(image):
+        agent = AgentSettings(driver="qemu", labels=frozenset(), slots=1, image=image)
+        return await diagnose(agent, tmp_path)
+
+    assert (await finding(host.image().image)).outcome != "failure"
+    missing = await finding("/no/noble.img")
+    assert (missing.outcome, "no image /no/noble.img" in missing.message) == ("failure", True)

@@ -47,7 +47,7 @@ class Cluster:
     def __init__(self, folder):
         self.vms = {}
         self.free_memory = 64 * GIB
-        self.free_space = {"local-lvm": 500 * GIB, "ceph": 500 * GIB}
+        self.free_space = dict.fromkeys(("local-lvm", "plain-lvm", "ceph"), 500 * GIB)
         self.warn = False  # tasks that succeed do so with warnings
         self.task_failures = defaultdict(list)  # by type: the next tasks' errors
         self.thieves = []  # for each of the next clones: another takes its id by "call" or "task"
@@ -60,12 +60,15 @@ class Cluster:
         self._clones = Counter()
 
     def add_template(self, vmid, name, *, node="pve", files=None, **config):
+        """It is as the manual's recipe makes it. An empty value leaves a key out."""
         disks = {
-            "ide2": "local:iso/seed.iso,media=cdrom",
+            "ide2": f"local-lvm:vm-{vmid}-cloudinit,media=cdrom",
             "scsi0": f"local-lvm:base-{vmid}-disk-0,size=32G",
         }
         usual = {"name": name, "template": 1, "agent": "1", "cores": 1, "memory": "2048"}
-        config = {key: value for key, value in (usual | disks | config).items() if value}
+        usual |= {"cpu": "host", "ciupgrade": 0, "ipconfig0": "ip=dhcp", "boot": "order=scsi0"}
+        usual["net0"] = "virtio=BC:24:11:00:00:01,bridge=vmbr0"
+        config = {key: value for key, value in (usual | disks | config).items() if value != ""}
         self.vms[vmid] = Vm(config, node, files=files or {})
 
     def named(self, name):
@@ -104,6 +107,9 @@ class Cluster:
     async def clone(self, source, vmid, values):
         self.check_unused(vmid, "task")
         storage = values.get("storage", source.storage)
+        if storage == "plain-lvm" and not values.get("full"):
+            volume = source.config["scsi0"].partition(",")[0]
+            raise Failure(f"Linked clone feature is not supported for '{volume}' (scsi0)")
         if self._clones[storage] >= 2:
             raise Failure(
                 f"clone failed: cfs-lock 'storage-{storage}' error: got lock request timeout"
@@ -118,8 +124,13 @@ class Cluster:
         )
         vm.config = {key: value for key, value in source.config.items() if key != "template"}
         vm.config["name"] = values.get("name", f"Copy-of-VM-{source.config['name']}")
-        vm.config["scsi0"] = f"{storage}:{base}vm-{vmid}-disk-0,size=32G"
+        size = source.config["scsi0"].partition(",size=")[2] or "32G"
+        vm.config["scsi0"] = f"{storage}:{base}vm-{vmid}-disk-0,size={size}"
         vm.pool, vm.files = values.get("pool", ""), source.files
+
+    async def resize(self, vm, disk, size):
+        vm.check_lock()
+        vm.config[disk] = f"{vm.config[disk].partition(',size=')[0]},size={size}"
 
     async def start(self, vmid):
         vm = self.vms[vmid]

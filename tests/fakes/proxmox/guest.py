@@ -18,7 +18,10 @@ class Guest:
         self.sandbox.add_program("systemctl", _SYSTEMCTL)
         for inside, source in files.items():
             shutil.copytree(source, self.sandbox.path(inside))
-        self.unanswered_pings = 2  # while it boots
+        self.boot_failures = [
+            "QEMU guest agent is not running",
+            "VM {vmid} qga command 'guest-exec' failed - client closed connection",
+        ]
         self._pids = itertools.count(700)
         self._commands = {}
 

@@ -11,9 +11,17 @@ from tests.fakes.proxmox.cluster import GIB, Cluster, Failure
 
 TOKEN = "ci@pve!a=5ec2e700-0000-4000-8000-000000000000"
 
+# Any one of a key's privileges lets it be set.
+_PRIVILEGES_BY_KEY = {
+    **dict.fromkeys(("tags", "onboot", "reboot", "protection", "agent"), "VM.Config.Options"),
+    **dict.fromkeys(("sockets", "cores", "vcpus", "cpu"), "VM.Config.CPU"),
+    **dict.fromkeys(("memory", "balloon"), "VM.Config.Memory"),
+    **dict.fromkeys(("ciupgrade", "ipconfig0"), "VM.Config.Cloudinit|VM.Config.Network"),
+}
 _VM = r"nodes/(?P<node>\w+)/qemu/(?P<vmid>\d+)"
 # The method, the path, the handler, the privilege that it needs and the parameters that it takes.
 _ROUTES = [
+    ("GET", "access/permissions", "permissions", "", "path"),
     ("GET", "cluster/nextid", "nextid", "", "vmid"),
     ("GET", "cluster/resources", "resources", "", "type"),
     ("GET", r"nodes/(?P<node>\w+)/status", "node_status", "Sys.Audit", ""),
@@ -22,8 +30,8 @@ _ROUTES = [
     ("GET", r"nodes/(?P<node>\w+)/tasks/(?P<upid>[^/]+)/status", "task_status", "", ""),
     ("GET", r"nodes/(?P<node>\w+)/qemu", "list", "", ""),
     ("GET", f"{_VM}/config", "config", "VM.Audit", ""),
-    ("PUT", f"{_VM}/config", "configure", "VM.Config.Options",
-     "digest tags onboot reboot protection sockets cores memory balloon"),
+    ("PUT", f"{_VM}/config", "configure", "", " ".join(["digest", *_PRIVILEGES_BY_KEY])),
+    ("PUT", f"{_VM}/resize", "resize", "VM.Config.Disk", "digest disk size"),
     ("POST", f"{_VM}/clone", "clone", "VM.Clone",
      "newid name description pool full storage target"),
     ("POST", f"{_VM}/status/start", "start", "VM.PowerMgmt", ""),
@@ -43,6 +51,7 @@ class FakeProxmox(Cluster):
         super().__init__(folder)
         self.calls = []  # the handler's name, the VM's id and the parameters
         self.denied = set()  # privileges
+        self.granted_on = ("/",)  # the paths at which the token is told of its privileges
         self.away = False
         self.failures = {}  # by handler: the next calls' errors
         self.lose_answer = lambda handler, answer: False  # of a call that has had its effect
@@ -107,6 +116,14 @@ class FakeProxmox(Cluster):
             raise Failure("Connection timed out", 596)
         return answer
 
+    def _on_permissions(self, values):
+        """The value of a privilege says only whether it propagates."""
+        known = {route[3] for route in _ROUTES} | {
+            *"|".join(_PRIVILEGES_BY_KEY.values()).split("|")
+        }
+        held = known - self.denied - {""} if values["path"].startswith(self.granted_on) else ()
+        return {values["path"]: dict.fromkeys(held, 0)}
+
     def _on_nextid(self, values):
         """It reserves nothing."""
         if "vmid" not in values:
@@ -155,6 +172,9 @@ class FakeProxmox(Cluster):
         return vm.config | {"digest": vm.digest}
 
     def _on_configure(self, values, vmid, vm):
+        for key in values.keys() - {"digest"}:
+            if self.denied.issuperset((needed := _PRIVILEGES_BY_KEY[key]).split("|")):
+                raise Failure(f"Permission check failed (/vms/{vmid}, {needed})", 403)
         if values.get("digest", vm.digest) != vm.digest:
             raise Failure(
                 "detected modified configuration - file changed by other user? Try again."
@@ -164,6 +184,10 @@ class FakeProxmox(Cluster):
         if config.get("balloon", 0) > int(config["memory"]):
             raise Failure("balloon value too large (must be smaller than assigned memory)")
         vm.config = config
+
+    def _on_resize(self, values, vmid, vm):
+        disk, size = values["disk"], values["size"]
+        return self.fork(vm.node, "resize", vmid, lambda: self.resize(vm, disk, size))
 
     def _on_clone(self, values, vmid, vm):
         if not re.fullmatch(r"[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?", values.get("name", "a")):
@@ -194,9 +218,10 @@ class FakeProxmox(Cluster):
             raise Failure("No QEMU guest agent configured")
         if not vm.running:
             raise Failure(f"VM {vmid} is not running")
-        if vm.guest.unanswered_pings:
-            vm.guest.unanswered_pings -= 1
+        if not re.search(r"(^|enabled=)1", vm.config["agent"]):
             raise Failure("QEMU guest agent is not running")
+        if vm.guest.boot_failures:
+            raise Failure(vm.guest.boot_failures.pop(0).format(vmid=vmid))
         return vm.guest
 
     def _on_exec(self, values, vmid, vm):

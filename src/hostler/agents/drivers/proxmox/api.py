@@ -32,9 +32,7 @@ MAX_ERROR_CHARS = 1000
 T = TypeVar("T")
 
 _LOCKED = re.compile(r"is locked \(|can't lock file|got lock request timeout")
-_PASSING = re.compile(
-    r"guest agent is not running|Agent error|qmp command|got timeout|no quorum|modified config"
-)
+_PASSING = re.compile(r"q(mp|ga) command|got timeout|no quorum|modified config")
 
 
 class Locked(Unavailable):
@@ -43,6 +41,10 @@ class Locked(Unavailable):
 
 class Taken(Refused):
     """The id is somebody else's."""
+
+
+class CannotLink(Refused):
+    """The template's storage, such as plain LVM, allows only full clones."""
 
 
 class _Failure(msgspec.Struct):
@@ -100,10 +102,10 @@ class Api:
         self._session = session
         self._url = url
 
-    async def get(self, kind: type[T], path: str, **query: Any) -> T:
+    async def get(self, kind: type[T], path: str, /, **query: Any) -> T:
         return _convert(await self.call("GET", path, **query), kind, path)
 
-    async def call(self, method: str, path: str, **values: Any) -> Any:
+    async def call(self, method: str, path: str, /, **values: Any) -> Any:
         url, in_body = self._url / "api2/json" / path, method in ("POST", "PUT")
         try:
             async with self._session.request(
@@ -153,9 +155,9 @@ class Api:
         async for _ in _polls(EXEC_S):
             result = await self.get(_Exec, f"{vm_path}/agent/exec-status", pid=pid)
             if result.exited and result.exitcode == 0:
-                return result.out_data
+                return _text(result.out_data)
             if result.exited:
-                words = result.err_data.strip()[-MAX_ERROR_CHARS:]
+                words = _text(result.err_data).strip()[-MAX_ERROR_CHARS:]
                 raise Unavailable(words or f"a command in the VM exited with {result.exitcode}")
         raise Unavailable(f"a command in the VM did not end within {EXEC_S:g} s")
 
@@ -187,6 +189,11 @@ async def _polls(limit_s: float) -> AsyncIterator[None]:
         pause_s = min(2 * pause_s, LONGEST_POLL_S)
 
 
+def _text(output: str) -> str:
+    """Proxmox sends each byte of a command's output as one character."""
+    return output.encode("latin-1", "replace").decode(errors="replace")
+
+
 def _convert(data: Any, kind: type[T], path: str) -> T:
     try:  # not strictly: numbers come as text, and booleans as numbers
         return msgspec.convert(data, kind, strict=False)
@@ -206,7 +213,9 @@ def _refusal(request: str, status: int, reason: str, body: bytes) -> HostlerErro
         return Refused(f"{text}. Check agent.proxmox.token")
     if status == 403:
         return Refused(f"{text}. {_grant(words)}")
-    return Unavailable(text) if status > 501 or status == 429 else _by_text(text)
+    if status > 501 or status == 429:
+        return Unavailable(text)
+    return _by_text(text, from_guest=status == 500 and "/agent/" in request)
 
 
 def _grant(words: str) -> str:
@@ -216,13 +225,20 @@ def _grant(words: str) -> str:
     return "A clone needs VM.Clone on the template, and VM.Allocate on /vms or on its pool"
 
 
-def _by_text(text: str) -> HostlerError:
+def _by_text(text: str, *, from_guest: bool = False) -> HostlerError:
+    """A guest agent fails in many ways while its VM boots, so with one only known faults last."""
     if _LOCKED.search(text):
         return Locked(text)
     if "already exists" in text:
         return Taken(text)
+    if "Linked clone feature is not supported" in text:
+        return CannotLink(text)
     if re.search(r"VM \d+ (is )?not running", text):
         return Stopped(text)
     if "No QEMU guest agent configured" in text:
         return Refused(f"{text}. Turn it on in the template: qm set ID --agent 1")
-    return Unavailable(text) if _PASSING.search(text) else Refused(text)
+    if re.search(r"guest-exec\S* has been disabled", text):
+        return Refused(f"{text}. Allow guest-exec and guest-exec-status in the image's guest agent")
+    if "guest agent is not running" in text:
+        return Unavailable(f"{text}. If it never starts, install qemu-guest-agent in the image")
+    return Unavailable(text) if from_guest or _PASSING.search(text) else Refused(text)

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import random
-import re
 from collections import defaultdict
 from typing import Any
 
@@ -12,7 +11,8 @@ import msgspec
 from hostler.agents.drivers import handover
 from hostler.agents.drivers.cancelling import see_through
 from hostler.agents.drivers.handover import Record, Records
-from hostler.agents.drivers.proxmox.api import Api, Locked, Taken
+from hostler.agents.drivers.proxmox.api import Api, CannotLink, Locked, Taken
+from hostler.agents.drivers.proxmox.templates import Config, boot_disk, check_usable
 from hostler.core.drivers import ProxmoxSettings
 from hostler.core.errors import NoRoom, Refused, Unavailable
 from hostler.core.ports import Room
@@ -21,8 +21,6 @@ CLONES_AT_ONCE = 2  # on one storage: with more, its lock times out
 CLONE_S = 1800.0
 MAX_ATTEMPTS = 20
 MIN_FREE_GIB = 5  # for each VM: a linked clone takes no space until it writes
-
-_DISK = re.compile(r"(scsi|virtio|sata|ide)\d+")
 
 
 class Resource(msgspec.Struct):
@@ -71,20 +69,31 @@ class Cloner:
     async def memory_mib_of(self, image: str) -> int:
         return _find(image, await self.resources()).maxmem >> 20
 
-    async def clone(self, image: str, name: str) -> int:
-        """Return the new VM's id. If this raises, the record says where a VM may yet appear."""
+    async def template(self, image: str) -> tuple[int, Config]:
+        """Return its id and its configuration, or raise if no clone of it could work."""
+        template = _find(image, await self.resources())
+        return template.vmid, await self._usable_config(template)
+
+    async def clone(self, image: str, name: str) -> tuple[int, int]:
+        """Return the ids of the template and the new VM.
+
+        If this raises, the record says where a VM may yet appear.
+        """
         resources = await self.resources()
         template, taken = _find(image, resources), {each.vmid for each in resources}
-        storage = self._settings.storage or await self._storage_of(template)
+        storage = await self._storage_of(template)
         async with self._turns[storage]:
             room = await self._room_on(storage)
             self._storages.add(storage)
             if room.count < 1:
                 raise NoRoom(room.limit)
+            full = bool(self._settings.storage)
             for _ in range(MAX_ATTEMPTS):
                 vmid = self._pick(taken)
                 try:
-                    await self._attempt(template, name, vmid)
+                    await self._attempt(template, name, vmid, full=full)
+                except CannotLink as error:
+                    problem, full = str(error), True
                 except Taken as error:
                     problem = str(error)
                     taken.add(vmid)
@@ -92,7 +101,7 @@ class Cloner:
                     problem = str(error)
                     await asyncio.sleep(handover.RETRY_S * random.uniform(1, 3))
                 else:
-                    return vmid
+                    return template.vmid, vmid
         raise Unavailable(f"{MAX_ATTEMPTS} attempts to clone {image} failed: {problem}")
 
     async def settle(self, record: Record) -> None:
@@ -109,9 +118,9 @@ class Cloner:
             with contextlib.suppress(Refused, Locked):  # a clone that fails removes itself
                 await self._api.finish(task.upid, CLONE_S)
 
-    async def _attempt(self, template: Resource, name: str, vmid: int) -> None:
+    async def _attempt(self, template: Resource, name: str, vmid: int, *, full: bool) -> None:
         own = self._settings
-        values: dict[str, Any] = {"newid": vmid, "name": name, "full": int(bool(own.storage))}
+        values: dict[str, Any] = {"newid": vmid, "name": name, "full": int(full)}
         target = own.node if own.node != template.node else ""
         optional = {"storage": own.storage, "pool": own.pool, "target": target}
         values |= {key: value for key, value in optional.items() if value}
@@ -120,7 +129,7 @@ class Cloner:
         try:
             upid = await see_through(self._api.call("POST", f"{_path(template)}/clone", **values))
             await self._api.finish(upid, CLONE_S)
-        except (Taken, Locked):
+        except (Taken, Locked, CannotLink):
             await self._records.note(name, Record(1))  # whatever has that id is not ours
             raise
         await self._records.note(name, Record(1, vmid=vmid))
@@ -137,11 +146,13 @@ class Cloner:
         raise Refused(f"every VM id from {first} to {last} is taken: widen agent.proxmox.ids")
 
     async def _storage_of(self, template: Resource) -> str:
+        config = await self._usable_config(template)
+        return self._settings.storage or config[boot_disk(config)].partition(":")[0]
+
+    async def _usable_config(self, template: Resource) -> Config:
         config = await self._api.get(dict[str, Any], f"{_path(template)}/config")
-        for key, value in sorted(config.items()):
-            if _DISK.fullmatch(key) and "media=cdrom" not in value:
-                return str(value).partition(":")[0]
-        raise Refused(f"template {template.vmid} has no disk")
+        check_usable(template.vmid, config)
+        return config
 
     async def _room_on(self, storage: str) -> Room:
         path = f"nodes/{self._settings.node}/storage/{storage}/status"

@@ -23,8 +23,11 @@ from yarl import URL
 from hostler.agents.drivers import handover
 from hostler.agents.drivers.handover import LINUX, PRELUDE, Records, patiently
 from hostler.agents.drivers.port import Reach, State
+from hostler.agents.drivers.preflight import warn_if_it_fails
 from hostler.agents.drivers.proxmox.api import Api, open_api
 from hostler.agents.drivers.proxmox.cloning import Cloner
+from hostler.agents.drivers.proxmox.privileges import check_privileges
+from hostler.agents.drivers.proxmox.templates import Config, Repair, has_fixed_address, repairs
 from hostler.agents.messages import Docker, Shape
 from hostler.agents.tasks import cancel
 from hostler.core.drivers import ProxmoxSettings
@@ -50,13 +53,6 @@ class _Vm(msgspec.Struct):
     maxmem: int = 0
 
 
-class _Config(msgspec.Struct):
-    digest: str
-    name: str = ""
-    tags: str = ""
-    balloon: int = 0
-
-
 class _Memory(msgspec.Struct):
     free: int
     available: int = 0  # with what caches would give back; only newer servers say
@@ -77,11 +73,13 @@ async def open_driver(
     records = await asyncio.to_thread(Records, folder)
     async with open_api(own, network) as api:
         driver = ProxmoxDriver(settings, own, address, api, records)
-        watching = asyncio.create_task(driver.watch())
+        tasks = [asyncio.create_task(driver.watch())]
+        if settings.image:
+            tasks.append(asyncio.create_task(warn_if_it_fails(driver.check_image, settings.image)))
         try:
             yield driver
         finally:
-            await cancel([watching])
+            await cancel(tasks)
 
 
 def _address_towards(url: URL) -> str:
@@ -117,10 +115,23 @@ class ProxmoxDriver:
         self._node = f"nodes/{own.node}"
         self._promised: dict[str, int] = {}  # bytes of memory, to each VM that is being made
         self._waiters: dict[asyncio.Future[str], str] = {}
+        self._reported: set[tuple[int, Repair]] = set()
         self.engine = f"node {own.node} of {own.url}"
 
     def localise(self, settings: Settings) -> Settings:
         return LINUX.localise(settings, self._address)
+
+    async def check_image(self, image: str) -> None:
+        template, config = await self._cloner.template(image)
+        held = await check_privileges(self._api, self._own, template)
+        for repair in repairs(config):
+            if held.isdisjoint(repair.privileges):
+                self._report(template, repair)
+        if has_fixed_address(config) and self._agent.slots > 1:
+            log.warning(
+                f"every clone of template {template} gets the same address",
+                mend=f"run `qm set {template} --ipconfig0 ip=dhcp`",
+            )
 
     async def room(self) -> Room:
         await self._api.get(_Node, f"{self._node}/status")  # to raise if the node is away
@@ -131,9 +142,11 @@ class ProxmoxDriver:
         image = shape.image or self._agent.image
         memory_mib = shape.memory_mib or await self._cloner.memory_mib_of(image)
         async with self._promising(instance_id, memory_mib):
-            vmid = await self._cloner.clone(image, instance_id)
+            template, vmid = await self._cloner.clone(image, instance_id)
             configure = functools.partial(self._configure, instance_id, vmid, shape)
             await patiently(configure, PATIENCE_S, f"VM {vmid} was not configured")
+            repair = functools.partial(self._repair, instance_id, vmid, template)
+            await patiently(repair, PATIENCE_S, f"VM {vmid} was not configured")
             start = functools.partial(self._start, instance_id)
             await patiently(start, PATIENCE_S, f"VM {vmid} did not start")
         shell = functools.partial(self._shell, instance_id, vmid)
@@ -212,8 +225,8 @@ class ProxmoxDriver:
     async def _configure(self, name: str, vmid: int, shape: Shape) -> None:
         config = await self._config(name, vmid)
         values: dict[str, Any] = {
-            "digest": config.digest,
-            "tags": ";".join(sorted(_tags(config.tags) | {TAG})),
+            "digest": config["digest"],
+            "tags": ";".join(sorted(_tags(config.get("tags", "")) | {TAG})),
             # Whatever the template says, it boots once and can be deleted.
             "onboot": 0,
             "reboot": 0,
@@ -221,11 +234,34 @@ class ProxmoxDriver:
         }
         if shape.cpus:
             values |= {"sockets": 1, "cores": math.ceil(shape.cpus)}
+            if "vcpus" in config:  # it limits how many of the cores are plugged in
+                values["vcpus"] = values["cores"]
         if shape.memory_mib:
             values["memory"] = str(shape.memory_mib)
-            if config.balloon > shape.memory_mib:
+            if int(config.get("balloon", 0)) > shape.memory_mib:
                 values["balloon"] = shape.memory_mib
         await self._api.call("PUT", f"{self._path(vmid)}/config", **values)
+
+    async def _repair(self, name: str, vmid: int, template: int) -> None:
+        """A repair that Proxmox refuses is reported and skipped: the VM may work without it."""
+        for repair in repairs(await self._config(name, vmid)):
+            path, digest = self._path(vmid), (await self._config(name, vmid))["digest"]
+            try:
+                if repair.resizes:
+                    values = {"disk": repair.key, "size": repair.value}
+                    await self._api.task("PUT", f"{path}/resize", digest=digest, **values)
+                else:
+                    values = {repair.key: repair.value}
+                    await self._api.call("PUT", f"{path}/config", digest=digest, **values)
+            except Refused as error:
+                self._report(template, repair, why=str(error))
+
+    def _report(self, template: int, repair: Repair, **details: str) -> None:
+        """Warn once, and not for every clone."""
+        if (template, repair) not in self._reported:
+            self._reported.add((template, repair))
+            event = f"in template {template}, {repair.fault}"
+            log.warning(event, mend=repair.mend(template), **details)
 
     async def _start(self, name: str) -> None:
         if (vm := self._ours(await self._vms()).get(name)) is None:
@@ -267,9 +303,9 @@ class ProxmoxDriver:
         others = (each for each in await self._cloner.resources() if each.name not in ("", name))
         return all(each.vmid != record.vmid for each in others)
 
-    async def _config(self, name: str, vmid: int) -> _Config:
-        config = await self._api.get(_Config, f"{self._path(vmid)}/config")
-        if config.name != name:
+    async def _config(self, name: str, vmid: int) -> Config:
+        config = await self._api.get(dict[str, Any], f"{self._path(vmid)}/config")
+        if config.get("name") != name:
             raise Refused(f"VM {vmid} is no longer {name}: somebody has removed or renamed it")
         return config
 

@@ -17,6 +17,7 @@ from yarl import URL
 from hostler.agents.drivers.cancelling import see_through
 from hostler.agents.drivers.folders import folder_of, room_on_disk
 from hostler.agents.drivers.port import Reach, State
+from hostler.agents.drivers.preflight import warn_if_it_fails
 from hostler.agents.drivers.qemu import disks
 from hostler.agents.drivers.qemu.command import Vm, command_line, mailbox_address
 from hostler.agents.drivers.qemu.folder import Folder
@@ -49,7 +50,10 @@ async def open_driver(
     # Threads of its own, so that no VM is still being made once the driver has closed.
     makers = ThreadPoolExecutor(THREADS)
     try:
-        yield await asyncio.to_thread(QemuDriver, settings, folder, makers)
+        driver = await asyncio.to_thread(QemuDriver, settings, folder, makers)
+        if settings.image:
+            await warn_if_it_fails(driver.check_image, settings.image)
+        yield driver
     finally:
         await asyncio.to_thread(makers.shutdown, cancel_futures=True)
 
@@ -91,6 +95,9 @@ class QemuDriver:
             own_root=True,
             end="poweroff",
         )
+
+    async def check_image(self, image: str) -> None:
+        await asyncio.to_thread(disks.probe, self._tools, image)
 
     async def room(self) -> Room:
         return await room_on_disk(self._machines, MIN_FREE_DISK_MIB)

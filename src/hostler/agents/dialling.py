@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 
@@ -22,6 +23,7 @@ from hostler.agents.joining import (
     Welcome,
 )
 from hostler.agents.link import Channel
+from hostler.agents.local_network import consent_advice
 from hostler.core.errors import HostlerError, NotMember, Refused, Unavailable
 from hostler.core.network import proxy_for
 from hostler.core.settings import Network
@@ -131,6 +133,7 @@ async def _body(response: aiohttp.ClientResponse) -> bytes:
 
 def _explain(url: str, error: Exception) -> HostlerError:
     """In our own words, because aiohttp's can quote the proxy's password."""
+    advice = ""
     match error:
         case aiohttp.ServerFingerprintMismatch():
             return Refused(
@@ -149,11 +152,13 @@ def _explain(url: str, error: Exception) -> HostlerError:
             return Unavailable(f"{url} did not open a WebSocket. {_PROXY_MEND}")
         case aiohttp.ClientConnectorError():
             cause = f"cannot connect to {error.host}:{error.port} ({error.os_error})"
+            if error.os_error.errno == errno.EHOSTUNREACH:
+                advice = consent_advice()
         case TimeoutError():
             cause = "it timed out"
         case _:
             cause = f"the connection broke ({type(error).__name__})"
     return Unavailable(
         f"No answer from {url}: {cause}. Check that `hostler serve` is running, "
-        "its server.url, and this host's network.proxy."
+        f"its server.url, and this host's network.proxy.{advice}"
     )

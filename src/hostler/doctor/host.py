@@ -13,6 +13,7 @@ from hostler.agents.drivers.images import Images
 from hostler.agents.drivers.preflight import ChecksImages
 from hostler.agents.host import import_driver
 from hostler.agents.link import ONLY_A_TEST, Channel
+from hostler.agents.local_network import consent_advice
 from hostler.core.settings import AgentSettings, HostConfig, Network
 from hostler.doctor.checks import Check, Verdict, failure, ok, warning
 from hostler.doctor.disk import nearest
@@ -64,7 +65,8 @@ def membership_checks(config: HostConfig, folder: Check, *, allow_http: bool) ->
                 await coordinator.link(member.credential, hang_up)
         except Occupied:
             return ok(f"{known}, and an agent is using it.")
-        return ok(f"{known}. No agent is connected with it: `hostler agent run` starts one.")
+        absent = "No agent is connected with it: `hostler agent run` starts one."
+        return ok(f"{known}. {absent}{consent_advice()}")
 
     yield (has_joined := Check("membership", "", joined, [folder]))
     yield Check("coordinator", "", dial, [has_joined])

@@ -274,7 +274,7 @@ class Fleet:
 
     # As GitHub, whose listings `bench.scale_sweeps` and `bench.polling` measure
 
-    async def register(self, pool, runner, *, download=""):
+    async def register(self, pool, runner):
         self._registering[int(pool.name.removeprefix("pool"))].append(runner.name)
         return Registration(RunnerOrder(runner.name, jit_config="x" * 4000), next(self._numbers))
 

@@ -9,10 +9,11 @@ from hostler.agents.daemon import Daemon
 from hostler.agents.ledger import Ledger
 from hostler.agents.local import linked
 from hostler.agents.mailbox import Mailboxes
+from hostler.agents.runner_cache import RunnerCache
 from hostler.core.machines import Launch
 from hostler.core.pools import AgentNeeds, Pool
 from hostler.core.ports import Gone, Heard
-from hostler.core.settings import AgentSettings
+from hostler.core.settings import AgentSettings, Network
 from hostler.guest.protocol import Orders
 from tests.agents.fake_driver import FakeDriver
 
@@ -35,7 +36,10 @@ class Host:
     async def daemon(self):
         self.mailboxes = Mailboxes(b"k" * 32, "http://127.0.0.1:9/machines")
         ledger = Ledger(self.folder)
-        daemon = Daemon(self.installation, self.settings, self.driver, self.mailboxes, ledger)
+        runners = RunnerCache(self.folder / "runners", Network())
+        daemon = Daemon(
+            self.installation, self.settings, self.driver, self.mailboxes, ledger, runners
+        )
         async with daemon.running():
             yield daemon
 

@@ -9,8 +9,10 @@ from structlog.testing import capture_logs
 from hostler.agents import mailbox_server
 from hostler.agents.drivers.port import SOCKET, Reach
 from hostler.agents.mailbox import MAX_VISITS, MAX_WAIT_S, Mailbox
+from hostler.agents.runner_cache import RunnerCache
 from hostler.core.errors import Refused
 from hostler.core.reports import MAX_NAME_CHARS
+from hostler.core.settings import Network
 from hostler.guest.protocol import MAX_DETAIL_CHARS, MAX_LOG_CHARS
 from tests.support.virtual import clock, virtual_time
 from tests.support.waiting import until
@@ -48,7 +50,7 @@ def bind(folder):
 @contextlib.asynccontextmanager
 async def post_office(folder, client):
     door = await bind(folder)
-    async with mailbox_server.serving(door):
+    async with mailbox_server.serving(door, RunnerCache(folder / "runners", Network())):
         yield Post(door.listener.getsockname(), door.mailboxes, client)
 
 

@@ -10,6 +10,8 @@ from hostler.agents import certificates, mailbox_server
 from hostler.agents.drivers.port import SOCKET, Reach
 from hostler.agents.drivers.process import ProcessDriver
 from hostler.agents.mailbox import Mailbox
+from hostler.agents.runner_cache import RunnerCache
+from hostler.core.settings import Network
 from hostler.guest.mailbox import AgentMailbox, MailboxAway
 from hostler.guest.protocol import Report, Signal
 from tests.agents.rig import hear, start
@@ -46,7 +48,7 @@ async def test_a_guest_finds_a_restarted_agent_with_a_deep_state_folder(
 async def tls_mailbox(folder):
     door = await mailbox_server.bind(folder, Reach.NETWORK, folder / SOCKET)
     door.mailboxes.add("a", box := Mailbox(b"", lambda: None))
-    async with mailbox_server.serving(door):
+    async with mailbox_server.serving(door, RunnerCache(folder / "runners", Network())):
         yield door.mailboxes, box
 
 

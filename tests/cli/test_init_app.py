@@ -105,7 +105,7 @@ async def register_a_runner(path):
     config = load(path, {})
     async with connect(config.github, config.network, time.time) as api:
         pool = config.pools[0]
-        await api.runners.register(pool, Runner("first", pool.scopes[0]), download="")
+        await api.runners.register(pool, Runner("first", pool.scopes[0]))
 
 
 async def test_a_browser_creates_and_installs_an_app_that_then_registers_a_runner(github, init):

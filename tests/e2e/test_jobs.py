@@ -29,6 +29,8 @@ async def test_a_job_runs_for_one_call_and_leaves_nothing(serve):
     serve.configure(ON_DEMAND + script)
     await serve.start()
     await until(lambda: sum("/runs" in call.path for call in serve.github.requests) == 3)
+    await serve.finish(serve.queue())  # The first job also has the runner's release read.
+    await serve.all_gone()
     serve.github.requests.clear()
 
     job = serve.queue("echo answer $((6 * 7))", "env", "setsid sleep 600 >/dev/null 2>&1 &")
@@ -39,9 +41,8 @@ async def test_a_job_runs_for_one_call_and_leaves_nothing(serve):
     assert [call.path for call in serve.github.requests] == [
         "/orgs/acme/actions/runners/generate-jitconfig"
     ]
-    (machine,) = await serve.machines()
-    assert (machine["status"], machine["job_id"]) == ("completed", job.id)
-    assert machine["runner_name"] == job.runner_name
+    (machine,) = [each for each in await serve.machines() if each["job_id"] == job.id]
+    assert (machine["status"], machine["runner_name"]) == ("completed", job.runner_name)
     jit_config = serve.github.requests[0].reply["encoded_jit_config"]
     for secret in (serve.github.token, SECRET, TOKEN, jit_config[:100]):
         assert secret not in job.log + serve.log

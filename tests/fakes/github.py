@@ -43,6 +43,8 @@ class Wire:
         self.github = github
         self.calls = Counter()
         self.outage = None  # the error that every call raises
+        self.release = "2.336.0"  # the runner's; or the error that asking for it raises
+        self.download_token = ""
         self.read_only = False  # the credentials may not re-run jobs
         self.unlisted = False  # listings of open runs come back empty
         self.spare = True  # the rate limit has room for dormant repositories
@@ -84,8 +86,14 @@ class FakeRunners:
 
         return await self._wire.call("register", effect)
 
-    async def download(self, scope, platform):
-        return await self._wire.call("download", lambda: Download(f"{platform}.tar.gz", "0" * 64))
+    async def download(self, scope, platform, *, afresh=False):
+        def effect():
+            if isinstance(release := self._wire.release, Exception):
+                raise release.with_traceback(None)
+            token = self._wire.download_token
+            return Download(f"{platform}-{release}.tar.gz", "0" * 64, token, release, platform)
+
+        return await self._wire.call("download afresh" if afresh else "download", effect)
 
     async def remove(self, runner):
         def effect():

@@ -29,7 +29,8 @@ async def test_every_request_is_one_that_github_describes(
     pool = Pool(name="linux", labels=("linux",), scopes=(scope,), runner_group="builders")
     runner = Runner("r1", scope)
 
-    await api.runners.register(pool, runner, download="linux-x64")
+    await api.runners.download(runner.scope, "linux-x64")
+    await api.runners.register(pool, runner)
     await api.runners.register(pool, runner)  # a conflict, so it is also found and removed by name
     await api.runners.register(replace(pool, registration="token"), runner)
     [listed] = await api.runners.list(scope)

@@ -17,9 +17,9 @@ SCOPES = ["acme/api", "acme", "enterprises/big"]
 JIT = "POST generate-jitconfig 201"
 
 
-def register(api, name="r1", scope="acme", download="", **options):
+def register(api, name="r1", scope="acme", **options):
     pool = Pool(name="linux", labels=LABELS, scopes=(Scope(scope),), **options)
-    return api.runners.register(pool, Runner(name, Scope(scope)), download=download)
+    return api.runners.register(pool, Runner(name, Scope(scope)))
 
 
 def give_a_job(github, runner):
@@ -47,16 +47,12 @@ async def test_a_burst_shares_its_look_ups_and_stays_within_githubs_limits(githu
     github.limits.concurrent, github.limits.points_per_minute = 100, 900
     github.gateway.latency_s = 0.05
     github.add_runner_group("acme", "Builders")
-    github.offer_download(b"archive")
     api = await log_in(github.add_app())
-    await asyncio.gather(
-        *(register(api, f"r{n}", download="linux-x64", runner_group="builders") for n in range(180))
-    )
+    await asyncio.gather(*(register(api, f"r{n}", runner_group="builders") for n in range(180)))
     assert Counter(calls()) == {
         "GET installation 200": 1,
         "POST access_tokens 201": 1,
         "GET runner-groups 200": 1,
-        "GET downloads 200": 1,
         JIT: 180,
     }
 
@@ -200,24 +196,30 @@ async def test_the_download_is_the_platforms_and_its_token_is_not_kept_long(
     github, api, clock, calls
 ):
     github.offer_download(b"archive")
-    download = (await register(api, download="osx-arm64")).order.download
+    download = await api.runners.download(ACME, "osx-arm64")
     assert "actions-runner-osx-arm64" in download.url
     assert download.sha256 == hashlib.sha256(b"archive").hexdigest()
     assert download.token == github.requests[0].reply[0]["temp_download_token"]
     clock.now += 60
-    await register(api, "r2", download="linux-x64")
-    assert calls() == ["GET downloads 200", JIT, "GET downloads 304", JIT]
+    await asyncio.gather(*(api.runners.download(ACME, "linux-x64") for _ in range(9)))
+    assert calls() == ["GET downloads 200", "GET downloads 304"]
+
+
+async def test_a_download_names_its_version_and_can_be_read_afresh(github, api):
+    github.downloads.offer(b"old", version="2.335.0")
+    download = await api.runners.download(ACME, "linux-arm64")
+    assert (download.version, download.platform) == ("2.335.0", "linux-arm64")
+    github.downloads.offer(b"new", version="2.336.0")
+    assert await api.runners.download(ACME, "linux-arm64") == download
+    assert (await api.runners.download(ACME, "linux-arm64", afresh=True)).version == "2.336.0"
 
 
 @pytest.mark.parametrize("platform", ["linux-x64", "linux-riscv64"])
-async def test_a_download_without_a_checksum_is_refused_before_any_runner_is_made(
-    github, api, monkeypatch, platform
-):
+async def test_a_download_without_a_checksum_is_refused(github, api, monkeypatch, platform):
     listed = {"os": "linux", "architecture": "x64", "download_url": github.url, "filename": "r"}
     monkeypatch.setattr(github.downloads, "listing", lambda site: [listed])
     with pytest.raises(Refused, match=f"{platform}.*Put the runner in the image"):
-        await register(api, download=platform)
-    assert not github.runners
+        await api.runners.download(ACME, platform)
 
 
 @pytest.mark.parametrize("by_id", [True, False])

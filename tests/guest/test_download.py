@@ -1,18 +1,20 @@
 import hashlib
 import io
+import itertools
 import os
 import ssl
 import tarfile
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import trustme
 
 from hostler.guest import download
-from hostler.guest.download import Refused, install
+from hostler.guest.download import Patience, Refused, fetch, unpack
+from hostler.guest.installed import replacement
 from hostler.guest.protocol import Download, Ending, Signal
 from tests.guest.rig import JIT, PRELUDE
 from tests.support.waiting import until_sync
@@ -96,10 +98,15 @@ def test_stop_cuts_a_download_short(rig, serve):
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(download, "_RETRY_PAUSES_S", (0, 0, 0))
+def folder(tmp_path):
     (tmp_path / "runner").mkdir()
     return tmp_path / "runner"
+
+
+def install(offered, folder):
+    fetch(offered, archive := io.BytesIO(), Patience(60, retry_pauses_s=(0, 0, 0)))
+    with replacement(folder) as incoming:
+        unpack(archive, incoming)
 
 
 def test_passing_faults_are_retried(serve, folder):
@@ -122,12 +129,20 @@ def test_an_unknown_authority_is_not_trusted(serve, folder):
         install(offer(serve(lambda _: (200, RUNNER), tls_for(trustme.CA())).url), folder)
 
 
-@pytest.mark.parametrize("bound", ["MAX_ARCHIVE_BYTES", "MAX_UNPACKED_BYTES", "_ATTEMPT_S"])
-def test_size_and_time_are_bounded(serve, folder, monkeypatch, bound):
+@pytest.mark.parametrize("bound", ["MAX_ARCHIVE_BYTES", "MAX_UNPACKED_BYTES"])
+def test_size_is_bounded(serve, folder, monkeypatch, bound):
     monkeypatch.setattr(download, bound, 0)
-    with pytest.raises((Refused, TimeoutError), match="than 0"):
+    with pytest.raises(Refused, match="than 0"):
         install(offer(serve(lambda _: (200, RUNNER)).url), folder)
     assert not list(folder.iterdir())
+
+
+def test_time_is_bounded_across_retries(serve, folder, monkeypatch):
+    server, times = serve(lambda _: (200, RUNNER)), itertools.count(step=61)
+    monkeypatch.setattr(download, "time", SimpleNamespace(monotonic=times.__next__))
+    with pytest.raises(TimeoutError, match="too slowly"):
+        install(offer(server.url), folder)
+    assert len(server.requests) == 1
 
 
 def test_what_cannot_be_checked_is_not_fetched(folder):
@@ -160,38 +175,7 @@ def test_links_are_kept_and_existing_files_are_replaced_not_rewritten(serve, fol
     (tmp_path / "shared").write_text("old")
     os.link(tmp_path / "shared", folder / "run.sh")
     links = ("bin/soft", tarfile.SYMTYPE, "../run.sh"), ("hard", tarfile.LNKTYPE, "run.sh")
-    content = tar(("run.sh", "new"), *links)
+    content = tar(("run.sh", "new"), ("bin/Runner.Listener", ""), *links)
     install(offer(serve(lambda _: (200, content)).url, content), folder)
     assert {(folder / name).read_text() for name in ("run.sh", "bin/soft", "hard")} == {"new"}
     assert (tmp_path / "shared").read_text() == "old"
-
-
-def test_machines_that_share_a_cache_download_once_and_trust_nothing_in_it(serve, tmp_path):
-    server, cache = serve(lambda _: (200, RUNNER)), tmp_path / "cache"
-
-    def machine(name):
-        (tmp_path / name).mkdir()
-        install(offer(server.url), tmp_path / name, cache)
-        assert "listen" in (tmp_path / name / "bin/Runner.Listener").read_text()
-
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(machine, "abc"))
-    assert len(server.requests) == 1
-
-    (cache / "runner.tar.gz").write_bytes(tar(("./bin/Runner.Listener", "tampered")))
-    machine("d")
-    machine("e")
-    assert len(server.requests) == 2
-
-
-def test_a_cache_that_cannot_be_used_fails_nothing(serve, folder, tmp_path):
-    (tmp_path / "file").touch()
-    install(offer(serve(lambda _: (200, RUNNER)).url), folder, tmp_path / "file")
-    assert (folder / "bin/Runner.Listener").exists()
-
-
-def test_the_guest_uses_the_cache_in_its_settings(rig, tmp_path):
-    (tmp_path / "runner.tar.gz").write_bytes(RUNNER)
-    rig.change(download_cache=str(tmp_path))
-    rig.run(replace(JIT, download=offer("http://127.0.0.1:9")))
-    assert rig.reported(signal=Signal.UD_REG_OK).needs_runner == ""

@@ -16,7 +16,7 @@ from tests.guest.rig import JIT
 
 def download(name):
     folder = "https://github.com/actions/runner/releases/download/v2.336.0"
-    return Download(f"{folder}/actions-runner-{name}-2.336.0.tar.gz", "0" * 64)
+    return Download(f"{folder}/actions-runner-{name}-2.336.0.tar.gz", "0" * 64, "", "2.336.0", name)
 
 
 def test_one_report_says_booted_and_names_the_first_orders_runner(rig):
@@ -65,7 +65,7 @@ def test_a_machine_with_no_runner_passes_over_first_orders_with_no_download(rig)
         ("linux-x64", "linux-arm64", False),
         ("linux-arm64", "linux-arm", False),
         ("linux-x64", "", True),
-        ("mirrored", "linux-x64", True),
+        ("", "linux-x64", True),  # as an earlier release stored them
     ],
 )
 def test_a_download_for_another_platform_is_no_use(offered, needed, usable):

@@ -34,6 +34,7 @@ from hostler.agents.messages import (
     encode,
     launch_of,
 )
+from hostler.agents.runner_cache import RunnerCache
 from hostler.agents.tasks import cancel, race
 from hostler.agents.tenant import Tenant
 from hostler.core.errors import HostlerError, NoRoom
@@ -56,6 +57,7 @@ class Daemon:
         driver: Driver,
         mailboxes: Mailboxes,
         ledger: Ledger,
+        runners: RunnerCache,
     ) -> None:
         self._installation = installation
         self._offer = Offer(
@@ -70,6 +72,7 @@ class Daemon:
         self._driver = driver
         self._mailboxes = mailboxes
         self._ledger = ledger
+        self._runners = runners
         self._machines: dict[str, Tenant] = {}
         self._remains: set[str] = set()  # of failed creates: each holds a slot until it is cleared
         self._untold: list[RunnerEvent] = []  # one a slot at most: nothing is made without a link
@@ -231,6 +234,7 @@ class Daemon:
 
     def _release(self, machine: Tenant, outcome: Outcome) -> None:
         self._mailboxes.remove(machine.id)
+        self._runners.dismiss(machine.id)
         del self._machines[machine.id]
         if self._link is None and isinstance(outcome, RunnerEvent):
             self._untold.append(outcome)
@@ -246,6 +250,7 @@ class Daemon:
         mailbox = Mailbox(order.bundle, partial(self._relay, order.id))
         machine = self._machines[order.id] = Tenant(order.id, mailbox, order.patience)
         self._mailboxes.add(order.id, mailbox)
+        self._runners.admit(order.id)
         return machine
 
     def _relay(self, instance_id: str) -> None:

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from hostler.agents import mailbox_server
 from hostler.agents.daemon import Daemon
-from hostler.agents.drivers.port import SOCKET, OpenDriver
+from hostler.agents.drivers.port import SOCKET, Driver, OpenDriver, SharesFiles
 from hostler.agents.files import make_private
 from hostler.agents.ledger import Ledger, Maker
+from hostler.agents.runner_cache import RunnerCache
 from hostler.core.errors import Refused
 from hostler.core.settings import AgentSettings, Network
 
@@ -34,16 +35,24 @@ async def hosting(
             await ledger.claim(Maker(settings.driver, driver.engine), installation)
             door = await mailbox_server.bind(folder, driver.reach, driver_folder / SOCKET)
             stack.enter_context(door.listener)
-            daemon = Daemon(installation, settings, driver, door.mailboxes, ledger)
+            runners = _runner_cache(driver, folder, network)
+            daemon = Daemon(installation, settings, driver, door.mailboxes, ledger, runners)
             await stack.enter_async_context(daemon.running())
+            await stack.enter_async_context(runners.running())
         except OSError as error:
             raise Refused(
                 f"the agent cannot start: {error}. Check that this user can write to {folder}, "
                 "and that its disk has room"
             ) from error
         # Only now, or a guest yet to be adopted would be told that its machine is gone.
-        await stack.enter_async_context(mailbox_server.serving(door))
+        await stack.enter_async_context(mailbox_server.serving(door, runners))
         yield daemon
+
+
+def _runner_cache(driver: Driver, folder: Path, network: Network) -> RunnerCache:
+    if isinstance(driver, SharesFiles):
+        return RunnerCache(driver.runners, network, unpack=True)
+    return RunnerCache(folder / "runners", network)
 
 
 def import_driver(name: str) -> OpenDriver:

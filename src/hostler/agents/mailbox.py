@@ -15,6 +15,7 @@ import msgspec
 from hostler.agents.messages import Document
 from hostler.core.errors import Garbled, HostlerError
 from hostler.core.reports import read_report
+from hostler.guest.protocol import Download
 
 MAX_WAIT_S = 30
 MAX_VISITS = 8  # at once; a guest needs one for orders, one for reports and one for its watchdog
@@ -38,6 +39,7 @@ class Mailbox:
     def __init__(self, bundle: bytes, on_report: Callable[[], None]) -> None:
         self.bundle = bundle
         self.report: Document | None = None
+        self.download: Download | None = None  # the last that any of its orders named
         self._on_report = on_report
         self._orders: Document | None = None
         self._orders_seq = 0
@@ -49,6 +51,7 @@ class Mailbox:
     def put_orders(self, seq: int, orders: Document) -> None:
         if self._orders is None or seq > self._orders_seq:
             self._orders, self._orders_seq = orders, seq
+            self.download = _download_in(orders) or self.download
             self._changed.set()
 
     async def orders(self, after: int, wait_s: float) -> Document | None:
@@ -94,6 +97,21 @@ class Mailbox:
             yield
         finally:
             self._visits -= 1
+
+
+class _Naming(msgspec.Struct):
+    """The part of orders, or of the runner in them, that names a download."""
+
+    download: Download | None = None
+    runner: "_Naming | None" = None
+
+
+def _download_in(orders: Document) -> Download | None:
+    try:
+        named = msgspec.convert(orders, _Naming)
+    except msgspec.ValidationError:
+        return None  # A newer coordinator's guest may still make sense of them.
+    return (named.runner or named).download
 
 
 class Mailboxes:

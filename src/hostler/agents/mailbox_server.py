@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import os
 import secrets
 import socket
 import ssl
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -18,7 +20,8 @@ from aiohttp import web
 from hostler.agents import certificates
 from hostler.agents.drivers.port import Reach
 from hostler.agents.files import write_private
-from hostler.agents.mailbox import Crowded, Mailbox, Mailboxes, Unauthorised, Unknown
+from hostler.agents.mailbox import MAX_WAIT_S, Crowded, Mailbox, Mailboxes, Unauthorised, Unknown
+from hostler.agents.runner_cache import RunnerCache
 from hostler.core.errors import Garbled, Refused
 from hostler.logs import http_server_log
 
@@ -26,6 +29,8 @@ HOST = "127.0.0.1"
 EVERY_ADDRESS = "0.0.0.0"
 MAX_REPORT_BYTES = 64 * 1024
 BODY_TIMEOUT_S = 10
+ARCHIVE_TIMEOUT_S = 600
+ARCHIVE_PIECE_BYTES = 1 << 20
 KEEPALIVE_S = 60
 SHUTDOWN_S = 0.05
 BIND_TRIES = 10
@@ -34,7 +39,7 @@ BIND_PAUSE_S = 0.2
 log = structlog.get_logger()
 
 _STATUSES = {Garbled: 400, Unauthorised: 401, Unknown: 404, Crowded: 429}
-_Action = Callable[[web.Request, Mailbox], Awaitable[web.Response]]
+_Action = Callable[[web.Request, Mailbox], Awaitable[web.StreamResponse]]
 
 
 class _Address(msgspec.Struct):
@@ -83,9 +88,9 @@ async def bind(folder: Path, reach: Reach, socket_path: Path) -> Door:
 
 
 @contextlib.asynccontextmanager
-async def serving(door: Door) -> AsyncIterator[None]:
+async def serving(door: Door, runners: RunnerCache) -> AsyncIterator[None]:
     def route(method: str, name: str, action: _Action) -> web.RouteDef:
-        async def handle(request: web.Request) -> web.Response:
+        async def handle(request: web.Request) -> web.StreamResponse:
             token = request.headers.get("Authorization", "").removeprefix("Bearer ")
             try:
                 mailbox = door.mailboxes.unlock(request.match_info["id"], token)
@@ -102,6 +107,8 @@ async def serving(door: Door) -> AsyncIterator[None]:
             route("GET", "bundle", _get_bundle),
             route("GET", "orders", _get_orders),
             route("PUT", "report", _put_report),
+            route("GET", "runner", partial(_get_runner, runners)),
+            route("GET", "runner/{sha256}", partial(_get_archive, runners)),
         ]
     )
     runner = web.AppRunner(
@@ -128,10 +135,7 @@ async def _get_bundle(_: web.Request, mailbox: Mailbox) -> web.Response:
 
 
 async def _get_orders(request: web.Request, mailbox: Mailbox) -> web.Response:
-    try:
-        poll = msgspec.convert(dict(request.query), _Poll, strict=False)
-    except ValueError:
-        raise Garbled("after must be a whole number, and wait a number of seconds") from None
+    poll = _poll_in(request)
     orders = await mailbox.orders(poll.after, poll.wait)
     return web.Response(status=204) if orders is None else web.json_response(orders)
 
@@ -143,6 +147,36 @@ async def _put_report(request: web.Request, mailbox: Mailbox) -> web.Response:
     except TimeoutError:
         raise web.HTTPRequestTimeout from None
     return web.Response(status=204)
+
+
+async def _get_runner(runners: RunnerCache, request: web.Request, mailbox: Mailbox) -> web.Response:
+    """The guest says only how long it will wait. What is downloaded is the coordinator's choice."""
+    named, wait_s = mailbox.download, min(_poll_in(request).wait, MAX_WAIT_S)
+    platform = named.platform if named else (mailbox.report or {}).get("platform", "")
+    return web.json_response(msgspec.to_builtins(await runners.offer(platform, named, wait_s)))
+
+
+async def _get_archive(
+    runners: RunnerCache, request: web.Request, _: Mailbox
+) -> web.StreamResponse:
+    """It is sent from here, and not by a `FileResponse`, so that it counts as an open request."""
+    if (path := runners.archive(request.match_info["sha256"])) is None:
+        raise Unknown("this host has no such runner")
+    response = web.StreamResponse()
+    with path.open("rb") as archive, contextlib.suppress(ConnectionError):
+        response.content_length = os.fstat(archive.fileno()).st_size
+        await response.prepare(request)
+        async with asyncio.timeout(ARCHIVE_TIMEOUT_S):
+            while piece := await asyncio.to_thread(archive.read, ARCHIVE_PIECE_BYTES):
+                await response.write(piece)
+    return response
+
+
+def _poll_in(request: web.Request) -> _Poll:
+    try:
+        return msgspec.convert(dict(request.query), _Poll, strict=False)
+    except ValueError:
+        raise Garbled("after must be a whole number, and wait a number of seconds") from None
 
 
 def _read_address(path: Path) -> _Address:

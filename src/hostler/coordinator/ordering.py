@@ -5,6 +5,7 @@ from dataclasses import replace
 from msgspec import Struct
 
 from hostler.coordinator.context import Context
+from hostler.coordinator.releases import Releases
 from hostler.coordinator.reports import Reports
 from hostler.core.deadlines import guest_wait_s
 from hostler.core.jobs import Job
@@ -25,6 +26,7 @@ class Ordering:
     def __init__(self, ctx: Context, reports: Reports) -> None:
         self._ctx = ctx
         self._reports = reports
+        self.releases = Releases(ctx, reports)
         # By machine. No record of a machine holds them: after a restart, they are minted again.
         self._credentials: dict[str, RunnerOrder] = {}
         self._sent: dict[str, _Sent] = {}
@@ -110,10 +112,10 @@ class Ordering:
     async def _download_for(self, machine_id: str, report: Report) -> Download | None:
         """A standby fetches the runner before it is stopped, so that no job waits for that."""
         machine = self._ctx.records.machines.live.get(machine_id)
-        if not (machine and machine.in_stock and report.needs_runner):
+        if not (machine and machine.in_stock):
             return None
         scope = self._ctx.pools[machine.pool].scopes[0]
-        return await self._ctx.runners.download(scope, report.needs_runner)
+        return await self.releases.for_report(scope, report)
 
 
 def _takes_orders(machine: Machine, report: Report) -> bool:

@@ -1,6 +1,7 @@
 """Giving a machine a runner: by its mailbox once it has booted, or in its first orders."""
 
 import asyncio
+import dataclasses
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -14,7 +15,7 @@ from hostler.core.actions import Need
 from hostler.core.errors import Refused, Unavailable
 from hostler.core.machines import Machine, Runner, Status, full_name
 from hostler.core.timer import Timer
-from hostler.guest.protocol import Orders, RunnerOrder
+from hostler.guest.protocol import Download, Orders, RunnerOrder
 
 # No launch waits longer than this for its first orders: the mailbox can bring them later.
 FIRST_ORDERS_TIMEOUT_S = 5
@@ -30,7 +31,9 @@ class Registering:
         self._reports = reports
         self._ordering = ordering
         self._retiring = retiring
+        self._releases = ordering.releases
         self._agenda = ctx.records.machines.agenda(lambda m, _: m.status is Status.REGISTERING)
+        self._waiting = ctx.records.machines.agenda(_awaits_any_job)
 
     def with_runner(self, machine: Machine, need: Need) -> Machine:
         name, use = full_name(self._ctx.installation, machine.id), machine.use
@@ -76,16 +79,23 @@ class Registering:
         self.register(claims.continued(machine, self._ctx.clock()), need, reason)
 
     async def first_orders(self, machine: Machine, platform: str) -> Orders | None:
+        assert machine.runner is not None
         with suppress(Unavailable, Refused, TimeoutError):
             async with asyncio.timeout(FIRST_ORDERS_TIMEOUT_S):
-                order = await self._issue(machine, download=platform)
+                download = await self._releases.if_known(machine.runner.scope, platform)
+                order = await self._issue(machine, download)
             return Orders(seq=1, wait_s=FIRST_ORDERS_KEEP_S, runner=order)
         return None
 
     def step(self, timer: Timer) -> None:
+        self._releases.step()
         for machine in self._agenda.all(timer):
             if self._needs_credentials(machine):
                 self._ctx.chores.ensure(runner_chore(machine), self._mint, machine.id)
+        # GitHub may stop giving an outdated runner jobs without telling it so.
+        for machine in self._waiting.all(timer):
+            if version := self._releases.superseding(machine, timer):
+                self._retiring.retire(machine, Status.RETIRED, f"runner {version} was released")
 
     def _needs_credentials(self, machine: Machine) -> bool:
         if machine.status is not Status.REGISTERING or not machine.available:
@@ -103,8 +113,11 @@ class Registering:
         if not (machine and self._needs_credentials(machine)):
             return
         report = self._reports.latest(machine)
+        assert machine.runner is not None
+        assert report is not None
         try:
-            order = await self._issue(machine, download=report.needs_runner if report else "")
+            download = await self._releases.for_report(machine.runner.scope, report)
+            order = await self._issue(machine, download)
         except Refused as refusal:
             # The pool backs off, rather than hold machines until somebody mends this.
             if machine_id in live and live[machine_id].available:
@@ -114,11 +127,16 @@ class Registering:
         else:
             self._ordering.hand_over(machine_id, order)
 
-    async def _issue(self, machine: Machine, *, download: str) -> RunnerOrder:
+    async def _issue(self, machine: Machine, download: Download | None) -> RunnerOrder:
         assert machine.runner is not None
         pool, records = self._ctx.pools[machine.pool], self._ctx.records
-        registration = await self._ctx.runners.register(pool, machine.runner, download=download)
+        registration = await self._ctx.runners.register(pool, machine.runner)
         if current := records.machines.get(machine.id):
             runner = replace(machine.runner, id=registration.runner_id, issued_at=self._ctx.clock())
             records.put(replace(current, runner=runner))
-        return registration.order
+        return dataclasses.replace(registration.order, download=download)
+
+
+def _awaits_any_job(machine: Machine, _: Timer) -> bool:
+    """A claim's machine is left out: it waits briefly, and is updated before its next job."""
+    return machine.status is Status.RUNNING and machine.available and not machine.claim

@@ -225,14 +225,14 @@ class PartlyListed(Unavailable):
 class Runners(Protocol):
     """GitHub's registrations."""
 
-    async def register(self, pool: Pool, runner: Runner, *, download: str = "") -> Registration:
-        """Get what a guest needs to start this runner, with the download for a platform if named.
+    async def register(self, pool: Pool, runner: Runner) -> Registration:
+        """Get what a guest needs to start this runner.
 
         It is safe to repeat: a registration left by a lost reply is replaced.
         """
 
-    async def download(self, scope: Scope, platform: str) -> Download:
-        """Say where the runner for a platform is, and register nothing."""
+    async def download(self, scope: Scope, platform: str, *, afresh: bool = False) -> Download:
+        """Name the current runner for a platform. Unless `afresh`, this may be minutes old."""
 
     async def remove(self, runner: Runner) -> Removal:
         """Remove a registration, by its id if known and else by its name."""

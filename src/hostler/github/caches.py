@@ -58,6 +58,9 @@ class Expiring(Generic[K, V]):
         if (kept := self._values.get(key)) and kept[0] == value:
             self._values[key] = (value, min(kept[1], self._clock() + within_s))
 
+    def forget(self, key: K) -> None:
+        self._values.pop(key, None)
+
     async def _lead(self, key: K, fetch: Callable[[], Awaitable[tuple[V, float]]]) -> _Fetch[V]:
         shared = self._fetches[key] = _Fetch()
         self._values.pop(key, None)

@@ -1,6 +1,5 @@
 """What `doctor` asks of GitHub, through the coordinator's own client. Nothing here registers."""
 
-import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from datetime import datetime
@@ -32,8 +31,6 @@ from hostler.github.routes import (
     repository_listing,
 )
 from hostler.github.runners import JIT_ROUTE, jit_failure
-
-_RELEASE = re.compile(r"-(\d{1,9}\.\d{1,9}\.\d{1,9})\.(?:tar\.gz|zip)")
 
 
 class Installation(Struct, frozen=True):
@@ -147,8 +144,7 @@ class Inspector:
     async def release(self, scope: Scope) -> str:
         """The version of the runner that GitHub offers with a checksum, or "" for none."""
         packages = await self._look_ups.packages(self._asking(scope, MANAGE_RUNNERS[scope.kind]))
-        found = (_RELEASE.search(each.download_url) for each in packages if each.sha256_checksum)
-        return next((each[1] for each in found if each), "")
+        return next((each.version for each in packages if each.sha256_checksum), "")
 
     async def deprecation(self, scope: Scope, version: str) -> datetime | None:
         """When GitHub stops taking this version. Enterprise Server does not say."""

@@ -3,6 +3,7 @@
 Each is cached, so that on the usual path a registration is one call.
 """
 
+import re
 from dataclasses import replace
 
 from msgspec import Struct
@@ -19,6 +20,7 @@ from hostler.github.payloads import RepositoryPayload, TokenPayload, printable
 from hostler.github.rest import Errand, NotFound, Rest
 from hostler.github.routes import MANAGE_RUNNERS, READ_METADATA
 from hostler.guest.protocol import Download
+from hostler.guest.versions import VERSION_PATTERN
 
 LOOK_UP_LIFE_S = 300  # of a group's id, a repository's visibility and the list of downloads
 DOWNLOAD_TOKEN_LIFE_S = 30  # GitHub says only that it is short-lived
@@ -31,6 +33,15 @@ class Package(Struct, frozen=True):
     download_url: str
     sha256_checksum: str | None = None
     temp_download_token: str | None = None
+    filename: str = ""
+
+    @property
+    def version(self) -> str:
+        """GitHub gives it only as part of the file's name."""
+        found = re.search(
+            rf"-({VERSION_PATTERN})\.(tar\.gz|zip)", self.filename or self.download_url
+        )
+        return found[1] if found else ""
 
 
 class LookUps:
@@ -73,11 +84,15 @@ class LookUps:
     async def packages(self, errand: Errand) -> tuple[Package, ...]:
         return await self._packages.get(errand.scope, lambda: self._fetch_packages(errand))
 
-    async def download(self, errand: Errand, platform: str) -> Download:
+    async def download(self, errand: Errand, platform: str, *, afresh: bool = False) -> Download:
+        if afresh:
+            self._packages.forget(errand.scope)
         for each in await self.packages(errand):
             if f"{each.os}-{each.architecture}" == platform and each.sha256_checksum:
                 token = each.temp_download_token or ""
-                return Download(each.download_url, each.sha256_checksum, token)
+                return Download(
+                    each.download_url, each.sha256_checksum, token, each.version, platform
+                )
         raise Refused(
             f"GitHub lists no runner with a checksum for {printable(platform, 40)} in "
             f"{errand.scope}, so none can be downloaded safely. Put the runner in the image."

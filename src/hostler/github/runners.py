@@ -46,29 +46,29 @@ class RestRunners:
         self._look_ups = look_ups
         self._web_url = web_url
 
-    async def register(self, pool: Pool, runner: Runner, *, download: str = "") -> Registration:
+    async def register(self, pool: Pool, runner: Runner) -> Registration:
         errand = self._errand(runner.scope, Priority.REGISTRATION)
         await self._look_ups.check_visibility(errand, pool)
         group = await self._look_ups.group(errand, pool)
-        order = replace(await self.order(pool, runner, download), group=group.name)
+        order = replace(self.order(pool, runner), group=group.name)
         if pool.registration == "token":
             token = await self._look_ups.token(errand)
             return Registration(replace(order, token=token.reveal()), runner_id=None)
         jit = await self._mint(errand, order, group)
         return Registration(replace(order, jit_config=jit.encoded_jit_config), jit.runner.id)
 
-    async def order(self, pool: Pool, runner: Runner, download: str) -> RunnerOrder:
+    def order(self, pool: Pool, runner: Runner) -> RunnerOrder:
         """All of a runner's order but its group and its credentials."""
         return RunnerOrder(
             name=runner.name,
             url=f"{self._web_url}/{runner.scope}",
             labels=(runner.claim.label,) if runner.claim else pool.labels,
-            download=await self.download(runner.scope, download) if download else None,
             reuse=runner.claim is not None,
         )
 
-    async def download(self, scope: Scope, platform: str) -> Download:
-        return await self._look_ups.download(self._errand(scope, Priority.REGISTRATION), platform)
+    async def download(self, scope: Scope, platform: str, *, afresh: bool = False) -> Download:
+        errand = self._errand(scope, Priority.REGISTRATION)
+        return await self._look_ups.download(errand, platform, afresh=afresh)
 
     async def remove(self, runner: Runner) -> Removal:
         errand = self._errand(runner.scope, Priority.CLEAN_UP)

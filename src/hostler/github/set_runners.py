@@ -43,13 +43,13 @@ class SetRunners:
         self._sets = sets
         self._scopes = scopes  # those that have scale sets
 
-    async def register(self, pool: Pool, runner: Runner, *, download: str = "") -> Registration:
+    async def register(self, pool: Pool, runner: Runner) -> Registration:
         if not runner.in_set:
-            return await self._plain.register(pool, runner, download=download)
+            return await self._plain.register(pool, runner)
         found = await self._sets.find(pool)
         if not found.in_its_group:
             raise Unavailable(f"Scale set {pool.name} has yet to move to the pool's runner group.")
-        order = await self._plain.order(pool, runner, download)
+        order = self._plain.order(pool, runner)
         reply = await self._mint(runner, found.id)
         if names(reply, "AgentExistsException"):  # an earlier call made it, and its reply was lost
             if await self._remove_named(runner) is Removal.BUSY:
@@ -61,8 +61,8 @@ class SetRunners:
         jit = expect(reply, _Jit, _MEND)
         return Registration(replace(order, jit_config=jit.config), jit.runner.id)
 
-    async def download(self, scope: Scope, platform: str) -> Download:
-        return await self._plain.download(scope, platform)
+    async def download(self, scope: Scope, platform: str, *, afresh: bool = False) -> Download:
+        return await self._plain.download(scope, platform, afresh=afresh)
 
     async def remove(self, runner: Runner) -> Removal:
         if not runner.in_set:

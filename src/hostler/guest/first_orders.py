@@ -1,14 +1,10 @@
 """Whether the runner in the user data is still worth taking. If not, the mailbox brings another."""
 
 import os
-import re
 import time
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from hostler.guest.protocol import Orders
-
-_PLATFORM = re.compile(r"\b(?:linux|osx|win)-(?:x64|arm64|arm)\b")
 
 
 def objection(orders: Orders, age_s: float, needs_runner: str) -> str:
@@ -17,12 +13,10 @@ def objection(orders: Orders, age_s: float, needs_runner: str) -> str:
         return "they name no runner"
     if age_s > orders.wait_s:
         return f"they were good for {orders.wait_s:g} s, and are {age_s:.0f} s old"
-    if needs_runner:
-        # The coordinator chose the download before any guest could tell it the platform.
-        download = orders.runner.download
-        named = _PLATFORM.findall(urlsplit(download.url).path) if download else []
-        if download is None or (named and needs_runner not in named):
-            return f"they have no download for {needs_runner}"
+    # The coordinator chose the download before any guest could tell it the platform.
+    download = orders.runner.download
+    if needs_runner and not (download and download.suits(needs_runner)):
+        return f"they have no download for {needs_runner}"
     return ""
 
 

@@ -5,31 +5,25 @@ The steps read as straight-line code. They all wait through `Steps`, which raise
 the machine is to end; `Machine.wind_down` then does the rest.
 """
 
-import json
-import sys
 import threading
 import time
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn, Optional
 
 from hostler.guest import unit
-from hostler.guest.account import LISTENER, Account
+from hostler.guest.account import Account
 from hostler.guest.boot import boot
 from hostler.guest.cleaning import Cleaner, forget_registration
-from hostler.guest.environment import platform
 from hostler.guest.first_orders import age_of_init_s, objection
 from hostler.guest.listener import Listener
 from hostler.guest.logs import log
 from hostler.guest.machine import Machine, Outcome
 from hostler.guest.mailbox import follow_orders
-from hostler.guest.protocol import Download, Ending, Orders, RunnerOrder, Signal
+from hostler.guest.protocol import Ending, Orders, RunnerOrder, Signal
 from hostler.guest.steps import Ended, Over, Steps, failure
+from hostler.guest.updating import Updater
 from hostler.guest.watchdog import Notes
-
-_DOWNLOADER = (
-    "import sys; sys.path[0] = sys.argv[1]; from hostler.guest.download import main; main()"
-)
 
 
 class Life:
@@ -54,6 +48,10 @@ class Life:
     def _folder(self) -> Path:
         return self._steps.folder
 
+    @property
+    def _updater(self) -> Updater:
+        return Updater(self._machine, self._steps, self._user)
+
     def run(self) -> None:
         """Return when no job is running and the last report has had its chance."""
         self._machine.start_reporting(witness=self._notes.send)
@@ -61,6 +59,7 @@ class Life:
         threading.Thread(target=follow_orders, args=mail, daemon=True).start()
         try:
             self._user = boot(self._machine, self._steps, resumed=self._resumed)
+            self._updater.take_hosts_runner()
             self._signal_booted()
             self._follow_orders()
         except Ended as ended:
@@ -93,22 +92,22 @@ class Life:
         One report says both, because the coordinator answers a bare UD_OK with another runner.
         """
         self._steps.check_for_end()
-        needs_runner = "" if (self._folder / LISTENER).exists() else platform()
+        installed = self._updater.facts()
         first = self._machine.settings.first_orders
         age_s = time.monotonic() - self._up_since
         if made_at := self._machine.settings.first_orders_at:
             age_s = max(age_s, time.time() - made_at)
-        if first and (why := objection(first, age_s, needs_runner)):
+        if first and (why := objection(first, age_s, installed["needs_runner"])):
             log(f"the first orders are passed over: {why}")
             first = None
         with self._ordering:
             if not (first and first.runner) or self._has_new_orders():
-                self._reporter.update(signal=Signal.UD_OK, needs_runner=needs_runner)
+                self._reporter.update(signal=Signal.UD_OK, **installed)
                 return
             if not self._orders.seq:  # else the mailbox has newer ones
                 self._machine.deadline.renew(first.wait_s)
             seq = self._orders.seq or first.seq
-            self._take(first.runner, needs_runner=needs_runner, orders_seq=seq)
+            self._take(first.runner, orders_seq=seq, **installed)
 
     def _follow_orders(self) -> NoReturn:
         if self._taken:
@@ -154,8 +153,7 @@ class Life:
     def _serve(self) -> None:
         """Return when the runner that was taken has done its work, or new orders have come."""
         assert self._taken
-        if not (self._folder / LISTENER).exists():
-            self._download(self._taken.download)
+        self._updater.update(self._taken.download)
         if self._taken.reuse:
             self._survey()
             forget_registration(self._folder)
@@ -180,9 +178,8 @@ class Life:
         elif not unit.applies(self._machine.settings):
             raise failure("a standby needs systemd to restart its guest; use an image that has it")
         else:
-            if not (self._folder / LISTENER).exists():
-                self._machine.secrets.append(orders.download.token if orders.download else "")
-                self._download(orders.download)
+            self._machine.secrets.append(orders.download.token if orders.download else "")
+            self._updater.update(orders.download)
             unit.resume_at_next_boot(self._machine.settings)
         self._reporter.update(prepared=orders.standby)
 
@@ -204,16 +201,3 @@ class Life:
         cleaner.check_disk()
         self._machine.deadline.end_cleaning()
         self._reporter.update(signal=Signal.UD_REMOVE_REG_OK, runner_name="", released=release)
-
-    def _download(self, download: Optional[Download]) -> None:
-        if download is None:
-            raise failure(f"there is no runner in {self._folder}, and none to download")
-        # In a process of its own it can be killed like any step, and its memory is given back.
-        bundle = Path(__file__).parents[2]
-        argv = [sys.executable, "-s", "-c", _DOWNLOADER, str(bundle), str(self._folder)]
-        argv.append(self._machine.settings.download_cache)
-        command = self._steps.command(argv, {"HOSTLER_DOWNLOAD": json.dumps(asdict(download))})
-        if self._steps.run("the download", command):
-            raise failure(f"could not download the runner: {self._runner.last_words()}")
-        self._hand_over_folder()
-        self._reporter.update(needs_runner="")

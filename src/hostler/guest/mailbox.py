@@ -9,7 +9,7 @@ import math
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import asdict, fields, replace
 from functools import partial
 from typing import Any, Callable, NoReturn, Optional, Protocol, Union
@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 
 from hostler.guest.dial import dial
 from hostler.guest.logs import log
-from hostler.guest.protocol import VERSION, Download, Orders, Report, RunnerOrder
+from hostler.guest.protocol import VERSION, Download, HostRunner, Orders, Report, RunnerOrder
 
 _LONG_POLL_S = 25
 _ANSWER_S = 10
@@ -49,14 +49,30 @@ class AgentMailbox:
     def put_report(self, report: Report) -> None:
         self._call("PUT", "/report", write_report(report), _ANSWER_S)
 
+    def host_runner(self, wait_s: float) -> HostRunner:
+        """Have the host download what our orders name, and wait a while for that."""
+        wait_s = min(wait_s, _LONG_POLL_S)
+        body = self._call("GET", f"/runner?wait={wait_s:.1f}", None, wait_s + _ANSWER_S)
+        return HostRunner(**known_fields(HostRunner, json.loads(body)))
+
+    def host_archive(self, sha256: str) -> AbstractContextManager[http.client.HTTPResponse]:
+        return self._request("GET", f"/runner/{sha256}", None, _LONG_POLL_S)
+
     def _call(self, method: str, path: str, body: Optional[bytes], timeout_s: float) -> bytes:
+        with self._request(method, path, body, timeout_s) as response:
+            return response.read(_MAX_ORDERS_BYTES)
+
+    @contextmanager
+    def _request(
+        self, method: str, path: str, body: Optional[bytes], timeout_s: float
+    ) -> Iterator[http.client.HTTPResponse]:
         try:
             with closing(self._dial(timeout_s)) as connection:
                 connection.request(method, self._path + path, body, self._headers)
                 response = connection.getresponse()
                 if response.status not in (200, 204):
                     raise MailboxAway(f"it answered {response.status}")
-                return response.read(_MAX_ORDERS_BYTES)
+                yield response
         except (OSError, http.client.HTTPException) as error:
             raise MailboxAway(str(error)) from None
 

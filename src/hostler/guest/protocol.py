@@ -11,6 +11,9 @@ from typing import Optional
 
 VERSION = 1
 
+# Where the guest can run, as GitHub names its downloads.
+PLATFORMS = ("linux-x64", "linux-arm64", "linux-arm", "osx-x64", "osx-arm64")
+
 # Whoever reads a report cuts it to these sizes again, because a job can forge one.
 MAX_DETAIL_CHARS = 500
 MAX_LOG_CHARS = 8000
@@ -48,6 +51,21 @@ class Download:
     url: str
     sha256: str
     token: str = field(default="", repr=False)  # sent as a bearer token; GHES needs one
+    version: str = ""  # such as "2.336.0", if GitHub's listing shows it
+    platform: str = ""  # such as "linux-x64"
+
+    def suits(self, platform: str) -> bool:
+        return self.platform in ("", platform)
+
+
+@dataclass(frozen=True)
+class HostRunner:
+    """An agent's answer to a guest that wants a runner: the newest that its host has."""
+
+    sha256: str = ""  # of the archive; "" if the host has none
+    version: str = ""
+    pending: bool = False  # the host is still downloading the one that the orders name
+    problem: str = ""  # why that download failed
 
 
 @dataclass(frozen=True)
@@ -60,7 +78,7 @@ class RunnerOrder:
     url: str = ""  # the scope's web address
     labels: tuple[str, ...] = ()
     group: str = ""
-    download: Optional[Download] = None  # only for a guest that reported `needs_runner`
+    download: Optional[Download] = None  # the current release, for a machine that lacks it
     reuse: bool = False  # the machine outlives this runner and its one job
 
 
@@ -79,7 +97,7 @@ class Orders:
     stop: bool = False
     release: int = 0  # when it is above the report's `released`: deregister, and clean
     standby: bool = False  # get ready to be stopped and started; later orders without it undo that
-    download: Optional[Download] = None  # with `standby`, for a guest that reported `needs_runner`
+    download: Optional[Download] = None  # with `standby`, as in `RunnerOrder`
     version: int = VERSION
 
 
@@ -90,7 +108,9 @@ class Report:
     seq: int
     orders_seq: int = 0  # the last orders that it read
     signal: Optional[Signal] = None
-    needs_runner: str = ""  # the platform to download for, such as "linux-x64"; "" if it has one
+    platform: str = ""  # such as "linux-x64"
+    needs_runner: str = ""  # its platform again, if it has no runner at all
+    runner_version: str = ""  # of the runner that it has, if that can be read
     runner_name: str = ""  # the runner that it has taken from its orders
     busy: bool = False  # from a job's start until its worker and its listener have exited
     jobs: int = 0  # how many it has begun

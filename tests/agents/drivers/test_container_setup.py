@@ -115,7 +115,9 @@ async def test_credential_helpers_are_asked(tmp_path):
 def test_only_docker_without_sysbox_is_privileged():
     def privileged(docker, **own):
         shape = Shape("image", docker=docker)
-        request = blueprint.container(ContainerSettings(**own), shape, Path("/m"), selinux=False)
+        request = blueprint.container(
+            ContainerSettings(**own), shape, Path("/m"), Path("/r"), selinux=False
+        )
         return request["HostConfig"]["Privileged"]
 
     assert privileged(True)

@@ -39,7 +39,7 @@ def die_at(step):
             return count
     sys.settrace(count)
 
-driver = process.ProcessDriver("", Path(sys.argv[1]), None, None)
+driver = process.ProcessDriver("", Path(sys.argv[1]), Path(sys.argv[1]), None, None)
 for step in range(1000):
     paths = driver._paths(f"m{step}")
     if (child := os.fork()) == 0:

@@ -142,7 +142,7 @@ class Images:
         if not (image.is_absolute() and os.access(listener, os.X_OK) and listener.is_file()):
             raise Refused(
                 f"image {image} has no bin/Runner.Listener that this user can run. Set image to a "
-                "folder with an unpacked runner, or leave it out and each machine downloads one"
+                "folder with an unpacked runner, or leave it out and the host downloads one"
             )
         image = image.resolve()
         if self._folder.resolve().is_relative_to(image):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from enum import Enum
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from hostler.agents.messages import Docker, Shape
 from hostler.core.ports import Room
@@ -81,6 +81,15 @@ class Driver(Protocol):
 
     async def destroy(self, instance_id: str) -> None:
         """End a machine in any state, and return once nothing of it is left, or ever was."""
+
+
+@runtime_checkable
+class SharesFiles(Protocol):
+    """A driver whose machines can read a folder of the host's, and so need unpack no runner."""
+
+    @property
+    def runners(self) -> Path:
+        """Where the agent is to keep them. `localise` gives the guest this as `download_cache`."""
 
 
 # Each driver's module has one, named `open_driver`. The path is a private folder of its own.

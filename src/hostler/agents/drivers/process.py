@@ -6,9 +6,11 @@ It is no security boundary. Jobs run as the agent's user, and can reach all that
     machines/ID/log           a second name for the log, because a guest removes its home as it ends
     machines/ID/session.json  how to find its processes
     machines/ID/unready       there while its guest is held back
-    downloads/                the runner's archive, for machines with no image
+    images/                   a master copy of each image
+    runners/                  the current runner, for machines with an older one or none
 
-The folder comes first and goes last, so whatever a crash leaves is listed.
+The folder comes first and goes last, so whatever a crash leaves is listed. Where the runner could
+not work in the state folder, all but `session.json` and `unready` are in the `work_folder`.
 
 Cloning the runner takes about as long as starting Python, so the two go side by side: the user data
 waits on a pipe before it runs the guest, and exits if the clone fails or the agent dies.
@@ -32,6 +34,7 @@ from hostler.agents.drivers.folders import folder_of, room_on_disk
 from hostler.agents.drivers.images import Images
 from hostler.agents.drivers.port import Reach, State
 from hostler.agents.drivers.sessions import Census, SessionFile
+from hostler.agents.drivers.work_folder import work_folder
 from hostler.agents.files import make_private, remove_tree, write_private
 from hostler.agents.messages import Docker, Shape
 from hostler.core.errors import Refused
@@ -52,12 +55,13 @@ log = structlog.get_logger()
 
 
 class _Paths:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, work: Path) -> None:
         self.folder = folder
         self.record = folder / "session.json"
         self.unready = folder / "unready"
-        self.kept_log = folder / "log"
-        self.home = folder / "home"
+        self.work = work
+        self.kept_log = work / "log"
+        self.home = work / "home"
         self.user_data = self.home / "user-data.sh"
         self.bytecode = self.home / BYTECODE
         self.runner = self.home / "actions-runner"
@@ -76,7 +80,11 @@ async def open_driver(
     # Folders take long, so they have threads of their own, and ending never queues behind making.
     makers, removers = ThreadPoolExecutor(THREADS), ThreadPoolExecutor(THREADS)
     try:
-        yield await asyncio.to_thread(ProcessDriver, settings.image, folder, makers, removers)
+        folder = make_private(folder).resolve()
+        with work_folder(folder) as work:
+            yield await asyncio.to_thread(
+                ProcessDriver, settings.image, folder, work, makers, removers
+            )
     finally:
         for pool in (makers, removers):
             await asyncio.to_thread(pool.shutdown, cancel_futures=True)
@@ -88,22 +96,25 @@ class ProcessDriver:
     engine = ""
     isolates = False
 
-    def __init__(self, image: str, folder: Path, makers: Executor, removers: Executor) -> None:
+    def __init__(
+        self, image: str, folder: Path, work: Path, makers: Executor, removers: Executor
+    ) -> None:
         """Check the host and the image, and clear what can be cleared. This blocks."""
         if (bash := shutil.which("bash")) is None:
             raise Refused("the process driver needs bash: install it, or put it on the PATH")
-        folder = make_private(folder).resolve()
         self._bash = bash
         self._image = image
         self._machines = make_private(folder / "machines")
-        self._remains = make_private(folder / "remains")
-        self._downloads = folder / "downloads"
-        self._images = Images(folder / "images")
+        self._work = make_private(work / "machines")
+        self._images = Images(work / "images")
+        self.runners = work / "runners"
         self._makers = makers
         self._removers = removers
         self._census = Census()
         self._sessions: dict[str, SessionFile] = {}
-        for remains in self._remains.iterdir():
+        # An earlier agent may have left a download, and images that are now kept in `work`.
+        unused = [folder / "downloads", *([folder / "images"] if work != folder else [])]
+        for remains in (*folder.glob("remains/*"), *work.glob("remains/*"), *unused):
             with contextlib.suppress(OSError, RecursionError):
                 remove_tree(remains)
         if image:
@@ -118,12 +129,12 @@ class ProcessDriver:
             runner_dir=str(paths.runner),
             log_file=str(paths.log),
             python=sys.executable,
-            download_cache=str(self._downloads),
+            download_cache=str(self.runners),
             end="processes",
         )
 
     async def room(self) -> Room:
-        return await room_on_disk(self._machines, MIN_FREE_MIB)
+        return await room_on_disk(self._work, MIN_FREE_MIB)
 
     async def create(self, instance_id: str, shape: Shape, user_data: str) -> None:
         paths, image = self._paths(instance_id), shape.image or self._image
@@ -154,7 +165,10 @@ class ProcessDriver:
         self._sessions.pop(instance_id, None)
 
     def _paths(self, instance_id: str) -> _Paths:
-        return _Paths(folder_of(instance_id, self._machines))
+        folder = folder_of(instance_id, self._machines)
+        # An earlier agent's machine may be wholly in the state folder.
+        in_place = os.path.lexists(folder / "log")
+        return _Paths(folder, folder if in_place else self._work / instance_id)
 
     def _session_file(self, instance_id: str) -> SessionFile:
         return self._sessions.setdefault(instance_id, SessionFile(self._paths(instance_id).record))
@@ -165,7 +179,7 @@ class ProcessDriver:
         return self._session_file(instance_id).state()
 
     def _make(self, paths: _Paths, image: str, user_data: str) -> None:
-        for folder in (paths.folder, paths.home, paths.tmp):
+        for folder in dict.fromkeys((paths.folder, paths.work, paths.home, paths.tmp)):
             folder.mkdir(mode=0o700)
         write_private(paths.bytecode, bytecode())
         write_private(paths.user_data, user_data.encode())
@@ -205,12 +219,17 @@ class ProcessDriver:
         with contextlib.suppress(OSError):
             if paths.short_tmp.readlink() == paths.tmp:
                 paths.short_tmp.unlink()
-        try:
-            remove_tree(paths.folder)
-        except (OSError, RecursionError) as error:
-            # A job that used Docker or sudo can leave files that are not ours. They hold no slot.
-            remains = paths.folder.rename(self._remains / paths.folder.name)
-            log.warning("remove a machine's files by hand", folder=str(remains), error=str(error))
+        for folder in dict.fromkeys((paths.work, paths.folder)):
+            _remove_or_set_aside(folder)
+
+
+def _remove_or_set_aside(folder: Path) -> None:
+    try:
+        remove_tree(folder)
+    except (OSError, RecursionError) as error:
+        # A job that used Docker or sudo can leave files that are not ours. They hold no slot.
+        remains = folder.rename(make_private(folder.parents[1] / "remains") / folder.name)
+        log.warning("remove a machine's files by hand", folder=str(remains), error=str(error))
 
 
 def _tail(path: Path) -> str:

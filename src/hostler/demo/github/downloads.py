@@ -15,23 +15,26 @@ class Downloads:
         self.served = 0
         self._archive = b""
         self._sha256 = ""
+        self._version = VERSION
         self._token = secrets.token_urlsafe()
 
     def routes(self) -> list[web.RouteDef]:
         return [web.get("/_downloads/{filename}", self._download)]
 
-    def offer(self, archive: bytes, sha256: str | None) -> None:
+    def offer(self, archive: bytes, sha256: str | None = None, *, version: str = VERSION) -> None:
+        self._version = version
         self._archive = archive
         self._sha256 = sha256 or hashlib.sha256(archive).hexdigest()
 
     def listing(self, site: str) -> list[Json]:
         if not self._archive:
             return []
+        version = self._version
         return [
             {
                 "os": system,
                 "architecture": architecture,
-                "filename": (name := f"actions-runner-{system}-{architecture}-{VERSION}.tar.gz"),
+                "filename": (name := f"actions-runner-{system}-{architecture}-{version}.tar.gz"),
                 "download_url": f"{site}/_downloads/{name}",
                 "sha256_checksum": self._sha256,
                 "temp_download_token": self._token,

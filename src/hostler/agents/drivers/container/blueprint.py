@@ -13,6 +13,7 @@ from hostler.core.errors import Refused
 # As they are inside a container.
 HOME = "/var/lib/hostler"
 MAILBOX = "/run/hostler"
+RUNNERS = "/opt/hostler/runners"
 LOG_FILE = "/var/log/user-data.log"
 
 MAX_PROCESSES = 16384  # threads count
@@ -59,13 +60,14 @@ def _is_path(mount: Mount) -> bool:
 
 
 def container(
-    own: ContainerSettings, shape: Shape, mailbox: Path, *, selinux: bool
+    own: ContainerSettings, shape: Shape, mailbox: Path, runners: Path, *, selinux: bool
 ) -> dict[str, Any]:
     """Return the engine's request for one. Whoever can list containers can read all of it."""
     if shape.docker and docker_support(own) == "none":
         raise Refused(f"docker = true cannot work with network = {own.network!r}: drop one")
     # The folder and not the socket, for a restarted agent makes a new socket.
-    mounts = (Mount(str(mailbox), MAILBOX, read_only=True), *own.mounts)
+    mounts = [Mount(str(mailbox), MAILBOX, read_only=True)]
+    mounts += [Mount(str(runners), RUNNERS, read_only=True), *own.mounts]
     memory = (shape.memory_mib or 0) << 20
     return {
         "Image": shape.image,

@@ -90,6 +90,8 @@ class ContainerDriver:
         self._suffix = hashlib.sha256(bytes(self._folder)).hexdigest()[:8]
         self._mailbox = (self._folder / SOCKET).parent
         self._mailbox.mkdir(exist_ok=True)
+        self.runners = self._folder / "runners"
+        self.runners.mkdir(exist_ok=True)
         self._storage = Path(info["DockerRootDir"])
         self._selinux = "name=selinux" in (info.get("SecurityOptions") or ())
         self.engine = str(engine.socket.resolve())
@@ -106,6 +108,7 @@ class ContainerDriver:
             home=blueprint.HOME,
             log_file=blueprint.LOG_FILE,
             mailbox_socket=f"{blueprint.MAILBOX}/{Path(SOCKET).name}",
+            download_cache=blueprint.RUNNERS,
             end="",
         )
 
@@ -178,7 +181,9 @@ class ContainerDriver:
         raise Unavailable(f"the engine has been removing {instance_id} for {CALL_S} s")
 
     async def _make(self, instance_id: str, shape: Shape) -> None:
-        request = blueprint.container(self._own, shape, self._mailbox, selinux=self._selinux)
+        request = blueprint.container(
+            self._own, shape, self._mailbox, self.runners, selinux=self._selinux
+        )
         request["Labels"] = {AGENT_LABEL: self._suffix, MACHINE_LABEL: instance_id}
         params = {"name": self._name(instance_id)}
         answer = await self._change("/containers/create", params=params, json=request)

@@ -1,0 +1,83 @@
+"""Download one release of the runner into a folder: python -m hostler.agents.fetcher <TASK.
+
+It is a process of its own so that the agent can kill it, and so that unpacking thousands of files
+holds up no mailbox.
+"""
+
+import os
+import ssl
+import sys
+import urllib.request
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from yarl import URL
+
+from hostler.core.network import bypasses_proxy
+from hostler.guest.account import LISTENER
+from hostler.guest.download import FAILURES, Patience, Refused, fetch, unpack
+from hostler.guest.installed import SHARED_FILES, has_runner
+from hostler.guest.protocol import Download
+
+ARCHIVE = "runner.tar.gz"
+
+
+class Task(msgspec.Struct, frozen=True):
+    """It holds secrets, so it comes on the standard input."""
+
+    download: Download
+    folder: str
+    unpack: bool
+    proxy: str
+    no_proxy: tuple[str, ...]
+    ca_pem: str
+
+
+class _Proxy(urllib.request.ProxyHandler):
+    """Applies `no_proxy` as the rest of Hostler does, to each address in a chain of redirects."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(dict.fromkeys(("http", "https"), task.proxy) if task.proxy else {})
+        self._no_proxy = task.no_proxy
+
+    def proxy_open(self, req: urllib.request.Request, *details: Any) -> Any:
+        if bypasses_proxy(URL(req.full_url), self._no_proxy):
+            return None
+        return super().proxy_open(req, *details)
+
+
+def main() -> None:
+    try:
+        keep(msgspec.json.decode(sys.stdin.buffer.read(), type=Task))
+    except FAILURES as error:
+        sys.exit(str(error))
+
+
+def keep(task: Task) -> None:
+    folder, tls = Path(task.folder), ssl.create_default_context()
+    if task.ca_pem:
+        # Bundles name their authorities in comments, and `ssl` takes only ASCII.
+        tls.load_verify_locations(cadata=task.ca_pem.encode("ascii", "ignore").decode())
+    opener = urllib.request.build_opener(_Proxy(task), urllib.request.HTTPSHandler(context=tls))
+    with (folder / ARCHIVE).open("w+b") as archive:
+        fetch(task.download, archive, Patience(), opener)
+        if task.unpack:
+            (files := folder / SHARED_FILES).mkdir()
+            unpack(archive, files.resolve())
+            if not has_runner(files):
+                raise Refused(f"it holds no {LISTENER}")
+    _seal(folder)
+
+
+def _seal(folder: Path) -> None:
+    """Let any user in a container read what is in a folder, and nobody write to it."""
+    for parent, folders, files in os.walk(folder):
+        for path in (Path(parent, name) for name in folders + files):
+            if not path.is_symlink():
+                path.chmod(0o555 if path.stat().st_mode & 0o100 else 0o444)
+    folder.chmod(0o755)
+
+
+if __name__ == "__main__":
+    main()

@@ -90,6 +90,10 @@ class FakeTart:
     def config(self, name):
         return json.loads((self.home / "vms" / name / "config.json").read_text())
 
+    def shared_with(self, name):
+        """Return the host's devices that a running VM can read."""
+        return json.loads((self.home / "vms" / name / "shared").read_text())
+
     def path(self, name, inside):
         return self.home / "vms" / name / "disk" / inside.lstrip("/")
 
@@ -263,6 +267,8 @@ def tart_run(args):
 
         import asyncio
 
+        shared = {"clipboard": not args.no_clipboard, "microphone": not args.no_audio}
+        (vm / "shared").write_text(json.dumps([name for name, on in shared.items() if on]))
         asyncio.run(_live(vm, config))
 
 
@@ -336,7 +342,8 @@ def main():
         "get": {"name": {}, "--format": json_only},
         "clone": {"source": {}, "name": {}},
         "set": {"name": {}, "--cpu": {"type": int}, "--memory": {"type": int}},
-        "run": {"name": {}, "--no-graphics": flag, "--net-softnet": flag, "--dir": {}},
+        "run": {"name": {}, "--no-graphics": flag, "--net-softnet": flag, "--dir": {}}
+        | {"--no-clipboard": flag, "--no-audio": flag},
         "exec": {"-i": flag, "name": {}, "command": {"nargs": argparse.REMAINDER}},
         "stop": {"name": {}, "--timeout": {"type": int, "default": 30}},
         "delete": {"name": {}},

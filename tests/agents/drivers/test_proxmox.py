@@ -123,6 +123,16 @@ async def test_locks_are_waited_out_at_every_step(pve, driver):
     assert pve.vms.keys() == {9000}
 
 
+async def test_a_clone_that_is_edited_between_a_read_and_a_write_is_read_again(pve, driver):
+    def edit_once(handler, answer):
+        if handler == "config" and answer["name"] == "a":
+            pve.named("a")[1].config["description"] = "somebody's note"
+
+    pve.lose_answer = edit_once
+    await driver.create("a", Shape(), LASTING)
+    assert pve.count("configure") == 2
+
+
 async def test_a_lock_that_never_goes_ends_the_attempts(pve, driver):
     pve.failures = {"clone": [LOCK_TIMEOUT] * 100}
     with pytest.raises(Unavailable, match=r"20 attempts.*can't lock file"):

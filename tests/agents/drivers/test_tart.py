@@ -99,12 +99,25 @@ async def test_a_vm_gets_its_shape_and_options_and_no_secret_is_an_argument(tart
         assert await until(lambda: driver.log_tail("a")) == "s3cret's {é}\n"
         assert driver.isolates
     assert (tart.config("a")["cpuCount"], tart.config("a")["memorySize"]) == (3, 6 << 30)
-    run = ["run", "a", "--no-graphics", "--dir=cache:/tmp/my cache:ro", "--net-softnet"]
-    assert run in [args for _, *args in tart.calls]
+    (run,) = (args for _, *args in tart.calls if args[0] == "run")
+    assert {"--no-graphics", "--dir=cache:/tmp/my cache:ro", "--net-softnet"} <= set(run)
     assert "s3cret" not in json.dumps(tart.calls)
     (kept,) = tart.path("a", handover.MACOS.home).glob("user-data-*.sh")
     assert (kept.read_text(), kept.stat().st_mode & 0o777) == (script, 0o600)
     assert cached.exists()
+
+
+async def test_a_vm_gets_neither_the_hosts_clipboard_nor_its_microphone(tart, opened):
+    async with opened() as driver:
+        await driver.create("a", Shape(), LASTING)
+    assert tart.shared_with("a") == []
+
+
+async def test_a_locked_keychain_on_the_host_is_named(tart, opened):
+    tart.fail_once("run", 'Error Domain=VZErrorDomain Code=-9 "Failed to generate keypair"')
+    async with opened() as driver:
+        with pytest.raises(Refused, match=r"keypair.*unlocked login keychain"):
+            await driver.create("a", Shape(), LASTING)
 
 
 async def test_a_folder_that_jobs_can_write_ends_isolation(opened):

@@ -176,9 +176,7 @@ class FakeProxmox(Cluster):
             if self.denied.issuperset((needed := _PRIVILEGES_BY_KEY[key]).split("|")):
                 raise Failure(f"Permission check failed (/vms/{vmid}, {needed})", 403)
         if values.get("digest", vm.digest) != vm.digest:
-            raise Failure(
-                "detected modified configuration - file changed by other user? Try again."
-            )
+            raise Failure("checksum mismatch (file change by other user?)")
         vm.check_lock()
         config = vm.config | {key: value for key, value in values.items() if key != "digest"}
         if config.get("balloon", 0) > int(config["memory"]):

@@ -32,7 +32,7 @@ MAX_ERROR_CHARS = 1000
 T = TypeVar("T")
 
 _LOCKED = re.compile(r"is locked \(|can't lock file|got lock request timeout")
-_PASSING = re.compile(r"q(mp|ga) command|got timeout|no quorum|modified config")
+_PASSING = re.compile(r"q(mp|ga) command|got timeout|no quorum|checksum mismatch")
 
 
 class Locked(Unavailable):

@@ -5,6 +5,7 @@ import contextlib
 import fcntl
 import functools
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -24,6 +25,11 @@ MAX_OUTPUT_BYTES = 4 << 20  # a job can answer in its guest agent's place
 MAX_ERROR_CHARS = 1000
 
 T = TypeVar("T")
+
+_KEYCHAIN_LOCKED = re.compile(
+    r"SecKeyCreateRandomKey|Failed to generate keypair|[Ii]nteraction is not allowed|status -25308"
+)
+_UNLOCK_KEYCHAIN = "Tart needs an unlocked login keychain: run the agent in a user's GUI session"
 
 
 class NoSuchVm(Unavailable):
@@ -159,7 +165,8 @@ class Detached:
 
     @property
     def epitaph(self) -> str:
-        return self.output or f"exit status {self.status}"
+        words = self.output or f"exit status {self.status}"
+        return f"{words}. {_UNLOCK_KEYCHAIN}" if _KEYCHAIN_LOCKED.search(words) else words
 
     async def wait(self) -> None:
         while self.alive:  # noqa: ASYNC110 (a lock's release is no event)

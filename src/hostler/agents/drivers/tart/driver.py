@@ -44,6 +44,9 @@ STOP_S = 10
 # The host is a VM's gateway, whose address is known only once it has booted.
 _GATEWAY = "gateway.hostler.invalid"
 
+# Even with no window, a VM would otherwise share the host's clipboard and microphone.
+_RUN_OPTIONS = ("--no-graphics", "--no-clipboard", "--no-audio")
+
 log = structlog.get_logger()
 
 
@@ -82,7 +85,7 @@ class TartDriver:
         # User data is made before its image is looked at, so the labels say which system it is for.
         self._macos = "linux" not in settings.labels
         self._system = MACOS if self._macos else LINUX
-        self._run_options = ["--no-graphics", *(f"--dir={each}" for each in own.dirs)]
+        self._run_options = [*_RUN_OPTIONS, *(f"--dir={each}" for each in own.dirs)]
         self._run_options += ["--net-softnet"] * own.softnet
         self.docker: Docker = "none" if self._macos else "isolated"
         self.engine = str(self._tart.home.resolve())

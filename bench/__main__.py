@@ -38,6 +38,7 @@ BENCHMARKS = {
     "ec2-job": ec2.job,
     "failover": failover.failover,
     "polling": polling.organisation,
+    "polling-opaque": polling.opaque_etags,
     "reuse-agents": reuse.agents,
     "reuse-dynamodb": reuse.dynamodb,
     "startup": startup.startup,

@@ -1,6 +1,7 @@
 """Polling an organisation of 2,000 repositories with no webhooks, simulated on virtual time."""
 
 import asyncio
+import math
 from random import Random
 
 from bench.figures import Figure
@@ -13,17 +14,25 @@ REPOSITORIES = 2000
 ACTIVE = 50
 JOB_EVERY_S = 30  # among the active repositories; a tenth as often, a dormant one has a job too
 WARM_FOR_S = 3600
+APP_QUOTA = 12_500  # What an installation of this size gets, short of Enterprise Cloud.
 
 
 async def organisation(_folder):
-    """2,000 repositories, 50 of them active, on a token of 5,000 calls an hour (simulated)."""
-    return await asyncio.to_thread(_simulate)
+    """2,000 repositories, 50 of them active, on 5,000 calls an hour and new tokens (simulated)."""
+    return await asyncio.to_thread(_simulate, round_min=30)
+
+
+async def opaque_etags(_folder):
+    """The same as an App, if GitHub's ETags could not be worked out for a new token (simulated)."""
+    return await asyncio.to_thread(_simulate, round_min=math.inf, opaque=True, quota=APP_QUOTA)
 
 
 @virtual_time
-async def _simulate():
+async def _simulate(round_min, **github):
+    """`round_min` is the target for the time between two polls of a dormant repository."""
     world, random = World(pool(max=200), poll_s=60), Random(1)
-    acme = Organisation(world, REPOSITORIES - 1)  # the world has one of its own
+    # The world has one repository of its own.
+    acme = Organisation(world, REPOSITORIES - 1, rotating=True, **github)
     dormant = random.sample(acme.names, len(acme.names))
     active = [dormant.pop() for _ in range(ACTIVE)]
     waits = {"active": [], "pushed": [], "dormant": []}
@@ -32,7 +41,7 @@ async def _simulate():
         # Runners made for other jobs would serve a dormant repository's before it was found.
         job = world.queue(repository=name, labels=["linux" if kind == "active" else "other"])
         live = world.context.records.jobs.live
-        await world.until(lambda: str(job.id) in live or job.status == "completed", 3600)
+        await world.until(lambda: str(job.id) in live or job.status == "completed", 4 * 3600)
         waits[kind].append(clock() - job.created_at)
         if kind != "active":
             world.github.cancel_job(job)
@@ -75,7 +84,7 @@ async def _simulate():
         Figure("Warm: active, median discovery", percentile(waits["active"], 0.5), "s"),
         Figure("Warm: active, longest discovery", max(waits["active"]), "s", 90),
         Figure("Warm: dormant with a push, longest discovery", max(waits["pushed"]) / 60, "min", 7),
-        Figure("Warm: dormant, longest discovery", max(waits["dormant"]) / 60, "min", 30),
-        Figure("Warm: dormant, longest between polls", max(rounds_s[4:]) / 60, "min", 30),
+        Figure("Warm: dormant, longest discovery", max(waits["dormant"]) / 60, "min", round_min),
+        Figure("Warm: dormant, longest between polls", max(rounds_s[4:]) / 60, "min", round_min),
         Figure("Requests that GitHub refused", acme.refused, at_most=0),
     ]

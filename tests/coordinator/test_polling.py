@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from hostler.core.errors import Refused
 from hostler.core.scope import Scope
 from hostler.core.settings import Secret
+from tests.fakes import organisation
 from tests.fakes.github import FakeJobs
 from tests.fakes.organisation import Organisation
-from tests.fakes.world import World
+from tests.fakes.world import World, pool
 from tests.support.virtual import clock, virtual_time
 
 URL = "http://127.0.0.1:8080/webhook"
@@ -46,15 +47,16 @@ async def found(world, job, within):
 @virtual_time
 async def test_a_cold_start_among_2000_repositories_keeps_to_half_of_each_limit():
     world = World(poll_s=60)
-    acme = Organisation(world, 2000)
+    acme = Organisation(world, 2000, opaque=True)
     world.github.repositories["acme/r1999"].pushed_at = clock()
     first = world.queue(repository="acme/r1999")
     async with world:
         await found(world, first, 15)
         await asyncio.sleep(300)
         await found(world, world.queue(repository="acme/r1999"), 65)
-        # All of the burst, and the rest of the half at an even pace.
-        assert 500 < len(acme.charged) <= 500 + 2000 * (clock() - first.created_at) / 3600
+        # Dormant repositories get half of the burst of 500, and the rest comes at an even pace.
+        paced = 2000 * (clock() - first.created_at) / 3600
+        assert 240 + paced < len(acme.charged) <= 500 + paced
     assert 0.3 < acme.minute_share <= 0.5
     assert acme.refused == 0
 
@@ -166,3 +168,24 @@ async def test_old_jobs_of_a_repository_that_is_not_listed_are_closed_five_a_min
         await asyncio.sleep(30)
         assert len(world.views.live_jobs()) == 7
         await world.all_gone(130)
+
+
+@pytest.mark.parametrize("opaque", [False, True])
+@virtual_time
+async def test_a_new_token_delays_no_active_repository_and_keeps_to_the_share(opaque, monkeypatch):
+    monkeypatch.setattr(organisation, "APP_TOKEN_USED_S", 600)
+    world, began = World(pool(max=60), poll_s=60), clock()
+    acme = Organisation(world, 600, rotating=True, opaque=opaque)
+    for name in acme.names[:50]:
+        world.github.repositories[name].pushed_at = clock()
+        world.queue(1, repository=name)
+    async with world:
+        await asyncio.sleep(590)
+        before, longest_s = len(acme.charged), 0
+        while clock() < began + 800:
+            await asyncio.sleep(2)
+            longest_s = max(longest_s, world.coordinator.unseen_s()["active"])
+    assert 55 < longest_s < 70
+    assert len(acme.charged) <= 500 + 2000 * 800 / 3600
+    assert (len(acme.charged) - before > 150) == opaque
+    assert acme.refused == 0

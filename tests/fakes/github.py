@@ -203,7 +203,7 @@ class FakeJobs:
                 replace(fact_of(job, sent_at), repository=repository)  # it names no enterprise
                 for run in self._github.runs.values()
                 if run.repository.name.lower() == repository.name.lower()
-                and run.status in ("waiting", "queued", "in_progress")
+                and run.status in ("waiting", "pending", "queued", "in_progress")
                 and not self._wire.unlisted
                 for job in run.jobs
             ]

@@ -8,6 +8,7 @@ from bisect import bisect_left
 
 from yarl import URL
 
+from hostler.core.settings import Secret
 from hostler.demo.github import gateway
 from hostler.demo.github.auth import Auth, Person
 from hostler.demo.github.broker import Broker
@@ -15,26 +16,43 @@ from hostler.demo.github.downloads import Downloads
 from hostler.demo.github.limits import Limits, Meter
 from hostler.demo.github.model import Refusal
 from hostler.demo.github.rest import Rest as Endpoints
-from hostler.github.auth import PersonalToken
+from hostler.github.auth import TOKEN_MARGIN_S, PersonalToken
 from hostler.github.budget import Budget
 from hostler.github.jobs import RestJobs
 from hostler.github.look_ups import LookUps
 from hostler.github.messages import Reply, Request
 from hostler.github.rest import Rest
 from hostler.github.runners import RestRunners
+from hostler.github.transport import ACCEPT
 from tests.support.virtual import clock
 
 LATENCY_S = 0.3
 QUOTA = 5000
 POINTS = 900
 AT_ONCE = 100
+APP_TOKEN_USED_S = 3600 - TOKEN_MARGIN_S
 _BY_ID = ("/actions/jobs/{id}", "/actions/runs/{id}")  # these are not polling
 
 
-class Organisation:
-    """Takes the place of a world's `Jobs` port, and offers `runners` on the same budget."""
+class _Rotating(PersonalToken):
+    """A token that changes as often as an App's."""
 
-    def __init__(self, world, size, *, webhooks=False):
+    def __init__(self, auth):
+        super().__init__(auth)
+        self._since = clock()
+
+    async def token(self, scope, deadline):
+        return Secret(f"token-{(clock() - self._since) // APP_TOKEN_USED_S}")
+
+
+class Organisation:
+    """Takes the place of a world's `Jobs` port, and offers `runners` on the same budget.
+
+    With `opaque`, ETags still depend on the token, but in a way that no client can work out.
+    """
+
+    def __init__(self, world, size, *, webhooks=False, rotating=False, opaque=False, quota=QUOTA):
+        self._salt, self._quota = "opaque" if opaque else "", quota
         self.names = [f"acme/r{number}" for number in range(size)]
         for name in self.names:
             world.github.add_repository(name)
@@ -42,7 +60,7 @@ class Organisation:
         self.charged = []  # those that counted against the hourly quota
         self.polled = set()
         self.refused = 0  # by a rate limit
-        self._meter = Meter(Limits(QUOTA, points_per_minute=POINTS, concurrent=AT_ONCE), clock)
+        self._meter = Meter(Limits(quota, points_per_minute=POINTS, concurrent=AT_ONCE), clock)
         auth, downloads = Auth(world.github), Downloads()
         downloads.offer(b"a runner", None)
         endpoints = Endpoints(world.github, auth, Broker(world.github, auth), downloads)
@@ -51,7 +69,8 @@ class Organisation:
             for method, path, endpoint in endpoints.endpoints()
         }
         settings = world.config.github
-        rest = Rest(self, PersonalToken(settings.auth), Budget(self, clock), clock)
+        credentials = (_Rotating if rotating else PersonalToken)(settings.auth)
+        rest = Rest(self, credentials, Budget(self, clock), clock)
         self.runners = RestRunners(rest, LookUps(rest, clock), settings.url)
         world.connect_jobs = lambda: RestJobs(rest, settings, clock)
         if not webhooks:
@@ -59,7 +78,7 @@ class Organisation:
 
     @property
     def hourly_share(self):
-        return _most_within(self.charged, 3600) / QUOTA
+        return _most_within(self.charged, 3600) / self._quota
 
     @property
     def minute_share(self):
@@ -80,9 +99,10 @@ class Organisation:
         except Refusal as refusal:
             self.refused += 1
             answer = gateway.Reply.refusing(refusal)
-        body = json.dumps(answer.body).encode()
-        etag = str(hash(body))
-        if unchanged := request.etag == etag:
+        body = json.dumps(answer.body)
+        headers = {"Accept": ACCEPT, "Authorization": f"Bearer {token.reveal() if token else ''}"}
+        etag = gateway.etag_of(headers, body, self._salt)
+        if unchanged := gateway.matches(request.etag, etag):
             self._meter.refund(Person(), route)
         if route.endswith("/actions/runs"):
             self.polled.add(parts["repo"])
@@ -96,7 +116,7 @@ class Organisation:
             sent_at=sent_at,
             status=304 if unchanged else answer.status,
             headers={"etag": etag, **answer.headers, **self._meter.headers(Person(), route)},
-            body=body,
+            body=body.encode(),
             next_page=link and URL(link[1]),
         )
 

@@ -31,16 +31,17 @@ async def test_each_account_has_its_own_token_and_quota(github, log_in, app, cal
     api = await log_in(app, scopes=scopes)
     for scope in scopes:
         await api.runners.list(Scope(scope))
-    assert calls() == [FIND, MINT, LIST, LIST, FIND, MINT, LIST, FIND, LIST]
+    empty_too = "GET runners 304"  # The first repository's empty listing is the guess for the rest.
+    assert calls() == [FIND, MINT, LIST, LIST, FIND, MINT, empty_too, FIND, empty_too]
     remaining = {quota.account: quota.remaining for quota in api.budget().quotas}
-    assert remaining == {"(app)": 4995, "acme": 4998, "ada": 4998}
+    assert remaining == {"(app)": 4995, "acme": 4998, "ada": 5000}
 
 
 async def test_an_organisations_installation_serves_its_repositories(log_in, app, calls):
     api = await log_in(app)
     await api.runners.list(ACME)
     await api.jobs.of_open_runs(Repository("Acme/API", public=False))
-    assert calls() == [FIND, MINT, LIST, *["GET runs 200"] * 3]
+    assert calls() == [FIND, MINT, LIST, "GET runs 200", *["GET runs 304"] * 2]
 
 
 @pytest.mark.parametrize("skew_s", [0, 3000, -3000])

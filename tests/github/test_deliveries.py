@@ -6,6 +6,7 @@ from aiohttp import web
 from hostler.core.errors import Refused, Unavailable
 from hostler.core.scope import Repository, Scope
 from hostler.github import deliveries
+from hostler.github.pending import IDLE_POLLS
 from tests.github.servers import ACME, serving
 from tests.support.openapi import violations
 
@@ -94,3 +95,16 @@ async def test_without_the_permission_it_is_asked_for_once_an_hour(github, api, 
     clock.now += 3601
     assert await api.jobs.undelivered(ACME, URL) == []
     assert calls() == ["GET hooks 404", "GET hooks 200"]
+
+
+async def test_a_failed_delivery_has_the_next_poll_list_pending_runs(github, api):
+    for _ in range(IDLE_POLLS):
+        await api.jobs.of_open_runs(API)
+        if github.requests[-1].query["status"] == "pending":
+            break
+    hook, job = silent_hook(github), github.queue_job("acme/api", ["linux"])
+    github.runs[job.run_id].pending = True
+    log(hook, job, 503)
+    assert not await api.jobs.of_open_runs(API)
+    await api.jobs.undelivered(ACME, URL)
+    assert [fact.id for fact in await api.jobs.of_open_runs(API)] == [job.id]

@@ -76,7 +76,7 @@ async def test_an_unchanged_poll_is_free_and_its_facts_are_fresh(github, api, cl
     calls()
     clock.now += 60
     assert await api.jobs.of_open_runs(API) == [replace(first, seen_at=clock())]
-    assert calls() == ["GET runs 304"] * 3 + ["GET jobs 304"]
+    assert calls() == ["GET runs 304"] * 4 + ["GET jobs 304"]
     assert api.budget().quotas == quotas
 
 
@@ -90,7 +90,7 @@ async def test_a_fact_is_as_old_as_its_request_not_its_reply(github, api, clock,
 
     monkeypatch.setattr(github.auth, "identify", slowly)
     assert (await api.jobs.read(API, job.id)).seen_at == asked_at
-    assert (await api.jobs.of_open_runs(API))[0].seen_at == asked_at + 20
+    assert (await api.jobs.of_open_runs(API))[0].seen_at == asked_at + 25
 
 
 async def test_a_run_that_vanishes_is_skipped_but_an_outage_raises(github, api):
@@ -158,3 +158,63 @@ async def test_a_run_that_only_awaits_approval_is_read_ever_less_often(api, gith
     assert listed == [1, 1, 0, 1, 0]
     github.approve_job(gated)
     assert [fact.status for fact in await api.jobs.of_open_runs(API)] == ["queued"]
+
+
+async def test_empty_listings_cost_no_quota_under_a_new_token_or_in_a_new_repository(
+    github, log_in, clock, calls
+):
+    api, web = await log_in(github.add_app()), Repository("acme/web", public=False)
+    github.add_repository(web.name)
+    await api.jobs.of_open_runs(API)
+    clock.now += 3600
+    calls()
+    assert await api.jobs.of_open_runs(API) == await api.jobs.of_open_runs(web) == []
+    assert set(calls()) == {"POST access_tokens 201", "GET runs 304"}
+    github.add_repository("acme/new")
+    job = github.queue_job("acme/new", ["linux"])
+    [fact] = await api.jobs.of_open_runs(Repository("acme/new", public=False))
+    assert fact.id == job.id
+
+
+async def test_etags_that_cannot_be_worked_out_serve_until_the_token_changes(
+    github, log_in, clock, calls
+):
+    api = await log_in(github.add_app())
+    await api.jobs.of_open_runs(API)
+    github.gateway.etag_salt = "GitHub has changed its ways"
+    for pause_s, answer in [(0, 200), (60, 304), (3600, 200), (60, 304)]:
+        clock.now += pause_s
+        calls()
+        await api.jobs.of_open_runs(API)
+        assert [call for call in calls() if "runs" in call][:3] == [f"GET runs {answer}"] * 3
+
+
+def queue_in_a_pending_run(github):
+    job = github.queue_job("acme/api", ["linux"])
+    github.runs[job.run_id].pending = True
+    return job
+
+
+async def test_a_pending_runs_queued_job_is_found_at_once_beside_another_run(github, api):
+    await api.jobs.of_open_runs(API)
+    holder, job = start(github), queue_in_a_pending_run(github)
+    assert [fact.id for fact in await api.jobs.of_open_runs(API)] == [holder.id, job.id]
+    github.finish_job(holder)
+    for _ in range(6):
+        assert [fact.id for fact in await api.jobs.of_open_runs(API)] == [job.id]
+
+
+@pytest.mark.parametrize("earlier_polls", range(6))
+async def test_a_pending_run_that_is_alone_is_found_within_five_polls(github, api, earlier_polls):
+    for _ in range(earlier_polls):
+        await api.jobs.of_open_runs(API)
+    job = queue_in_a_pending_run(github)
+    assert github.runs[job.run_id].status == "pending"
+    polls = [await api.jobs.of_open_runs(API) for _ in range(5)]
+    assert [fact.id for fact in polls[-1]] == [job.id]
+
+
+async def test_an_idle_repository_costs_a_fourth_request_once_in_five_polls(api, calls):
+    for _ in range(10):
+        await api.jobs.of_open_runs(API)
+    assert len(calls()) == 32

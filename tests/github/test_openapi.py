@@ -10,10 +10,10 @@ from tests.support.openapi import violations
 @pytest.mark.parametrize(
     ("as_app", "path", "count"),
     [
-        (True, "acme", 18),
-        (True, "acme/api", 17),
-        (False, "acme", 16),
-        (False, "acme/api", 15),
+        (True, "acme", 19),
+        (True, "acme/api", 18),
+        (False, "acme", 17),
+        (False, "acme/api", 16),
         (False, "enterprises/big", 10),
     ],
 )

@@ -80,6 +80,7 @@ class Tagged(Struct, frozen=True):
     etag: str
     value: Any  # as parsed, which is a small fraction of the body
     next_page: URL | None
+    body: bytes = b""  # Kept only if its ETag can be worked out for any token.
 
 
 class ETags:

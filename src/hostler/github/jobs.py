@@ -24,6 +24,7 @@ from hostler.github.payloads import (
     RunOutlinePayload,
     RunPayload,
 )
+from hostler.github.pending import PendingChecks
 from hostler.github.rest import Errand, NotFound, Rest
 from hostler.github.routes import (
     READ_ACTIONS,
@@ -36,7 +37,7 @@ from hostler.github.routes import (
 REPOSITORIES_LIFE_S = 300
 RUNS_AT_ONCE = 5
 # In this order, so a run that starts is not missed. One job that awaits approval makes its whole
-# run `waiting`, whatever the others do. A `pending` run has no jobs yet.
+# run `waiting`, whatever the others do. For `pending` runs, see `PendingChecks`.
 _OPEN = ("waiting", "queued", "in_progress")
 # Only its words tell these refusals of a re-run from the 403 for a missing permission.
 _NOT_NOW = ("already running", "current attempt")
@@ -50,6 +51,7 @@ class RestJobs:
         self._repositories: Expiring[Scope, Mapping[Repository, float]] = Expiring(clock)
         self._deliveries = Deliveries(rest, clock)
         self._parked: defaultdict[str, Parked] = defaultdict(Parked)  # by repository
+        self._pending = PendingChecks()
 
     async def read(self, repository: Repository, job_id: int) -> JobFact | None:
         errand = self._errand(repository, Priority.CLEAN_UP)
@@ -131,7 +133,10 @@ class RestJobs:
 
     async def undelivered(self, scope: Scope | None, url: str) -> Sequence[Repository]:
         has_log = scope.kind != "enterprise" if scope else self._as_app
-        return await self._deliveries.missed(scope or THE_APP, url) if has_log else ()
+        missed = await self._deliveries.missed(scope or THE_APP, url) if has_log else ()
+        for repository in missed:
+            self._pending.expect_runs(repository.name.lower())
+        return missed
 
     def _errand(self, repository: Repository, priority: Priority) -> Errand:
         return self._rest.errand(Scope(repository.name.lower()), priority, READ_ACTIONS)
@@ -148,12 +153,22 @@ class RestJobs:
         return found, self._clock() + REPOSITORIES_LIFE_S
 
     async def _open_runs(self, errand: Errand) -> list[RunPayload]:
+        name = errand.scope.path
         runs: dict[int, RunPayload] = {}
         for status in _OPEN:
-            query = {"status": status, "exclude_pull_requests": "true"}
-            pages = self._rest.pages(errand, "actions/runs", "workflow_runs", RunPayload, query)
-            runs |= {run.id: run async for page in pages for run in page.items}
+            runs |= await self._runs(errand, status)
+        if runs or self._pending.is_due(name):
+            runs |= await self._runs(errand, "pending")
+        if runs:
+            self._pending.expect_runs(name)
+        else:
+            self._pending.found_idle(name)
         return list(runs.values())
+
+    async def _runs(self, errand: Errand, status: str) -> dict[int, RunPayload]:
+        query = {"status": status, "exclude_pull_requests": "true"}
+        pages = self._rest.pages(errand, "actions/runs", "workflow_runs", RunPayload, query)
+        return {run.id: run async for page in pages for run in page.items}
 
     async def _jobs_of(self, errand: Errand, repository: Repository, run_id: int) -> list[JobFact]:
         route, query = "actions/runs/{id}/jobs", {"filter": "latest"}

@@ -14,10 +14,11 @@ from yarl import URL
 from hostler.core.errors import HostlerError, Refused, Unavailable
 from hostler.core.ports import Clock
 from hostler.core.scope import Scope
-from hostler.core.settings import GitHubSettings, Network
+from hostler.core.settings import GitHubSettings, Network, Secret
 from hostler.github.auth import Credentials, credentials_for
 from hostler.github.budget import MAX_WAIT_S, Budget, Priority, Ticket
 from hostler.github.caches import ETags, Tagged
+from hostler.github.etags import etag_of, reusable_body
 from hostler.github.messages import Reply, Request
 from hostler.github.routes import Permission, locate
 from hostler.github.share import Share
@@ -70,6 +71,8 @@ class Rest:
         self.budget = budget
         self._clock = clock
         self._etags = ETags()
+        # By route and shape: the empty listing, which is our guess for an address never yet read.
+        self._guesses: dict[tuple[str, Hashable], Tagged] = {}
         self._shares: defaultdict[str, Share] = defaultdict(Share)  # by account
 
     def share(self, scope: Scope) -> Share:
@@ -139,8 +142,9 @@ class Rest:
 
     async def _get(self, errand: Errand, request: Request, shape: type[T]) -> Seen[T]:
         key = (errand.ticket.account, str(request.url))
-        known = self._etags.get(key)
-        reply = await self._send(errand, replace(request, etag=known.etag if known else ""))
+        kind = (request.route, cast(Hashable, shape))
+        known = self._etags.get(key) or self._guesses.get(kind)
+        reply = await self._send(errand, request, known)
         if known and reply.status == 304:
             return Seen(known.value, reply.sent_at, reply.next_page or known.next_page)
         if not reply.ok:
@@ -149,23 +153,30 @@ class Rest:
         # A bare array has no count, so a full last page keeps its ETag when another page appears.
         may_grow = isinstance(value, tuple) and len(value) == PER_PAGE and not reply.next_page
         if (etag := reply.headers.get("etag")) and not may_grow:
-            self._etags.put(key, Tagged(etag, value, reply.next_page))
+            tagged = Tagged(etag, value, reply.next_page, reusable_body(reply))
+            self._etags.put(key, tagged)
+            if tagged.body:
+                self._guesses[kind] = tagged
         return Seen(value, reply.sent_at, reply.next_page)
 
-    async def _send(self, errand: Errand, request: Request) -> Reply:
+    async def _send(self, errand: Errand, request: Request, known: Tagged | None = None) -> Reply:
         if errand.ticket.priority is not Priority.POLLING:
-            return await self._send_as(errand.scope, errand.ticket, request)
+            return await self._send_as(errand.scope, errand.ticket, request, known)
         share = self.share(errand.scope)
         price = await share.take()
         ticket = replace(errand.ticket, deadline=self._clock() + MAX_WAIT_S)
-        reply = await self._send_as(errand.scope, ticket, request)
+        reply = await self._send_as(errand.scope, ticket, request, known)
         share.settle(price, reply)
         return reply
 
-    async def _send_as(self, scope: Scope, ticket: Ticket, request: Request) -> Reply:
+    async def _send_as(
+        self, scope: Scope, ticket: Ticket, request: Request, known: Tagged | None
+    ) -> Reply:
         for _ in range(2):
             token = await self.credentials.token(scope, ticket.deadline)
-            reply = await self.budget.send(ticket, request, token)
+            reply = await self.budget.send(
+                ticket, replace(request, etag=_etag(known, token)), token
+            )
             if not (reply.status in (401, 403) and self.credentials.rejected(scope, reply)):
                 break
         return reply
@@ -178,6 +189,12 @@ async def open_rest(
     async with open_transport(settings.url, network, clock) as transport:
         budget = Budget(transport, clock)
         yield Rest(transport, credentials_for(settings, transport, budget), budget, clock)
+
+
+def _etag(known: Tagged | None, token: Secret) -> str:
+    if known is None:
+        return ""
+    return etag_of(known.body, token) if known.body else known.etag
 
 
 @cache

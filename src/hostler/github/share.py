@@ -16,7 +16,10 @@ SHARE = 0.5
 # Of each limit. A burst is part of the share, so a larger one slows polling that never lets up.
 HOUR_BURST = 0.1
 MINUTE_BURST = 0.05
-KEPT = 0.25  # of a bucket, from polls that can wait
+# How much of each bucket is kept from polls that can wait. A new token can void every ETag, and
+# then the hour's must pay for a poll of all the active repositories at once.
+HOUR_KEPT = 0.5
+MINUTE_KEPT = 0.25
 SMALLEST_QUOTA = 5000  # assumed until a reply names the real one
 MAX_QUEUE_S = 300
 _LOOK_EVERY_S = 0.25  # for a refund
@@ -51,7 +54,8 @@ class Share:
 
     @property
     def has_spare(self) -> bool:
-        return all(each.wait_s(KEPT * each.size) <= 0 for each in (self._hour, self._minute))
+        kept = ((self._hour, HOUR_KEPT), (self._minute, MINUTE_KEPT))
+        return all(bucket.wait_s(part * bucket.size) <= 0 for bucket, part in kept)
 
     async def take(self) -> float:
         """Wait until one request fits, and pay for it. Return the price, for `settle`."""

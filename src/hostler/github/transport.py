@@ -23,6 +23,7 @@ from hostler.core.settings import Network, Secret
 from hostler.github.messages import RETRY_AFTER_S, Reply, Request
 
 API_VERSION = "2022-11-28"
+ACCEPT = "application/vnd.github+json"
 TIMEOUT_S = 30
 CONNECT_TIMEOUT_S = 10
 MAX_REPLY_BYTES = 16 * 2**20  # a page of 100 workflow runs is about a tenth of this
@@ -90,9 +91,7 @@ class Transport:
         return reply
 
     async def _exchange(self, request: Request, token: Secret | None) -> Reply:
-        headers = sansio.create_headers(
-            f"hostler/{__version__}", accept="application/vnd.github+json"
-        )
+        headers = sansio.create_headers(f"hostler/{__version__}", accept=ACCEPT)
         if token:
             headers["authorization"] = f"{request.scheme} {token.reveal()}"
         headers["x-github-api-version"] = API_VERSION

@@ -97,6 +97,7 @@ class Gateway:
         self.calls: list[Call] = []
         self.faults: list[Fault] = []
         self.latency_s = 0.0
+        self.etag_salt = ""  # Set it for a server whose ETags no client can work out.
         self._auth = auth
         self._meter = meter
 
@@ -139,8 +140,8 @@ class Gateway:
         except Refusal as refusal:
             reply = Reply.refusing(refusal)
         if (call.method, reply.status) == ("GET", 200):
-            etag = f'W/"{hashlib.sha256(json.dumps(reply.body).encode()).hexdigest()}"'
-            if call.headers.get("If-None-Match") == etag:
+            etag = etag_of(call.headers, json.dumps(reply.body), self.etag_salt)
+            if matches(call.headers.get("If-None-Match", ""), etag):
                 reply = Reply(status=304)
                 self._meter.refund(caller, name)
             reply.headers["ETag"] = etag
@@ -157,6 +158,17 @@ class Gateway:
                 fault.times -= 1
                 return fault
         return None
+
+
+def etag_of(headers: Mapping[str, str], body: str, salt: str = "") -> str:
+    """GitHub is observed to hash these headers with the body, so an ETag is good for one token."""
+    varying = [headers[name] for name in ("Accept", "Authorization", "Cookie") if name in headers]
+    digest = hashlib.sha256((salt + ":".join([*varying, body])).encode())
+    return f'W/"{digest.hexdigest()}"'
+
+
+def matches(if_none_match: str, etag: str) -> bool:
+    return if_none_match.removeprefix("W/") == etag.removeprefix("W/")
 
 
 def _decode(body: bytes) -> Any:

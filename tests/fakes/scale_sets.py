@@ -113,9 +113,9 @@ class _Runners(FakeRunners):
         super().__init__(wire)
         self._sets = sets
 
-    async def register(self, pool, runner, *, download=""):
+    async def register(self, pool, runner):
         if not runner.in_set:
-            return await super().register(pool, runner, download=download)
+            return await super().register(pool, runner)
 
         def effect():
             for earlier in self._in(runner.scope):

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,8 +18,10 @@ MARKS = "/var/tmp"
 def furnish_image(sandbox, listener="listen; job", worker=WORKER, folder="/opt/runner"):
     """An image that has a scripted runner, and all that one needs."""
     sandbox.env["MARKS"] = MARKS
-    sandbox.add_program("ldconfig", "echo libicuuc.so.72")
-    sandbox.add_program("git")
+    sandbox.add_program("ldconfig", "echo libicuuc.so.72 libatomic.so.1")
+    for name in ("git", "jq", "unzip", "xz", "zstd"):
+        if name == "git" or not shutil.which(name, path="/usr/bin"):
+            sandbox.add_program(name)
     sandbox.write(f"{folder}/bin/Runner.Listener", PRELUDE + listener, 0o755)
     sandbox.write(f"{folder}/bin/Runner.Worker", PRELUDE + worker, 0o755)
 
@@ -63,14 +66,19 @@ class Box:
         return render_user_data(replace(self.settings, bundle_sha256=sha256))
 
     async def run(self, order=JIT, **profile):
-        """Boot, wait for the power to go, and return the last report."""
+        """Boot, wait for the machine's end, and return the last report."""
         async with self.sandbox, asyncio.timeout(30):
             await self.sandbox.run_user_data(self.user_data(order, **profile))
-            assert self.calls("poweroff") == [["-f"]], self.sandbox.output
+            powered_off = [["-f"]] if self.settings.end else []
+            assert self.calls("poweroff") == powered_off, self.sandbox.output
         return max(self.mailbox.reports, key=lambda each: each.seq, default=None)
 
     def calls(self, program):
         return [call[1:] for call in self.sandbox.calls if call[0] == program]
+
+    def is_release(self, text):
+        self.sandbox.write("/run/sandbox/os-release", text)
+        self.sandbox.share(self.sandbox.path("/run/sandbox/os-release"), "/etc/os-release")
 
     def lacks(self, *programs):
         for each in programs:

@@ -14,6 +14,7 @@ from tests.guest.test_download import offer, tar
 from tests.support.waiting import until
 
 PROXY = {"https_proxy": "http://me:pa$s@127.0.0.1:9", "no_proxy": "localhost,127.0.0.1"}
+GITHUBS_SUDOERS = "%sudo ALL=(ALL:ALL) NOPASSWD:ALL\n"
 DOCKER = '[ -e /run/docker.up ] || { echo "Cannot connect to the Docker daemon"; exit 1; }'
 
 
@@ -51,7 +52,7 @@ async def test_a_stock_image_gets_a_user_who_runs_the_downloaded_runner(box, ser
 async def test_an_images_user_and_runner_are_used_and_the_pool_decides_on_sudo(box, sudo):
     passwd = box.sandbox.path("/etc/passwd").read_text()
     box.sandbox.write("/etc/passwd", passwd + "runner:x:1001:27::/home/runner:/bin/bash\n")
-    box.sandbox.write("/etc/sudoers", "root ALL=(ALL) ALL\n%sudo ALL=(ALL) NOPASSWD:ALL\n", 0o440)
+    box.sandbox.write("/etc/sudoers", GITHUBS_SUDOERS, 0o440)
     furnish_image(box.sandbox, worker='mark who "$(id -u) $PWD"', folder="/home/runner")
     box.change(runner_dir="~/actions-runner")
     script = PRELUDE + "sudo -lU runner /bin/true; mark allowed $?"
@@ -61,6 +62,14 @@ async def test_an_images_user_and_runner_are_used_and_the_pool_decides_on_sudo(b
     assert "syntax error" not in box.sandbox.output
 
 
+@pytest.mark.parametrize("sudo", [True, False])
+async def test_a_script_can_use_sudo_where_root_is_not_in_the_images_sudoers(box, sudo):
+    box.sandbox.write("/etc/sudoers", GITHUBS_SUDOERS, 0o440)
+    script = PRELUDE + 'mark as "$(sudo printenv https_proxy) $(sudo -u runner id -un)"'
+    assert (await box.run(sudo=sudo, pre_runner_script=script, env=PROXY)).ending == Ending.JOB_DONE
+    assert mark(box.sandbox, "as") == f"{PROXY['https_proxy']} runner"
+
+
 @pytest.mark.parametrize(
     ("manager", "packages"), [("apt-get", ["^libicu[0-9]+$", "git"]), ("dnf", ["libicu", "git"])]
 )
@@ -68,7 +77,7 @@ async def test_only_what_is_missing_is_installed_and_a_held_lock_is_waited_out(
     box, manager, packages
 ):
     box.lacks("git", "apt-get", "dnf")
-    box.sandbox.add_program("ldconfig")
+    box.sandbox.add_program("ldconfig", "echo libatomic.so.1")
     locked_once = 'case "$*" in *install*) ! mkdir /run/lock-seen;; *) exit 100;; esac'
     box.sandbox.add_program(manager, locked_once)
     assert (await box.run()).ending == Ending.JOB_DONE
@@ -104,7 +113,11 @@ async def test_docker_is_installed_and_started_by_systemd_with_the_proxy(box):
     furnish_image(box.sandbox, worker=job)
     assert (await box.run(docker=True, env=PROXY)).ending == Ending.JOB_DONE
     assert "docker" in box.calls("apt-get")[-1][-1]
-    assert box.calls("systemctl") == [["daemon-reload"], ["restart", "docker"]]
+    assert box.calls("systemctl") == [
+        ["daemon-reload"],
+        ["reset-failed", "docker"],
+        ["restart", "docker"],
+    ]
     assert mark(box.sandbox, "groups") == "runner docker"
     client = json.loads(mark(box.sandbox, "client"))
     assert client["proxies"]["default"]["httpsProxy"] == PROXY["https_proxy"]

@@ -11,7 +11,7 @@ _SPELLINGS = ("pools", "runners", "label_mappings")
 # What machines are made from. These may name files and variables that only the coordinator has.
 _OF_A_POOL = {
     *("pre_runner_script", "pre_runner_script_file", "cleanup_script", "cleanup_script_file"),
-    *("runner_group", "user"),
+    *("runner_group", "user", "env"),
 }
 _OF_ITS_TABLES = {
     "agents": {"image", "cpus", "memory"},

@@ -10,6 +10,9 @@ from hostler.config.errors import Mistake
 
 MAX_FILE_BYTES = 1024 * 1024
 
+# How ELF, Mach-O, gzip and zip files start.
+_BINARY_FILES = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\x1f\x8b", b"PK\x03\x04")
+
 # Strings and comments are matched only to step over them: a script's lines may start with "[[".
 _STRING_COMMENT_OR_HEADER = re.compile(
     r'''"""(?:\\.|[^\\])*?"{3,5}|"(?:\\.|[^"\\])*"'''
@@ -22,9 +25,17 @@ _SYNTAX_HINTS = {
     "[\u2018\u2019\u201c\u201d]": "replace the curly quotes with straight ones",
     "[\u00a0\u200b\ufeff]": "retype the line, which holds an invisible character",
     r"=\s*\"-----BEGIN": 'put text of several lines between """ and """',
+    r"=\s*\{[^}]*$": "keep a { table } on one line, or give it a [header] and a line for each key",
     r"\\": "put text that holds a backslash in 'single quotes'",
     r"=[\s\[]*[^\s\"'\[{]": 'put text and durations in "quotes"; true and false are lower case',
 }
+
+
+class TypedFloat(float):
+    """A number that remembers its spelling, because as a version 3.10 is not 3.1."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
 
 
 def unix_lines(text: str) -> str:
@@ -42,6 +53,8 @@ def read_text(path: Path) -> str:
         ) from None
     if len(data) > MAX_FILE_BYTES:
         raise Mistake("is larger than 1 MiB; check that it is the right file")
+    if data.startswith(_BINARY_FILES):
+        raise Mistake("is a program or an archive, not text; check that it is the right file")
     try:
         return unix_lines(data.decode(json.detect_encoding(data)).lstrip("\ufeff"))
     except UnicodeDecodeError as error:
@@ -51,7 +64,7 @@ def read_text(path: Path) -> str:
 
 def parse_toml(text: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(text)
+        return tomllib.loads(text, parse_float=TypedFloat)
     except tomllib.TOMLDecodeError as error:
         raise Mistake(f"is not valid TOML: {error}; {_syntax_hint(text, str(error))}") from None
     except (RecursionError, ValueError):

@@ -25,6 +25,7 @@ _SHAPES: dict[Form, Json] = {
     Form.ARRAY: {"type": "array", "items": _TEXT},
     Form.RANGE: {"type": ["array", "string"], "items": _NUMBER_OR_TEXT},
     Form.MAP: {"type": "object", "additionalProperties": _TEXT},
+    Form.ENV: {"type": "object", "additionalProperties": {"type": ["boolean", "number", "string"]}},
 }
 _POOLS, _SCHEDULES = "pools.", "schedules."  # every spelling is described under these
 

@@ -17,6 +17,7 @@ _ALSO_CALLED = {
     **dict.fromkeys(["start", "end", "from", "to", "until", "time", "times", "cron"], "hours"),
     **dict.fromkeys(["start_time", "end_time"], "hours"),
     **dict.fromkeys(["weekday", "weekdays", "days_of_week"], "days"),
+    **dict.fromkeys(["environment", "envs", "env_vars", "variables", "vars"], "env"),
     "ec2": "standby",
     "pool": "pools",
 }

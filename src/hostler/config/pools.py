@@ -233,6 +233,7 @@ def _pool(name: str, table: Spelling, file: File, default_scopes: tuple[Scope, .
         user=table.user,
         sudo=table.sudo,
         docker=table.docker,
+        env=table.env,
         providers=providers,
         prices=resolve_prices(table, providers, file),
         daily_budget=table.daily_budget,

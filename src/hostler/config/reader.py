@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from hostler.config import values, variables
 from hostler.config.errors import Mistake, at
-from hostler.config.files import read_text
+from hostler.config.files import TypedFloat, read_text
 from hostler.config.keys import Key, keys_of, stray, tables
 from hostler.config.schema import Form, Kind, Table
 
@@ -60,6 +60,8 @@ class Reader:
     def _value(self, kind: Kind, raw: object) -> object:
         if kind.form is Form.MAP:
             return kind.parse(self._map(raw))
+        if kind.form is Form.ENV:
+            return kind.parse(self._env(raw))
         typed = _strings(kind.form, raw)
         texts = [_sound(self._expand(kind.form, text)) for text in typed]
         if kind.form is Form.LIST and not isinstance(raw, list):
@@ -100,6 +102,16 @@ class Reader:
             )
         return {name: _sound(self._expand(Form.MAP, text)) for name, text in raw.items()}
 
+    def _env(self, raw: object) -> dict[str, str]:
+        if not isinstance(raw, dict):
+            raise Mistake('must be a table, such as { TZ = "UTC", RETRIES = 3 }')
+        templates = {}
+        for name, value in raw.items():
+            with at(name if name.isidentifier() else "..."):
+                text = _as_typed(value)
+                templates[name] = _sound(variables.expand_for_jobs(text, self.environ))
+        return templates
+
     def _twins(self, keys: dict[str, Key], found: dict[str, Any]) -> dict[str, object]:
         """The values that are given as files. Their contents are never expanded."""
         contents = {}
@@ -136,6 +148,18 @@ def _strings(form: Form, raw: object) -> list[str]:
         raise Mistake('must be a list of strings, such as ["a", "b"]')
     wanted = {Form.SCALAR: "a single value", Form.RANGE: "a first and a last, such as [1, 9]"}
     raise Mistake(f"must be {wanted.get(form, 'one string, in quotes')}")
+
+
+def _as_typed(raw: object) -> str:
+    if isinstance(raw, TypedFloat):
+        return raw.text
+    if isinstance(raw, str):
+        return raw
+    if isinstance(raw, int) and abs(raw) < 2**63:
+        return str(raw).lower()
+    if isinstance(raw, dict):
+        raise Mistake("must be a single value; a variable's name cannot hold a dot")
+    raise Mistake("must be a string, a number, true or false; put it in quotes")
 
 
 def _sound(text: str) -> str:

@@ -15,7 +15,8 @@ from zoneinfo import ZoneInfo
 from msgspec import Struct
 
 from hostler.config import addresses, aws, drivers, secrets, times, values
-from hostler.config.files import unix_lines
+from hostler.config.job_env import job_env
+from hostler.config.scripts import script
 from hostler.core.drivers import Mount
 from hostler.core.pools import Limits
 from hostler.core.settings import Secret, ServerSettings, StoreSettings, Timing
@@ -28,6 +29,7 @@ class Form(Enum):
     ARRAY = auto()  # of text that may itself hold commas
     RANGE = auto()  # [1, 9], read as "1-9"
     MAP = auto()  # a table of text, whose keys are the user's own
+    ENV = auto()  # a table of scalars, which a machine fills its own variables into
     PATH = auto()
     SECRET = auto()
     SCRIPT = auto()
@@ -63,6 +65,7 @@ Memory = Annotated[int | None, Kind(Form.SCALAR, drivers.memory_mib)]
 DiskSize = Annotated[int | None, Kind(Form.SCALAR, values.disk_gb)]
 Money = Annotated[float | None, Kind(Form.SCALAR, values.money)]
 Token = Annotated[Secret | None, Kind(Form.SECRET, secrets.token)]
+Script = Annotated[str, Kind(Form.SCRIPT, script)]
 Twin = Annotated[Path | None, Kind(Form.TWIN)]
 
 
@@ -241,7 +244,7 @@ class PoolKeys(SizeKeys, frozen=True, kw_only=True):
     reuse_across_repositories: Flag = False
     claim_timeout: Delay = _LIMITS.claim_timeout_s
     max_uses: Annotated[int, Kind(Form.SCALAR, partial(values.size, least=1))] = _LIMITS.max_uses
-    cleanup_script: Annotated[str, Kind(Form.SCRIPT, unix_lines)] = ""
+    cleanup_script: Script = ""
     cleanup_script_file: Twin = None
     registration: Annotated[Literal["jit", "token"], _choice("jit", "token")] = "jit"
     demand: Annotated[Literal["jobs", "scale_set"], _choice("jobs", "scale_set")] = "jobs"
@@ -250,11 +253,12 @@ class PoolKeys(SizeKeys, frozen=True, kw_only=True):
     user: Annotated[str, Kind(Form.TEXT, values.user_name)] = DEFAULT_USER
     sudo: Flag = True
     docker: Flag = False
+    env: Annotated[tuple[tuple[str, str], ...], Kind(Form.ENV, job_env)] = ()
     boot_timeout: Duration = _LIMITS.boot_timeout_s
     job_timeout: Duration = _LIMITS.job_timeout_s
     idle_timeout: Delay = _LIMITS.idle_timeout_s
     max_age: Duration = _LIMITS.max_age_s
-    pre_runner_script: Annotated[str, Kind(Form.SCRIPT, unix_lines)] = ""
+    pre_runner_script: Script = ""
     pre_runner_script_file: Twin = None
     providers: Annotated[tuple[str, ...] | None, Kind(Form.LIST, values.providers)] = None
     scope: Words = ()

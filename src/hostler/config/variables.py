@@ -8,12 +8,15 @@ import re
 from collections.abc import Mapping
 
 from hostler.config.errors import Mistake
+from hostler.guest.settings import FILLED_IN_ON_THE_MACHINE
 
 _SET_BY_THE_GUEST = ("INSTANCE_ID", "TABLE_NAME", "GH_OWNER", "GH_REPO")
 _SET_BY_THE_MACHINE = ("HOME", "HOSTNAME", "LOGNAME", "PATH", "PWD", "SHELL", "TMPDIR", "USER")
 LEFT_FOR_THE_SHELL = _SET_BY_THE_GUEST + _SET_BY_THE_MACHINE
 
 _REFERENCE = re.compile(r"(?P<escape>\$\$\{)|\$\{(?:(?P<name>[A-Za-z_][A-Za-z0-9_]*)\})?")
+_MACHINES_NAME = "|".join(FILLED_IN_ON_THE_MACHINE)
+_FOR_THE_MACHINE = re.compile(rf"(?<!\$)(\$(?:\{{(?:{_MACHINES_NAME})\}}|(?:{_MACHINES_NAME})\b))")
 
 
 def names_in(text: str) -> list[str]:
@@ -34,6 +37,13 @@ def expand(text: str, environ: Mapping[str, str], *, secret: bool = False) -> st
         return environ[name]
 
     return _REFERENCE.sub(replace, text)
+
+
+def expand_for_jobs(text: str, environ: Mapping[str, str]) -> str:
+    """Return a `string.Template`, whose only placeholders are those that the machine fills in."""
+    parts = _FOR_THE_MACHINE.split(text)
+    parts[::2] = [expand(part, environ).replace("$", "$$") for part in parts[::2]]
+    return "".join(parts)
 
 
 def expand_script(text: str, environ: Mapping[str, str]) -> str:

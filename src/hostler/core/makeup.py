@@ -24,7 +24,7 @@ _OF_EC2 = ("launch_template", "ami", "instance_types", "subnets", "disk_gb", "ma
 def makeup(pool: Pool, provider: str, config: Config) -> str:
     """Of the machines that a provider would make for a pool now."""
     network = config.network
-    parts = _chosen(pool, *_OF_A_POOL, "labels") | _chosen(network, "ca_pem")
+    parts = _chosen(pool, *_OF_A_POOL, "labels", "env") | _chosen(network, "ca_pem")
     parts["scopes"] = sorted(scope.path.lower() for scope in pool.scopes)
     if network.proxy:
         parts["proxy"] = [network.proxy.reveal(), *sorted(network.no_proxy)]

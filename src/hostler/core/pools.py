@@ -86,6 +86,7 @@ class Pool(Struct, frozen=True, kw_only=True):
     runner_group: str = ""  # by name; "" is the default group
     limits: Limits = Limits()
     pre_runner_script: str = ""  # it may hold a secret, so a pool is never logged whole
+    env: tuple[tuple[str, str], ...] = ()  # Sorted; the values are as in `Profile.job_env`.
     reuse: bool = False
     reuse_across_repositories: bool = False
     cleanup_script: str = ""

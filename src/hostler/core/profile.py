@@ -18,6 +18,7 @@ def profile(pool: Pool, config: Config) -> Profile:
         heartbeat_s=config.timing.heartbeat_s,
         watchdog_s=config.timing.watchdog_s,
         env=_scope_variables(pool) | _proxy_variables(pool, config),
+        job_env=dict(pool.env),
         pre_runner_script=pool.pre_runner_script,
         cleanup_script=pool.cleanup_script,
         ca_pem=config.network.ca_pem,

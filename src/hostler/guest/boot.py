@@ -3,9 +3,11 @@
 from pathlib import Path
 from typing import Optional
 
+from hostler.guest import login
 from hostler.guest.account import Account
+from hostler.guest.docker import Docker
 from hostler.guest.environment import unshare_top_files
-from hostler.guest.furnish import furnish, revive
+from hostler.guest.furnish import furnish, open_tool_folders, raise_file_limit
 from hostler.guest.machine import Machine
 from hostler.guest.steps import Steps
 from hostler.guest.system import System
@@ -13,16 +15,35 @@ from hostler.guest.system import System
 
 def boot(machine: Machine, steps: Steps, *, resumed: bool) -> Optional[Account]:
     """Move `steps` to the runner's folder. Return the runner's user, if it is not the guest's."""
-    settings, user = machine.settings, None
-    if settings.own_root:
-        user = (revive if resumed else furnish)(System(machine, steps))
-        steps.folder = user.runner_folder(settings.runner_dir)
-    else:
-        steps.folder = Path(settings.runner_dir).expanduser()
-    unshare_top_files(steps.folder)
+    script = "" if resumed else machine.profile.pre_runner_script
+    if machine.settings.own_root:
+        return _boot_as_root(machine, steps, script, resumed=resumed)
+    _prepare_folder(steps, Path(machine.settings.runner_dir).expanduser(), script)
+    steps.runners_login = login.without_root()
+    return None
+
+
+def _boot_as_root(machine: Machine, steps: Steps, script: str, *, resumed: bool) -> Account:
+    """A standby's second boot does again only what its shutdown has undone."""
+    system = System(machine, steps)
+    raise_file_limit()
+    user = Account.named(machine.profile.user) if resumed else furnish(system)
+    docker = Docker(system, user) if machine.profile.docker else None
+    if docker:
+        docker.start()
+    _prepare_folder(steps, user.runner_folder(machine.settings.runner_dir), script)
+    if docker and script:
+        docker.apply_settings()
+    # Once and for all, so that no job can change what a later one starts with.
+    steps.runners_login = steps.log_in(user)
+    open_tool_folders(user, steps.runners_environment(user))
     if not resumed:
-        if script := machine.profile.pre_runner_script:
-            steps.run_script("pre-runner", script)
-        if user:
-            user.take(steps.folder)
+        user.take(steps.folder)
     return user
+
+
+def _prepare_folder(steps: Steps, folder: Path, script: str) -> None:
+    steps.folder = folder
+    unshare_top_files(folder)
+    if script:
+        steps.run_script("pre-runner", script)

@@ -46,5 +46,6 @@ class Containers:
 
     def _docker(self, verb: str, *ids: str) -> bool:
         self._output.unlink(missing_ok=True)
-        command = self._steps.command(["docker", *verb.split(), *ids], output=self._output)
+        argv = ["docker", *verb.split(), *ids]
+        command = self._steps.system_command(argv, output=self._output)
         return self._steps.run(f"docker {verb}", command) == 0

@@ -1,50 +1,142 @@
-"""A Docker daemon of the machine's own, which the runner's user can reach."""
+"""A Docker daemon of the machine's own, which the runner's user can reach.
+
+It starts before the pre-runner script, which may use it. It reads its settings only as it starts,
+so it is restarted if that script changes them.
+"""
 
 import json
 import re
+import signal
+import subprocess
 from pathlib import Path
 from typing import Optional
 
+from hostler.guest import docker_settings
 from hostler.guest.account import Account
 from hostler.guest.environment import proxy_variables
-from hostler.guest.logs import last_line
-from hostler.guest.processes import send, spawn
+from hostler.guest.logs import last_line, log
+from hostler.guest.packages import Packages
+from hostler.guest.processes import read_proc, send, spawn
 from hostler.guest.steps import failure
 from hostler.guest.system import System, write
 
 _MEND = "mend Docker in the image, or set docker = false"
 _CLIENT_PROXY_KEYS = {"http_proxy": "httpProxy", "https_proxy": "httpsProxy", "no_proxy": "noProxy"}
+_PID_FILE = Path("/var/run/docker.pid")
+_CLAMP_MSS = "FORWARD -p tcp --tcp-flags SYN,RST SYN -j TCPMSS --clamp-mss-to-pmtu"
 
 
-def start_docker(system: System, user: Account) -> None:
-    """Return once it answers. It finds the pool's authority in the system's trust."""
-    aim = f"add {user.name!r} to the group docker"
-    system.must(aim, _MEND, "groupadd", "--force", "--system", "docker")
-    system.must(aim, _MEND, "usermod", "--append", "--groups", "docker", "--", user.name)
-    proxies = proxy_variables(system.profile)
-    if proxies:
-        _pass_to_containers(proxies, user)
+class Docker:
+    def __init__(self, system: System, user: Account) -> None:
+        self._system = system
+        self._user = user
+        self._output = system.home / "dockerd.log"
+        self._is_service = Path("/run/systemd/system").is_dir()
+        self._pid: Optional[int] = None  # of a daemon that we started without systemd
+        self._started_with = b""  # the content of its settings file
 
-    output, pid = system.home / "dockerd.log", None
-    if Path("/run/systemd/system").is_dir():
-        _start_service(system, proxies)
-    elif system.attempt(["docker", "version"]):
-        system.install("iptables")
-        pid = spawn(system.steps.command(["dockerd"], output=output))
-    _await_answer(system, user, pid, output)
+    def start(self) -> None:
+        """Return once it answers. It finds the pool's authority in the system's trust."""
+        system, name = self._system, self._user.name
+        aim = f"add {name!r} to the group docker"
+        system.must(aim, _MEND, "groupadd", "--force", "--system", "docker")
+        system.must(aim, _MEND, "usermod", "--append", "--groups", "docker", "--", name)
+        if proxies := proxy_variables(system.profile):
+            _pass_to_containers(proxies, self._user)
+
+        if self._is_service:
+            self._start_service(proxies)
+        elif system.attempt(["docker", "version"]):
+            Packages(system).need("iptables")
+            self._fit_to_link(flags=[])
+            self._spawn()
+        self._await_answer()
+        self._started_with = docker_settings.content(_daemons_flags())
+        self.apply_settings()
+
+    def apply_settings(self) -> None:
+        """Fit its settings to the link, and restart it if it has not read them as they now are."""
+        if not (self._is_service or (self._pid and send(self._pid, 0))):
+            return  # Someone else has started this daemon, and only they know how.
+        flags = _daemons_flags()
+        self._fit_to_link(flags)
+        content = docker_settings.content(flags)
+        if content != self._started_with and not _started_since(docker_settings.path(flags)):
+            self._restart()
+        self._started_with = content
+
+    def _fit_to_link(self, flags: list[str]) -> None:
+        if (mtu := docker_settings.small_link_mtu()) is None:
+            return
+        if not docker_settings.limit_mtu(flags, mtu):
+            # This daemon's new networks stay at 1500, so have TCP agree on smaller packets.
+            check, add = (f"iptables -w -t mangle {verb} {_CLAMP_MSS}" for verb in ("-C", "-A"))
+            if problem := self._system.attempt(["sh", "-c", f"{check} 2>/dev/null || {add}"]):
+                log(f"Docker's new networks will not fit the link's MTU of {mtu}: {problem}")
+
+    def _start_service(self, proxies: dict[str, str]) -> None:
+        if proxies:
+            _pass_to_service(proxies)
+            self._system.must("start Docker", _MEND, "systemctl", "daemon-reload")
+        # A daemon that is running already has read neither the proxy nor the authority.
+        self._systemctl("restart" if proxies or self._system.profile.ca_pem else "start")
+
+    def _systemctl(self, verb: str) -> None:
+        # Docker's unit allows three starts a minute, and this sets the count back.
+        self._system.attempt(["systemctl", "reset-failed", "docker"])
+        mend = f"check its daemon.json; {_MEND}"
+        self._system.must(f"{verb} Docker", mend, "systemctl", verb, "docker")
+
+    def _spawn(self) -> None:
+        self._pid = spawn(self._system.steps.system_command(["dockerd"], output=self._output))
+
+    def _restart(self) -> None:
+        """Containers that were running, such as those of the pre-runner script, run again."""
+        log("Docker's settings have changed, so it is restarted")
+        listing = subprocess.run(["docker", "ps", "--quiet"], capture_output=True, timeout=30)
+        if pid := self._pid:
+            send(pid, signal.SIGTERM)
+            self._system.steps.wait(lambda: not send(pid, 0), limit_s=self._system.patience_s)
+            self._spawn()
+        else:
+            self._systemctl("restart")
+        self._await_answer()
+        if containers := listing.stdout.decode().split():
+            mend = "have the pre-runner script restart Docker before it starts them"
+            self._system.must("start containers again", mend, "docker", "start", *containers)
+
+    def _await_answer(self) -> None:
+        system = self._system
+        for _ in system.tries():
+            if not (problem := system.attempt(["docker", "version"], self._user)):
+                return
+            if self._pid and not send(self._pid, 0):
+                mend = f"check its daemon.json; in a container it needs privileges; {_MEND}"
+                raise failure(f"dockerd exited; {mend}. {last_line(self._output)}")
+        raise failure(f"Docker did not answer within {system.patience_s:.0f} s; {_MEND}. {problem}")
 
 
-def _start_service(system: System, proxies: dict[str, str]) -> None:
-    if proxies:
-        escaped = {name: re.sub(r'["\\$`]', r"\\\g<0>", value) for name, value in proxies.items()}
-        lines = "".join(f'{name}="{value}"\n' for name, value in escaped.items())
-        write(Path("/etc/hostler/docker.env"), lines, 0o600)
-        unit = "[Service]\nEnvironmentFile=/etc/hostler/docker.env\n"
-        write(Path("/etc/systemd/system/docker.service.d/hostler.conf"), unit)
-        system.must("start Docker", _MEND, "systemctl", "daemon-reload")
-    # A daemon that is running already has read neither the proxy nor the authority.
-    verb = "restart" if proxies or system.profile.ca_pem else "start"
-    system.must("start Docker", _MEND, "systemctl", verb, "docker")
+def _daemons_flags() -> list[str]:
+    try:
+        return read_proc(int(_PID_FILE.read_bytes()), "cmdline").split("\0")[1:]
+    except (FileNotFoundError, ValueError):
+        return []
+
+
+def _started_since(path: Path) -> bool:
+    """Whether the daemon is newer than this file, as when a script has restarted it itself."""
+    try:
+        return _PID_FILE.stat().st_ctime_ns > path.stat().st_ctime_ns
+    except FileNotFoundError:
+        return False
+
+
+def _pass_to_service(proxies: dict[str, str]) -> None:
+    escaped = {name: re.sub(r'["\\$`]', r"\\\g<0>", value) for name, value in proxies.items()}
+    lines = "".join(f'{name}="{value}"\n' for name, value in escaped.items())
+    write(Path("/etc/hostler/docker.env"), lines, 0o600)
+    unit = "[Service]\nEnvironmentFile=/etc/hostler/docker.env\n"
+    write(Path("/etc/systemd/system/docker.service.d/hostler.conf"), unit)
 
 
 def _pass_to_containers(proxies: dict[str, str], user: Account) -> None:
@@ -59,13 +151,3 @@ def _pass_to_containers(proxies: dict[str, str], user: Account) -> None:
     config.setdefault("proxies", {})["default"] = ours
     write(path, json.dumps(config), 0o600)
     user.take(path)
-
-
-def _await_answer(system: System, user: Account, pid: Optional[int], output: Path) -> None:
-    for _ in system.tries():
-        if not (problem := system.attempt(["docker", "version"], user)):
-            return
-        if pid and not send(pid, 0):
-            mend = f"in a container it needs privileges; {_MEND}"
-            raise failure(f"dockerd exited; {mend}. {last_line(output)}")
-    raise failure(f"Docker did not answer within {system.patience_s:.0f} s; {_MEND}. {problem}")

@@ -5,11 +5,13 @@ import re
 import ssl
 import stat
 import sys
+from collections.abc import Mapping
 from pathlib import Path
+from string import Template
 from typing import Optional
 
 from hostler.guest.account import Account
-from hostler.guest.settings import Profile, Settings
+from hostler.guest.settings import FILLED_IN_ON_THE_MACHINE, Profile, Settings
 
 # Each of these replaces its program's authorities, so it must name the system's as well as ours.
 CA_VARIABLES = (
@@ -39,12 +41,18 @@ def platform() -> str:
 
 
 def prepare_environment(
-    settings: Settings, profile: Profile, user: Optional[Account] = None
+    settings: Settings,
+    profile: Profile,
+    user: Optional[Account] = None,
+    login: Optional[Mapping[str, str]] = None,
 ) -> dict[str, str]:
-    """Return the variables for a child of ours, and write the files that they name."""
-    env = dict(os.environ)
+    """Return the variables for a child of ours, and write the files that they name.
+
+    They are laid over those of a log-in, or else over the guest's own.
+    """
+    env = dict(login or os.environ)
     env.update({name: value for name, value in profile.env.items() if name not in _SCRIPT_ONLY})
-    if settings.own_root:  # no log-in has set these
+    if settings.own_root:
         env = {"LANG": "C.UTF-8", **env, **(user or Account.named("root")).variables()}
     if (user.uid if user else os.geteuid()) == 0:
         env["RUNNER_ALLOW_RUNASROOT"] = "1"
@@ -57,6 +65,12 @@ def prepare_environment(
         authorities.write_bytes(b"\n".join([_system_authorities(), profile.ca_pem.encode(), b""]))
         env.update(dict.fromkeys(CA_VARIABLES, str(authorities)))
     return env
+
+
+def job_variables(profile: Profile, env: Mapping[str, str]) -> dict[str, str]:
+    """Return the pool's `env`, for a runner whose other variables are these."""
+    known = {name: env.get(name, "") for name in FILLED_IN_ON_THE_MACHINE}
+    return {name: Template(text).substitute(known) for name, text in profile.job_env.items()}
 
 
 def script_variables(settings: Settings, profile: Profile) -> dict[str, str]:

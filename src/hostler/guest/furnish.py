@@ -1,18 +1,28 @@
 """Making a stock Linux image fit for a runner. An image that has a thing already is left alone."""
 
+import os
 import re
 import resource
 import shutil
+import stat
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from hostler.guest.account import Account
-from hostler.guest.docker import start_docker
 from hostler.guest.environment import CA_VARIABLES, proxy_variables
+from hostler.guest.packages import Packages, lacking, lacking_docker_plugins
 from hostler.guest.system import System, write
+from hostler.guest.updates import stop_background_updates
 
 # The runner needs ICU to start at all, and the commonest actions need the rest.
 _RUNNER_NEEDS = ("libicuuc.so", "git", "tar", "gzip")
+# Actions unpack tools with unzip and xz, and caches with zstd. Node.js links libatomic from 25 on.
+_ACTIONS_WANT = ("curl", "jq", "libatomic.so", "unzip", "xz", "zstd")
+# setup-ruby and setup-dotnet install here, whatever the runner's tool cache is.
+_HOSTED_CACHE = Path("/opt/hostedtoolcache")
+_DOTNET = Path("/usr/share/dotnet")
+_TOOL_CACHE_VARIABLES = ("RUNNER_TOOL_CACHE", "RUNNER_TOOLSDIRECTORY", "AGENT_TOOLSDIRECTORY")
 _OPEN_FILES = 65536
 _TRUST_STORES = {
     "update-ca-certificates": "/usr/local/share/ca-certificates",  # Debian, Ubuntu
@@ -22,29 +32,39 @@ _TRUST_STORES = {
 
 def furnish(system: System) -> Account:
     """Return the runner's user."""
-    profile = system.profile
-    _raise_file_limit()
+    profile, packages = system.profile, Packages(system)
+    stop_background_updates(system)
     if profile.ca_pem:  # first, for the package mirror may be behind it
-        _trust(system)
-    system.install(*_RUNNER_NEEDS, *["sudo"] * profile.sudo, *["dockerd"] * profile.docker)
-    user = _make_user(system)
-    if user.uid != 0 and shutil.which("sudo"):
+        _trust(system, packages)
+    packages.need(*_RUNNER_NEEDS, *["sudo"] * profile.sudo, *["dockerd"] * profile.docker)
+    user = _make_user(system, packages)
+    _install_wanted(system, packages)
+    if shutil.which("sudo"):
         _rule_sudo(system, user)
-    if profile.docker:
-        start_docker(system, user)
     return user
 
 
-def revive(system: System) -> Account:
-    """On a furnished machine, do again only what a shutdown undoes."""
-    _raise_file_limit()
-    user = Account.named(system.profile.user)
-    if system.profile.docker:
-        start_docker(system, user)
-    return user
+def open_tool_folders(user: Account, env: Mapping[str, str]) -> None:
+    """Let the runner's user install tools where actions put them, and in the tool cache."""
+    cache = next(filter(None, map(env.get, _TOOL_CACHE_VARIABLES)), "")
+    for folder in filter(Path.is_absolute, {_HOSTED_CACHE, _DOTNET, Path(cache)}):
+        with suppress(OSError):  # It may be read-only, and only some jobs need it.
+            if not folder.exists():
+                user.make_folder(folder)
+                user.take(folder)
+            elif folder != _DOTNET and not folder.is_mount():
+                _open_cache(user, folder)
 
 
-def _raise_file_limit() -> None:
+def _open_cache(user: Account, cache: Path) -> None:
+    """A new tool goes in TOOL/VERSION/ARCH. What lies deeper may be many gigabytes."""
+    for folder in (cache, *cache.glob("*"), *cache.glob("*/*")):
+        mode = folder.lstat().st_mode
+        if stat.S_ISDIR(mode) and not mode & stat.S_IWOTH:
+            os.lchown(folder, user.uid, user.gid)
+
+
+def raise_file_limit() -> None:
     """Builds outgrow the 1,024 that a service starts with. Our children inherit this."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     for ceiling in (hard, max(hard, _OPEN_FILES)):
@@ -53,9 +73,22 @@ def _raise_file_limit() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
-def _trust(system: System) -> None:
+def _install_wanted(system: System, packages: Packages) -> None:
+    profile = system.profile
+    scripts_use_sudo = re.search(
+        r"\bsudo\b", f"{profile.pre_runner_script} {profile.cleanup_script}"
+    )
+    programs = lacking(["sudo"] if scripts_use_sudo else [])
+    plugins = lacking_docker_plugins() if profile.docker else []
+    # A container starts in a second, so it does not go to the mirror for these alone.
+    if system.is_vm or packages.installed or programs or plugins:
+        programs += lacking(_ACTIONS_WANT)
+    packages.want(programs, plugins)
+
+
+def _trust(system: System, packages: Packages) -> None:
     if not any(map(shutil.which, _TRUST_STORES)):
-        system.install("update-ca-certificates")
+        packages.need("update-ca-certificates")
     tool = next(filter(shutil.which, _TRUST_STORES), "update-ca-certificates")
     # Debian's tool wants one certificate in each file.
     pattern = r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----"
@@ -64,11 +97,11 @@ def _trust(system: System) -> None:
     system.must("trust the authority", "check network.ca_file", tool)
 
 
-def _make_user(system: System) -> Account:
+def _make_user(system: System, packages: Packages) -> Account:
     name = system.profile.user
     with suppress(KeyError):
         return Account.named(name)
-    system.install("useradd")
+    packages.need("useradd")
     aim, mend = f"make the user {name!r}", "change the pool's user, or add it to the image"
     system.must(aim, mend, "useradd", "--create-home", "--shell", "/bin/bash", "--", name)
     return Account.named(name)
@@ -78,9 +111,11 @@ def _rule_sudo(system: System, user: Account) -> None:
     """Grant it, or take away what the image granted. The last rule wins, hence the file's name."""
     who = f"#{user.uid}"  # a name would need quoting
     rules = f"{who} ALL=(ALL:ALL) {'NOPASSWD: ALL' if system.profile.sudo else '!ALL'}\n"
+    # The pool's scripts may use it too, and GitHub's runner image has no rule for root.
+    rules += "root ALL=(ALL:ALL) NOPASSWD: ALL\n"
     kept = [*proxy_variables(system.profile), *(CA_VARIABLES if system.profile.ca_pem else ())]
     if kept:
-        rules += f'Defaults:{who} env_keep += "{" ".join(kept)}"\n'
+        rules += f'Defaults:root,{who} env_keep += "{" ".join(kept)}"\n'
     write(Path("/etc/sudoers.d/zz-hostler"), rules, 0o440)
 
     # GitHub's runner image has rules that read no folder.

@@ -5,6 +5,9 @@ from typing import Optional
 
 from hostler.guest.protocol import REPORT_GRACE_S, Orders
 
+# The variables that a value of `Profile.job_env` may name.
+FILLED_IN_ON_THE_MACHINE = ("HOME", "PATH", "USER")
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -17,6 +20,8 @@ class Profile:
     report_grace_s: float = REPORT_GRACE_S
     # Proxy variables, for all that the guest starts; GH_OWNER and GH_REPO, for the scripts alone.
     env: dict[str, str] = field(default_factory=dict, repr=False)
+    # The pool's `env`, for the runner and its jobs alone. Each value is a `string.Template`.
+    job_env: dict[str, str] = field(default_factory=dict, repr=False)
     pre_runner_script: str = field(default="", repr=False)
     cleanup_script: str = field(default="", repr=False)
     ca_pem: str = ""  # trusted as well as the system's authorities
@@ -63,7 +68,8 @@ class Settings:
     runner_dir: str = "~/actions-runner"
     log_file: str = "/var/log/user-data.log"
     python: str = "python3"
-    download_cache: str = ""  # a folder that a host's machines share, to download the runner once
+    # A read-only folder in which the host keeps its unpacked runner: see `hostler.guest.installed`.
+    download_cache: str = ""
     # "processes": kill the guest's process group and descendants, and remove `home`.
     # "poweroff": on EC2 call TerminateInstances first, and power off if that fails.
     # "": only exit.

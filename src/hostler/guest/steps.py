@@ -9,15 +9,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Callable, Optional
 
+from hostler.guest import login
 from hostler.guest.account import Account
 from hostler.guest.deadlines import Deadline
-from hostler.guest.environment import prepare_environment, script_variables
+from hostler.guest.environment import job_variables, prepare_environment, script_variables
 from hostler.guest.logs import log
 from hostler.guest.machine import INTERRUPTED, TERMINATED, Machine, Outcome
 from hostler.guest.processes import Command
 from hostler.guest.protocol import Ending
 from hostler.guest.runner import describe_exit
 from hostler.guest.watchdog import Notes
+
+_LOGIN_S = 20.0
 
 
 class Over(Exception):
@@ -38,6 +41,7 @@ def failure(detail: str) -> Over:
 class Steps:
     def __init__(self, machine: Machine, notes: Notes, told_to_stop: Callable[[], bool]) -> None:
         self.folder = Path(machine.settings.home)  # where programs start
+        self.runners_login: Optional[dict[str, str]] = None  # set at the end of the boot
         self._machine = machine
         self._notes = notes
         self._told_to_stop = told_to_stop
@@ -50,11 +54,46 @@ class Steps:
         user: Optional[Account] = None,
         output: Optional[Path] = None,
     ) -> Command:
-        """By default it runs as the guest does, and writes to the runner's log."""
+        """For a program of the runner's, which starts with what jobs are to have."""
+        env = {**self.runners_environment(user), **(env or {})}
+        return Command(argv, env, self.folder, output or self._machine.runner.output, user)
+
+    def system_command(
+        self,
+        argv: Sequence[str],
+        env: Optional[Mapping[str, str]] = None,
+        *,
+        user: Optional[Account] = None,
+        output: Optional[Path] = None,
+    ) -> Command:
+        """For the guest's own work, which neither a log-in nor the pool's `env` may disturb."""
+        env = {**self._environment(user), **(env or {})}
+        return Command(argv, env, self.folder, output or self._machine.runner.output, user)
+
+    def runners_environment(self, user: Optional[Account]) -> dict[str, str]:
+        env = self._environment(user, self.runners_login)
+        return {**env, **job_variables(self._machine.profile, env)}
+
+    def _environment(
+        self, user: Optional[Account], base: Optional[Mapping[str, str]] = None
+    ) -> dict[str, str]:
         # Made afresh, because the pre-runner script may add to the system's authorities.
-        common = prepare_environment(self._machine.settings, self._machine.profile, user)
-        output = output or self._machine.runner.output
-        return Command(argv, {**common, **(env or {})}, self.folder, output, user)
+        return prepare_environment(self._machine.settings, self._machine.profile, user, base)
+
+    def log_in(self, user: Account) -> dict[str, str]:
+        """Return the variables that a log-in gives. A profile that hangs or exits is left out."""
+        env = self._environment(user, login.before_shell(user))
+        output = Path(self._machine.settings.home, "login.env")
+        output.unlink(missing_ok=True)
+        command = Command(login.SHELL, env, Path("/"), output, user)
+        limit_s = min(_LOGIN_S, self._machine.profile.boot_timeout_s / 5)
+        self.run(f"a log-in shell for {user.name}", command, limit_s)
+        printed = output.read_bytes()
+        output.unlink()
+        if not printed.endswith(b"\0"):
+            log("the log-in shell did not finish, so its profiles' variables are left out")
+            return env
+        return login.after_shell(env, printed)
 
     def start(self, what: str, command: Command) -> None:
         log(f"starting {what}")
@@ -84,8 +123,10 @@ class Steps:
         path.touch(0o700, exist_ok=False)
         path.write_bytes(script.encode())
         argv = [str(path)] if script.startswith("#!") else ["bash", str(path)]
-        env = script_variables(settings, self._machine.profile)
-        if code := self.run(what, self.command(argv, env, output=Path(settings.log_file))):
+        base = self.log_in(Account.named("root")) if settings.own_root else login.without_root()
+        env = self._environment(None, base)
+        env.update(script_variables(settings, self._machine.profile))
+        if code := self.run(what, Command(argv, env, self.folder, Path(settings.log_file))):
             raise failure(f"{what} {describe_exit(code)}")
 
     def pause(self, pause_s: float) -> None:

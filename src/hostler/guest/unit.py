@@ -8,6 +8,7 @@ Of that one and the one that powers off, only one is enabled at a time.
 """
 
 import os
+import re
 import shlex
 import socket
 import subprocess
@@ -27,6 +28,11 @@ _PROPERTIES = (
     "OOMPolicy=continue",  # a job that runs out of memory takes nothing else along
     "KillMode=process",  # nor does a watchdog that is killed
     "TasksMax=infinity",
+)
+
+# What systemd tells a service. Jobs get none of it, and their locale comes from its file.
+_SERVICE_VARIABLES = re.compile(
+    r"INVOCATION_ID|JOURNAL_STREAM|SYSTEMD_EXEC_PID|MEMORY_PRESSURE_\w+|LANG|LANGUAGE|LC_\w+"
 )
 
 _THIS_BOOT = Path("/run/hostler-guest")
@@ -77,6 +83,8 @@ def settle(settings: Settings) -> str:
         with Path(settings.log_file).open("ab") as output:
             for descriptor in (1, 2):
                 os.dup2(output.fileno(), descriptor)
+        for name in list(filter(_SERVICE_VARIABLES.fullmatch, os.environ)):
+            del os.environ[name]
     elif problem := _start_unit(settings):
         log(f"could not become a unit, so the boot will not finish: {problem}")
     else:

@@ -44,6 +44,21 @@ async def test_the_trace_tells_the_story_of_a_job(host):
     assert "Job completed." in host.diagnostics("Worker")
 
 
+async def test_on_request_it_notes_an_offer_before_acquiring_it_and_the_workers_start(gh, host):
+    def noted(program):
+        text = (host.folder / "perf" / f"{program}.perf").read_text()
+        return set(re.findall(r"^(\w+):\d{4}-\S+Z$", text, re.MULTILINE))
+
+    acquiring, _ = gh.broker.calls.delay("acquirejob"), host.queue("true")
+    listener = await host.listen(RUNNER_PERFLOG=str(host.folder / "perf"))
+    await until(lambda: acquiring.hits)
+    assert "MessageReceived_RunnerJobRequest" in noted("Runner")
+    acquiring.end()
+    await listener.exit()
+    assert "StartingWorkerProcess" in noted("Runner")
+    assert {"WorkerProcessStarted", "WorkerJobMessageReceived_0"} <= noted("Worker")
+
+
 async def test_a_failing_step_skips_all_but_always_steps_and_the_listener_exits_0(host):
     job = host.queue("exit 3", "echo skipped", Always("echo tidied"))
     listener = host.start(LISTENER, "run", "--jitconfig", await host.jit())
@@ -150,7 +165,8 @@ async def test_a_worker_that_cannot_start_leaves_no_line_and_no_report_and_exit_
     assert await listener.exit(30) == 0
     assert ("Running job" in listener.out, "completed with" in listener.out) == (True, False)
     assert (job.status, listener.err, host.diagnostics("Worker")) == ("in_progress", "", "")
-    assert re.search(r"ERR .*Runner\.Worker", host.diagnostics("Runner"))
+    (mention,) = re.findall(r".*Runner\.Worker.*", host.diagnostics("Runner"))
+    assert "INFO ProcessInvokerWrapper]   File name:" in mention
 
 
 async def test_a_worker_outlives_a_killed_listener_and_reports_its_job(host):

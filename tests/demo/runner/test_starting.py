@@ -137,9 +137,13 @@ async def test_it_trusts_a_private_authority_only_when_told_to(tmp_path):
         assert (job.conclusion, job.log) == ("success", "hi\n")
 
 
-async def test_loopback_is_never_reached_through_the_proxy(host):
-    await (await host.listen()).listening()
-    assert host.proxy.passed == []
+@pytest.mark.parametrize(
+    ("no_proxy", "proxied"), [("", True), ("127.0.0.0/8,*", True), ("127.0.0.1", False)]
+)
+async def test_on_loopback_a_token_is_never_proxied_but_a_session_may_be(host, no_proxy, proxied):
+    await (await host.listen(no_proxy=no_proxy)).listening()
+    called = {call.rpartition("/")[2] for call in host.proxy.passed}
+    assert ("token" in called, "session" in called) == (False, proxied)
 
 
 @pytest.mark.parametrize("how", ["archive", "hard links"])

@@ -53,10 +53,11 @@ def install(
         "bin/Runner.Listener": _LAUNCHER.format(python=python, module="listener"),
         "bin/Runner.Worker": _LAUNCHER.format(python=python, module="worker"),
     }
+    update_script = (source / "update.sh.template").read_text("utf-8")
     data = {
         "bin/Runner.Listener.deps.json": json.dumps(_dependencies(version), indent=2),
         "bin/stand-in.json": json.dumps({"time_scale": time_scale, "icu": icu}),
-        "bin/update.sh.template": (source / "update.sh").read_text("utf-8"),
+        "bin/update.sh.template": update_script.replace("@PAUSE_S@", f"{3 * time_scale:f}"),
         "externals/node20/README": "The real runner keeps Node.js here.\n",
         **{f"bin/program/{p.name}": p.read_text("utf-8") for p in source.glob("program/*.py")},
     }

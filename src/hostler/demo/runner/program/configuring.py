@@ -5,6 +5,7 @@ from urllib.parse import quote, urlsplit
 
 from . import keys, settings, web
 from .installation import ROOT, Json, platform, version
+from .proxies import runners_rule
 from .settings import Arguments, Fatal
 from .terminal import complain, say, say_untraced
 
@@ -22,7 +23,7 @@ class _Api:
     def call(self, method: str, path: str, body: Json | None = None) -> Json:
         url = self._base + path
         try:
-            return web.call(method, url, f"RemoteAuth {self._token}", body)
+            return web.call(method, url, f"RemoteAuth {self._token}", body, runners_rule)
         except web.Refused as refusal:
             complain(f"Http response code: {refusal.status} from '{method} {url}'\n{refusal}")
             message = f"Response status code does not indicate success: {refusal.status}."

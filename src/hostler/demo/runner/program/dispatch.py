@@ -16,7 +16,7 @@ from collections.abc import Callable
 from . import web
 from .installation import BIN, scaled
 from .run_service import Job, Result
-from .terminal import say, say_untraced, stamped, trace, trace_error, traces_to_console
+from .terminal import count, say, say_untraced, stamped, trace, trace_error, traces_to_console
 
 CANCEL, SHUT_DOWN = "CancelRequest", "RunnerShutdown"  # What the worker can be told.
 
@@ -70,10 +70,8 @@ class Dispatch:
                 result = self._see_worker_out(self._start_worker())
                 _trace(f"finish job request for job {self.job.id} with result: {result.name}")
                 say(stamped(f"Job {self.job.name} completed with result: {result.name}"))
-        except OSError as error:
-            # Neither the console nor GitHub hears of a worker that could not be started.
-            _trace(f"Worker Dispatch failed for job request {self.job.id}.", "ERR")
-            trace_error("JobDispatcher", error)
+        except OSError:
+            pass  # Not the console, nor the trace, nor GitHub hears why a worker could not start.
         finally:
             self.ended.set()
             self._on_end()
@@ -95,6 +93,9 @@ class Dispatch:
         self._events.put(_LEASE_LOST)
 
     def _start_worker(self) -> "subprocess.Popen[bytes]":
+        count("StartingWorkerProcess")
+        trace("ProcessInvokerWrapper", "Starting process:")
+        trace("ProcessInvokerWrapper", f"  File name: '{BIN / 'Runner.Worker'}'")
         worker = self._worker = subprocess.Popen(
             [BIN / "Runner.Worker", "spawnclient", "0", "1"],
             cwd=BIN,

@@ -18,7 +18,7 @@ from .oauth import Credentials
 from .run_service import Job
 from .runtime import dotnet
 from .session import Conflict, Deprecated, Gone, NotOpened, Session
-from .terminal import complain, open_trace, say, stamped, trace, trace_error
+from .terminal import complain, count, open_trace, say, stamped, trace, trace_error
 
 STOPPED, FATAL, RETRYABLE, UPDATED, UPDATED_EPHEMERAL, CONFLICT, DEPRECATED = 0, 1, 2, 3, 4, 5, 7
 
@@ -27,6 +27,7 @@ def main(words: list[str]) -> int:
     with dotnet():
         settings.load_environment()
         open_trace("Runner")
+        count("RunnerProcessStarted")
         trace("Listener", f"Version: {version()}")
         try:
             _check_folders_above()
@@ -124,6 +125,8 @@ class Listener:
             self._dispatch.stop(SHUT_DOWN if self._signalled else CANCEL)
             self._dispatch.ended.wait()
         if self._session.id:
+            # Even after a job that went well, the trace ends with this error.
+            trace_error("BrokerServer", web.Failed("The operation was canceled."))
             with contextlib.suppress(web.Failed):
                 self._session.close()
         if spent:
@@ -132,6 +135,7 @@ class Listener:
     def _listen(self) -> None:
         try:
             self._session.open()
+            count("SessionCreated")
             say(f"Current runner version: '{version()}'")
             say(stamped("Listening for Jobs"))  # It has yet to hear whether it may have any.
             while not self._dispatching.locked():
@@ -148,6 +152,7 @@ class Listener:
             self._outcomes.put(error)
 
     def _heed(self, kind: str, body: Json) -> None:
+        count(f"MessageReceived_{kind}")
         if kind == "RunnerJobRequest":
             self._take(body)
         elif kind == "JobCancellation":

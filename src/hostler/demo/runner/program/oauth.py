@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 
 from . import keys, settings, web
 from .installation import Json
+from .proxies import runners_rule
 
 _ASSERTION_LIFE_S = 300
 
@@ -42,5 +43,5 @@ class Credentials:
             "client_assertion": keys.signed_jwt(claims, self._key),
         }
         headers = {"Content-Type": "application/x-www-form-urlencoded"}
-        reply = web.send("POST", url, headers, urlencode(form).encode())
+        reply = web.send("POST", url, headers, urlencode(form).encode(), runners_rule)
         return str(json.loads(reply)["access_token"])

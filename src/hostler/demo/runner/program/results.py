@@ -10,13 +10,12 @@ import os
 import queue
 import socket
 import threading
-import time
 from collections.abc import Callable
 
 from . import web
 from .installation import Json
 from .run_service import Job
-from .terminal import trace_error
+from .terminal import precise_time, trace_error
 
 _RECEIVER = "twirp/results.services.receiver.Receiver/"
 
@@ -35,9 +34,7 @@ class Results:
         self._sender.start()
 
     def write(self, step_id: str, lines: list[str]) -> None:
-        now = time.time()
-        stamp = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(now)) + f"{now % 1:.7f}Z"[1:]
-        self._lines += (f"{stamp} {line}\n" for line in lines)
+        self._lines += (f"{precise_time()} {line}\n" for line in lines)
         self._tasks.put(
             lambda: self._show({"count": len(lines), "value": lines, "stepId": step_id})
         )

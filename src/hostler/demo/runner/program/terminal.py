@@ -7,6 +7,7 @@ the console's lines are traced first, so they then appear twice.
 import contextlib
 import os
 import time
+from pathlib import Path
 
 from .installation import ROOT, is_on
 
@@ -25,7 +26,7 @@ class _Trace:
 def open_trace(program: str) -> None:
     path = ROOT / "_diag" / time.strftime(f"{program}_%Y%m%d-%H%M%S-utc.log", time.gmtime())
     path.parent.mkdir(exist_ok=True)
-    _Trace.program = program.upper()
+    _Trace.program = program
     _Trace.file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
 
 
@@ -39,11 +40,25 @@ def trace(source: str, message: str, level: str = "INFO") -> None:
         _write(_Trace.file, f"[{header} {message}")
     if traces_to_console():
         for line in message.split("\n"):
-            _write(_STDOUT, f"[{_Trace.program} {header} {line}")
+            _write(_STDOUT, f"[{_Trace.program.upper()} {header} {line}")
 
 
 def trace_error(source: str, error: BaseException) -> None:
     trace(source, "\n".join([f"{type(error).__name__}: {error}", *_FRAMES]), "ERR")
+
+
+def count(event: str) -> None:
+    """Note when something happened, in the folder that RUNNER_PERFLOG names, if it is set."""
+    if folder := os.environ.get("RUNNER_PERFLOG"):
+        with contextlib.suppress(OSError):
+            Path(folder).mkdir(parents=True, exist_ok=True)
+            with Path(folder, f"{_Trace.program}.perf").open("a") as file:
+                file.write(f"{event}:{precise_time()}\n")
+
+
+def precise_time() -> str:
+    seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+    return time.strftime(f"%Y-%m-%dT%H:%M:%S.{nanoseconds // 100:07}Z", time.gmtime(seconds))
 
 
 def say(line: str) -> None:

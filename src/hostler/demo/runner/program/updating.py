@@ -10,10 +10,9 @@ import subprocess
 from pathlib import Path
 
 from . import web
-from .installation import BIN, ROOT, Json, scaled, version
+from .installation import ROOT, Json, version
+from .proxies import runners_rule
 from .terminal import complain, say, trace_error
-
-_SCRIPT_S = 3.0
 
 
 def update(offer: Json, work: Path) -> bool:
@@ -24,9 +23,8 @@ def update(offer: Json, work: Path) -> bool:
     try:
         _place(_download(offer, work / "_update"), target)
         say("Waiting for current job finish running.\nGenerate and execute update script.")
-        script = shutil.copy(BIN / "update.sh.template", work / "_update.sh")
-        words = (script, ROOT, os.getpid(), version(), target, scaled(_SCRIPT_S))
-        subprocess.Popen(["/bin/sh", *map(str, words)])
+        (work / "_update.sh").write_text(_script(target), "utf-8")
+        subprocess.Popen(["bash", work / "_update.sh"])
         say("Runner will exit shortly for update, should be back online within 10 seconds.")
         return True
     except (web.Failed, OSError, ValueError, subprocess.CalledProcessError) as error:
@@ -38,7 +36,7 @@ def update(offer: Json, work: Path) -> bool:
 
 
 def _download(offer: Json, folder: Path) -> Path:
-    package = web.send("GET", offer["download_url"], {})
+    package = web.send("GET", offer["download_url"], {}, rule=runners_rule)
     if (checksum := hashlib.sha256(package).hexdigest()) != offer["sha256_checksum"]:
         raise ValueError(f"Computed runner hash {checksum} did not match expected Runner Hash")
     shutil.rmtree(folder, ignore_errors=True)
@@ -54,3 +52,19 @@ def _place(unpacked: Path, target: str) -> None:
         else:
             (ROOT / path.name).unlink(missing_ok=True)
             shutil.copy(path, ROOT)
+
+
+def _script(target: str) -> str:
+    """The template is the new version's, which may be a real runner."""
+    script = (ROOT / f"bin.{target}/update.sh.template").read_text("utf-8")
+    values = {
+        "_PROCESS_ID_": os.getpid(),
+        "_ROOT_FOLDER_": ROOT,
+        "_EXIST_RUNNER_VERSION_": version(),
+        "_DOWNLOAD_RUNNER_VERSION_": target,
+        "_UPDATE_LOG_": ROOT / "_diag/SelfUpdate.log",
+        "_RESTART_INTERACTIVE_RUNNER_": 0,
+    }
+    for name, value in values.items():
+        script = script.replace(name, str(value))
+    return script

@@ -7,7 +7,7 @@ from typing import TypeVar
 from urllib.parse import urlsplit
 
 from .installation import Json, pause, version
-from .proxies import credentials_for, is_secure, proxy_for
+from .proxies import Rule, credentials_for, dotnets_rule, is_secure, proxy_for
 
 T = TypeVar("T")
 
@@ -36,14 +36,22 @@ class Refused(Failed):
         super().__init__(next(filter(None, words), f"Error: {http.client.responses[status]}"))
 
 
-def call(method: str, url: str, authorization: str, body: Json | None = None) -> Json:
+def call(
+    method: str, url: str, authorization: str, body: Json | None = None, rule: Rule = dotnets_rule
+) -> Json:
     headers = {"Authorization": authorization, "Content-Type": "application/json"}
-    content = send(method, url, headers, None if body is None else json.dumps(body).encode())
+    content = send(method, url, headers, None if body is None else json.dumps(body).encode(), rule)
     return dict(json.loads(content or "{}"))
 
 
-def send(method: str, url: str, headers: Mapping[str, str], body: bytes | None = None) -> bytes:
-    connection, response = begin(method, url, headers, body)
+def send(
+    method: str,
+    url: str,
+    headers: Mapping[str, str],
+    body: bytes | None = None,
+    rule: Rule = dotnets_rule,
+) -> bytes:
+    connection, response = begin(method, url, headers, body, rule)
     try:
         content = response.read()
     except (OSError, http.client.HTTPException) as error:
@@ -56,14 +64,20 @@ def send(method: str, url: str, headers: Mapping[str, str], body: bytes | None =
 
 
 def begin(
-    method: str, url: str, headers: Mapping[str, str], body: bytes | None = None
+    method: str,
+    url: str,
+    headers: Mapping[str, str],
+    body: bytes | None = None,
+    rule: Rule = dotnets_rule,
 ) -> tuple[http.client.HTTPConnection, http.client.HTTPResponse]:
     """Send a request, and read no more than the head of its answer."""
     address = urlsplit(url)
-    proxy = proxy_for(address)
+    proxy = proxy_for(address, rule)
     first_hop = proxy or address
     kind = http.client.HTTPSConnection if is_secure(address) else http.client.HTTPConnection
-    connection = kind(first_hop.hostname, first_hop.port or kind.default_port, timeout=TIMEOUT_S)
+    connection = kind(
+        first_hop.hostname or "", first_hop.port or kind.default_port, timeout=TIMEOUT_S
+    )
     target = address._replace(scheme="", netloc="").geturl()
     headers = {"User-Agent": _USER_AGENT, **headers}
     if proxy and address.scheme == "http":

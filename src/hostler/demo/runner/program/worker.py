@@ -26,10 +26,11 @@ from .processes import kill_orphans, run_script
 from .results import Results
 from .run_service import Job, Result, annotations
 from .runtime import dotnet
-from .terminal import open_trace, say_untraced, trace, trace_error
+from .terminal import count, open_trace, say_untraced, trace, trace_error
 
 CRASHED = 1
 
+_TOOL_CACHE_VARIABLES = ("RUNNER_TOOL_CACHE", "RUNNER_TOOLSDIRECTORY", "AGENT_TOOLSDIRECTORY")
 _SHUTDOWN_NOTICE = (
     "The runner has received a shutdown signal. This can happen when the runner service is "
     "stopped, or a manually started runner is canceled."
@@ -48,8 +49,11 @@ def main(_: list[str]) -> int:
     with dotnet():
         open_trace("Worker")
         trace("Worker", f"Version: {version()}")
+        count("WorkerProcessStarted")
+        job = Job(json.loads(sys.stdin.buffer.readline()))
+        count("WorkerJobMessageReceived_0")
         try:
-            return Worker(Job(json.loads(sys.stdin.buffer.readline()))).run()
+            return Worker(job).run()
         except (web.Failed, OSError) as error:
             say_untraced(f"{type(error).__name__}: {error}")
             trace_error("Worker", error)
@@ -109,7 +113,7 @@ class Worker:
         github = {pair["k"]: pair["v"] for pair in pairs if isinstance(pair["v"], str)}
         name = github["repository"].partition("/")[2]
         workspace = self._work / name / name
-        chosen = (os.environ.get(each) for each in ("RUNNER_TOOL_CACHE", "AGENT_TOOLSDIRECTORY"))
+        chosen = map(os.environ.get, _TOOL_CACHE_VARIABLES)
         tools = Path(next(filter(None, chosen), self._work / "_tool"))
         _empty(self._temp)
         for folder in (workspace, tools):

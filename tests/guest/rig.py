@@ -21,7 +21,9 @@ from tests.support.programs import require
 from tests.support.waiting import until_sync
 
 JIT = RunnerOrder("r1", jit_config="jit-config-77c1")
-PROFILE = Profile(boot_timeout_s=100, job_timeout_s=100, heartbeat_s=0.2, watchdog_s=0.1)
+PROFILE = Profile(
+    boot_timeout_s=100, job_timeout_s=100, heartbeat_s=0.2, watchdog_s=0.1, report_grace_s=2
+)
 
 # What a scripted program can say. Marks are files through which it and the test signal each other.
 PRELUDE = """#!/bin/bash

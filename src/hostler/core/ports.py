@@ -245,7 +245,7 @@ class Runners(Protocol):
 
 
 class ScaleSets(Protocol):
-    """GitHub's runner scale sets, each named for its pool. None is ever deleted."""
+    """GitHub's runner scale sets, each named for its pool."""
 
     async def open(self, pool: Pool, owner: str) -> tuple[Session, int]:
         """Adopt or make the pool's set. Return its one session, and how many jobs it is assigned.
@@ -254,7 +254,10 @@ class ScaleSets(Protocol):
         """
 
     async def align(self, pool: Pool, session: Session) -> None:
-        """Give the set the pool's labels and runner group."""
+        """Give the set the pool's labels and runner group.
+
+        A set's labels are fixed, so an idle one with others is replaced, which ends the session.
+        """
 
     async def receive(self, session: Session, capacity: int) -> Message | None:
         """Wait about a minute for a message, which comes again until it is acknowledged.

@@ -25,6 +25,8 @@ def read_report(document: object) -> Report:
     return dataclasses.replace(
         report,
         needs_runner=report.needs_runner[:MAX_NAME_CHARS],
+        platform=report.platform[:MAX_NAME_CHARS],
+        runner_version=report.runner_version[:MAX_NAME_CHARS],
         runner_name=report.runner_name[:MAX_NAME_CHARS],
         detail=report.detail[:MAX_DETAIL_CHARS],
         log=report.log[-MAX_LOG_CHARS:],

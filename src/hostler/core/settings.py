@@ -72,7 +72,7 @@ class AgentSettings(Struct, frozen=True, kw_only=True):
     driver: str
     labels: frozenset[str]  # of its guests, in lower case
     slots: int
-    image: str = ""  # for "process", an absolute folder; "" makes each guest download the runner
+    image: str = ""  # for "process", an absolute folder; with "", the host downloads the runner
     # For a pool that names none.
     cpus: float | None = None
     memory_mib: int | None = None

@@ -47,6 +47,8 @@ class Listener:
         argv += ["--no-default-labels", "--labels", ",".join(order.labels)]
         if order.group:
             argv += ["--runnergroup", order.group]
+        if order.download and order.download.version:  # the guest keeps the runner current instead
+            argv.append("--disableupdate")
         env = {"ACTIONS_RUNNER_INPUT_TOKEN": order.token}
         self._steps.start("config.sh", self._steps.command(argv, env, user=self._user))
         if not self._wait(lambda: not self._runner.pid):
@@ -62,6 +64,7 @@ class Listener:
         if jit_config:
             env["ACTIONS_RUNNER_INPUT_JITCONFIG"] = jit_config
         while not self._superseded():
+            env |= self._runner.ask_for_steps(self._steps.folder)
             self._steps.start("the runner", self._steps.command(argv, env, user=self._user))
             if self._await_job():
                 if outcome := self._machine.see_job_out():
@@ -85,9 +88,11 @@ class Listener:
         code, words = runner.exit_code, runner.last_words()
         how = f"the runner {describe_exit(code)}"
         if code == _DEPRECATED or "is deprecated and cannot" in last_lines(runner.output):
-            raise failure(f"the runner's version is deprecated; update it in the image: {words}")
+            raise failure(f"the runner's version is deprecated, and GitHub refuses it: {words}")
         if code in _GONE and runner.progress.reuse and self._orders_explain_it():
             return
+        if code == 0 and runner.was_offered_job():
+            raise Over(Outcome(Ending.JOB_DONE, "its job was withdrawn before it had acquired it"))
         if code == 0 and runner.progress.listened:
             raise Over(Outcome(Ending.STOPPED, "the runner was removed while it was listening"))
         if code == _SESSION_CONFLICT:

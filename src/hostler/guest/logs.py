@@ -16,25 +16,25 @@ def log(message: str) -> None:
         os.write(2, line.encode(errors="replace"))
 
 
-def read_from(path: Path, offset: int) -> bytes:
+def read_from(path: Path, offset: int, limit_bytes: int = WINDOW_BYTES) -> bytes:
     """Return a bounded piece of a file that a job may have removed or swapped for a pipe."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
-            return os.pread(descriptor, WINDOW_BYTES, offset)
+            return os.pread(descriptor, limit_bytes, offset)
         finally:
             os.close(descriptor)
     except OSError:
         return b""
 
 
-def last_lines(path: Path) -> str:
+def last_lines(path: Path, limit_bytes: int = WINDOW_BYTES) -> str:
     """Return the end of a file, from the start of a line: half a secret could not be scrubbed."""
     try:
-        offset = max(0, path.stat().st_size - WINDOW_BYTES)
+        offset = max(0, path.stat().st_size - limit_bytes)
     except OSError:
         return ""
-    text = read_from(path, offset).decode(errors="replace")
+    text = read_from(path, offset, limit_bytes).decode(errors="replace")
     return text.partition("\n")[2] if offset else text
 
 

@@ -9,6 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Callable, NamedTuple, Optional
 
+from hostler.guest import console
 from hostler.guest.aws import Aws
 from hostler.guest.deadlines import Deadline, Threshold
 from hostler.guest.ec2 import SPOT_POLL_S, TableMailbox, await_spot_notice
@@ -23,12 +24,14 @@ from hostler.guest.settings import Profile, Settings
 _LAST_REPORT_S = 4.0
 _LAST_REPORT_WHEN_TERMINATED_S = 1.0  # SIGKILL is on its way
 _JOB_POLL_S = 0.5  # only for exits that ring no bell
+_ACQUIRE_POLL_S = 0.1
 
 
 class Outcome(NamedTuple):
     ending: Ending
     detail: str
     signal: Optional[Signal] = None  # by default, a failure is that of the present step
+    worker_broken: bool = False
 
 
 EXPIRED = Outcome(Ending.EXPIRED, "no job or new orders came before the machine's deadline")
@@ -94,7 +97,9 @@ class Machine:
     def stop_runner(self) -> Optional[Outcome]:
         """Stop it as soon as it has no job. Return an outcome if a job ends the machine first."""
         while not self.runner.kill_unless_busy():
-            if outcome := self.see_job_out():
+            if not self.runner.progress.busy:  # an offer has yet to become a job, or nothing
+                self.bell.wait(_ACQUIRE_POLL_S)
+            elif outcome := self.see_job_out():
                 return outcome
         return None
 
@@ -105,6 +110,10 @@ class Machine:
         while not runner.job_is_over():
             if self.deadline.left_s() <= 0:
                 return self._cancel_job()
+            if runner.lingers(grace_s := self.profile.report_grace_s):
+                runner.kill()
+                detail = f"Runner.Listener had not exited {grace_s:g} s after its job's end"
+                return Outcome(Ending.FAILED, detail)
             self.bell.wait(min(_JOB_POLL_S, self.deadline.left_s()))
         if outcome := self._judge_exit():
             return outcome
@@ -118,6 +127,8 @@ class Machine:
         if self.runner.exit_code != 0:
             how = describe_exit(self.runner.exit_code)
             return Outcome(Ending.FAILED, f"the runner {how} after its job had started")
+        if (diagnostics := self.runner.diagnostics) and (fault := diagnostics.worker_fault()):
+            return Outcome(Ending.FAILED, fault.detail, worker_broken=fault.broken)
         if self.runner.progress.reuse:
             return None
         return Outcome(Ending.JOB_DONE, "the runner finished its job")
@@ -129,13 +140,19 @@ class Machine:
             self.reporter.update(signal=Signal.UD_REG_OK, busy=True, jobs=jobs)
 
     def _cancel_job(self) -> Outcome:
-        self.runner.cancel_job()
-        patience = Deadline(self.grace_s)
+        """Let the runner report, through its listener if that heeds us, and else its worker."""
+        limit, patience = f"{self.profile.job_timeout_s:g} s", Deadline(self.profile.report_grace_s)
+        log(f"the job has reached job_timeout ({limit}), and is being cancelled")
+        if self.runner.interrupt_listener():
+            self._await_runner(Deadline(patience.left_s() / 2))
+        self.runner.terminate_worker()
+        self._await_runner(patience)
+        self.runner.kill()
+        return Outcome(Ending.JOB_TIMEOUT, f"the job was cancelled at its limit of {limit}")
+
+    def _await_runner(self, patience: Deadline) -> None:
         while self.runner.is_running() and patience.left_s() > 0:
             self.bell.wait(min(_JOB_POLL_S, patience.left_s()))
-        self.runner.kill()
-        limit = f"{self.profile.job_timeout_s:g} s"
-        return Outcome(Ending.JOB_TIMEOUT, f"the job was cancelled at its limit of {limit}")
 
     def report_ending(self, outcome: Outcome) -> None:
         """Send the last report, and wait a bounded time for the mailbox to take it."""
@@ -148,6 +165,7 @@ class Machine:
             jobs=self.runner.progress.jobs,
             ending=outcome.ending,
             detail=detail,
+            worker_broken=outcome.worker_broken,
             log=tail,
         )
         patience_s = _LAST_REPORT_WHEN_TERMINATED_S if self.bell.terminated else _LAST_REPORT_S
@@ -165,7 +183,13 @@ class Machine:
         return Signal.UD_FAILED if signal in (None, Signal.UD_FAILED) else Signal.UD_REG_FAILED
 
     def _log_tail(self) -> str:
-        """Return the end of our log, then the end of the runner's, which gets up to half."""
-        ours = scrub(last_lines(Path(self.settings.log_file)), self.secrets)
-        runners = scrub(last_lines(self.runner.output), self.secrets)[-MAX_LOG_CHARS // 2 :]
-        return (f"{ours}--- runner ---\n{runners}" if runners else ours)[-MAX_LOG_CHARS:]
+        """Return the end of our log, then of the runner's own, which get equal shares with it."""
+        diagnostics = self.runner.diagnostics if self.runner.progress.had_job else None
+        logs = {"runner": console.tail(self.runner.output)}
+        logs |= diagnostics.tails() if diagnostics else {}
+        logs = {name: lines for name, lines in logs.items() if lines}
+        text = scrub(last_lines(Path(self.settings.log_file)), self.secrets)
+        for name, lines in logs.items():
+            whole = scrub("\n".join(lines), self.secrets)
+            text += f"--- {name} ---\n{whole[-MAX_LOG_CHARS // (len(logs) + 1) :]}\n"
+        return text[-MAX_LOG_CHARS:]

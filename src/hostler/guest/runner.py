@@ -1,8 +1,8 @@
 """The runner as seen from outside: one supervised process, its output, and any worker.
 
-A runner takes one job. A workflow chooses that job's name, and the listener prints it, so the
-output cannot be trusted once "Running job" has appeared. That line is a latch, and the job is over
-when the listener and its worker have exited.
+A runner takes one job, and only evidence ends it: no worker is left, and the listener has exited or
+has long since printed the result. A workflow chooses its job's name and the listener prints that,
+so "Running job" is a latch, and no line ends a job while a worker lives.
 """
 
 import re
@@ -12,12 +12,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Optional
 
-from hostler.guest.logs import WINDOW_BYTES, last_line, read_from
+from hostler.guest import console
+from hostler.guest.diagnostics import Diagnostics
+from hostler.guest.logs import WINDOW_BYTES, read_from
 from hostler.guest.processes import Command, Family, Process, reap, send, spawn, with_descendants
 
 _WORKER = re.compile(r"(^|/)Runner\.Worker( |$)")
 _LISTENER = re.compile(r"/Runner\.Listener run( |$)")
 _FREEZE_S = 2.0
+# The listener tries five times to acquire a job that it was offered, up to 15 s apart.
+_ACQUIRE_S = 90.0
 
 
 class Progress(NamedTuple):
@@ -26,10 +30,12 @@ class Progress(NamedTuple):
     jobs: int = 0  # since boot; the rest is about the present runner
     ended_at: float = 0.0  # when the last job was seen to be over
     reuse: bool = False  # the machine outlives the runner's job
+    steps_folder: str = ""  # see `Diagnostics`
     read_bytes: int = 0
     listened: bool = False
     had_job: bool = False
     began_at: Optional[float] = None  # of the job that is running
+    completed_at: Optional[float] = None  # when the listener printed its result
 
     @property
     def busy(self) -> bool:
@@ -39,12 +45,13 @@ class Progress(NamedTuple):
         began_at = time.monotonic()
         return self._replace(jobs=self.jobs + 1, listened=True, had_job=True, began_at=began_at)
 
-    def with_line(self, line: bytes) -> "Progress":
+    def with_line(self, line: str) -> "Progress":
         if self.had_job:
-            return self
-        if b"Running job: " in line:
+            completes = self.completed_at is None and console.JOB_COMPLETED.search(line)
+            return self._replace(completed_at=time.monotonic()) if completes else self
+        if console.JOB_BEGUN.search(line):
             return self.with_job()
-        return self._replace(listened=True) if b"Listening for Jobs" in line else self
+        return self._replace(listened=True) if console.LISTENING.search(line) else self
 
 
 class Runner:
@@ -56,8 +63,19 @@ class Runner:
         self.progress = Progress()
         self._family = family
 
+    @property
+    def diagnostics(self) -> Optional[Diagnostics]:
+        folder = self.progress.steps_folder
+        return Diagnostics(Path(folder)) if folder else None
+
     def start(self, command: Command) -> None:
         self.pid, self.exit_code = spawn(command), None
+
+    def ask_for_steps(self, folder: Path) -> dict[str, str]:
+        """Return the variables with which the next listener in `folder` keeps `diagnostics`."""
+        steps_folder = str(folder / "_diag" / f"steps-{time.monotonic_ns()}")
+        self.progress = self.progress._replace(steps_folder=steps_folder)
+        return {"RUNNER_PERFLOG": steps_folder}
 
     def start_afresh(self, *, reuse: bool) -> None:
         """Forget the last runner, which is dead, and its output."""
@@ -72,8 +90,8 @@ class Runner:
         if self.pid and self.pid in codes:
             self.exit_code, self.pid = codes[self.pid], None
         seen = self.progress
-        while not seen.had_job and (lines := self._lines_from(seen.read_bytes)):
-            for line in lines.split(b"\n"):
+        while seen.completed_at is None and (lines := self._lines_from(seen.read_bytes)):
+            for line in console.plain_lines(lines.decode(errors="replace")):
                 seen = seen.with_line(line)
             seen = seen._replace(read_bytes=seen.read_bytes + len(lines))
         self.progress = seen
@@ -112,17 +130,24 @@ class Runner:
         listeners = [each for each in self._family.members() if _LISTENER.search(each.command)]
         return bool(listeners) and not self.look_for_job()
 
-    def kill_unless_busy(self) -> bool:
-        """Kill the runner and return True, unless it has a job.
+    def lingers(self, grace_s: float) -> bool:
+        """Say whether the listener is still there, alone, this long after it printed its result."""
+        completed_at = self.progress.completed_at
+        overdue = completed_at is not None and time.monotonic() > completed_at + grace_s
+        return overdue and not _workers(self._family.members())
 
-        The listener is frozen first, so that it cannot start one between the look and the kill.
+    def kill_unless_busy(self) -> bool:
+        """Kill the runner and return True, unless it has a job or may be acquiring one.
+
+        The listener is frozen first, so that it cannot act between the look and the kill. An offer
+        that it has yet to read is not lost, for GitHub makes it again to another runner.
         """
         give_up_at = time.monotonic() + _FREEZE_S
         while (own := self._own()) and own.state not in "Tt" and time.monotonic() < give_up_at:
             send(own.pid, signal.SIGSTOP)
             time.sleep(0.002)
         try:
-            if self.look_for_job():
+            if self.look_for_job() or (own and self.was_offered_job()):
                 return False
             self.kill()
             return True
@@ -130,11 +155,20 @@ class Runner:
             if own and self.pid:
                 send(own.pid, signal.SIGCONT)
 
-    def cancel_job(self) -> None:
-        """Interrupt the listener, which tells its worker and GitHub; or else the worker."""
+    def was_offered_job(self) -> bool:
+        """Say whether it has lately had an offer, which has not become a job so far."""
+        diagnostics = None if self.progress.had_job else self.diagnostics
+        return diagnostics is not None and diagnostics.offered_within(_ACQUIRE_S)
+
+    def interrupt_listener(self) -> bool:
+        """Have it stop its worker, which reports to GitHub. Say whether there is a listener."""
         own = self._own()
-        for each in [own] if own else _workers(self._family.members()):
-            send(each.pid, signal.SIGINT)
+        return own is not None and send(own.pid, signal.SIGINT)
+
+    def terminate_worker(self) -> None:
+        """It fails its job and reports that. It would ignore SIGINT."""
+        for each in _workers(self._family.members()):
+            send(each.pid, signal.SIGTERM)
 
     def kill(self) -> None:
         def choose(members: list[Process]) -> list[Process]:
@@ -145,8 +179,8 @@ class Runner:
         self.observe()
 
     def last_words(self) -> str:
-        """Return the last line of output. After a job has begun, that may be the job's."""
-        return last_line(self.output)
+        """Return the last line of output, or the one that heads its last stack trace."""
+        return "".join(console.tail(self.output)[-1:]).strip()
 
     def _own(self) -> Optional[Process]:
         members = self._family.members() if self.pid else []

@@ -73,7 +73,8 @@ class Watchdog:
         machine.start_reporting()
         report = machine.reporter.report
         if report.ending:
-            machine.report_ending(Outcome(report.ending, report.detail))
+            outcome = Outcome(report.ending, report.detail, worker_broken=report.worker_broken)
+            machine.report_ending(outcome)
         else:
             machine.report_ending(machine.wind_down(cause))
 

@@ -26,8 +26,14 @@ async def test_job_timeout_runs_from_the_jobs_start_and_leaves_nothing():
     async with World(pool(warm=1, job_timeout_s=300)) as world:
         await asyncio.sleep(1000)
         job = world.queue(10_000)
+        await world.until(lambda: job.started_at)
+        await asyncio.sleep(301)
+        assert "reached job_timeout (5m), and is being cancelled" in await world.explain(job)
+        # This guest never cancels its job. A real one has had its minute to report by now.
         await world.until(lambda: world.provider.killed)
-        assert clock() - job.started_at == pytest.approx(300, abs=1)
+        assert clock() - job.started_at == pytest.approx(420, abs=1)
+        assert "over, though GitHub has yet to say so" in await world.explain(job)
+        assert "job_timeout (5m)" in await world.explain(job)
         await world.until(lambda: job.runner not in world.github.runners, within=900)
         assert [m.status for m in world.ended] == [Status.TIMEOUT]
 
@@ -41,7 +47,7 @@ async def test_no_report_extends_a_jobs_deadline():
         for busy in (False, True):
             world.guest_of(job).say(busy=busy)
             await asyncio.sleep(1)
-        await world.until(lambda: world.provider.killed, within=100)
+        await world.until(lambda: world.provider.killed, within=220)
 
 
 @virtual_time

@@ -5,6 +5,7 @@ from itertools import groupby
 
 import pytest
 
+from hostler.core.deadlines import GUEST_CANCELS_WITHIN_S
 from hostler.core.errors import Refused, Unavailable
 from hostler.core.machines import Launch, Status
 from tests.fakes.github import FakeJobs
@@ -278,7 +279,7 @@ async def test_each_job_of_a_claim_has_the_whole_of_job_timeout(reuse):
             world.guest_of(endless).say(jobs=jobs)
             await asyncio.sleep(10)
         await world.until(lambda: world.provider.killed)
-        assert clock() - endless.started_at == pytest.approx(300, abs=1)
+        assert clock() - endless.started_at == pytest.approx(300 + GUEST_CANCELS_WITHIN_S, abs=1)
 
 
 @virtual_time

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from hostler.core.deadlines import overdue
+from hostler.core.deadlines import GUEST_CANCELS_WITHIN_S, overdue
 from hostler.core.machines import ENDED, NEXT, Fate, IllegalTransition, Status
 from hostler.core.pools import Limits
 from hostler.core.timer import Timer, spoken
@@ -48,7 +48,11 @@ def test_lengths_of_time_are_spoken_as_the_configuration_spells_them(seconds, te
 
 
 def test_another_leaders_clock_cuts_no_job_short():
-    busy, due = machine(busy=True), Limits().job_timeout_s
+    busy, due = machine(busy=True), Limits().job_timeout_s + GUEST_CANCELS_WITHIN_S
     assert overdue(busy, None, Timer(due))
     assert not overdue(busy, None, Timer(due + 599), inherited=True)
     assert overdue(busy, None, Timer(due + 600), inherited=True)
+
+
+def test_by_default_a_job_may_take_githubs_five_days_and_the_time_to_be_cancelled():
+    assert not overdue(machine(busy=True), None, Timer(5 * 24 * 3600 + 600))

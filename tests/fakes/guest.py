@@ -26,7 +26,8 @@ class SimulatedGuest:
         self._on_end = on_end
         self._boot_s = boot_s
         self._first_orders = first_orders
-        self.fault = fault  # "script", "hang", "register", "deprecated", "slow" or "dirty"
+        # "script", "hang", "register", "deprecated", "slow", "dirty", "worker" or "stuck"
+        self.fault = fault
         self._resumed = resumed
         self._deadline = github.clock() + BOOT_TIMEOUT_S if resumed else float("inf")
         self._order = None
@@ -151,6 +152,10 @@ class SimulatedGuest:
         self.job = job
         self.history.append(job)
         self.say(busy=True, jobs=self.report.jobs + 1)
+        if self.fault == "worker":
+            await asyncio.sleep(1)
+            self.job = None  # GitHub is told nothing
+            return {"detail": "Runner.Worker could not start", "worker_broken": True}
         with suppress(TimeoutError):
             async with asyncio.timeout(float(job.steps[0])):
                 while not job.cancelling:
@@ -158,6 +163,8 @@ class SimulatedGuest:
                     self._poked.clear()
         self._github.finish_job(job, "cancelled" if job.cancelling else "success")
         self.job = None
+        if self.fault == "stuck":
+            await asyncio.Event().wait()
         if not self._order.reuse:
             return {"ending": Ending.JOB_DONE}
         if self.orders.stop:

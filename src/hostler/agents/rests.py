@@ -85,8 +85,9 @@ class Rests:
             return
         attempt.worked |= report.busy
         if (rest := self._rests.get(attempt.pool)) and rest.is_probe(attempt):
-            rest.lifted |= report.signal is Signal.UD_REG_OK
-            if report.busy:
+            rest.lifted |= report.signal is Signal.UD_REG_OK and not report.ending
+            # A job that has only begun may yet find the runner's worker broken.
+            if report.jobs and not (report.busy or report.worker_broken):
                 del self._rests[attempt.pool]
 
     def gone(self, instance_id: str) -> None:

@@ -1,5 +1,6 @@
 """Why a job is where it is, and what holds a pool back, in words for the operator."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 
@@ -13,6 +14,7 @@ from hostler.core.backoff import Backoff
 from hostler.core.jobs import Job, JobStatus
 from hostler.core.machines import Status
 from hostler.core.matching import candidates, why_unmatched
+from hostler.core.timer import spoken
 
 
 class Explanations:
@@ -65,7 +67,7 @@ class Explanations:
         if job.status is JobStatus.COMPLETED:
             return f"It ended{where}: {job.conclusion or 'GitHub gave no conclusion'}."
         if job.status is JobStatus.IN_PROGRESS:
-            return f"It is running{where}."
+            return self._of_running(job, where)
         if not (matching := candidates(pools, job.repository, job.labels, job.run_id)):
             return why_unmatched(pools, job.repository, job.labels, job.run_id)
         if job.status is JobStatus.WAITING:
@@ -91,6 +93,17 @@ class Explanations:
                 "offered a runner again when its run advances, and every five minutes."
             )
         return self._of_wait(job, causes)
+
+    def _of_running(self, job: Job, where: str) -> str:
+        """GitHub takes some minutes to give up on a job whose runner has gone."""
+        machine = self._ctx.records.machines.get(job.machine_id)
+        if machine and machine.job_id == job.id:
+            if machine.fate and not machine.busy:
+                return f"It is over, though GitHub has yet to say so: {machine.fate.reason}."
+            limit_s = machine.limits.job_timeout_s
+            if self._ctx.clock() - (machine.job_started_at or math.inf) >= limit_s:
+                return f"It has reached job_timeout ({spoken(limit_s)}), and is being cancelled."
+        return f"It is running{where}."
 
     def _closed(self, pool_name: str) -> str:
         outlook = self._outlooks.get(pool_name)

@@ -107,11 +107,11 @@ class Inbox:
             is_present = named.runner and named.runner.name == job.runner_name
             if is_present or not (before and before.runner_name == job.runner_name):
                 records.put(claims.after_event(named, job, self._ctx.clock()))
-        elif named and (named.job_status is not JobStatus.COMPLETED or named.job_id == job.id):
-            started_at = named.job_started_at or self._ctx.clock()
-            records.put(
-                replace(named, job_id=job.id, job_status=job.status, job_started_at=started_at)
-            )
+        elif named:
+            # A runner can be named for two jobs, if one was cancelled before it was acquired.
+            is_news = named.job_status is None or named.job_id == job.id
+            if is_news or job.status is JobStatus.IN_PROGRESS:
+                records.put(named.named_for(job, self._ctx.clock()))
 
     def _mapped(self, job: Job, before: Job | None) -> Job:
         """Replace the mapping that was guessed at launch with GitHub's word."""

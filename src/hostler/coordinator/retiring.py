@@ -89,10 +89,13 @@ class Retiring:
     def _may_deregister(self, machine: Machine) -> bool:
         if not _runner_must_go(machine):
             return False
+        if not machine.busy:
+            return True
         # GitHub has been known to call a busy runner idle, and would then let us remove it.
-        open_job = machine.job_status is JobStatus.IN_PROGRESS
+        if machine.job_status is JobStatus.IN_PROGRESS:
+            return False
         silent = self._hearing.get(machine.id) is Hearing.SILENT
-        return not (machine.busy and (open_job or not silent))
+        return silent or machine.overstays_since is not None
 
     async def _deregister(self, machine_id: str) -> None:
         records = self._ctx.records

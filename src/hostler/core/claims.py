@@ -62,9 +62,7 @@ def after_event(machine: Machine, job: Job, now: float) -> Machine:
         return machine if machine.job_status is None else _unnamed_job(machine, now)
     else:
         machine = _job_over(machine, now)
-    started_at = machine.job_started_at or now
-    machine = replace(machine, job_id=job.id, job_status=job.status, job_started_at=started_at)
-    return _returned(machine, now)
+    return _returned(machine.named_for(job, now), now)
 
 
 def continued(machine: Machine, now: float) -> Machine:

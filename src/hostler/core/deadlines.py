@@ -8,6 +8,7 @@ from hostler.core.jobs import JobStatus
 from hostler.core.machines import Machine, Status
 from hostler.core.pools import Limits
 from hostler.core.timer import Timer, spoken
+from hostler.guest.protocol import REPORT_GRACE_S
 
 # However low `max_age` is, a machine that has just become ready gets its chance of a job.
 _FIRST_CHANCE_S = 60
@@ -17,6 +18,10 @@ _MIN_OUTLASTS_S = 10
 _REGISTER_AGAIN_S = 60
 # A standby's start may take as long as making it did, or this. A launch would have been quicker.
 _START_S = 120
+# The guest ends a job at its limit, and lets it report. We step in only if the guest has not.
+GUEST_CANCELS_WITHIN_S = 2 * REPORT_GRACE_S
+# A runner exits within seconds of closing its job. After this long, it is stuck.
+OVERSTAY_S = 60
 # AWS refuses a clock that is five minutes out, so two replicas' differ by no more than this.
 REPLICAS_DIFFER_S = 600
 
@@ -51,12 +56,14 @@ def overdue(
     """An inherited machine's times are by another's clock, which must not cut a job short."""
     if machine.status is Status.TERMINATING or hearing is Hearing.AWAITED:
         return None
-    limit_s, silent = machine.limits.job_timeout_s, hearing is Hearing.SILENT
-    allowed_s = limit_s + REPLICAS_DIFFER_S * inherited
+    silent = hearing is Hearing.SILENT
+    allowed_s = machine.limits.job_timeout_s + GUEST_CANCELS_WITHIN_S
+    allowed_s += REPLICAS_DIFFER_S * inherited
     started_at = machine.job_started_at if machine.busy else None
     if started_at is not None and timer.reached(started_at + allowed_s):
-        reason = f"its job ran longer than job_timeout ({spoken(limit_s)})"
-        return Terminate(machine.id, Status.TIMEOUT, reason)
+        return Terminate(machine.id, Status.TIMEOUT, timed_out(machine))
+    if (closed_at := machine.overstays_since) and timer.reached(closed_at + OVERSTAY_S):
+        return _overstayed(machine, heard=hearing is None)
     if machine.fate is None:
         return _time_to_retire(machine, silent, timer)
 
@@ -70,6 +77,25 @@ def overdue(
     if abandoned or (not machine.busy and timer.reached(last_start + allowed_s)):
         return Terminate(machine.id, machine.fate.status, machine.fate.reason)
     return None
+
+
+def timed_out(machine: Machine) -> str:
+    return f"its job ran longer than job_timeout ({spoken(machine.limits.job_timeout_s)})"
+
+
+def _overstayed(machine: Machine, *, heard: bool) -> Retire | Terminate | None:
+    """Its registration still goes first, so that GitHub can object if it has another job there."""
+    if heard:
+        outcome = Status.FAILED
+        reason = f"its runner was still at work {spoken(OVERSTAY_S)} after GitHub closed its job"
+    elif machine.fate:
+        outcome, reason = machine.fate.status, machine.fate.reason
+    else:  # "busy" is only the last that we heard from it
+        outcome, reason = Status.COMPLETED, "its job ended"
+    if machine.fate is None:
+        return Retire(machine.id, outcome, reason)
+    gone = machine.runner is None or machine.runner.removed
+    return Terminate(machine.id, outcome, reason) if gone else None
 
 
 def _time_to_retire(machine: Machine, silent: bool, timer: Timer) -> Retire | None:

@@ -161,12 +161,14 @@ class Machine(Struct, frozen=True, kw_only=True):
     fate: Fate | None = None  # once set, the machine is on its way out and is not supply
     interrupted: bool = False  # its provider gave notice that it would take the instance back
     lost: str = ""  # how it went with no last word from its guest, if it did
+    worker_broken: bool = False  # its runner took a job, but could not start a worker for it
 
     # Two witnesses to work. Either is enough, and they arrive in either order.
     guest_busy: bool = False
     job_status: JobStatus | None = None  # None while `job_id` is only the guess made at launch
     job_id: int | None = None
     job_started_at: float | None = None  # set once for each job: no report extends its deadline
+    job_closed_at: float | None = None  # when GitHub said that the job is over
 
     use: Use = Use()
     standby: Standby | None = None
@@ -185,6 +187,11 @@ class Machine(Struct, frozen=True, kw_only=True):
         if self.status is Status.TERMINATING or self.status in ENDED:
             return False
         return self.guest_busy or self.job_status is JobStatus.IN_PROGRESS
+
+    @property
+    def overstays_since(self) -> float | None:
+        """Since when its guest alone has said that it works, on a job that GitHub has closed."""
+        return self.job_closed_at if self.busy and self.job_status is JobStatus.COMPLETED else None
 
     @property
     def available(self) -> bool:
@@ -233,6 +240,17 @@ class Machine(Struct, frozen=True, kw_only=True):
     def has_taken(self, report: Report) -> bool:
         """Whether its guest has taken its present runner from its orders."""
         return self.runner is not None and report.runner_name == self.runner.name
+
+    def named_for(self, job: Job, now: float) -> "Machine":
+        """GitHub says that this is its job, and whether that is over."""
+        closed_at = self.job_closed_at if self.job_id == job.id else None
+        return replace(
+            self,
+            job_id=job.id,
+            job_status=job.status,
+            job_started_at=self.job_started_at or now,
+            job_closed_at=(closed_at or now) if job.status is JobStatus.COMPLETED else None,
+        )
 
     def to(self, status: Status, now: float, reason: str) -> "Machine":
         if status not in NEXT[self.status]:

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from hostler.core import backoff, claims
+from hostler.core.deadlines import timed_out
 from hostler.core.machines import Machine, Status
 from hostler.guest.protocol import Ending, Report, Signal
 
@@ -25,6 +26,7 @@ def advanced(machine: Machine, report: Report, now: float) -> Machine:
     worked = worked or report.jobs > machine.use.jobs_begun
     listening = worked or (report.signal is Signal.UD_REG_OK and machine.has_taken(report))
     machine = replace(machine, interrupted=machine.interrupted or report.interrupted)
+    machine = replace(machine, worker_broken=report.worker_broken)
     if machine.status is Status.PENDING and (listening or report.signal is Signal.UD_OK):
         status = Status.REGISTERING if machine.runner else Status.IDLE
         machine = machine.to(status, now, machine.reason if machine.fate else "it booted")
@@ -49,7 +51,7 @@ def outcome(machine: Machine, report: Report, now: float) -> tuple[Status, str]:
     if report.ending is Ending.JOB_DONE:
         return Status.COMPLETED, "its job ended"
     if report.ending is Ending.JOB_TIMEOUT:
-        return Status.TIMEOUT, "its job ran longer than job_timeout"
+        return Status.TIMEOUT, timed_out(machine)
     if machine.interrupted:
         return interruption(machine)
     if machine.fate and (machine.job_started_at is None or machine.claim):
@@ -61,7 +63,8 @@ def outcome(machine: Machine, report: Report, now: float) -> tuple[Status, str]:
     if report.ending is Ending.STOPPED and not backoff.booting(machine, now):
         unfit = report.signal is Signal.UD_REMOVE_REG_FAILED
         return Status.RETIRED, report.detail if unfit else "its runner stopped"
-    what = _FAILURES.get(report.signal or Signal.UD_OK, "its runner ended early")
+    otherwise = "its runner failed" if machine.job_started_at else "its runner ended early"
+    what = _FAILURES.get(report.signal or Signal.UD_OK, otherwise)
     return Status.FAILED, f"{what}: {report.detail}" if report.detail else what
 
 

@@ -1,0 +1,83 @@
+"""Runners that take a job and then fail it, or never let go. All sleeps are on virtual time."""
+
+import asyncio
+from itertools import pairwise
+
+import pytest
+
+from hostler.core.machines import Status
+from tests.fakes.world import World, pool
+from tests.support.virtual import virtual_time
+
+each_kind_of_pool = pytest.mark.parametrize("reuse", [False, True])
+
+
+def queue(world, seconds, run_id=7):
+    reuse = world.config.pools[0].reuse
+    return world.queue(seconds, [str(run_id)], run_id=run_id) if reuse else world.queue(seconds)
+
+
+@each_kind_of_pool
+@pytest.mark.parametrize("paused", [False, True])
+@virtual_time
+async def test_a_runner_that_outstays_its_job_is_ended_within_two_minutes(reuse, paused):
+    async with World(pool(reuse=reuse)) as world:
+        world.provider.fault = lambda number: "stuck"
+        job = queue(world, 100)
+        await world.until(lambda: job.started_at)
+        if paused:
+            await world.coordinator.control.pause("linux")
+        await world.finish(job)
+        await world.until(lambda: world.ended, within=120)
+        (machine,) = world.ended
+        assert machine.status is Status.FAILED
+        assert machine.reason == "its runner was still at work 1m after GitHub closed its job"
+        assert not world.provider.instances
+
+
+@each_kind_of_pool
+@virtual_time
+async def test_a_worker_that_ignores_its_cancellation_is_ended_once_github_gives_up(reuse):
+    async with World(pool(reuse=reuse)) as world:
+        job = queue(world, 100_000)
+        await world.until(lambda: job.started_at)
+        world.github.finish_job(job, "cancelled")
+        await world.until(lambda: not world.provider.instances, within=120)
+
+
+@pytest.mark.parametrize("news_of_the_second_is_lost", [False, True])
+@virtual_time
+async def test_another_jobs_end_does_not_end_the_job_that_a_runner_has(news_of_the_second_is_lost):
+    async with World(pool(max=1), poll_s=3600) as world:
+        if news_of_the_second_is_lost:
+            world.delays = lambda action, job: [0.2] * (action != "in_progress")
+        job = world.queue(600)
+        await world.until(lambda: job.started_at)
+        await asyncio.sleep(5)
+        # GitHub had first meant this runner for a job that was cancelled.
+        cancelled = world.queue()
+        cancelled.runner = job.runner
+        job.runner.ephemeral = False
+        world.github.finish_job(cancelled, "cancelled")
+        job.runner.ephemeral, job.runner.job = True, job
+        await world.finish(job)
+        assert not world.provider.killed
+
+
+@each_kind_of_pool
+@virtual_time
+async def test_an_image_whose_worker_cannot_start_backs_its_pool_off_until_a_job_runs(reuse):
+    async with World(pool(max=3, reuse=reuse)) as world:
+        world.provider.fault = lambda number: "worker"
+        jobs = [queue(world, 10, run_id) for run_id in range(1, 61)]
+        await asyncio.sleep(1800)
+        assert {machine.status for machine in world.ended} == {Status.FAILED}
+        assert world.ended[0].reason == "its runner failed: Runner.Worker could not start"
+        assert max(later - earlier for earlier, later in pairwise(world.provider.made)) > 250
+        spared = [job for job in jobs if job.status == "queued"]
+        assert len(spared) > 30
+        assert "Runner.Worker could not start" in await world.explain(spared[-1])
+
+        world.provider.fault = lambda number: ""
+        await world.finish(*spared[2:], within=1500)
+        assert not world.views.pool(world.config.pools[0]).backing_off

@@ -1,32 +1,38 @@
-"""From queued to started: a machine of the process driver, beside the runner started by hand."""
+"""From queued to the first step: a machine of the process driver, beside the runner by hand.
+
+It measures GitHub's own runner with `make bench ARGS=job-start RUNNER=FOLDER`, and otherwise the
+stand-in, padded to the same size.
+"""
 
 import asyncio
 import os
 import random
+import sys
 from statistics import median
 
 from bench.figures import Figure
 from hostler.core.percentiles import percentile
 from hostler.demo.github import GitHub
-from hostler.demo.runner import install
-from tests.support.runners import jit_config
+from tests.support.runners import RUNNER, jit_config
 from tests.support.serve import Serve
 from tests.support.waiting import until
 
 JOBS = 30
 QUIET_S = 0.5
+# The step reads the clock itself, because its log reaches GitHub some time later.
+STEP = f"{sys.executable} -I -S -c 'import time; print(time.time())'"
 POOL = '[[pools]]\nname = "linux"\nlabels = ["self-hosted", "linux"]\nmin = 0\nwarm = 0\n'
 
 
 async def job_start(folder):
-    """30 jobs each way, one at a time, with no warm machine and a runner of 5,000 files, 400 MB"""
+    """30 jobs each way, one at a time, with no warm machine"""
     async with GitHub() as github, GitHub() as unscaled, Serve(folder, github) as serve:
         unscaled.add_repository("acme/api")
-        ready = pad(install(folder / "by-hand"))
-        pad(folder / "runner")
+        ready = lay_out(folder / "by-hand")
+        lay_out(folder / "runner")
         serve.configure(POOL)
         await serve.start()
-        os.sync()  # or the first jobs would wait for the padding to be written
+        os.sync()  # or the first jobs would wait for the runners to be written
         hand_s, hostler_s = [], []
         for number in range(JOBS):  # by turns, so that other load falls on both alike
             await asyncio.sleep(QUIET_S)
@@ -37,8 +43,8 @@ async def job_start(folder):
         in_a_row_s = [await by_hostler(serve) for _ in range(JOBS)]
         await serve.all_gone()
     return [
-        Figure("queued to started, by hand, median", median(hand_s), "s"),
-        Figure("queued to started, by Hostler, median", median(hostler_s), "s"),
+        Figure("queued to first step, by hand, median", median(hand_s), "s"),
+        Figure("queued to first step, by Hostler, median", median(hostler_s), "s"),
         Figure("Hostler adds, between the medians", median(hostler_s) - median(hand_s), "s", 0.3),
         Figure("by Hostler, p90", percentile(hostler_s, 0.9), "s"),
         Figure("by Hostler, queued as the last job ends, median", median(in_a_row_s), "s"),
@@ -46,14 +52,14 @@ async def job_start(folder):
 
 
 async def by_hostler(serve):
-    job = serve.queue()
+    job = serve.queue(STEP)
     await serve.finish(job)
-    return job.started_at - job.queued_at
+    return float(job.log) - job.queued_at
 
 
 async def by_hand(github, runner, name):
     """With no delay at all: no webhook to wait for, no folder to make, and not even `run.sh`."""
-    job = github.queue_job("acme/api", ["linux"], ["true"])
+    job = github.queue_job("acme/api", ["linux"], [STEP])
     env = dict(os.environ, ACTIONS_RUNNER_INPUT_JITCONFIG=await jit_config(github, name))
     listener = await asyncio.create_subprocess_exec(
         runner / "bin/Runner.Listener", "run", env=env, stdout=asyncio.subprocess.DEVNULL
@@ -64,7 +70,12 @@ async def by_hand(github, runner, name):
         if listener.returncode is None:
             listener.kill()
     assert job.conclusion == "success", job.log
-    return job.started_at - job.queued_at
+    return float(job.log) - job.queued_at
+
+
+def lay_out(folder):
+    runner = RUNNER.install(folder)
+    return runner if RUNNER.is_real else pad(runner)
 
 
 def pad(runner):

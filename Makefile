@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+WITH_RUNNER = HOSTLER_TEST_RUNNER="$(RUNNER)" HOSTLER_TEST_OLD_RUNNER="$(OLD_RUNNER)"
 
-.PHONY: demo test lint bench schema constraints clean
+.PHONY: demo test test-runner lint bench schema constraints clean
 
 demo: .venv/.product
 	$(BIN)/hostler demo
@@ -10,6 +11,12 @@ demo: .venv/.product
 # The tests start Python hundreds of times, so it must keep its bytecode.
 test: .venv/.tools
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 4 --dist worksteal $(ARGS)
+
+# RUNNER is an unpacked copy of GitHub's own runner. OLD_RUNNER, an earlier version, is optional.
+test-runner: .venv/.tools
+	$(if $(RUNNER),,$(error name an unpacked runner: make test-runner RUNNER=FOLDER))
+	$(WITH_RUNNER) $(BIN)/pytest -q -n 2 --dist worksteal --timeout 600 \
+		-o tmp_path_retention_policy=failed tests/runner tests/demo/runner $(ARGS)
 
 lint: .venv/.tools
 	$(BIN)/ruff check .
@@ -19,7 +26,7 @@ lint: .venv/.tools
 	$(BIN)/shellcheck .ci/* $$(git ls-files '*.sh')
 
 bench: .venv/.tools
-	$(BIN)/python -m bench $(ARGS)
+	$(WITH_RUNNER) $(BIN)/python -m bench $(ARGS)
 
 schema: .venv/.product
 	$(BIN)/python -m hostler.config.json_schema docs/configuration.md

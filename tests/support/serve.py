@@ -64,7 +64,7 @@ class Serve:
         """From the next `configure`, reach GitHub at a URL with no port, as config.sh must."""
         self.proxy = Proxy(self.github.port)
 
-    def configure(self, *tables, github=None, server=None, slots=8):
+    def configure(self, *tables, github=None, server=None, slots=8, state_dir=None):
         """Write the file. `github` and `server` change those tables' keys; None drops a key."""
         github = {
             "url": GITHUB_URL if self.proxy else self.github.url,
@@ -73,7 +73,7 @@ class Serve:
             "webhook_secret": SECRET,
         } | (github or {})
         server = {"listen": f"127.0.0.1:{self.port}", "admin_token": TOKEN} | (server or {})
-        text = ""
+        text = f'state_dir = "{state_dir}"\n' if state_dir else ""
         for name, keys in (("server", server), ("github", github)):
             lines = (f"{k} = {json.dumps(v)}\n" for k, v in keys.items() if v is not None)
             text += f"[{name}]\n{''.join(lines)}"

@@ -221,3 +221,10 @@ async def test_a_job_survives_the_server_being_away(gh, host):
     await until(lambda: "ERR  JobServerQueue" in host.diagnostics("Worker"))
     await gh.__aenter__()
     assert (await listener.exit(), job.conclusion) == (0, "success")
+
+
+async def test_a_log_that_is_longer_than_one_upload_arrives_whole(host):
+    job = host.queue("seq -f '%01000g' 3000")
+    await (await host.listen()).exit(30)
+    assert list(map(int, job.log.split())) == list(range(1, 3001))
+    assert len(re.findall(r"Z \d{1000}$", job.uploaded_log, re.MULTILINE)) == 3000

@@ -54,3 +54,11 @@ def test_a_script_that_only_resembles_those_is_kept(load, text):
 def test_an_indented_first_line_still_chooses_the_interpreter(load):
     pool = "pre_runner_script = '''\n\n  #!/bin/bash -e\n  false\n'''"
     assert load(pool=pool).pools[0].pre_runner_script == "#!/bin/bash -e\n  false\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "what"), [("apt-get\u00a0update", "an invisible"), ("apt-get \\ \nupdate", "a space")]
+)
+def test_damage_from_pasting_gets_a_warning_with_its_line(load, line, what):
+    (warning,) = load(pool=f"pre_runner_script = '''true\n{line}'''").warnings
+    assert f"line 2 of its pre-runner script has {what}" in warning

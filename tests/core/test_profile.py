@@ -27,6 +27,11 @@ def test_a_wildcard_is_spelt_as_the_runner_reads_it():
     assert env["no_proxy"] == env["NO_PROXY"] == f".corp,.lab,git.example:8443,{LOOPBACK}"
 
 
+@pytest.mark.parametrize("entry", [".github.example", "example", "github.example:443"])
+def test_a_domain_that_takes_github_off_our_proxy_takes_it_off_the_runners(entry):
+    assert "github.example" in variables(entry)["no_proxy"].split(",")
+
+
 def test_a_job_reaches_its_own_servers_directly():
     assert variables()["no_proxy"] == variables("localhost")["no_proxy"] == LOOPBACK
 
@@ -42,8 +47,8 @@ def test_an_instance_reaches_its_metadata_directly():
     )
 
 
-def test_a_star_stays_alone():
-    assert variables(".corp", "*")["no_proxy"] == "*"
+def test_with_a_star_no_proxy_is_named():
+    assert variables(".corp", "*") == {"GH_OWNER": "acme", "no_proxy": "*", "NO_PROXY": "*"}
 
 
 def test_without_a_proxy_nothing_is_said_of_one():

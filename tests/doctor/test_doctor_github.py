@@ -4,6 +4,7 @@ import pytest
 
 from hostler.demo.github.gateway import Request
 from hostler.demo.runner import install
+from tests.support.proxy import GITHUB_URL, Proxy
 from tests.support.serve import free_port
 
 AGENT = '[agent]\ndriver = "process"\nimage = "runner"\n'
@@ -111,7 +112,10 @@ async def test_an_enterprise_skips_what_github_does_not_show(patient):
 async def test_an_old_server_fails_only_pools_that_need_just_in_time_runners(patient):
     patient.github.rest.jit = False
     assert 'registration = "token"' in (await patient.examine()).of("just-in-time", "failure")
-    assert not (await patient.examine('registration = "token"\n')).having("failure")
+    with Proxy(patient.github.port) as proxy:  # A token needs a GitHub with no port of its own.
+        patient.keys["url"] = GITHUB_URL
+        found = await patient.examine(f'registration = "token"\n[network]\nproxy = "{proxy.url}"')
+    assert not found.having("failure")
 
 
 async def test_a_webhook_that_points_elsewhere_is_not_ours_and_is_not_shown(patient):

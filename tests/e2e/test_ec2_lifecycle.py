@@ -31,6 +31,8 @@ async def start(tmp_path, dynamodb_url):
             account = cloud(tmp_path, dynamodb_url, boot=boot, clock=ec2_clock)
             serve = await stack.enter_async_context(account)
             stack.callback(lambda: print(serve.log))
+            if 'registration = "token"' in pool:
+                serve.use_proxy()
             await serve.open(pool, ec2, **options)
             return serve
 

@@ -4,6 +4,8 @@ import hashlib
 import re
 from collections.abc import Callable, Iterator
 
+from yarl import URL
+
 from hostler.config import addresses
 from hostler.config.agent import Locate, fit_image
 from hostler.config.errors import Mistake, at
@@ -65,6 +67,13 @@ def servable(pool: Pool, file: File, agent: AgentSettings | None, locate: Locate
             "would do nothing, because only a webhook names a scale set's jobs; "
             "set github.webhook_secret and add the webhook, or remove it",
             key="rerun_interrupted",
+        )
+    if pool.registration == "token" and not (url := URL(file.github.url)).is_default_port():
+        raise Mistake(
+            "cannot work with the port in github.url, because GitHub's runner drops it when it "
+            f'registers with a token; use "jit", or serve GitHub at {url.with_port(None)} too and '
+            "set github.url to that",
+            key="registration",
         )
     if pool.ec2 and file.store.kind != "dynamodb":
         raise Mistake(

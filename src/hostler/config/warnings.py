@@ -1,19 +1,28 @@
 """What is allowed, but probably not meant."""
 
+import ipaddress
+import re
 from collections.abc import Iterator
 from itertools import groupby, product
 from operator import itemgetter
+
+from yarl import URL
 
 from hostler.config.agent import VM_DRIVERS, image_problem, serves, why_not
 from hostler.config.network import in_the_clear
 from hostler.config.schema import DEFAULT_USER
 from hostler.core.drivers import MAX_MACOS_GUESTS, ContainerSettings
+from hostler.core.network import bypasses_proxy, is_loopback
 from hostler.core.pools import Pool, Schedule
 from hostler.core.schedules import turns, when
 from hostler.core.settings import AgentSettings, Config
 
 # Schedules are tried in January and in July, since zones shift against each other in between.
 _SEASONS = (1_799_020_800, 1_814_745_600)
+_PASTED_INTO_SCRIPTS = {
+    "[\u00a0\u200b\u202f\ufeff]": "an invisible character that bash does not take for a space",
+    r"(?m)(?<!\\)\\[ \t]+$": "a space after its backslash, which keeps it from joining the next",
+}
 
 
 def warnings_about(config: Config) -> tuple[str, ...]:
@@ -24,6 +33,7 @@ def warnings_about(config: Config) -> tuple[str, ...]:
             "github.url is http and no_proxy covers its address, so credentials go there directly "
             "and in the clear; use https, or set network.no_proxy to a list that leaves it out"
         )
+    found += _about_no_proxy(config)
     for pool in config.pools:
         problems = [
             *_about_rivals(pool, config.pools),
@@ -32,6 +42,7 @@ def warnings_about(config: Config) -> tuple[str, ...]:
             *_about_forecast(pool, config),
             *_about_standbys(pool),
             *_about_privileges(pool),
+            *_about_scripts(pool),
             *(_about_fit(pool, agent) if agent and "agents" in pool.providers else ()),
         ]
         found += [f'pool "{pool.name}": {problem}' for problem in problems]
@@ -51,6 +62,33 @@ def warnings_about_host(agent: AgentSettings) -> tuple[str, ...]:
 def _standing(sizes: Pool | Schedule) -> int:
     """How many machines it keeps when there are no jobs."""
     return max(sizes.min, sizes.warm)
+
+
+def _about_no_proxy(config: Config) -> Iterator[str]:
+    """Only a name in no_proxy holds for all the calls that GitHub's runner makes."""
+    no_proxy, url = config.network.no_proxy, URL(config.github.url)
+    ignored = list(filter(_is_remote_address, no_proxy))
+    if not (config.network.proxy and ignored) or "*" in no_proxy:
+        return
+    if bypasses_proxy(url, ignored) and not is_loopback(url.raw_host or ""):
+        yield (
+            "GitHub's runner ignores addresses in no_proxy, so runners will reach github.url "
+            "through the proxy, although Hostler goes directly; let the proxy reach it, or give "
+            "GitHub a host name and list that in network.no_proxy"
+        )
+    else:
+        yield (
+            f"GitHub's runner ignores addresses and ranges in no_proxy, such as {ignored[0]}, and "
+            "will use the proxy for them; list host names in network.no_proxy instead"
+        )
+
+
+def _is_remote_address(entry: str) -> bool:
+    try:
+        network = ipaddress.ip_network(re.sub(r"^([0-9.]+):[0-9]+$", r"\1", entry), strict=False)
+    except ValueError:
+        return False
+    return not (network.is_loopback or network.is_link_local)
 
 
 def _about_agent(agent: AgentSettings) -> Iterator[str]:
@@ -157,6 +195,15 @@ def _about_privileges(pool: Pool) -> Iterator[str]:
             "with reuse_across_repositories and allow_public, a public repository's jobs get the "
             "machines of private ones, and their caches; give public repositories their own pool"
         )
+
+
+def _about_scripts(pool: Pool) -> Iterator[str]:
+    """These may be meant, in a string or a here-document, so they are not refused."""
+    scripts = {"pre-runner": pool.pre_runner_script, "cleanup": pool.cleanup_script}
+    for (name, script), (pattern, what) in product(scripts.items(), _PASTED_INTO_SCRIPTS.items()):
+        if found := re.search(pattern, script):
+            line = script.count("\n", 0, found.start()) + 1
+            yield f"line {line} of its {name} script has {what}; retype the line"
 
 
 def _about_rivals(pool: Pool, pools: tuple[Pool, ...]) -> Iterator[str]:

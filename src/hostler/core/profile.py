@@ -2,7 +2,7 @@
 
 from yarl import URL
 
-from hostler.core.network import bypasses_proxy
+from hostler.core.network import bypasses_proxy, is_loopback
 from hostler.core.pools import Pool
 from hostler.core.settings import Config
 from hostler.guest.settings import Profile
@@ -41,6 +41,9 @@ def _scope_variables(pool: Pool) -> dict[str, str]:
 def _proxy_variables(pool: Pool, config: Config) -> dict[str, str]:
     if config.network.proxy is None:
         return {}
+    if "*" in config.network.no_proxy:
+        # Not every client heeds the star, and the runner's own polls do not, so name no proxy.
+        return {"no_proxy": "*", "NO_PROXY": "*"}
     proxy = config.network.proxy.reveal()
     lower = {
         "http_proxy": proxy,
@@ -51,12 +54,15 @@ def _proxy_variables(pool: Pool, config: Config) -> dict[str, str]:
 
 
 def _no_proxy(pool: Pool, config: Config) -> list[str]:
-    if "*" in config.network.no_proxy:
-        return ["*"]  # curl and Python heed it only when it stands alone
+    url = URL(config.github.url)
     # The runner understands ".corp", but not "*.corp".
     entries = [entry.removeprefix("*") for entry in config.network.no_proxy]
+    # The runner has two HTTP clients, which read domains and ports differently from us and from
+    # each other. An exact name means the same to all.
+    if bypasses_proxy(url, config.network.no_proxy) and not is_loopback(host := url.host or ""):
+        entries.append(host)
     # Jobs reach their own servers directly, unless that would also take GitHub off the proxy.
-    if not bypasses_proxy(URL(config.github.url), _LOOPBACK):
+    if not bypasses_proxy(url, _LOOPBACK):
         entries += _LOOPBACK
     if pool.ec2:
         entries.append(_EC2_METADATA)

@@ -62,6 +62,12 @@ async def test_an_images_user_and_runner_are_used_and_the_pool_decides_on_sudo(b
     assert "syntax error" not in box.sandbox.output
 
 
+async def test_a_user_may_have_the_name_of_a_group_and_does_not_join_it(box):
+    furnish_image(box.sandbox, worker='mark who "$(id -un) $(id -Gn)"')
+    assert (await box.run(user="mail")).ending == Ending.JOB_DONE
+    assert mark(box.sandbox, "who") == "mail users"
+
+
 @pytest.mark.parametrize("sudo", [True, False])
 async def test_a_script_can_use_sudo_where_root_is_not_in_the_images_sudoers(box, sudo):
     box.sandbox.write("/etc/sudoers", GITHUBS_SUDOERS, 0o440)

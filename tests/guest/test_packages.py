@@ -58,7 +58,7 @@ async def test_a_container_gets_them_only_along_with_something_else(box, lacks, 
     box.sandbox.add_program("apt-get", APT)
     assert (await box.run(sudo=False, pre_runner_script=script)).ending == Ending.JOB_DONE
     assert installed(box) == names
-    assert bool(box.calls("apt-get")) == bool(names)
+    assert len(box.calls("apt-get")) == len(names) + bool(names), "one update serves all"
 
 
 @pytest.mark.parametrize("silent", [True, False])

@@ -9,6 +9,7 @@ from hostler.guest.docker import Docker
 from hostler.guest.environment import unshare_top_files
 from hostler.guest.furnish import furnish, open_tool_folders, raise_file_limit
 from hostler.guest.machine import Machine
+from hostler.guest.packages import Packages
 from hostler.guest.steps import Steps
 from hostler.guest.system import System
 
@@ -26,9 +27,10 @@ def boot(machine: Machine, steps: Steps, *, resumed: bool) -> Optional[Account]:
 def _boot_as_root(machine: Machine, steps: Steps, script: str, *, resumed: bool) -> Account:
     """A standby's second boot does again only what its shutdown has undone."""
     system = System(machine, steps)
+    packages = Packages(system)
     raise_file_limit()
-    user = Account.named(machine.profile.user) if resumed else furnish(system)
-    docker = Docker(system, user) if machine.profile.docker else None
+    user = Account.named(machine.profile.user) if resumed else furnish(system, packages)
+    docker = Docker(system, packages, user) if machine.profile.docker else None
     if docker:
         docker.start()
     _prepare_folder(steps, user.runner_folder(machine.settings.runner_dir), script)

@@ -27,8 +27,9 @@ _CLAMP_MSS = "FORWARD -p tcp --tcp-flags SYN,RST SYN -j TCPMSS --clamp-mss-to-pm
 
 
 class Docker:
-    def __init__(self, system: System, user: Account) -> None:
+    def __init__(self, system: System, packages: Packages, user: Account) -> None:
         self._system = system
+        self._packages = packages
         self._user = user
         self._output = system.home / "dockerd.log"
         self._is_service = Path("/run/systemd/system").is_dir()
@@ -47,7 +48,7 @@ class Docker:
         if self._is_service:
             self._start_service(proxies)
         elif system.attempt(["docker", "version"]):
-            Packages(system).need("iptables")
+            self._packages.need("iptables")
             self._fit_to_link(flags=[])
             self._spawn()
         self._await_answer()

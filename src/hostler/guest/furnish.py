@@ -1,5 +1,6 @@
 """Making a stock Linux image fit for a runner. An image that has a thing already is left alone."""
 
+import grp
 import os
 import re
 import resource
@@ -30,9 +31,9 @@ _TRUST_STORES = {
 }
 
 
-def furnish(system: System) -> Account:
+def furnish(system: System, packages: Packages) -> Account:
     """Return the runner's user."""
-    profile, packages = system.profile, Packages(system)
+    profile = system.profile
     stop_background_updates(system)
     if profile.ca_pem:  # first, for the package mirror may be behind it
         _trust(system, packages)
@@ -103,7 +104,13 @@ def _make_user(system: System, packages: Packages) -> Account:
         return Account.named(name)
     packages.need("useradd")
     aim, mend = f"make the user {name!r}", "change the pool's user, or add it to the image"
-    system.must(aim, mend, "useradd", "--create-home", "--shell", "/bin/bash", "--", name)
+    options = ["--create-home", "--shell", "/bin/bash"]
+    # useradd will not make a group that exists, as Ubuntu's "admin" does. Joining it could give
+    # jobs rights that the pool did not ask for.
+    with suppress(KeyError):
+        grp.getgrnam(name)
+        options.append("--no-user-group")
+    system.must(aim, mend, "useradd", *options, "--", name)
     return Account.named(name)
 
 

@@ -48,6 +48,7 @@ class Packages:
     def __init__(self, system: System) -> None:
         self._system = system
         self._manager = next(filter(shutil.which, ("apt-get", "dnf", "yum")), "")
+        self._index_is_fresh = False
         self.installed: set[str] = set()  # the needs that this boot has met
 
     def need(self, *programs: str) -> None:
@@ -59,10 +60,12 @@ class Packages:
             raise failure(f"{aim}, for there is no apt-get, dnf or yum; add that to the image")
         # A fresh machine's own updates hold locks that not every command waits for.
         for _ in self._system.tries():
-            if self._manager == "apt-get":
+            if self._manager == "apt-get" and not self._index_is_fresh:
                 # Its result is ignored: one dead repository fails an update that is good enough.
                 self._system.attempt([*_APT, "update"])
-            if not (problem := self._install(self._names(missing))):
+            problem = self._install(self._names(missing))
+            self._index_is_fresh = not problem
+            if not problem:
                 self.installed.update(missing)
                 return
         mend = "let the machine reach its package mirror, or add that to the image"
@@ -72,7 +75,8 @@ class Packages:
         """Install these programs and these packages of Docker's plug-ins, or log why not."""
         if not (programs or plugins):
             return
-        if not (self.installed or self._reaches_mirror()):
+        self._index_is_fresh = self._index_is_fresh or self._reaches_mirror()
+        if not self._index_is_fresh:
             _do_without([*programs, *plugins], "no package mirror is in reach")
             return
         if programs:

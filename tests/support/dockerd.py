@@ -46,6 +46,8 @@ runtime = "runc"
 cgroup_manager = "cgroupfs"
 events_logger = "file"
 """
+# Docker takes a registry on loopback to be plain HTTP, but Podman must be told.
+_REGISTRIES_CONF = '[[registry]]\nlocation = "127.0.0.1"\ninsecure = true\n'
 
 
 class Engine:
@@ -96,6 +98,8 @@ class Engine:
         (self.folder / "daemon.json").write_text("{}")
         (self.folder / "containers.conf").write_text(_CONTAINERS_CONF)
         env = {"PATH": os.environ["PATH"], "CONTAINERS_CONF": str(self.folder / "containers.conf")}
+        (self.folder / "registries.conf").write_text(_REGISTRIES_CONF)
+        env["CONTAINERS_REGISTRIES_CONF"] = str(self.folder / "registries.conf")
         apart = ["unshare", "--net", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"]
         with (self.folder / "log").open("w") as log:
             keeper = subprocess.Popen(

@@ -10,12 +10,15 @@ import json
 import os
 import secrets
 import tarfile
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
+from structlog.testing import capture_logs
 
-from hostler.agents.drivers.container import blueprint, driver, open_driver, pulls
+from hostler.agents.drivers.container import blueprint, driver, open_driver, pulls, upkeep
 from hostler.agents.drivers.port import State
 from hostler.agents.messages import Shape
 from hostler.core.drivers import ContainerSettings, Mount
@@ -24,6 +27,7 @@ from hostler.core.settings import AgentSettings, Network
 from hostler.guest.protocol import MAX_LOG_CHARS
 from tests.support import dockerd
 from tests.support.serve import free_port
+from tests.support.waiting import until
 
 FOREVER = "exec sleep 600"
 HOST_PROGRAMS = (Mount("/usr", "/usr", read_only=True),)
@@ -216,8 +220,13 @@ class Registry:
         self.open = asyncio.Event()
         self.open.set()
         self._blobs = {}
+        self.publish("first")
+
+    def publish(self, edition):
+        """Move the tag to a new image."""
         root = tiny_root()
         config = {"os": "linux", "rootfs": {"type": "layers", "diff_ids": [_digest(root)]}}
+        config["config"] = {"Env": [f"EDITION={edition}", f"REGISTRY={self.host}", "PATH=/usr/bin"]}
         kind = "application/vnd.docker"
         self._kind = f"{kind}.distribution.manifest.v2+json"
         manifest = {
@@ -294,3 +303,99 @@ async def test_a_failed_pull_has_the_registrys_words(engine, opener, registry, m
     with pytest.raises(Refused, match=r"did not finish .* in 0\.2 s"):
         await run(opened, "")
     assert await opened.list() == {}
+
+
+BOTH_ENGINES = pytest.mark.parametrize("engine", ["dockerd", "podman"], indirect=True)
+
+
+@pytest.fixture
+def next_day(monkeypatch):
+    days = []
+    clock = SimpleNamespace(time=lambda: time.time() + len(days) * upkeep.REFRESH_S)
+    monkeypatch.setattr(upkeep, "time", clock)
+    return lambda: days.append(1)
+
+
+async def edition(opened):
+    name = secrets.token_hex(4)
+    await opened.create(name, Shape(), "echo $EDITION")
+    await opened.ended(name)
+    printed = await opened.log_tail(name)
+    await opened.destroy(name)
+    return printed.strip()
+
+
+async def image_id(engine, name):
+    return await asyncio.to_thread(engine.cli, "image", "inspect", "--format={{.Id}}", name)
+
+
+async def until_refreshed(opened):
+    await until(lambda: not opened._upkeep._tasks)
+
+
+@BOTH_ENGINES
+async def test_a_tag_is_pulled_again_daily_with_no_machine_waiting_and_the_old_image_goes(
+    engine, opener, registry, next_day
+):
+    options = {"image": registry.image, "pull": "missing", "mounts": HOST_PROGRAMS}
+    opened = await opener(engine, **options)
+    await opened.create("lasting", Shape(), FOREVER)
+    old = await image_id(engine, registry.image)
+    registry.publish("second")
+    assert await edition(opened) == "first"
+    await until_refreshed(opened)
+    assert await image_id(engine, registry.image) == old
+
+    next_day()
+    registry.open.clear()
+    assert await edition(opened) == "first"
+    registry.open.set()
+    await until_refreshed(opened)
+    assert await edition(opened) == "second"
+    assert old in engine.cli("images", "--all", "--no-trunc")
+
+    await until_refreshed(opened)
+    restarted = await opener(engine, **options)
+    await restarted.destroy("lasting")
+    await until_refreshed(restarted)
+    assert old not in engine.cli("images", "--all", "--no-trunc")
+
+
+async def test_a_failed_refresh_keeps_the_old_image(engine, opener, registry, next_day):
+    opened = await opener(engine, image=registry.image, pull="missing", mounts=HOST_PROGRAMS)
+    await edition(opened)
+    next_day()
+    registry.login = "another"
+    with capture_logs() as logs:
+        for _ in range(2):
+            assert await edition(opened) == "first"
+            await until_refreshed(opened)
+    assert ["who are you" in each["why"] for each in logs if "why" in each] == [True]
+
+
+@BOTH_ENGINES
+async def test_an_image_that_another_pulled_is_refreshed_and_kept_while_it_has_a_tag(
+    engine, opener, registry
+):
+    options = {"image": registry.image, "pull": "missing", "mounts": HOST_PROGRAMS}
+    await edition(await opener(engine, "another", **options))
+    engine.cli("tag", registry.image, f"{registry.image}:mine")
+    registry.publish("second")
+    opened = await opener(engine, **options)
+    assert await edition(opened) == "first"
+    await until_refreshed(opened)
+    assert await edition(opened) == "second"
+    assert await image_id(engine, f"{registry.image}:mine")
+
+
+@BOTH_ENGINES
+async def test_an_image_made_on_the_host_is_not_replaced_by_a_registrys(
+    engine, opener, registry, tmp_path
+):
+    (tmp_path / "root.tar").write_bytes(tiny_root())
+    engine.cli("import", tmp_path / "root.tar", made := f"localhost/{secrets.token_hex(4)}")
+    engine.cli("tag", made, registry.image)
+    opened = await opener(engine, image=registry.image, pull="missing", mounts=HOST_PROGRAMS)
+    await edition(opened)
+    await until_refreshed(opened)
+    assert await image_id(engine, registry.image) == await image_id(engine, made)

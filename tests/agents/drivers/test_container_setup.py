@@ -11,7 +11,7 @@ import pytest
 from aiohttp import web
 
 from hostler.agents.drivers.container import blueprint, engine, open_driver
-from hostler.agents.drivers.container.pulls import credentials
+from hostler.agents.drivers.container.pulls import Pulls, credentials
 from hostler.agents.messages import Shape
 from hostler.core.drivers import ContainerSettings
 from hostler.core.errors import Refused, Unavailable
@@ -76,6 +76,30 @@ async def test_room_notices_that_the_engine_has_stopped(tmp_path):
         await runner.cleanup()
         with pytest.raises(Unavailable, match="cannot reach the container engine"):
             await driver.room()
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ('{"errorDetail": {"message": "no space left"}}', "no space left"),
+        ('{"errorDetail": {"code": 500}}', "no reason"),
+        ('{"error": "no space left"}', "no space left"),
+        ('{"status": "Downlo', "unreadable"),
+    ],
+)
+async def test_a_pull_that_fails_after_it_has_begun_is_a_failure(tmp_path, line, words):
+    async def answer(request):
+        if request.path == "/version":
+            return web.json_response({"ApiVersion": "1.56"})
+        return web.Response(text=f'{{"status": "Pulling fs layer"}}\r\n{line}\r\n')
+
+    runner = web.ServerRunner(web.Server(answer))
+    await runner.setup()
+    await web.UnixSite(runner, tmp_path / "docker.sock").start()
+    async with engine.connect(tmp_path / "docker.sock") as connected:
+        with pytest.raises(Refused, match=f"could not pull ci: .*{words}"):
+            await Pulls(connected).pull("ci")
+    await runner.cleanup()
 
 
 async def test_a_login_goes_only_to_its_own_registry(tmp_path):

@@ -23,6 +23,7 @@ from hostler.agents.drivers.cancelling import see_through
 from hostler.agents.drivers.container import blueprint
 from hostler.agents.drivers.container.engine import CALL_S, Engine, Rejected, connect, find_socket
 from hostler.agents.drivers.container.pulls import Pulls
+from hostler.agents.drivers.container.upkeep import Upkeep
 from hostler.agents.drivers.folders import room_on_disk
 from hostler.agents.drivers.port import SOCKET, Reach, State
 from hostler.agents.files import make_private
@@ -63,9 +64,11 @@ async def open_driver(
     ):
         pulls = Pulls(engine)
         stack.push_async_callback(pulls.close)
+        upkeep = await asyncio.to_thread(Upkeep, engine, pulls, folder / "images.json")
+        stack.push_async_callback(upkeep.close)
         info = await engine.json("GET", "/info")
         yield await asyncio.to_thread(
-            ContainerDriver, own, settings.image, folder, engine, pulls, info
+            ContainerDriver, own, settings.image, folder, engine, upkeep, info
         )
 
 
@@ -78,14 +81,14 @@ class ContainerDriver:
         image: str,
         folder: Path,
         engine: Engine,
-        pulls: Pulls,
+        upkeep: Upkeep,
         info: dict[str, Any],
     ) -> None:
         """Check the settings against the host. This blocks."""
         self._own = own
         self._image = image
         self._engine = engine
-        self._pulls = pulls
+        self._upkeep = upkeep
         self._folder = make_private(folder).resolve()
         self._suffix = hashlib.sha256(bytes(self._folder)).hexdigest()[:8]
         self._mailbox = (self._folder / SOCKET).parent
@@ -124,7 +127,7 @@ class ContainerDriver:
         if not shape.image:
             raise Refused("no image is named: set agent.image, or the pool's agents.image")
         if self._own.pull == "always":
-            await self._pulls.pull(shape.image)
+            await self._upkeep.pull(shape.image)
         try:
             await self._make(instance_id, shape)
         except Rejected as error:
@@ -132,11 +135,13 @@ class ContainerDriver:
                 raise
             if self._own.pull == "never":
                 raise Refused(f'{error}; with pull = "never", put {shape.image} there') from None
-            await self._pulls.pull(shape.image)
+            await self._upkeep.pull(shape.image)
             await self._make(instance_id, shape)
         path, files = self._path(instance_id), blueprint.first_files(user_data)
         await self._engine.call("PUT", f"{path}/archive", params={"path": "/"}, data=files)
         await self._change(f"{path}/start")
+        if self._own.pull == "missing":
+            self._upkeep.refresh_soon(shape.image)
 
     async def list(self) -> Mapping[str, State]:
         filters = json.dumps({"label": [f"{AGENT_LABEL}={self._suffix}"]})
@@ -173,6 +178,7 @@ class ContainerDriver:
             try:
                 with _unless_missing():
                     await self._engine.call("DELETE", path, params=params)
+                self._upkeep.prune_soon()
                 return
             except Rejected as error:
                 if "already in progress" not in str(error):

@@ -23,8 +23,13 @@ _HUB_HOSTS = ("docker.io", "index.docker.io", "registry-1.docker.io")
 log = structlog.get_logger()
 
 
-class _Progress(Struct):
-    error: str = ""
+class _ErrorDetail(Struct):
+    message: str = "the engine gave no reason"
+
+
+class _Progress(Struct, rename="camel"):
+    error_detail: _ErrorDetail | None = None
+    error: str = ""  # Docker's API deprecates this from 1.48, and Podman leaves it out from 1.52.
 
 
 class _Login(Struct):
@@ -74,10 +79,18 @@ class Pulls:
             ) as response:
                 # Once it has begun, a pull fails with status 200.
                 async for line in response.content:
-                    if line.strip() and (error := msgspec.json.decode(line, type=_Progress).error):
+                    if line.strip() and (error := _error_in(line)):
                         raise Refused(error)
         except HostlerError as error:
             raise Refused(f"could not pull {image}: {error}") from None
+
+
+def _error_in(line: bytes) -> str:
+    try:
+        progress = msgspec.json.decode(line, type=_Progress)
+    except msgspec.DecodeError as error:
+        return f"the engine's answer is unreadable ({error})"
+    return progress.error_detail.message if progress.error_detail else progress.error
 
 
 async def credentials(image: str) -> dict[str, str]:

@@ -7,8 +7,9 @@ import shutil
 import pytest
 from yarl import URL
 
-from hostler.demo.runner import archive, install
+from hostler.demo.runner import archive
 from tests.support import dockerd, forwarder
+from tests.support.runners import StandIn
 from tests.support.serve import ON_DEMAND
 from tests.support.waiting import until
 
@@ -48,9 +49,10 @@ async def nothing_left(serve, engine):
     await until(lambda: machine["instance_id"] not in engine.cli("ps", "--all"), interval=0.1)
 
 
-async def test_a_job_runs_in_an_image_laid_out_like_githubs(serve, engine, start):
-    context = serve.folder / "image"
-    install(context / "runner", python=PYTHON)
+def build_like_githubs(serve, engine, runner):
+    context, name = serve.folder / "image", f"localhost/like-githubs:{runner.version}"
+    runner.install(context / "runner", python=PYTHON)
+    (context / "runner/k8s").mkdir()
     (context / "Dockerfile").write_text(
         f"FROM {dockerd.IMAGE}\n"
         "RUN useradd -m -u 1001 -G sudo runner && "
@@ -58,8 +60,12 @@ async def test_a_job_runs_in_an_image_laid_out_like_githubs(serve, engine, start
         "COPY --chown=runner runner /home/runner\n"
         "USER runner\n"
     )
-    engine.cli("build", "--tag", "localhost/like-githubs", context)
-    await start("localhost/like-githubs")
+    engine.cli("build", "--tag", name, context)
+    return name
+
+
+async def test_a_job_runs_in_an_image_laid_out_like_githubs(serve, engine, start):
+    await start(build_like_githubs(serve, engine, StandIn()))
     job = serve.queue(
         'echo "$(id -un) is $(id -u) in $PWD, and may be $(sudo id -un)"',
         "ip route",
@@ -70,6 +76,23 @@ async def test_a_job_runs_in_an_image_laid_out_like_githubs(serve, engine, start
     assert "runner is 1001 in /home/runner/_work/api/api, and may be root" in job.log
     assert "default via 172.17.0.1 dev eth0" in job.log
     await nothing_left(serve, engine)
+
+
+async def test_containers_share_their_hosts_runner_and_cannot_change_it(serve, engine, start):
+    serve.github.offer_download(archive(python=PYTHON))
+    serve.github.broker.minimum_version = StandIn().version
+    await start(build_like_githubs(serve, engine, StandIn("2.330.0")))
+    steps = (
+        'test "$PWD" = /home/runner/_work/api/api -a -d ~/k8s -a -O ~/bin/Runner.Listener',
+        "test -L ~/externals && cat ~/externals/node*/*",
+        "sudo touch ~/externals/planted 2>&1 | grep 'Read-only file system'",
+        "test ! -e ~/bin/planted && touch ~/bin/planted && echo >>~/bin/Runner.Worker",
+    )
+    # The first machine asks for the download, and the second boots with it.
+    for _ in range(2):
+        await serve.finish(serve.queue(*steps))
+    await serve.all_gone()
+    assert serve.github.downloads.served == 1
 
 
 @pytest.mark.parametrize("engine", [dockerd.for_privileged()], indirect=True)

@@ -57,6 +57,8 @@ async def test_a_vm_runs_a_job_and_powers_off_with_nobody_to_tell_it_to(serve, f
 
     await serve.finish(job, timeout=PATIENCE_S)
     assert "runner has 1 CPU and 5 GiB" in job.log
+    assert list(serve.folder.glob(".hostler/agent/runners/linux-*/runner.tar.gz"))
+    assert serve.github.downloads.served == 1  # So the VM got it from its host.
     await until(lambda: not serve.processes(), timeout=PATIENCE_S, interval=0.5)
     console = (folder / "console.log").read_text(errors="replace")
     print(console)

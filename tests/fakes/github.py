@@ -66,7 +66,7 @@ class FakeRunners:
         self._wire = wire
         self._github = wire.github
 
-    async def register(self, pool, runner, *, download=""):
+    async def register(self, pool, runner):
         labels = (runner.claim.label,) if runner.claim else pool.labels
         order = partial(RunnerOrder, runner.name, reuse=runner.claim is not None)
 

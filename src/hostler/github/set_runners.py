@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import Annotated
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from hostler.core.errors import HostlerError, Unavailable
 from hostler.core.machines import Runner
@@ -13,11 +14,10 @@ from hostler.core.scope import Scope
 from hostler.github.messages import RETRY_AFTER_S, Reply
 from hostler.github.payloads import Id, Identified
 from hostler.github.runners import RestRunners
-from hostler.github.service import SETS, Service, Values, expect, failure, names
+from hostler.github.service import AGENTS, SETS, Service, Values, expect, failure, names
 from hostler.github.sets import Sets
 from hostler.guest.protocol import Download
 
-_AGENTS = "_apis/distributedtask/pools/0/agents"
 _MEND = "Check that Hostler's credential may manage the scope's runners."
 
 
@@ -31,7 +31,7 @@ class _Agent(Struct, frozen=True, rename="camel"):
 
 class _Jit(Struct, frozen=True):
     runner: Identified
-    config: str = field(name="encodedJITConfig")
+    config: Annotated[str, Meta(min_length=1)] = field(name="encodedJITConfig")
 
 
 class SetRunners:
@@ -92,7 +92,7 @@ class SetRunners:
         return await self._service.call(runner.scope, "POST", path, body | {"workFolder": "_work"})
 
     async def _agents(self, scope: Scope, query: dict[str, str]) -> Sequence[_Agent]:
-        reply = await self._service.call(scope, "GET", _AGENTS, query=query)
+        reply = await self._service.call(scope, "GET", AGENTS, query=query)
         agents = expect(reply, Values[_Agent], _MEND)
         if len(agents.value) < agents.count:
             raise Unavailable(f"GitHub listed only some of the {agents.count} runners in {scope}.")
@@ -105,7 +105,7 @@ class SetRunners:
         return Removal.GONE
 
     async def _delete(self, scope: Scope, runner_id: int) -> Removal:
-        reply = await self._service.call(scope, "DELETE", f"{_AGENTS}/{runner_id}")
+        reply = await self._service.call(scope, "DELETE", f"{AGENTS}/{runner_id}")
         if names(reply, "JobStillRunningException"):
             return Removal.BUSY
         if reply.ok or reply.status == 404 or names(reply, "AgentNotFoundException"):

@@ -69,7 +69,7 @@ class Updater:
             "spare_s": machine.profile.boot_timeout_s / 2,
         }
         argv = [sys.executable, "-s", "-c", _INSTALLER, str(Path(__file__).parents[2])]
-        command = self._steps.command(argv, {"HOSTLER_INSTALL": json.dumps(task)})
+        command = self._steps.system_command(argv, {"HOSTLER_INSTALL": json.dumps(task)})
         if self._steps.run("the download", command):
             problem = f"could not download the runner: {machine.runner.last_words()}"
             if not has_runner(self._folder):

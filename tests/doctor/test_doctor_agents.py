@@ -73,7 +73,7 @@ async def test_a_missing_engine_fails_and_an_images_tag_gives_its_runner(patient
         'container.socket = "absent.sock"\n'
     )
     assert "cannot reach the container engine" in found.of("driver", "failure")
-    assert "has runner 2.300.0" in found.of("runner version", "warning")
+    assert "has runner 2.300.0, so machines get 2.336.0" in found.of("runner version", "ok")
 
 
 async def test_an_image_without_a_runner_fails_the_process_driver(patient):

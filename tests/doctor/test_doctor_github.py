@@ -12,8 +12,7 @@ AGENT = '[agent]\ndriver = "process"\nimage = "runner"\n'
 
 def put_runner(patient, version):
     patient.github.offer_download(b"an archive")
-    manifest = install(patient.folder / "runner") / "bin/Runner.Listener.deps.json"
-    manifest.write_text(f'{{"libraries": {{"Runner.Listener/{version}": {{}}}}}}')
+    install(patient.folder / "runner", version=version)
 
 
 async def test_a_healthy_app_passes_and_nothing_is_left_behind(patient):
@@ -185,18 +184,6 @@ async def test_a_public_repository_as_a_scope_needs_allow_public(patient):
 async def test_a_public_pool_in_a_private_group_is_warned_of(patient):
     found = await patient.examine("allow_public = true\n")
     assert 'Tick "Allow public' in found.of("runner group", "warning")
-
-
-async def test_an_old_runner_is_warned_of_and_a_deprecated_one_fails(patient):
-    put_runner(patient, "2.99.0")
-    assert "Put 2.336.0 in" in (await patient.examine(AGENT)).of("runner version", "warning")
-    patient.github.rest.deprecations["2.99.0"] = time.time() - 60
-    assert "refused since" in (await patient.examine(AGENT)).of("runner version", "failure")
-
-
-async def test_machines_with_no_image_need_a_download(patient):
-    found = await patient.examine('[agent]\ndriver = "process"\n')
-    assert "`agent.image`" in found.of("runner version", "failure")
 
 
 async def test_overlapping_labels_are_warned_of(patient):

@@ -15,36 +15,67 @@ import msgspec
 from yarl import URL
 
 from hostler.core.network import bypasses_proxy
+from hostler.core.settings import Network
 from hostler.guest.account import LISTENER
-from hostler.guest.download import FAILURES, Patience, Refused, fetch, unpack
+from hostler.guest.download import FAILURES, Patience, Refused, fetch, open_download, unpack
 from hostler.guest.installed import SHARED_FILES, has_runner
+from hostler.guest.logs import scrub
 from hostler.guest.protocol import Download
 
 ARCHIVE = "runner.tar.gz"
+_PROBE_S = 10
+
+
+class Route(msgspec.Struct, frozen=True):
+    """A host's `Network`, in a form that can be sent to this process."""
+
+    proxy: str
+    no_proxy: tuple[str, ...]
+    ca_pem: str
+
+    @classmethod
+    def of(cls, network: Network) -> "Route":
+        proxy = network.proxy.reveal() if network.proxy else ""
+        return cls(proxy, network.no_proxy, network.ca_pem)
+
+    def opener(self) -> urllib.request.OpenerDirector:
+        tls = ssl.create_default_context()
+        if self.ca_pem:
+            # Bundles name their authorities in comments, and `ssl` takes only ASCII.
+            tls.load_verify_locations(cadata=self.ca_pem.encode("ascii", "ignore").decode())
+        return urllib.request.build_opener(_Proxy(self), urllib.request.HTTPSHandler(context=tls))
 
 
 class Task(msgspec.Struct, frozen=True):
     """It holds secrets, so it comes on the standard input."""
 
     download: Download
+    route: Route
     folder: str
     unpack: bool
-    proxy: str
-    no_proxy: tuple[str, ...]
-    ca_pem: str
 
 
 class _Proxy(urllib.request.ProxyHandler):
     """Applies `no_proxy` as the rest of Hostler does, to each address in a chain of redirects."""
 
-    def __init__(self, task: Task) -> None:
-        super().__init__(dict.fromkeys(("http", "https"), task.proxy) if task.proxy else {})
-        self._no_proxy = task.no_proxy
+    def __init__(self, route: Route) -> None:
+        super().__init__(dict.fromkeys(("http", "https"), route.proxy) if route.proxy else {})
+        self._no_proxy = route.no_proxy
 
     def proxy_open(self, req: urllib.request.Request, *details: Any) -> Any:
         if bypasses_proxy(URL(req.full_url), self._no_proxy):
             return None
         return super().proxy_open(req, *details)
+
+
+def obstacle_to(download: Download, network: Network) -> str:
+    """Start a download and drop it. Return why it could not start, or "". This blocks."""
+    route = Route.of(network)
+    try:
+        open_download(download, route.opener(), _PROBE_S).close()
+    except FAILURES as error:
+        return scrub(str(error), (route.proxy, download.token))
+    return ""
 
 
 def main() -> None:
@@ -55,13 +86,9 @@ def main() -> None:
 
 
 def keep(task: Task) -> None:
-    folder, tls = Path(task.folder), ssl.create_default_context()
-    if task.ca_pem:
-        # Bundles name their authorities in comments, and `ssl` takes only ASCII.
-        tls.load_verify_locations(cadata=task.ca_pem.encode("ascii", "ignore").decode())
-    opener = urllib.request.build_opener(_Proxy(task), urllib.request.HTTPSHandler(context=tls))
+    folder = Path(task.folder)
     with (folder / ARCHIVE).open("w+b") as archive:
-        fetch(task.download, archive, Patience(), opener)
+        fetch(task.download, archive, Patience(), task.route.opener())
         if task.unpack:
             (files := folder / SHARED_FILES).mkdir()
             unpack(archive, files.resolve())

@@ -65,7 +65,7 @@ class _Attempts:
     task: asyncio.Task[None] | None = None
     sha256: str = ""
     problem: str = ""
-    pause_s: float = FIRST_RETRY_S
+    failures: int = 0
     retry_at: float = -math.inf
 
     @property
@@ -76,7 +76,7 @@ class _Attempts:
 class RunnerCache:
     def __init__(self, folder: Path, network: Network, *, unpack: bool = False) -> None:
         self._folder = folder
-        self._network = network
+        self._route = fetcher.Route.of(network)
         self._unpack = unpack
         self._newest: dict[str, _Release] = {}  # by platform
         self._attempts: dict[str, _Attempts] = {}  # likewise
@@ -146,8 +146,9 @@ class RunnerCache:
             release = await asyncio.to_thread(_publish, download, folder)
         except (Unavailable, OSError) as error:
             attempts.problem = str(error) or f"it took more than {FETCH_S} s"
-            attempts.retry_at = asyncio.get_running_loop().time() + attempts.pause_s
-            attempts.pause_s = min(2 * attempts.pause_s, LONGEST_RETRY_S)
+            pause_s = min(FIRST_RETRY_S << attempts.failures, LONGEST_RETRY_S)
+            attempts.retry_at = asyncio.get_running_loop().time() + pause_s
+            attempts.failures += 1
             mend = "check this host's network.proxy and network.ca_file, and its free disk space"
             log.warning("could not download the runner", **facts, why=attempts.problem, mend=mend)
             if folder:
@@ -160,12 +161,8 @@ class RunnerCache:
         del self._attempts[download.platform]
 
     async def _fetch(self, download: Download, folder: Path) -> None:
-        network = self._network
-        proxy = network.proxy.reveal() if network.proxy else ""
-        task = fetcher.Task(
-            download, str(folder), self._unpack, proxy, network.no_proxy, network.ca_pem
-        )
-        # The proxy variables are folded into `network` already, and urllib would read them again.
+        task = fetcher.Task(download, self._route, str(folder), self._unpack)
+        # The proxy variables are part of the route already, and urllib would read them again.
         env = {
             name: value for name, value in os.environ.items() if not re.search("(?i)_proxy$", name)
         }
@@ -180,7 +177,7 @@ class RunnerCache:
                 await child.wait()
         if child.returncode:
             words = output.decode(errors="replace").strip().rpartition("\n")[2]
-            words = scrub(words, (proxy, download.token))[:MAX_DETAIL_CHARS]
+            words = scrub(words, (self._route.proxy, download.token))[:MAX_DETAIL_CHARS]
             raise Unavailable(words or f"the download exited with code {child.returncode}")
 
     def _discard(self, folder: Path, *, unseen: bool = False) -> None:

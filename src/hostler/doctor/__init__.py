@@ -15,6 +15,7 @@ from hostler.doctor.access import Access
 from hostler.doctor.checks import LIMIT_S, Check, Finding, Verdict, ok, run, warning
 from hostler.doctor.cloud import Cloud
 from hostler.doctor.groups import group_checks
+from hostler.doctor.listener import listener_checks
 from hostler.doctor.versions import version_checks
 from hostler.doctor.webhooks import webhook_checks
 from hostler.github.inspection import inspecting
@@ -42,7 +43,11 @@ async def examine(
         else:
             checks += Cloud(config, stack).checks()
         if config.agent:
-            checks.append(host.driver_check(config.agent, config.network, config.state_dir, folder))
+            driver = host.driver_check(config.agent, config.network, config.state_dir, folder)
+            checks += [
+                driver,
+                *listener_checks(config.agent, config.state_dir, driver, config.pools),
+            ]
         return await run([*checks, *agents.checks(config, status)], limit_s)
 
 
@@ -50,10 +55,12 @@ async def examine_host(
     config: HostConfig, *, allow_http: bool = False, limit_s: float = LIMIT_S
 ) -> list[Finding]:
     folder = disk.folder_check(config.state_dir)
+    driver = host.driver_check(config.agent, config.network, config.state_dir, folder)
     checks = [
         *_about_the_file(config.warnings),
         folder,
-        host.driver_check(config.agent, config.network, config.state_dir, folder),
+        driver,
+        *listener_checks(config.agent, config.state_dir, driver),
         *host.membership_checks(config, folder, allow_http=allow_http),
     ]
     return await run(checks, limit_s)

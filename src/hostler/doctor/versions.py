@@ -1,4 +1,8 @@
-"""The runner in each image that can be seen without starting it, against GitHub's."""
+"""Whether each pool's machines will have a runner that GitHub accepts.
+
+They install GitHub's current one if their image's is older. So an image's version matters only
+where that cannot be downloaded.
+"""
 
 import asyncio
 import re
@@ -6,64 +10,72 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from hostler.agents.fetcher import obstacle_to
 from hostler.config.agent import serves
-from hostler.core.scope import Scope
+from hostler.core.errors import Refused
+from hostler.core.pools import Pool
 from hostler.core.settings import Config
 from hostler.doctor.access import Access
-from hostler.doctor.checks import Check, Verdict, failure, ok, skipped, warning
+from hostler.doctor.checks import Check, Verdict, failure, ok, warning
 from hostler.github.inspection import Inspector
-
-_VERSION = r"(\d{1,9}\.\d{1,9}\.\d{1,9})"
-_MANIFEST = "bin/Runner.Listener.deps.json"
-_MAX_MANIFEST_CHARS = 2**20
+from hostler.guest.installed import version_in
+from hostler.guest.versions import VERSION_PATTERN, is_newer
 
 
 def version_checks(config: Config, access: Access) -> Iterator[Check]:
-    agent = config.agent
     for pool in config.pools:
-        driver, image, scope = "", "", pool.scopes[0]
-        if agent and serves(agent, pool):
-            driver, image = agent.driver, pool.agents.image or agent.image
-        work = partial(_judge, access.github, scope, driver, image)
-        yield Check("runner version", pool.name, work, [access.managed[scope]])
+        work = partial(_judge, access.github, config, pool)
+        yield Check("runner version", pool.name, work, [access.managed[pool.scopes[0]]])
 
 
-async def _judge(github: Inspector, scope: Scope, driver: str, image: str) -> Verdict:
-    current = await github.release(scope)
-    if driver == "process" and not image:
-        if current:
-            return ok(f"Each machine downloads GitHub's current runner, {current}.")
-        return failure(
-            "GitHub offers no runner with a checksum, so none can be downloaded safely. "
-            "Unpack one into a folder, and name that in `agent.image`."
+async def _judge(github: Inspector, config: Config, pool: Pool) -> Verdict:
+    agent = config.agent if config.agent and serves(config.agent, pool) else None
+    driver, image = (agent.driver, pool.agents.image or agent.image) if agent else ("", "")
+    version = await asyncio.to_thread(_version_in, driver, image)
+    try:
+        current = await _obtainable(github, config, pool, here=agent is not None)
+    except Refused as obstacle:
+        if driver == "process" and not image:
+            return failure(f"{obstacle} Or unpack a runner, and name its folder in `agent.image`.")
+        return await _judge_unaided(github, pool, image, version, str(obstacle))
+    if not version:
+        return ok(f"Machines get GitHub's current runner, {current}, unless their image has it.")
+    if is_newer(current, than=version):
+        return ok(f"{image} has runner {version}, so machines get {current} in its place.")
+    return ok(f"{image} has runner {version}, and GitHub offers {current}.")
+
+
+async def _obtainable(github: Inspector, config: Config, pool: Pool, *, here: bool) -> str:
+    """Return the current version, or raise `Refused` with why machines could not get it."""
+    if (download := await github.release(pool.scopes[0])) is None:
+        raise Refused(
+            "GitHub offers no runner with a checksum, so none can be downloaded safely. Ask the "
+            "server's administrator why."
         )
-    if not (version := await asyncio.to_thread(_version_in, driver, image)):
-        offered = f" GitHub's current one is {current}." if current else ""
-        return skipped(f"The runner in the pool's image cannot be seen from here.{offered}")
-    has, mend = f"{image} has runner {version}", f"Put {current or 'a newer one'} in the image."
-    if end := await github.deprecation(scope, version):
-        if end.timestamp() <= github.github_time():
-            return failure(f"{has}, which GitHub has refused since {end:%F}. {mend}")
-        return warning(f"{has}, which GitHub will refuse from {end:%F}. {mend}")
-    if not current:
-        return skipped(f"{has}, but GitHub lists none to compare it with.")
-    if _numbers(version) < _numbers(current):
-        return warning(
-            f"{has}, so machines may lose time to an update, and can be refused jobs 30 days "
-            f"after a release. {mend}"
+    if here and (why := await asyncio.to_thread(obstacle_to, download, config.network)):
+        raise Refused(
+            f"This host cannot download runner {download.version}: {why}. Let it reach "
+            f"{download.url}, and check `network.proxy` and `network.ca_file`."
         )
-    return ok(f"{has}, and GitHub offers {current}.")
+    return download.version
+
+
+async def _judge_unaided(
+    github: Inspector, pool: Pool, image: str, version: str, obstacle: str
+) -> Verdict:
+    """Judge machines that are left with their image's runner."""
+    if not version:
+        return warning(f"{obstacle} Until then, update the image's runner after each release.")
+    has = f"Until then, machines use runner {version} from {image}, which GitHub"
+    if (end := await github.deprecation(pool.scopes[0], version)) is None:
+        return warning(f"{obstacle} {has} may refuse 30 days after the next release.")
+    if end.timestamp() <= github.github_time():
+        return failure(f"{obstacle} {has} has refused since {end:%F}.")
+    return warning(f"{obstacle} {has} will refuse from {end:%F}.")
 
 
 def _version_in(driver: str, image: str) -> str:
-    found = None
-    if driver == "container":
-        found = re.search(rf"/actions/actions-runner:{_VERSION}(@|$)", image)
-    elif driver == "process" and (path := Path(image, _MANIFEST)).is_file():
-        with path.open(encoding="utf-8", errors="replace") as manifest:
-            found = re.search(rf'"Runner\.Listener/{_VERSION}"', manifest.read(_MAX_MANIFEST_CHARS))
-    return found[1] if found else ""
-
-
-def _numbers(version: str) -> tuple[int, ...]:
-    return tuple(map(int, version.split(".")))
+    if driver == "process" and image:
+        return version_in(Path(image))
+    found = re.search(rf"/actions/actions-runner:({VERSION_PATTERN})(@|$)", image)
+    return found[1] if found and driver == "container" else ""

@@ -31,6 +31,7 @@ from hostler.github.routes import (
     repository_listing,
 )
 from hostler.github.runners import JIT_ROUTE, jit_failure
+from hostler.guest.protocol import Download
 
 
 class Installation(Struct, frozen=True):
@@ -141,10 +142,10 @@ class Inspector:
         route = f"{hook.route}/deliveries{{?per_page}}"
         return (await self._rest.get(errand, route, tuple[Attempt, ...], per_page="100")).value
 
-    async def release(self, scope: Scope) -> str:
-        """The version of the runner that GitHub offers with a checksum, or "" for none."""
+    async def release(self, scope: Scope) -> Download | None:
+        """The current runner for some platform, if GitHub offers any with a checksum."""
         packages = await self._look_ups.packages(self._asking(scope, MANAGE_RUNNERS[scope.kind]))
-        return next((each.version for each in packages if each.sha256_checksum), "")
+        return next(filter(None, (each.download() for each in packages)), None)
 
     async def deprecation(self, scope: Scope, version: str) -> datetime | None:
         """When GitHub stops taking this version. Enterprise Server does not say."""

@@ -35,13 +35,18 @@ class Package(Struct, frozen=True):
     temp_download_token: str | None = None
     filename: str = ""
 
-    @property
-    def version(self) -> str:
-        """GitHub gives it only as part of the file's name."""
-        found = re.search(
-            rf"-({VERSION_PATTERN})\.(tar\.gz|zip)", self.filename or self.download_url
+    def download(self) -> Download | None:
+        """Return None if it cannot be checked. GitHub gives the version only in the file's name."""
+        if not self.sha256_checksum:
+            return None
+        named = re.search(rf"-({VERSION_PATTERN})\.(tar|zip)", self.filename or self.download_url)
+        return Download(
+            url=self.download_url,
+            sha256=self.sha256_checksum,
+            token=self.temp_download_token or "",
+            version=named[1] if named else "",
+            platform=f"{self.os}-{self.architecture}",
         )
-        return found[1] if found else ""
 
 
 class LookUps:
@@ -88,11 +93,8 @@ class LookUps:
         if afresh:
             self._packages.forget(errand.scope)
         for each in await self.packages(errand):
-            if f"{each.os}-{each.architecture}" == platform and each.sha256_checksum:
-                token = each.temp_download_token or ""
-                return Download(
-                    each.download_url, each.sha256_checksum, token, each.version, platform
-                )
+            if (download := each.download()) and download.platform == platform:
+                return download
         raise Refused(
             f"GitHub lists no runner with a checksum for {printable(platform, 40)} in "
             f"{errand.scope}, so none can be downloaded safely. Put the runner in the image."

@@ -39,8 +39,6 @@ def fetch(
     opener: Optional[urllib.request.OpenerDirector] = None,
 ) -> None:
     """Fill `archive`, and check it. By default the environment names the proxy and authorities."""
-    if not download.url.startswith(("https://", "http://")):
-        raise Refused("its address is not an HTTP one")
     if not download.sha256:
         raise Refused("GitHub lists no SHA-256 for it; put the runner in the image instead")
     opener = opener or urllib.request.build_opener()
@@ -48,7 +46,9 @@ def fetch(
     pauses_s = iter(patience.retry_pauses_s)
     while True:
         try:
-            with _open(download, opener, min(patience.silence_s, patience.total_s)) as response:
+            with open_download(
+                download, opener, min(patience.silence_s, patience.total_s)
+            ) as response:
                 return receive(response, archive, download.sha256, give_up_at)
         except (OSError, http.client.HTTPException) as error:
             if (pause_s := next(pauses_s, None)) is None or time.monotonic() > give_up_at:
@@ -57,9 +57,11 @@ def fetch(
             time.sleep(pause_s)
 
 
-def _open(
+def open_download(
     download: Download, opener: urllib.request.OpenerDirector, silence_s: float
 ) -> http.client.HTTPResponse:
+    if not download.url.startswith(("https://", "http://")):
+        raise Refused("its address is not an HTTP one")
     request = urllib.request.Request(download.url, headers={"User-Agent": "hostler"})
     if download.token:
         request.add_unredirected_header("Authorization", f"Bearer {download.token}")

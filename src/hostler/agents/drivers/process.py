@@ -34,14 +34,16 @@ from hostler.agents.drivers.folders import folder_of, room_on_disk
 from hostler.agents.drivers.images import Images
 from hostler.agents.drivers.port import Reach, State
 from hostler.agents.drivers.sessions import Census, SessionFile
-from hostler.agents.drivers.work_folder import work_folder
+from hostler.agents.drivers.work_folder import present_work_folder, work_folder
 from hostler.agents.files import make_private, remove_tree, write_private
 from hostler.agents.messages import Docker, Shape
 from hostler.core.errors import Refused
 from hostler.core.ports import Room
 from hostler.core.settings import AgentSettings, Network
 from hostler.guest.bundle import bytecode
+from hostler.guest.environment import platform
 from hostler.guest.importer import BYTECODE
+from hostler.guest.installed import SHARED_FILES
 from hostler.guest.protocol import MAX_LOG_CHARS
 from hostler.guest.settings import Settings
 from hostler.guest.start import READY_FD
@@ -49,6 +51,7 @@ from hostler.guest.start import READY_FD
 MIN_FREE_MIB = 256
 THREADS = 4
 
+_RUNNERS = "runners"
 _GATE = 'read -r _ && exec "$0" "$1" </dev/null'
 
 log = structlog.get_logger()
@@ -90,6 +93,11 @@ async def open_driver(
             await asyncio.to_thread(pool.shutdown, cancel_futures=True)
 
 
+def cached_runner(folder: Path) -> Path:
+    """Say where an agent with this folder keeps the runner that it has downloaded, if it has."""
+    return present_work_folder(folder) / _RUNNERS / platform() / SHARED_FILES
+
+
 class ProcessDriver:
     reach = Reach.LOOPBACK
     docker: Docker = "none"
@@ -107,7 +115,7 @@ class ProcessDriver:
         self._machines = make_private(folder / "machines")
         self._work = make_private(work / "machines")
         self._images = Images(work / "images")
-        self.runners = work / "runners"
+        self.runners = work / _RUNNERS
         self._makers = makers
         self._removers = removers
         self._census = Census()

@@ -178,7 +178,6 @@ class SessionFile:
     ) -> None:
         """The command must first read a line, which is the gate, and exit if none comes."""
         marker = secrets.token_hex(16)
-        inherited = {k: v for k, v in os.environ.items() if k in INHERITED or k.startswith("LC_")}
         with log.open("ab") as output:
             child = subprocess.Popen(
                 command,
@@ -188,7 +187,7 @@ class SessionFile:
                 stderr=output,
                 pass_fds=pass_fds,
                 cwd=cwd,
-                env={**inherited, **(env or {}), MARKER: marker},
+                env={**inherited_environment(), **(env or {}), MARKER: marker},
                 start_new_session=True,
             )
         child.returncode = 0  # disowned: its `Session` chooses when to reap it
@@ -198,6 +197,10 @@ class SessionFile:
             self.session = Session(Record(1, child.pid, started_at, marker, memory_mib))
             write_private(self._path, msgspec.json.encode(self.session.record))
             gate.write(b"\n")
+
+
+def inherited_environment() -> dict[str, str]:
+    return {k: v for k, v in os.environ.items() if k in INHERITED or k.startswith("LC_")}
 
 
 def _session_of(pid: int) -> int:

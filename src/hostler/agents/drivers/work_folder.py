@@ -45,6 +45,11 @@ def work_folder(state: Path) -> Iterator[Path]:
         _remove_if_unused(folder, link)
 
 
+def present_work_folder(state: Path) -> Path:
+    """Return the folder that is in use, and make none."""
+    return _earlier(state / LINK) or state
+
+
 def objection(folder: Path) -> str:
     """Say why the runner could not work below a resolved path, or return ""."""
     if special := re.search(r"[^\w./+@-]", str(folder)):

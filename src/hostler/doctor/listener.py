@@ -1,0 +1,85 @@
+"""Starting the runner's listener on this host, which shows whether its libraries are there.
+
+Only the process driver uses the host's libraries. In a container or a VM, the guest installs them.
+"""
+
+import asyncio
+import ctypes.util
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from hostler.agents.drivers.process import cached_runner
+from hostler.agents.drivers.sessions import inherited_environment
+from hostler.agents.drivers.work_folder import ALTERNATIVES, objection
+from hostler.config.agent import serves
+from hostler.core.pools import Pool
+from hostler.core.settings import AgentSettings
+from hostler.doctor.checks import Check, Verdict, failure, ok, skipped, warning
+from hostler.guest.account import LISTENER
+from hostler.guest.installed import has_runner
+from hostler.guest.runner import describe_exit
+
+START_S = 15
+_MEND = "On Linux, the runner's bin/installdependencies.sh installs the libraries that it needs."
+
+
+def listener_checks(
+    agent: AgentSettings, state_dir: Path, driver: Check, pools: Sequence[Pool] = ()
+) -> Iterator[Check]:
+    if agent.driver == "process":
+        env = _dotnet_settings([pool for pool in pools if serves(agent, pool)])
+        work = partial(asyncio.to_thread, _judge, agent, state_dir, env)
+        yield Check("runner", "", work, [driver])
+
+
+def _dotnet_settings(pools: Sequence[Pool]) -> dict[str, str]:
+    """Return those that all the pools have in their `env`. One lets .NET do without ICU."""
+    shared = set.intersection(*(set(pool.env) for pool in pools)) if pools else set()
+    return {name: value for name, value in shared if name.startswith("DOTNET_")}
+
+
+def _judge(agent: AgentSettings, state_dir: Path, env: Mapping[str, str]) -> Verdict:
+    folders = [cached_runner(state_dir / "agent" / agent.driver)]
+    folders += [Path(agent.image)] if agent.image else []
+    verdicts = [_start(folder, env) for folder in folders if has_runner(folder)]
+    if verdicts:
+        return next((each for each in verdicts if each.outcome != "ok"), verdicts[0])
+    if sys.platform == "linux" and not ctypes.util.find_library("icuuc"):
+        return warning("This host seems to lack ICU, which the runner needs. Install libicu.")
+    return skipped("The host has yet to download a runner, so there is none to start.")
+
+
+def _start(folder: Path, env: Mapping[str, str]) -> Verdict:
+    """A copy is started, because even `--version` writes a log into the runner's folder."""
+    usable = (each for each in ALTERNATIVES if os.access(each, os.W_OK) and not objection(each))
+    with tempfile.TemporaryDirectory(prefix="hostler-doctor-", dir=next(usable, None)) as copy:
+        shutil.copytree(folder / "bin", Path(copy, "bin"))
+        if (folder / ".env").is_file():
+            shutil.copyfile(folder / ".env", Path(copy, ".env"))
+        try:
+            done = subprocess.run(
+                [Path(copy, LISTENER), "--version"],
+                env={**inherited_environment(), **env, "TMPDIR": copy},
+                cwd=copy,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=START_S,
+            )
+        except subprocess.TimeoutExpired:
+            return failure(f"The runner in {folder} did not give its version in {START_S} s.")
+        except OSError as error:
+            mend = "Check that it is the build for this host's system and processor."
+            return failure(f"The runner in {folder} cannot start: {error.strerror}. {mend}")
+    if done.returncode:
+        # .NET prints the cause first, and then a stack trace.
+        cause = (done.stderr or done.stdout).decode(errors="replace").strip().partition("\n")[0]
+        return failure(
+            f'The runner in {folder} {describe_exit(done.returncode)}: "{cause}" {_MEND}'
+        )
+    return ok(f"The runner in {folder} starts.")

@@ -1,0 +1,45 @@
+"""Every Python name of Hostler's that these tests use. When one moves, only this file changes."""
+
+from contextlib import asynccontextmanager
+
+import msgspec
+
+from hostler import config, sqlite
+from hostler.aws import calls
+from hostler.aws import store as dynamodb
+from hostler.core.makeup import makeup
+from hostler.core.ports import KINDS
+from hostler.core.settings import AwsSettings, Network, StoreSettings
+
+RECORD_TYPES = {name: kind for kind, name in KINDS.items()}
+
+
+def as_released(value):
+    """Records or facts as JSON values, under their released names.
+
+    Once a migration renames or reshapes a field, map it back here. Never edit the data to match.
+    """
+    return msgspec.json.decode(msgspec.json.encode(value))
+
+
+def open_sqlite(path):
+    return sqlite.open_store(path)
+
+
+@asynccontextmanager
+async def open_dynamodb(table, clock):
+    settings = StoreSettings(kind="dynamodb", table=table)
+    async with (
+        calls.connect(AwsSettings(), Network()) as aws,
+        dynamodb.open_store(aws, settings, clock) as store,
+    ):
+        yield store
+
+
+def spec_hashes(path, environ):
+    """By pool and provider."""
+    loaded = config.load(path, environ)
+    return {
+        pool.name: {provider: makeup(pool, provider, loaded) for provider in pool.providers}
+        for pool in loaded.pools
+    }

@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
-from hostler.agents.drivers.container import blueprint, engine, open_driver
+from hostler.agents.drivers.container import blueprint, driver, engine, open_driver
 from hostler.agents.drivers.container.pulls import Pulls, credentials
 from hostler.agents.messages import Shape
-from hostler.core.drivers import ContainerSettings
+from hostler.core.drivers import ContainerSettings, Mount
 from hostler.core.errors import Refused, Unavailable
 from hostler.core.settings import AgentSettings, Network
 
@@ -71,11 +71,31 @@ async def test_room_notices_that_the_engine_has_stopped(tmp_path):
     await runner.setup()
     await web.UnixSite(runner, tmp_path / "docker.sock").start()
     settings = AgentSettings(driver="container", labels=frozenset(), slots=1)
-    async with open_driver(settings, tmp_path / "state", Network()) as driver:
-        assert (driver.engine, (await driver.room()).count > 0) == (f"{tmp_path}/docker.sock", True)
+    async with open_driver(settings, tmp_path / "state", Network()) as opened:
+        assert (opened.engine, (await opened.room()).count > 0) == (f"{tmp_path}/docker.sock", True)
         await runner.cleanup()
         with pytest.raises(Unavailable, match="cannot reach the container engine"):
-            await driver.room()
+            await opened.room()
+
+
+async def test_containerds_store_counts_as_the_engines_disk(tmp_path, monkeypatch):
+    async def answer(_):
+        status = [["driver-type", "io.containerd.snapshotter.v1"]]
+        info = {"DockerRootDir": str(tmp_path / "none"), "DriverStatus": status}
+        return web.json_response({"ApiVersion": "1.52", **info})
+
+    (store := tmp_path / "containerd").mkdir()
+    monkeypatch.setattr(driver, "CONTAINERD_ROOT", store)
+    monkeypatch.setattr(driver, "MIN_FREE_MIB", 2**40)
+    runner = web.ServerRunner(web.Server(answer))
+    await runner.setup()
+    await web.UnixSite(runner, tmp_path / "docker.sock").start()
+    own = ContainerSettings(mounts=(Mount(str(store), "/others", read_only=True),))
+    settings = AgentSettings(driver="container", labels=frozenset(), slots=1, own=own)
+    async with open_driver(settings, tmp_path / "state", Network()) as opened:
+        room = await opened.room()
+        assert (room.count, str(store) in room.limit, opened.isolates) == (0, True, False)
+    await runner.cleanup()
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,7 @@ MIN_FREE_MIB = 1024
 PING_S = 10
 AGENT_LABEL = "hostler.agent"
 MACHINE_LABEL = "hostler.machine"
+CONTAINERD_ROOT = Path("/var/lib/containerd")  # its default, since the engine does not say
 
 _PLENTY = 1 << 16
 _PAUSE_S = 0.1
@@ -95,11 +96,11 @@ class ContainerDriver:
         self._mailbox.mkdir(exist_ok=True)
         self.runners = self._folder / "runners"
         self.runners.mkdir(exist_ok=True)
-        self._storage = Path(info["DockerRootDir"])
+        self._storage = _storage_folders(info)
         self._selinux = "name=selinux" in (info.get("SecurityOptions") or ())
         self.engine = str(engine.socket.resolve())
         self.docker = blueprint.docker_support(own)
-        breach = blueprint.breach(own, [engine.socket, self._folder, self._storage])
+        breach = blueprint.breach(own, [engine.socket, self._folder, *self._storage])
         self.isolates = not breach
         if breach:
             log.warning("machines are not isolated, so allow_public pools get none", why=breach)
@@ -117,10 +118,11 @@ class ContainerDriver:
 
     async def room(self) -> Room:
         await self._engine.call("GET", "/_ping", limit_s=PING_S)
-        try:
-            return await room_on_disk(self._storage, MIN_FREE_MIB)
-        except OSError:
-            return Room(_PLENTY)  # the engine's disk is out of our sight
+        rooms = []
+        for folder in self._storage:
+            with contextlib.suppress(OSError):  # The engine's disk may be out of our sight.
+                rooms.append(await room_on_disk(folder, MIN_FREE_MIB))
+        return min(rooms, key=lambda room: room.count, default=Room(_PLENTY))
 
     async def create(self, instance_id: str, shape: Shape, user_data: str) -> None:
         shape = replace(shape, image=shape.image or self._image)
@@ -212,6 +214,13 @@ class ContainerDriver:
 
     def _path(self, instance_id: str) -> str:
         return f"/containers/{self._name(instance_id)}"
+
+
+def _storage_folders(info: dict[str, Any]) -> tuple[Path, ...]:
+    """From Docker 29, a new installation leaves images and containers' files to containerd."""
+    kind = dict(info.get("DriverStatus") or ()).get("driver-type", "")
+    own = Path(info["DockerRootDir"])
+    return (own, CONTAINERD_ROOT) if kind.startswith("io.containerd.snapshotter") else (own,)
 
 
 @contextlib.contextmanager

@@ -87,8 +87,9 @@ async def test_many_machines_share_one_download_which_outlasts_the_agent(github,
         assert await cache.offer("linux-arm64", None, 0) == HostRunner()
     assert (set(answers), github.count) == ({HostRunner(named.sha256, "2.336.0")}, 1)
     assert github.server.requests[0].headers["Authorization"] == "Bearer download-token"
-    modes = {each.stat().st_mode & 0o777 for each in (folder / PLATFORM / "files").rglob("*")}
-    assert modes == {0o555}
+    unpacked = (folder / PLATFORM / "files").rglob("*")
+    modes = {(each.is_dir(), each.stat().st_mode & 0o777) for each in unpacked}
+    assert modes == {(True, 0o755), (False, 0o555)}
 
 
 async def test_the_download_trusts_the_hosts_authority_and_takes_its_proxy(github, folder):

@@ -9,6 +9,7 @@ from hostler.coordinator import releases
 from hostler.core.errors import Refused, Unavailable
 from hostler.core.machines import Status
 from hostler.guest.protocol import Ending, Signal
+from tests.coordinator.test_standbys import Cloud, stocked
 from tests.fakes import provider
 from tests.fakes.guest import SimulatedGuest
 from tests.fakes.world import World, pool
@@ -155,6 +156,18 @@ async def test_machines_that_cannot_download_are_not_replaced_again_and_again(fl
     async with World(pool(min=1)) as world:
         await asyncio.sleep(2.5 * releases.KEEP_S)
         assert (versions(world), len(world.provider.made)) == ([OLD], 1)
+
+
+@virtual_time
+async def test_a_standby_is_told_of_the_release_before_it_is_stopped_and_after_it_starts(fleet):
+    async with Cloud(stocked(1)) as world:
+        (guest,) = await world.until(lambda: list(world.provider.guests.values()))
+        await world.until(lambda: world.provider.stopped)
+        assert guest.orders.download.version == CURRENT
+        world.wire.release = NEXT
+        await asyncio.sleep(releases.KEEP_S)
+        await world.finish(world.queue())
+        assert (len(world.provider.started), fleet.named[0].version) == (1, NEXT)
 
 
 @virtual_time

@@ -78,6 +78,7 @@ async def test_a_job_runs_in_an_image_laid_out_like_githubs(serve, engine, start
     await nothing_left(serve, engine)
 
 
+@pytest.mark.parametrize("engine", ["dockerd", "podman"], indirect=True)
 async def test_containers_share_their_hosts_runner_and_cannot_change_it(serve, engine, start):
     serve.github.offer_download(archive(python=PYTHON))
     serve.github.broker.minimum_version = StandIn().version
@@ -105,6 +106,8 @@ async def test_a_job_builds_and_runs_an_image_on_a_daemon_of_its_own(serve, engi
         "cp /bin/busybox . && printf 'FROM scratch\\nCOPY busybox /\\n' >Dockerfile",
         "docker build --tag inner .",
         "docker run --rm inner /busybox sh -c 'echo answer $((6 * 7))'",
+        # This is how the runner gives Node.js to a `container:` job.
+        "docker run --rm -v ~/actions-runner/externals:/__e:ro inner /busybox ls /__e | grep node",
     )
     await serve.finish(job)
     assert "answer 42" in job.log

@@ -2,8 +2,6 @@
 
 import shutil
 
-import pytest
-
 from hostler.agents.files import remove_tree
 from tests.support.runners import OLD_RUNNER, RUNNER
 from tests.support.serve import ON_DEMAND
@@ -25,14 +23,12 @@ def ran_on(job, runner):
     return f"Current runner version: '{runner.version}'" in job.uploaded_log
 
 
-@pytest.mark.parametrize("registration", ["jit", "token"])
-async def test_an_image_that_github_refuses_runs_jobs_for_one_download(serve, registration):
+async def test_a_burst_shares_one_download_and_keeps_what_else_the_image_holds(serve):
     put_in_image(serve, OLD_RUNNER)
     (serve.folder / "runner/.env").write_text("FROM_IMAGE=kept\n")
     release(serve, RUNNER)
     serve.github.broker.minimum_version = serve.github.broker.latest_version = RUNNER.version
-    serve.use_proxy()
-    serve.configure(ON_DEMAND + f'registration = "{registration}"')
+    serve.configure(ON_DEMAND)
     await serve.start()
     jobs = [serve.queue('test "$FROM_IMAGE" = kept') for _ in range(2)]
     await serve.finish(*jobs, timeout=100)

@@ -98,12 +98,12 @@ def keep(task: Task) -> None:
 
 
 def _seal(folder: Path) -> None:
-    """Let any user in a container read what is in a folder, and nobody write to it."""
-    for parent, folders, files in os.walk(folder):
-        for path in (Path(parent, name) for name in folders + files):
+    """Let any user in a container read a folder's files, and nobody write to them by accident."""
+    for parent, _, names in os.walk(folder):
+        Path(parent).chmod(0o755)
+        for path in (Path(parent, name) for name in names):
             if not path.is_symlink():
                 path.chmod(0o555 if path.stat().st_mode & 0o100 else 0o444)
-    folder.chmod(0o755)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from hostler.core.errors import Refused
 # As they are inside a container.
 HOME = "/var/lib/hostler"
 MAILBOX = "/run/hostler"
-RUNNERS = "/opt/hostler/runners"
+RUNNERS = "/run/hostler-runners"
 LOG_FILE = "/var/log/user-data.log"
 
 MAX_PROCESSES = 16384  # threads count

@@ -99,6 +99,7 @@ async def test_each_missing_permission_is_named(patient):
 
 
 async def test_an_enterprise_skips_what_github_does_not_show(patient):
+    patient.github.offer_download(b"an archive")
     patient.github.add_repository("acme/web", enterprise="big")
     patient.keys["scope"] = "enterprises/big"
     patient.add_webhook()

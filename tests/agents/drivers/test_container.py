@@ -108,7 +108,8 @@ async def test_user_data_is_for_root_inside_the_machine_alone(engine, opener):
     assert "t0p-secret" not in output + json.dumps(found)
     for expected in ("user-data.sh: Permission denied", "Read-only file system", "eth0"):
         assert expected in output
-    assert [mount["Destination"] for mount in found["Mounts"]] == ["/run/hostler"]
+    writable = {mount["Destination"]: mount["RW"] for mount in found["Mounts"]}
+    assert writable == {"/run/hostler": False, "/run/hostler-runners": False}
     assert (opened.isolates, found["HostConfig"]["Privileged"]) == (True, False)
 
 
@@ -399,3 +400,11 @@ async def test_an_image_made_on_the_host_is_not_replaced_by_a_registrys(
     await edition(opened)
     await until_refreshed(opened)
     assert await image_id(engine, registry.image) == await image_id(engine, made)
+
+    # Where the operator asks for the registry's, the one that we did not pull is still not removed.
+    built = await image_id(engine, made)
+    engine.cli("rmi", made)
+    opened = await opener(engine, image=registry.image, pull="always", mounts=HOST_PROGRAMS)
+    assert await edition(opened) == "first"
+    await until_refreshed(opened)
+    assert built in engine.cli("images", "--all", "--no-trunc")

@@ -1,7 +1,7 @@
 """Keeping the engine's images fresh, without making a job wait and without filling its disk.
 
 A tag can move, so an image that machines use is pulled again daily, in the background. If that
-fails, the old image stays. An image that one of our pulls has replaced is removed, once it has no
+fails, the old image stays. A pulled image that a later pull has replaced is removed, once it has no
 tag and no container.
 
 An image that was built on this host must never be replaced by a stranger's of the same name. So one
@@ -40,7 +40,7 @@ class _Image(Struct, rename="pascal"):
 
 
 class _Pulled(Struct):
-    id: str = ""  # what our last pull gave
+    id: str = ""  # of the image that the registry last gave for this name
     due_at: float = 0
 
 
@@ -65,17 +65,16 @@ class Upkeep:
         await cancel(self._tasks.values())
 
     async def pull(self, name: str) -> None:
-        before = await self._inspect(name)
         await self._pulls.pull(name)
-        if after := await self._inspect(name):
-            self._remember(name, _Pulled(after.id, time.time() + REFRESH_S))
-            if before and before.id not in (after.id, *self._memory.replaced):
-                self._memory.replaced.append(before.id)
+        if image := await self._inspect(name):
+            if (before := self._pulled(name).id) not in ("", image.id, *self._memory.replaced):
+                self._memory.replaced.append(before)
+            self._remember(name, _Pulled(image.id, time.time() + REFRESH_S))
             self._save()
 
     def refresh_soon(self, name: str) -> None:
         """Call this when an image has been used. A name with a digest can never change."""
-        left_s = self._memory.pulled.get(name, _Pulled()).due_at - time.time()
+        left_s = self._pulled(name).due_at - time.time()
         if "@" not in name and not 0 < left_s <= REFRESH_S:  # The clock may have been set back.
             self._start(name, self._refresh(name))
 
@@ -92,11 +91,12 @@ class Upkeep:
             self._tasks[key].add_done_callback(lambda _: self._tasks.pop(key))
 
     async def _refresh(self, name: str) -> None:
-        ours = self._memory.pulled.get(name, _Pulled()).id
+        ours = self._pulled(name).id
         self._remember(name, _Pulled(ours, time.time() + RETRY_S))
         try:
             image = await self._inspect(name)
             if image and (image.id == ours or await self._is_from_registry(name, image)):
+                self._remember(name, _Pulled(image.id, time.time() + RETRY_S))
                 await self.pull(name)
         except HostlerError as error:
             log.warning("could not refresh an image, so the old one is used", why=str(error))
@@ -129,6 +129,9 @@ class Upkeep:
             if error.status != 404:
                 raise
             return None
+
+    def _pulled(self, name: str) -> _Pulled:
+        return self._memory.pulled.get(name, _Pulled())
 
     def _remember(self, name: str, pulled: _Pulled) -> None:
         others = [each for each in self._memory.pulled.items() if each[0] != name]

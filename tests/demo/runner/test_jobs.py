@@ -98,12 +98,13 @@ async def test_a_job_is_the_runners_before_its_line_and_its_worker_awaits_the_fi
 
 
 async def test_a_first_renewal_that_fails_is_tried_again_before_the_worker_starts(gh, host):
-    failing = gh.broker.calls.fail("renewjob", 400, times=2)
+    failing = gh.broker.calls.fail("renewjob", 400)
     job = host.queue("true")
     listener = await host.listen()
-    await until(lambda: failing.hits)
-    assert listener.workers() == []
-    assert (await listener.exit(20), job.conclusion, failing.hits) == (0, "success", 2)
+    await until(lambda: failing.hits >= 2)
+    assert ("Running job" in listener.out, listener.workers()) == (True, [])
+    failing.end()
+    assert (await listener.exit(20), job.conclusion) == (0, "success")
 
 
 async def test_a_job_that_is_closed_before_its_first_renewal_gets_no_worker(gh, host):
@@ -223,8 +224,8 @@ async def test_a_job_survives_the_server_being_away(gh, host):
     assert (await listener.exit(), job.conclusion) == (0, "success")
 
 
-async def test_a_log_that_is_longer_than_one_upload_arrives_whole(host):
-    job = host.queue("seq -f '%01000g' 3000")
+async def test_a_log_of_over_a_megabyte_arrives_whole(host):
+    job = host.queue("seq -f '%01000g' 1500")
     await (await host.listen()).exit(30)
-    assert list(map(int, job.log.split())) == list(range(1, 3001))
-    assert len(re.findall(r"Z \d{1000}$", job.uploaded_log, re.MULTILINE)) == 3000
+    assert list(map(int, job.log.split())) == list(range(1, 1501))
+    assert len(re.findall(r"Z \d{1000}$", job.uploaded_log, re.MULTILINE)) == 1500

@@ -4,8 +4,9 @@ import signal
 import pytest
 
 from hostler.demo.github import Always
+from hostler.demo.runner import install
 from tests.demo.runner.host import AS_ROOT, has_ended
-from tests.support.runners import stand_in_only
+from tests.support.runners import RUNNER
 from tests.support.waiting import until
 
 TIDY = Always("echo tidied")
@@ -14,11 +15,14 @@ SHUTDOWN = "The runner has received a shutdown signal."
 
 async def test_a_cancellation_signals_only_the_shell_and_then_always_steps_run(gh, host):
     listener = await host.listen()
-    job, child = await host.blocked_job("echo next step", TIDY)
+    go = host.folder / "go"
+    wait = Always(f"echo tidied; until [ -e '{go}' ]; do sleep 0.05; done")
+    job, child = await host.blocked_job("echo next step", wait)
     shell = child.parent()
     gh.cancel_job(job)
-    await until(lambda: has_ended(shell))
-    assert not has_ended(child)
+    await until(lambda: "tidied" in job.log)
+    assert (has_ended(shell), has_ended(child)) == (True, False)
+    go.touch()
     assert await listener.exit(15) == 0
     assert job.conclusion == "cancelled"
     assert job.step_conclusions == ["cancelled", "skipped", "success"]
@@ -29,6 +33,8 @@ async def test_a_cancellation_signals_only_the_shell_and_then_always_steps_run(g
 
 
 async def test_a_cancelled_shell_gets_sigint_then_sigterm_then_sigkill(gh, host):
+    if not RUNNER.is_real:
+        install(host.root, time_scale=0.25)  # A busy machine must have time to run each trap.
     traps = "trap 'echo INT' INT; trap 'echo TERM' TERM; echo ready"
     job = host.queue(f"{traps}; while :; do sleep 0.01 & wait $! || true; done")
     listener = await host.listen()
@@ -39,10 +45,12 @@ async def test_a_cancelled_shell_gets_sigint_then_sigterm_then_sigkill(gh, host)
 
 
 async def test_a_cancellation_that_is_never_delivered_leaves_the_job_running(gh, host):
-    gh.broker.delivers_cancellations = False
+    gh.broker.delivers_cancellations, gh.broker.poll_s = False, 0.1
     listener = await host.listen()
     job, child = await host.blocked_job("echo next step")
     gh.cancel_job(job)
+    polls = gh.broker.calls.count("message")
+    await until(lambda: gh.broker.calls.count("message") > polls + 1)
     child.kill()
     await listener.exit()
     assert job.step_conclusions == ["success", "success"]
@@ -82,7 +90,7 @@ async def test_on_sigterm_the_worker_fails_its_job_and_reports_even_with_no_list
 
 @pytest.mark.parametrize(
     ("notice_s", "result"),
-    [(0, "Canceled"), pytest.param(math.inf, "Abandoned", marks=stand_in_only("it takes 75 s"))],
+    [(0, "Canceled"), (math.inf, "Abandoned")],
 )
 async def test_a_job_that_github_closes_is_stopped_at_the_next_poll_or_renewal(
     gh, host, notice_s, result
@@ -91,7 +99,7 @@ async def test_a_job_that_github_closes_is_stopped_at_the_next_poll_or_renewal(
     listener = await host.listen()
     job, child = await host.blocked_job()
     gh.finish_job(job, "cancelled")
-    assert await listener.exit(15) == 0
+    assert await listener.exit(75) == 0
     assert f"completed with result: {result}" in listener.out
     assert has_ended(child)
 

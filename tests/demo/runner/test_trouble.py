@@ -41,9 +41,12 @@ async def test_a_runner_with_the_wrong_key_gets_no_token(gh, host):
 @takes_minutes
 async def test_refused_a_new_token_it_retries_for_long_and_says_so_once(gh, host, hurried):
     gh.broker.poll_s = 0.01
-    listener = await (await host.listen()).listening()
+    poll = gh.broker.calls.delay("message", times=1)
+    listener = await host.listen()
+    await until(lambda: poll.hits)
     gh.broker.calls.fail("message", 401)
     gh.remove_runner(gh.runners[0])
+    poll.end()
     assert await listener.exit() == 2
     assert listener.err.count("Runner connect error") == 1
     assert gh.broker.calls.log.count(("token", 400)) > 50

@@ -66,7 +66,7 @@ class Messages:
             raise _error(409, "RunnerSessionConflict", "A session for this runner already exists.")
         self._end(runner)
         session = self._sessions[runner.id] = _Session(runner, body["agent"]["version"])
-        self._hear(session)
+        self._greet(session)
         return web.json_response(body | {"sessionId": session.id})
 
     async def _close(self, request: web.Request) -> web.Response:
@@ -89,10 +89,10 @@ class Messages:
 
     # Online and offline
 
-    def _hear(self, session: _Session) -> None:
+    def _greet(self, session: _Session) -> None:
         self._expect_poll(session, SILENCE_S)
         # One that may yet be told to update gets no job until its poll shows whether it will be.
-        if not any(self._is_behind(session)):
+        if not (self._is_outdated(session) or self._is_deprecated(session)):
             self._actions.connect(session.runner)
 
     def _expect_poll(self, session: _Session, within_s: float) -> None:
@@ -104,12 +104,11 @@ class Messages:
             session.silence.cancel()
         session.silence = asyncio.get_running_loop().call_later(within_s, lapse)
 
-    def _is_behind(self, session: _Session) -> tuple[bool, bool]:
-        """Whether its version is older than the latest, and than the minimum."""
-        return (
-            is_older(session.version, self._switches.latest_version),
-            is_older(session.version, self._switches.minimum_version),
-        )
+    def _is_outdated(self, session: _Session) -> bool:
+        return is_older(session.version, self._switches.latest_version)
+
+    def _is_deprecated(self, session: _Session) -> bool:
+        return is_older(session.version, self._switches.minimum_version)
 
     # Messages
 
@@ -155,14 +154,14 @@ class Messages:
 
     def _next_message(self, session: _Session, request: web.Request) -> Json | None:
         site, runner = str(request.url.origin()), session.runner
-        outdated, deprecated = self._is_behind(session)
-        if not runner.busy and outdated and request.query.get("disableUpdate") != "true":
+        may_update = request.query.get("disableUpdate") != "true"
+        if not runner.busy and may_update and self._is_outdated(session):
             if session.updating:
                 return None
             session.updating = True
             self._actions.disconnect(runner)
             return self._message("RunnerRefresh", self._updates.announcement(site))
-        if not runner.busy and deprecated:
+        if not runner.busy and self._is_deprecated(session):
             message = (
                 f"Runner version v{session.version} is deprecated and cannot receive messages."
             )

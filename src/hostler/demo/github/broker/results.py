@@ -1,6 +1,9 @@
 """A job's logs: live lines over a WebSocket, then each step's log and the job's own as uploads.
 
 Follows src/Sdk/WebApi/WebApi/ResultsHttpClient.cs and src/Runner.Common/ResultsServer.cs.
+
+GitHub has the runner upload through Azure's SDK, and here it uses plain PUT. That way, the real
+runner fails to send the first 2 MB of any log that is longer, so such a log lacks its start.
 """
 
 import json

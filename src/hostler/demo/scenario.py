@@ -21,7 +21,7 @@ from hostler.core.machines import Machine
 from hostler.core.pools import Limits
 from hostler.core.settings import Config
 from hostler.demo.github import GitHub, Job
-from hostler.demo.runner import install
+from hostler.demo.runner import archive, install
 
 REPOSITORY = "acme/shop"
 WIND_DOWN_S = 20
@@ -142,6 +142,7 @@ def _set_up(folder: Path, github: GitHub) -> Config:
     github.add_repository(REPOSITORY)
     github_app, secret = github.add_app(), secrets.token_hex(16)
     github.add_webhook(f"http://127.0.0.1:{port}/webhook", secret, owner=github_app)
+    github.offer_download(archive())
     install(folder / "runner")
     (folder / "proof").mkdir()
     (folder / "app.pem").write_text(github_app.private_key)

@@ -97,7 +97,7 @@ async def test_registration_failure(start):
     )
     go(instance)
     assert "failed to register" in (await serve.stored_as(machine_id, "failed"))["reason"]
-    assert "no longer exists" in instance.sandbox.path("/var/log/user-data.log").read_text()
+    assert "has been deleted" in instance.sandbox.path("/var/log/user-data.log").read_text()
     assert terminators(serve)[0] is instance
 
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 import aiohttp
 import psutil
 
+from hostler.agents.files import remove_tree
 from hostler.demo.runner import install
 from tests.support.forked import fork
 from tests.support.proxy import GITHUB_URL, Proxy
@@ -50,6 +51,7 @@ class Serve:
         self.process = None
         self.tls = True  # how `get` trusts an https `url`
         self.proxy = None
+        self._state_dir = folder / ".hostler"
         github.add_repository("acme/api")
         self.webhook = github.add_webhook(f"{self.url}/webhook", SECRET)
         install(folder / "runner")
@@ -73,6 +75,7 @@ class Serve:
             "webhook_secret": SECRET,
         } | (github or {})
         server = {"listen": f"127.0.0.1:{self.port}", "admin_token": TOKEN} | (server or {})
+        self._state_dir = self.folder / (state_dir or ".hostler")
         text = f'state_dir = "{state_dir}"\n' if state_dir else ""
         for name, keys in (("server", server), ("github", github)):
             lines = (f"{k} = {json.dumps(v)}\n" for k, v in keys.items() if v is not None)
@@ -108,6 +111,8 @@ class Serve:
         for process in self.processes():
             with suppress(psutil.Error):
                 process.kill()
+        if elsewhere := self._elsewhere():
+            remove_tree(elsewhere)
         if self.proxy:
             self.proxy.close()
 
@@ -150,7 +155,12 @@ class Serve:
 
     def processes(self):
         """Those of this installation's machines, found without asking it."""
-        return processes_in(self.folder / ".hostler")
+        return processes_in(self._elsewhere() or self.folder / ".hostler")
+
+    def _elsewhere(self):
+        """Where the process driver keeps its machines, if the state folder's path has a space."""
+        link = self._state_dir / "agent/process/elsewhere"
+        return link.readlink() if link.exists() else None
 
     @property
     def log(self):

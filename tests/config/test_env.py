@@ -33,6 +33,7 @@ def jobs_get(load):
         ('"${HOME}/go:$HOME/$USER"', "/home/runner/go:/home/runner/runner"),
         ('"$${HOME} $HOMELY $1 $$ $"', "${HOME} $HOMELY $1 $$ $"),
         ('"${TOKEN}"', "pa$HOME$$x"),
+        ('"$USER${TOKEN}"', "runnerpa$HOME$$x"),
     ],
 )
 def test_a_value_reaches_jobs_as_it_was_meant(jobs_get, typed, meant):

@@ -43,6 +43,8 @@ def expand_for_jobs(text: str, environ: Mapping[str, str]) -> str:
     """Return a `string.Template`, whose only placeholders are those that the machine fills in."""
     parts = _FOR_THE_MACHINE.split(text)
     parts[::2] = [expand(part, environ).replace("$", "$$") for part in parts[::2]]
+    # Braces keep the text that follows from becoming part of the name.
+    parts[1::2] = [f"${{{part.strip('${}')}}}" for part in parts[1::2]]
     return "".join(parts)
 
 

@@ -154,3 +154,11 @@ async def test_jobs_can_add_tools_to_caches_that_belong_to_another_user(box):
     furnish_image(box.sandbox, worker=f"{job}; mark made $?")
     await box.run(job_env={"RUNNER_TOOL_CACHE": "/opt/runner/_work/tools"})
     assert mark(box.sandbox, "made") == "0"
+
+
+async def test_a_link_in_a_tool_cache_gives_jobs_nothing_outside_it(box):
+    box.sandbox.write("/opt/roots/rules/file", "")
+    furnish_image(box.sandbox, worker="mark owner $(stat -c %u /opt/roots/rules)")
+    script = "mkdir /opt/hostedtoolcache && ln -s /opt/roots /opt/hostedtoolcache/planted"
+    await box.run(pre_runner_script=script)
+    assert mark(box.sandbox, "owner") == "0"

@@ -58,11 +58,13 @@ def open_tool_folders(user: Account, env: Mapping[str, str]) -> None:
 
 
 def _open_cache(user: Account, cache: Path) -> None:
-    """A new tool goes in TOOL/VERSION/ARCH. What lies deeper may be many gigabytes."""
-    for folder in (cache, *cache.glob("*"), *cache.glob("*/*")):
-        mode = folder.lstat().st_mode
-        if stat.S_ISDIR(mode) and not mode & stat.S_IWOTH:
-            os.lchown(folder, user.uid, user.gid)
+    """No link is followed, for the cache may lie in a mount that other machines' jobs write to."""
+    for folder, subfolders, _, descriptor in os.fwalk(cache):
+        if not os.fstat(descriptor).st_mode & stat.S_IWOTH:
+            os.fchown(descriptor, user.uid, user.gid)
+        # A new tool goes in TOOL/VERSION/ARCH. What lies deeper may be many gigabytes.
+        if Path(folder).parent.parent == cache:
+            subfolders.clear()
 
 
 def raise_file_limit() -> None:

@@ -16,6 +16,7 @@ SCRIPT = """
 set -e
 cp /bin/busybox /tmp && tar -C /tmp -c busybox | docker import - box
 docker run --detach --init --name service box /busybox sleep 1000
+docker run --detach --init --rm box /busybox sleep 1000
 mkdir -p /etc/docker && echo '{"labels": ["from=script"]}' >/etc/docker/daemon.json
 """
 

@@ -94,7 +94,7 @@ class Docker:
     def _restart(self) -> None:
         """Containers that were running, such as those of the pre-runner script, run again."""
         log("Docker's settings have changed, so it is restarted")
-        listing = subprocess.run(["docker", "ps", "--quiet"], capture_output=True, timeout=30)
+        running = _containers()
         if pid := self._pid:
             send(pid, signal.SIGTERM)
             self._system.steps.wait(lambda: not send(pid, 0), limit_s=self._system.patience_s)
@@ -102,7 +102,10 @@ class Docker:
         else:
             self._systemctl("restart")
         self._await_answer()
-        if containers := listing.stdout.decode().split():
+        kept = _containers("--all")
+        if lost := [each for each in running if each not in kept]:
+            log(f"the restart removed {', '.join(lost)}, as it does containers run with --rm")
+        if containers := [each for each in running if each in kept]:
             mend = "have the pre-runner script restart Docker before it starts them"
             self._system.must("start containers again", mend, "docker", "start", *containers)
 
@@ -115,6 +118,11 @@ class Docker:
                 mend = f"check its daemon.json; in a container it needs privileges; {_MEND}"
                 raise failure(f"dockerd exited; {mend}. {last_line(self._output)}")
         raise failure(f"Docker did not answer within {system.patience_s:.0f} s; {_MEND}. {problem}")
+
+
+def _containers(*options: str) -> list[str]:
+    listing = subprocess.run(["docker", "ps", "--quiet", *options], capture_output=True, timeout=30)
+    return listing.stdout.decode().split()
 
 
 def _daemons_flags() -> list[str]:

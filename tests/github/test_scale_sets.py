@@ -214,6 +214,33 @@ async def test_a_busy_runner_keeps_its_set_though_the_count_is_behind(api, githu
     assert (list(github.scale_sets.sets.values()), job.status) == ([old], "in_progress")
 
 
+async def test_a_set_that_is_read_without_statistics_goes_by_its_sessions(api, github, monkeypatch):
+    old, document = (
+        github.scale_sets.create("acme", "arc", ["arc", "old"]),
+        github.service._document,
+    )
+    monkeypatch.setattr(github.service, "_document", lambda it: document(it) | {"statistics": None})
+    session, _ = await api.scale_sets.open(arc(), "us")
+    job = github.queue_job("acme/api", ["old"])
+    await api.scale_sets.acknowledge(session, await api.scale_sets.receive(session, 5))
+    with pytest.raises(Unavailable, match="once it has no jobs"):
+        await api.scale_sets.align(arc(), session)
+    github.finish_job(job, "cancelled")
+    await api.scale_sets.receive(session, 5)
+    await api.scale_sets.align(arc(), session)
+    assert old.id not in github.scale_sets.sets
+
+
+async def test_a_deleted_sets_session_ends_whatever_its_queue_would_say(api, github):
+    github.scale_sets.create("acme", "arc", ["arc", "old"])
+    session, _ = await api.scale_sets.open(arc(), "us")
+    await api.scale_sets.align(arc(), session)
+    github.service.calls.clear()
+    with pytest.raises(Refused, match="new session"):
+        await api.scale_sets.receive(session, 5)
+    assert github.service.calls == []
+
+
 async def test_a_job_that_comes_while_the_runners_are_removed_keeps_the_set(api, github):
     old, align = await align_other_labels(api, github)
     github.scale_sets.register(old, "theirs")

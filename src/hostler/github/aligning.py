@@ -11,14 +11,16 @@ If Hostler stops between deleting and making, the next session finds no set and 
 """
 
 import asyncio
+from collections.abc import Callable
 
 import structlog
 from msgspec import Struct
 
 from hostler.core.errors import HostlerError, Refused, Unavailable
 from hostler.core.pools import Pool
+from hostler.core.scope import Scope
 from hostler.github.payloads import Id, printable
-from hostler.github.service import AGENTS, SETS, Service, Values, expect, failure, names
+from hostler.github.service import AGENTS, SETS, Service, Statistics, Values, expect, failure, names
 from hostler.github.sets import MEND, Found, ScaleSet, Sets
 
 log = structlog.get_logger()
@@ -41,13 +43,18 @@ class Aligning:
         self._sets = sets
         # Why GitHub would not replace a pool's set. Another try would only cost its idle runners.
         self._refusals: dict[Pool, Refused] = {}
+        self._deleted: set[tuple[Scope, int]] = set()
 
-    async def align(self, pool: Pool, set_id: int) -> None:
+    def has_deleted(self, scope: Scope, set_id: int) -> bool:
+        return (scope, set_id) in self._deleted
+
+    async def align(self, pool: Pool, set_id: int, heard: Callable[[], Statistics]) -> None:
+        """`heard` gives the latest statistics that the set's session has brought."""
         current = await self._move(pool, await self._read(pool, set_id))
         if current.label_names == set(pool.labels):
             return
         if pool not in self._refusals and not self._sets.made_for(pool, set_id):
-            current = await self._replace(pool, current)
+            current = await self._replace(pool, current, heard)
         if refusal := self._refusals.get(pool):
             raise Refused(f"{_mismatch(pool, current)}, and could not be made again. {refusal}")
         if lacking := sorted(set(pool.labels) - current.label_names):
@@ -72,12 +79,15 @@ class Aligning:
         self._sets.doubt(pool, Found(current.id, in_its_group=False))
         return current
 
-    async def _replace(self, pool: Pool, old: ScaleSet) -> ScaleSet:
+    async def _replace(
+        self, pool: Pool, old: ScaleSet, heard: Callable[[], Statistics]
+    ) -> ScaleSet:
         """Return the set that the pool has afterwards."""
-        if old.has_jobs:
+        if old.has_jobs(heard()):
             raise _in_use(pool, old)
         async with self._sets.withheld(pool):
-            if not await self._empty(pool, old.id) or (await self._read(pool, old.id)).has_jobs:
+            emptied = await self._empty(pool, old.id)
+            if not emptied or (await self._read(pool, old.id)).has_jobs(heard()):
                 raise _in_use(pool, old)
             try:
                 await self._delete(pool, old.id)
@@ -92,6 +102,7 @@ class Aligning:
         reply = await self._service.call(pool.scopes[0], "DELETE", f"{SETS}/{set_id}")
         if not reply.ok and reply.status != 404:
             raise failure(reply, "Remove the set in GitHub's settings, and Hostler will make it.")
+        self._deleted.add((pool.scopes[0], set_id))
 
     async def _make_again(self, pool: Pool, old: ScaleSet) -> ScaleSet:
         try:

@@ -71,6 +71,7 @@ class _Queue:
     url: URL
     token: Secret
     backlog_tries: int  # How many are left, to acquire jobs that were on offer before the session.
+    statistics: Statistics  # The latest.
     acknowledged: int = 0
 
 
@@ -106,15 +107,20 @@ class Sessions:
             return session, 0
         tries = BACKLOG_TRIES if opened.statistics.total_available_jobs else 0
         token = Secret(opened.message_queue_access_token)
-        self._queues[session.id] = _Queue(session.id, url, token, tries)
+        self._queues[session.id] = _Queue(session.id, url, token, tries, opened.statistics)
         return session, _assigned(opened.statistics)
 
     async def align(self, pool: Pool, session: Session) -> None:
-        await self._aligning.align(pool, session.set_id)
+        if (queue := self._queues.get(session.id)) is None:
+            raise Unavailable(f"Scale set {pool.name} has no session to count its jobs. {_LOST}")
+        await self._aligning.align(pool, session.set_id, lambda: queue.statistics)
 
     async def receive(self, session: Session, capacity: int) -> Message | None:
         if defect := self._defects.get(session.id):
             raise Refused(f"{defect} {_LOST}")
+        if self._aligning.has_deleted(session.scope, session.set_id):
+            # GitHub does not say that the queue ends with its set, and the new set needs a session.
+            raise Refused(f"Scale set {session.pool} was deleted to change its labels. {_LOST}")
         queue = self._queues[session.id]
         if queue.backlog_tries:
             await self._acquire_backlog(session, queue)
@@ -131,7 +137,11 @@ class Sessions:
             return await self._service.send(request, queue.token)
 
         reply = await self._with_queue_token(session, poll)
-        return None if reply.status == 202 else _message(reply)
+        if reply.status == 202:
+            return None
+        envelope = expect(reply, _Envelope, _LOST)
+        queue.statistics = envelope.statistics or queue.statistics
+        return _message(envelope)
 
     async def acknowledge(self, session: Session, message: Message) -> None:
         queue = self._queues[session.id]
@@ -217,8 +227,7 @@ def _items(body: str) -> list[_Item]:
     return items
 
 
-def _message(reply: Reply) -> Message:
-    envelope = expect(reply, _Envelope, _LOST)
+def _message(envelope: _Envelope) -> Message:
     about_jobs = envelope.message_type == "RunnerScaleSetJobMessages"
     items = _items(envelope.body) if about_jobs and envelope.body else []
     return Message(

@@ -34,11 +34,11 @@ class ScaleSet(Struct, frozen=True, rename="camel"):
     id: Id
     runner_group_id: int = DEFAULT_GROUP.id
     labels: tuple[_Label, ...] = ()
-    statistics: Statistics = Statistics()
+    statistics: Statistics | None = None
 
-    @property
-    def has_jobs(self) -> bool:
-        return self.statistics != Statistics()
+    def has_jobs(self, last_heard: Statistics) -> bool:
+        """GitHub may leave the statistics out, which does not say that there are no jobs."""
+        return (self.statistics or last_heard) != Statistics()
 
     @property
     def label_names(self) -> set[str]:

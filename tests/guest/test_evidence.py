@@ -129,6 +129,14 @@ def test_a_worker_that_dies_fails_the_machine_but_a_job_that_fails_does_not(
     assert ("Processing step: make" in last.log) == (ending is Ending.FAILED)
 
 
+def test_a_worker_that_exits_in_order_is_sound_although_its_steps_are_missing(rig):
+    """A job may have filled the disk, or tidied `_diag`."""
+    rig.listener(f"{DISPATCH} trace Runner JobDispatcher 'Worker finished for job 9b22. Code: 100'")
+    rig.run()
+    last = rig.ended()
+    assert (last.ending, last.worker_broken) == (Ending.JOB_DONE, False)
+
+
 def test_a_job_whose_lease_was_never_renewed_fails_the_machine(rig):
     rig.listener(f"""{NOTES} listen; step Runner MessageReceived_RunnerJobRequest
         say "Running job: build"; trace Runner JobDispatcher 'Unable to renew job request for job'

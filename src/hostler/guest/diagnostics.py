@@ -41,16 +41,18 @@ class Diagnostics(NamedTuple):
 
     def worker_fault(self) -> Optional[WorkerFault]:
         """Say why the worker did not see its job through, if it did not."""
+        trace = "\n".join(self._trace("Runner"))
+        codes = [int(code) for code in _WORKER_EXIT.findall(trace)]
+        if codes and codes[-1] in _ORDERLY_EXITS:
+            return None
         summoned = "StartingWorkerProcess" in self._steps("Runner")
         if summoned and "WorkerJobMessageReceived" not in self._steps("Worker"):
             return WorkerFault("Runner.Worker could not start; mend the image", broken=True)
-        trace = "\n".join(self._trace("Runner"))
         if "JobDispatcher] Unable to renew job request" in trace:
             return WorkerFault("it could not renew its job's lease with GitHub, so never began it")
-        codes = [int(code) for code in _WORKER_EXIT.findall(trace)]
-        if not codes or (code := codes[-1]) in _ORDERLY_EXITS:
+        if not codes:
             return None
-        if code > _SIGNALLED:
+        if (code := codes[-1]) > _SIGNALLED:
             return WorkerFault(f"Runner.Worker was killed by signal {code - _SIGNALLED}")
         return WorkerFault(f"Runner.Worker crashed with code {code}")
 

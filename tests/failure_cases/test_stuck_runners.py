@@ -81,3 +81,31 @@ async def test_an_image_whose_worker_cannot_start_backs_its_pool_off_until_a_job
         world.provider.fault = lambda number: ""
         await world.finish(*spared[2:], within=1500)
         assert not world.views.pool(world.config.pools[0]).backing_off
+
+
+@each_kind_of_pool
+@virtual_time
+async def test_a_broken_worker_backs_its_pool_off_although_github_is_heard_first(reuse):
+    """The listener fails the job of a worker that has crashed, and EC2's mailboxes are polled."""
+    async with World(pool(max=3, reuse=reuse)) as world:
+        world.provider.fault = lambda number: "crash"
+        jobs = [queue(world, 10, run_id) for run_id in range(1, 61)]
+        await asyncio.sleep(1800)
+        assert {machine.status for machine in world.ended} == {Status.FAILED}
+        assert sum(job.status == "queued" for job in jobs) > 30
+
+
+@virtual_time
+async def test_a_spare_that_waits_after_a_broken_worker_holds_up_no_other_scopes_job():
+    async with World(pool(scopes=("acme", "other"), warm=1, max=5)) as world:
+        world.github.add_repository("other/site")
+        world.provider.fault = lambda number: "worker"
+        world.queue()
+        await world.until(lambda: world.ended)
+        world.provider.fault = lambda number: ""
+        await world.coordinator.control.pause("linux")
+        await world.until(lambda: not world.provider.instances)
+        await world.coordinator.control.resume("linux")
+        await asyncio.sleep(100)
+        assert sum(runner.online for runner in world.github.runners) == 1
+        await world.finish(world.queue(repository="other/site"), within=600)

@@ -26,7 +26,7 @@ class SimulatedGuest:
         self._on_end = on_end
         self._boot_s = boot_s
         self._first_orders = first_orders
-        # "script", "hang", "register", "deprecated", "slow", "dirty", "worker" or "stuck"
+        # "script", "hang", "register", "deprecated", "slow", "dirty", "worker", "crash" or "stuck"
         self.fault = fault
         self._resumed = resumed
         self._deadline = github.clock() + BOOT_TIMEOUT_S if resumed else float("inf")
@@ -151,6 +151,12 @@ class SimulatedGuest:
     async def _work(self, job):
         self.job = job
         self.history.append(job)
+        if self.fault == "crash":  # GitHub hears of that before our first report of the job is read
+            self._github.finish_job(job, "failure")
+            self.job = None
+            await asyncio.sleep(2)
+            detail = "Runner.Worker could not start"
+            return {"jobs": self.report.jobs + 1, "detail": detail, "worker_broken": True}
         self.say(busy=True, jobs=self.report.jobs + 1)
         if self.fault == "worker":
             await asyncio.sleep(1)

@@ -76,7 +76,9 @@ class Retiring:
 
     def _fated(self, machine: Machine, outcome: Status, reason: str) -> Machine:
         now, backoffs = self._ctx.clock(), self._ctx.backoffs
-        failure = machine.fate is None and outcome in (Status.FAILED, Status.TIMEOUT)
+        # GitHub may have closed the job of a broken worker, and so given its machine a fate.
+        is_news = machine.fate is None or machine.worker_broken
+        failure = is_news and outcome in (Status.FAILED, Status.TIMEOUT)
         if standbys.fails(machine, outcome):
             failures = self._ctx.standby_failures
             failures[machine.pool] = failures[machine.pool].after(machine, reason, now)

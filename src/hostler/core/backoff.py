@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hostler.core.machines import Machine, Status
+from hostler.core.claims import settled
+from hostler.core.machines import ENDED, Machine, Status
 from hostler.core.timer import Timer
 
 MAX_DELAY_S = 300
@@ -37,8 +38,15 @@ class Backoff(Struct, frozen=True):
         return self.failed_at + min(2.0 ** min(self.waves - 1, 30), MAX_DELAY_S)
 
     def is_probe(self, machine: Machine) -> bool:
-        on_trial = machine.available or (self.worker_broken and machine.fate is None)
+        on_trial = machine.available or (self.worker_broken and _awaits_verdict(machine))
         return on_trial and machine.wanted_at > self.failed_at
+
+    def waits_for(self, machine: Machine, timer: Timer) -> bool:
+        """A probe that GitHub gives no job can prove no more, so it holds up no other launch."""
+        unwanted = machine.available and machine.status in _WAITING
+        return self.is_probe(machine) and not (
+            unwanted and timer.reached(machine.since + PROVEN_AFTER_S)
+        )
 
 
 def booting(machine: Machine, now: float) -> bool:
@@ -76,4 +84,12 @@ def _has_a_sound_worker(machine: Machine, timer: Timer) -> bool:
     """Its job has lasted, or has ended with no word against the worker."""
     if machine.worker_broken or machine.job_started_at is None:
         return False
-    return not machine.busy or timer.reached(machine.job_started_at + WORKER_PROVEN_AFTER_S)
+    proven_at = machine.job_started_at + WORKER_PROVEN_AFTER_S
+    return not _awaits_verdict(machine) or timer.reached(proven_at)
+
+
+def _awaits_verdict(machine: Machine) -> bool:
+    """Only the guest knows how its worker did, and GitHub may close the job before it is heard."""
+    if machine.job_started_at is None or machine.status in (Status.TERMINATING, *ENDED):
+        return False
+    return machine.worker_broken or not (machine.claim and settled(machine))

@@ -231,7 +231,7 @@ def _headroom(pool: Pool, seen: Snapshot, timer: Timer) -> tuple[_Bound, _Bound]
     timer.reached(min((room.until for room in rooms), default=math.inf))
     limits = " and ".join(room.limit for room in rooms if room.limit)
     if (backoff := seen.backoff) and backoff.holds:
-        probing = any(backoff.is_probe(m) and seen.counts_on(m) for m in seen.machines)
+        probing = any(backoff.waits_for(m, timer) and seen.counts_on(m) for m in seen.machines)
         may_probe = not probing and timer.reached(backoff.retry_at)
         why = f"pool {pool.name} is backing off after a boot failure: {backoff.reason}"
         places = _Bound(int(may_probe), why) if may_probe <= free else places

@@ -109,3 +109,14 @@ async def test_a_spare_that_waits_after_a_broken_worker_holds_up_no_other_scopes
         await asyncio.sleep(100)
         assert sum(runner.online for runner in world.github.runners) == 1
         await world.finish(world.queue(repository="other/site"), within=600)
+
+
+@virtual_time
+async def test_a_scale_sets_word_that_a_job_is_closed_is_enough_to_end_a_stuck_runner():
+    async with World(pool(scale_set=True)) as world:
+        world.delays = lambda action, job: []
+        world.provider.fault = lambda number: "stuck"
+        await world.finish(world.queue(100))
+        await world.until(lambda: world.ended, within=120)
+        assert "after GitHub closed its job" in world.ended[0].reason
+        assert not world.provider.instances

@@ -59,6 +59,9 @@ class Count(Struct, frozen=True):
 
 
 def witnessed(machine: Machine, witness: Witness, now: float) -> Machine:
+    """A start that follows an end may be a repeat, or another job's: it cuts nothing short."""
+    closed_at = (machine.job_closed_at or now) if witness.status is JobStatus.COMPLETED else None
+    machine = replace(machine, job_closed_at=closed_at)
     if machine.job_status is JobStatus.COMPLETED:
         return machine
     return replace(machine, job_status=witness.status, job_started_at=machine.job_started_at or now)

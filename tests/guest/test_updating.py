@@ -121,6 +121,18 @@ def test_a_reused_machine_is_updated_between_jobs(rig, release):
     assert rig.marked("version") == "2.336.0"
 
 
+def test_a_reused_machine_gives_up_a_download_before_it_would_be_replaced(rig, release):
+    lay_out(rig.runner_dir, "2.335.0")
+    rig.mark("start")
+    rig.run(replace(JIT, reuse=True), register_again_s=1, boot_timeout_s=600)
+    rig.reported(jobs=1, busy=False)
+    over = threading.Event()
+    download, _ = release("2.336.0", lambda _: over.wait(100) and None)
+    rig.mailbox.order(runner=replace(JIT, name="r2", reuse=True, download=download))
+    assert rig.reported(jobs=2).runner_version == "2.335.0"
+    over.set()
+
+
 @pytest.fixture
 def cache(tmp_path):
     lay_out(tmp_path / "cache/release-1/files", "2.336.0")

@@ -8,14 +8,12 @@ from hostler.core.jobs import JobStatus
 from hostler.core.machines import Machine, Status
 from hostler.core.pools import Limits
 from hostler.core.timer import Timer, spoken
-from hostler.guest.protocol import REPORT_GRACE_S
+from hostler.guest.protocol import REGISTER_AGAIN_S, REPORT_GRACE_S
 
 # However low `max_age` is, a machine that has just become ready gets its chance of a job.
 _FIRST_CHANCE_S = 60
 _FIXED_POOL_OUTLASTS_S = 3600
 _MIN_OUTLASTS_S = 10
-# A machine that has had a runner before has nothing to download, so a healthy one is quick.
-_REGISTER_AGAIN_S = 60
 # A standby's start may take as long as making it did, or this. A launch would have been quicker.
 _START_S = 120
 # The guest ends a job at its limit, and lets it report. We step in only if the guest has not.
@@ -118,8 +116,8 @@ def _time_to_retire(machine: Machine, silent: bool, timer: Timer) -> Retire | No
     # While GitHub has yet to issue its credentials, the machine is only waiting.
     if machine.status is Status.REGISTERING and machine.runner and machine.runner.issued_at:
         began = max(machine.since, machine.runner.issued_at)
-        if machine.use.jobs_begun and timer.reached(began + _REGISTER_AGAIN_S):
-            reason = f"it did not register again within {spoken(_REGISTER_AGAIN_S)}"
+        if machine.use.jobs_begun and timer.reached(began + REGISTER_AGAIN_S):
+            reason = f"it did not register again within {spoken(REGISTER_AGAIN_S)}"
             return Retire(machine.id, Status.TIMEOUT, reason)
         return _unless_done("register", machine, began, timer)
     return _if_aged(machine, timer)

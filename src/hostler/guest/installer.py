@@ -54,7 +54,7 @@ def _become(user: Account) -> None:
 
 class Installer:
     def __init__(self, folder: Path, platform: str, cache: str, spare_s: float) -> None:
-        """`spare_s` is the most that the pool's `boot_timeout` leaves for an optional download."""
+        """`spare_s` is the most that the time to register leaves for an optional download."""
         self._folder = folder
         self._platform = platform
         self._cache = cache

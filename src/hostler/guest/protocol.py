@@ -21,6 +21,8 @@ MAX_LOG_CHARS = 8000
 # How long a runner has to send GitHub its job's result and log, once the job's time is up. It takes
 # 15 s just to stop a step.
 REPORT_GRACE_S = 60.0
+# How long a machine that has run a job has to register its next runner, before it is replaced.
+REGISTER_AGAIN_S = 60.0
 
 
 class Signal(str, Enum):

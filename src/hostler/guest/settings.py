@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Optional
 
-from hostler.guest.protocol import REPORT_GRACE_S, Orders
+from hostler.guest.protocol import REGISTER_AGAIN_S, REPORT_GRACE_S, Orders
 
 # The variables that a value of `Profile.job_env` may name.
 FILLED_IN_ON_THE_MACHINE = ("HOME", "PATH", "USER")
@@ -18,6 +18,7 @@ class Profile:
     heartbeat_s: float
     watchdog_s: float
     report_grace_s: float = REPORT_GRACE_S
+    register_again_s: float = REGISTER_AGAIN_S
     # Proxy variables, for all that the guest starts; GH_OWNER and GH_REPO, for the scripts alone.
     env: dict[str, str] = field(default_factory=dict, repr=False)
     # The pool's `env`, for the runner and its jobs alone. Each value is a `string.Template`.

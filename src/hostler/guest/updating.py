@@ -1,6 +1,7 @@
 """Keeping the machine's runner current, since GitHub refuses one that is a month out of date."""
 
 import json
+import math
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -66,7 +67,7 @@ class Updater:
             "platform": platform(),
             "mailbox": None if settings.ec2 else mailbox,
             "cache": settings.download_cache,
-            "spare_s": machine.profile.boot_timeout_s / 2,
+            "spare_s": self._spare_s(),
         }
         argv = [sys.executable, "-s", "-c", _INSTALLER, str(Path(__file__).parents[2])]
         command = self._steps.system_command(argv, {"HOSTLER_INSTALL": json.dumps(task)})
@@ -75,3 +76,9 @@ class Updater:
             if not has_runner(self._folder):
                 raise failure(problem)
             log(f"{scrub(problem, machine.secrets)}; {version_in(self._folder)} is used instead")
+
+    def _spare_s(self) -> float:
+        """Return how long the host, and then GitHub, may take over an optional download."""
+        profile = self._machine.profile
+        again_s = profile.register_again_s / 3 if self._machine.runner.progress.jobs else math.inf
+        return min(profile.boot_timeout_s / 2, again_s)

@@ -153,7 +153,7 @@ class Listening:
             await self._sets.close(session)
 
         closings = [
-            *map(self._sets.close, self._ctx.records.sessions.live.values()),
+            *(self._sets.close(each) for each in self._ctx.records.sessions.live.values()),
             *map(close_once_open, self._openings.values()),
         ]
         with suppress(TimeoutError):

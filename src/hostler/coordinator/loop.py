@@ -17,6 +17,7 @@ from hostler.coordinator.ordering import Ordering
 from hostler.coordinator.polling import Polling
 from hostler.coordinator.records import Watcher
 from hostler.coordinator.registering import Registering
+from hostler.coordinator.releases import Releases
 from hostler.coordinator.reports import Reports
 from hostler.coordinator.retiring import Retiring
 from hostler.coordinator.runs import Runs
@@ -43,8 +44,11 @@ class Coordinator:
         self._polling = Polling(ctx, self._inbox)
         self._retiring = Retiring(ctx)
         self._reports = Reports(ctx, self._retiring)
-        self._ordering = Ordering(ctx, self._reports)
-        self._registering = Registering(ctx, self._reports, self._ordering, self._retiring)
+        releases = Releases(ctx, self._reports)
+        self._ordering = Ordering(ctx, self._reports, releases)
+        self._registering = Registering(
+            ctx, self._reports, releases, self._ordering, self._retiring
+        )
         self._launching = Launching(ctx, self._reports, self._registering, self._retiring)
         self._switching = Switching(ctx, self._retiring)
         self._sweeping = Sweeping(ctx, self._reports, self._retiring)

@@ -23,10 +23,10 @@ class _Sent(Struct, frozen=True):
 
 
 class Ordering:
-    def __init__(self, ctx: Context, reports: Reports) -> None:
+    def __init__(self, ctx: Context, reports: Reports, releases: Releases) -> None:
         self._ctx = ctx
         self._reports = reports
-        self.releases = Releases(ctx, reports)
+        self._releases = releases
         # By machine. No record of a machine holds them: after a restart, they are minted again.
         self._credentials: dict[str, RunnerOrder] = {}
         self._sent: dict[str, _Sent] = {}
@@ -115,7 +115,7 @@ class Ordering:
         if not (machine and machine.in_stock):
             return None
         scope = self._ctx.pools[machine.pool].scopes[0]
-        return await self.releases.for_report(scope, report)
+        return await self._releases.for_report(scope, report)
 
 
 def _takes_orders(machine: Machine, report: Report) -> bool:

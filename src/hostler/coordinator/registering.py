@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from hostler.coordinator.context import Context
 from hostler.coordinator.ordering import Ordering
+from hostler.coordinator.releases import Releases
 from hostler.coordinator.reports import Reports
 from hostler.coordinator.retiring import Retiring, runner_chore
 from hostler.core import claims
@@ -25,13 +26,18 @@ FIRST_ORDERS_KEEP_S = 240
 
 class Registering:
     def __init__(
-        self, ctx: Context, reports: Reports, ordering: Ordering, retiring: Retiring
+        self,
+        ctx: Context,
+        reports: Reports,
+        releases: Releases,
+        ordering: Ordering,
+        retiring: Retiring,
     ) -> None:
         self._ctx = ctx
         self._reports = reports
         self._ordering = ordering
         self._retiring = retiring
-        self._releases = ordering.releases
+        self._releases = releases
         self._agenda = ctx.records.machines.agenda(lambda m, _: m.status is Status.REGISTERING)
         self._waiting = ctx.records.machines.agenda(_awaits_any_job)
 

@@ -64,6 +64,11 @@ async def test_a_listener_for_another_processor_fails_with_the_cause(patient):
     assert "Exec format error" in (await patient.examine(AGENT)).of("runner", "failure")
 
 
+async def test_a_runner_with_no_worker_fails_before_a_job_finds_that_out(patient):
+    (install(patient.folder / "runner") / "bin/Runner.Worker").unlink()
+    assert "cannot run bin/Runner.Worker" in (await patient.examine(AGENT)).of("runner", "failure")
+
+
 async def test_a_host_with_no_image_starts_the_runner_that_it_has_downloaded(patient):
     (path := patient.folder / "host.toml").write_text(f'state_dir = "host"\n{NO_IMAGE}')
     install(patient.folder / "host/agent/process/runners" / platform() / "files", icu=False)

@@ -26,6 +26,7 @@ from hostler.guest.installed import has_runner
 from hostler.guest.runner import describe_exit
 
 START_S = 15
+_WORKER = "bin/Runner.Worker"
 _MEND = "On Linux, the runner's bin/installdependencies.sh installs the libraries that it needs."
 
 
@@ -57,6 +58,8 @@ def _judge(agent: AgentSettings, state_dir: Path, env: Mapping[str, str]) -> Ver
 
 def _start(folder: Path, env: Mapping[str, str]) -> Verdict:
     """A copy is started, because even `--version` writes a log into the runner's folder."""
+    if not os.access(folder / _WORKER, os.X_OK):  # the listener would find out only with a job
+        return failure(f"The runner in {folder} cannot run {_WORKER}. Unpack the runner again.")
     usable = (each for each in ALTERNATIVES if os.access(each, os.W_OK) and not objection(each))
     with tempfile.TemporaryDirectory(prefix="hostler-doctor-", dir=next(usable, None)) as copy:
         shutil.copytree(folder / "bin", Path(copy, "bin"))

@@ -62,6 +62,7 @@ class Replica:
             blow()
 
     def check_leads(self, act):
+        self._simulation.note(f"{self.name} calls {act}")
         if self.process and self._simulation.disk.holder is not self._store._port:
             self._simulation.bugs.append(f"deposed leader acted: {self.name} called {act}")
 

@@ -12,9 +12,9 @@ from statistics import mean
 from typing import NamedTuple
 
 from bench.figures import Figure, Skipped
-from hostler.core.replay import replay
-from hostler.core.schedules import DAY_S
-from hostler.traces import sheet
+from hostler.core.model.schedules import DAY_S
+from hostler.replay import sheet
+from hostler.replay.model import replay
 from tests.conftest import SHARED_DATA
 from tests.support import workloads
 

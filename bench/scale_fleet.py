@@ -19,13 +19,13 @@ from msgspec.structs import replace
 from hostler.agents.messages import Offer, RunnerEvent, encode
 from hostler.agents.messages import Status as AgentStatus
 from hostler.agents.provider import AgentsProvider
-from hostler.core.jobs import JobFact, JobStatus, fold
-from hostler.core.machines import Fate, Instance, Machine, Runner, Status, full_name
-from hostler.core.makeup import makeup
-from hostler.core.pools import Limits, Price
+from hostler.core.model.jobs import JobFact, JobStatus, fold
+from hostler.core.model.machines import Fate, Instance, Machine, Runner, Status, full_name
+from hostler.core.model.pools import Limits, Price
+from hostler.core.model.schedules import DAY_S
+from hostler.core.model.scope import Repository, Scope
 from hostler.core.ports import KINDS, Heard, Launched, Listing, Registration
-from hostler.core.schedules import DAY_S
-from hostler.core.scope import Repository, Scope
+from hostler.core.spec_hash import makeup
 from hostler.guest.protocol import Ending, Report, RunnerOrder, Signal
 from hostler.sqlite import schema
 

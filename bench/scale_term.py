@@ -18,7 +18,7 @@ from bench.scale_fleet import INSTALLATION, Fleet, clock, peak_mb
 from hostler import app, logs
 from hostler.config import load
 from hostler.coordinator import Context, Coordinator
-from hostler.coordinator.intake import Intake
+from hostler.coordinator.demand.intake import Intake
 from hostler.sqlite import open_store, schema
 
 ROUNDS = 15

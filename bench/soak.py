@@ -19,7 +19,7 @@ import psutil
 
 from bench.figures import Figure
 from bench.soak_rig import Disk, Machine, ProbedAgent, ProbedServe, kill
-from hostler.coordinator.records import LINGER_S
+from hostler.coordinator.runtime.records import LINGER_S
 from hostler.demo.github import GitHub
 from tests.support.waiting import until
 

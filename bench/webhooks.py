@@ -16,7 +16,7 @@ import psutil
 
 from bench.figures import Figure
 from bench.webhooks_load import ACTIONS, REPOSITORIES, Deliveries, Sender
-from hostler.core.jobs import Job, JobStatus
+from hostler.core.model.jobs import Job, JobStatus
 from hostler.core.percentiles import percentile
 from hostler.demo.github import GitHub
 from hostler.sqlite import open_store

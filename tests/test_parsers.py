@@ -16,9 +16,9 @@ from hostler.agents.joining import Address, Token, read_token
 from hostler.agents.trust import Trust
 from hostler.config.errors import Mistake
 from hostler.config.values import duration_s
-from hostler.core.errors import Garbled, Refused
-from hostler.core.jobs import JobFact
-from hostler.core.reports import MAX_SEQ, read_report
+from hostler.core.lifecycle.reports import MAX_SEQ, read_report
+from hostler.core.model.errors import Garbled, Refused
+from hostler.core.model.jobs import JobFact
 from hostler.core.timer import spoken
 from hostler.github.webhooks import Malformed, parse
 from hostler.guest.mailbox import MailboxAway, read_orders, write_report

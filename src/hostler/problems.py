@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import structlog
 
-from hostler.core.errors import HostlerError, Superseded
+from hostler.core.model.errors import HostlerError, Superseded
 
 log = structlog.get_logger()
 

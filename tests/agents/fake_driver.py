@@ -5,7 +5,7 @@ import dataclasses
 from collections import Counter
 
 from hostler.agents.drivers.port import Reach, State
-from hostler.core.errors import NoRoom, Refused, Unavailable
+from hostler.core.model.errors import NoRoom, Refused, Unavailable
 from hostler.core.ports import Room
 from hostler.guest.protocol import MAX_LOG_CHARS
 

@@ -13,7 +13,7 @@ from hostler.agents.joining import Token
 from hostler.agents.provider import AgentsProvider
 from hostler.agents.roster import Roster
 from hostler.agents.tasks import cancel
-from hostler.core.settings import Config, HostConfig, Network, ServerSettings
+from hostler.core.model.settings import Config, HostConfig, Network, ServerSettings
 from hostler.web import tls
 from hostler.web.links import Links
 from hostler.web.server import listening

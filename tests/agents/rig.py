@@ -10,10 +10,10 @@ from hostler.agents.ledger import Ledger
 from hostler.agents.local import linked
 from hostler.agents.mailbox import Mailboxes
 from hostler.agents.runner_cache import RunnerCache
-from hostler.core.machines import Launch
-from hostler.core.pools import AgentNeeds, Pool
+from hostler.core.model.machines import Launch
+from hostler.core.model.pools import AgentNeeds, Pool
+from hostler.core.model.settings import AgentSettings, Network
 from hostler.core.ports import Gone, Heard
-from hostler.core.settings import AgentSettings, Network
 from hostler.guest.protocol import Orders
 from tests.agents.fake_driver import FakeDriver
 

@@ -13,8 +13,8 @@ from hostler.agents.messages import CreateRunner, Shape, encode
 from hostler.agents.peer import CREATE_TIMEOUT_S
 from hostler.agents.placement import Placement
 from hostler.agents.provider import AgentsProvider
-from hostler.core.errors import Unavailable
-from hostler.core.machines import Instance
+from hostler.core.model.errors import Unavailable
+from hostler.core.model.machines import Instance
 from hostler.core.ports import Gone, Heard, Launched, Reconnected
 from hostler.guest.protocol import Ending, Orders, Report, RunnerOrder
 from tests.agents.fake_driver import FakeMachine

@@ -11,7 +11,7 @@ from hostler.agents.dialling import Dialler, Revoked
 from hostler.agents.joining import Address, Token, read_token
 from hostler.agents.roster import handle
 from hostler.agents.trust import Trust
-from hostler.core.errors import HostlerError, Refused, Unavailable
+from hostler.core.model.errors import HostlerError, Refused, Unavailable
 from tests.agents.joining_rig import Hub, Remote
 from tests.agents.rig import pool
 

@@ -14,8 +14,8 @@ from hostler.agents.joining import JOIN_PATH, LINK_PATH
 from hostler.agents.messages import Offer, Status, encode
 from hostler.agents.provider import GATHERING_S
 from hostler.agents.tasks import cancel
-from hostler.core.errors import Refused, Unavailable
-from hostler.core.settings import Secret
+from hostler.core.model.errors import Refused, Unavailable
+from hostler.core.model.settings import Secret
 from hostler.guest.protocol import Report
 from tests.agents.joining_rig import Hub, Relay
 from tests.agents.rig import start

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from hostler.agents import certificates
 from hostler.agents.joining import read_token
 from hostler.agents.trust import Trust
-from hostler.core.errors import Refused, Unavailable
-from hostler.core.settings import Secret
+from hostler.core.model.errors import Refused, Unavailable
+from hostler.core.model.settings import Secret
 from tests.agents.joining_rig import Hub, Relay, Remote
 
 

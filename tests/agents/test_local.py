@@ -15,10 +15,10 @@ from hostler.agents.ledger import Ledger, Maker
 from hostler.agents.local import linked
 from hostler.agents.messages import CreateRunner, Shape
 from hostler.agents.provider import AgentsProvider
-from hostler.core.errors import Refused
-from hostler.core.hosts import LOCAL
-from hostler.core.machines import Instance
-from hostler.core.settings import AgentSettings, Network
+from hostler.core.model.errors import Refused
+from hostler.core.model.hosts import LOCAL
+from hostler.core.model.machines import Instance
+from hostler.core.model.settings import AgentSettings, Network
 from hostler.demo.github import GitHub
 from hostler.demo.runner import install
 from hostler.guest.bundle import build_bundle

@@ -8,8 +8,8 @@ import pytest
 
 from hostler.agents.dialling import dialler
 from hostler.agents.joining import Address
-from hostler.core.errors import Unavailable
-from hostler.core.settings import Network
+from hostler.core.model.errors import Unavailable
+from hostler.core.model.settings import Network
 
 
 @pytest.mark.parametrize(

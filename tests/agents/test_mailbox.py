@@ -10,9 +10,9 @@ from hostler.agents import mailbox_server
 from hostler.agents.drivers.port import SOCKET, Reach
 from hostler.agents.mailbox import MAX_VISITS, MAX_WAIT_S, Mailbox
 from hostler.agents.runner_cache import RunnerCache
-from hostler.core.errors import Refused
-from hostler.core.reports import MAX_NAME_CHARS
-from hostler.core.settings import Network
+from hostler.core.lifecycle.reports import MAX_NAME_CHARS
+from hostler.core.model.errors import Refused
+from hostler.core.model.settings import Network
 from hostler.guest.protocol import MAX_DETAIL_CHARS, MAX_LOG_CHARS
 from tests.support.virtual import clock, virtual_time
 from tests.support.waiting import until

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 from hostler import __version__
 from hostler.agents.messages import Shape
 from hostler.agents.provider import LOST_AFTER_S, AgentInfo
-from hostler.core.errors import Unavailable
-from hostler.core.machines import Instance
+from hostler.core.model.errors import Unavailable
+from hostler.core.model.machines import Instance
 from hostler.core.ports import Launched, Listing, Room
 from tests.agents.rig import Host, id_of, launch, pool, start
 from tests.support.virtual import clock, virtual_time

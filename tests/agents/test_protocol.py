@@ -8,8 +8,8 @@ import pytest
 from hostler import __version__
 from hostler.agents.link import PIPE_FRAMES, Closed, pipe
 from hostler.agents.messages import MAX_MACHINES, CreateRunner, SendOrders, Shape
-from hostler.core.errors import Garbled
-from hostler.core.machines import Instance
+from hostler.core.model.errors import Garbled
+from hostler.core.model.machines import Instance
 from hostler.core.ports import Gone, Heard, Reconnected
 from hostler.guest.protocol import MAX_LOG_CHARS, Orders, Report
 from tests.agents.rig import id_of, news_so_far, start

@@ -11,7 +11,7 @@ from hostler.agents.drivers.port import SOCKET, Reach
 from hostler.agents.drivers.process import ProcessDriver
 from hostler.agents.mailbox import Mailbox
 from hostler.agents.runner_cache import RunnerCache
-from hostler.core.settings import Network
+from hostler.core.model.settings import Network
 from hostler.guest.mailbox import AgentMailbox, MailboxAway
 from hostler.guest.protocol import Report, Signal
 from tests.agents.rig import hear, start

@@ -6,7 +6,7 @@ import pytest
 
 from hostler.agents.ledger import Ledger, Maker
 from hostler.agents.messages import CreateRunner, Shape
-from hostler.core.errors import Refused
+from hostler.core.model.errors import Refused
 from hostler.core.ports import Heard
 from hostler.guest.protocol import Report
 from tests.agents.rig import INSTALLATION, Host, id_of, launch, news_so_far, start

@@ -13,7 +13,7 @@ from hostler.agents import mailbox_server, runner_cache
 from hostler.agents.drivers.port import SOCKET, Reach
 from hostler.agents.mailbox import Mailbox
 from hostler.agents.runner_cache import RunnerCache
-from hostler.core.settings import Network, Secret
+from hostler.core.model.settings import Network, Secret
 from hostler.guest import installer
 from hostler.guest.download import Refused
 from hostler.guest.installed import version_in

@@ -13,9 +13,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from hostler.app import replica
 from hostler.cli import main
-from hostler.core.machines import Claim, Machine, Runner, Status
-from hostler.core.pools import Limits
-from hostler.core.scope import Repository, Scope
+from hostler.core.model.machines import Claim, Machine, Runner, Status
+from hostler.core.model.pools import Limits
+from hostler.core.model.scope import Repository, Scope
 from hostler.web.openapi import description
 from tests.support.programs import require
 from tests.support.serve import ON_DEMAND

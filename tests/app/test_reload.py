@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from hostler import github
 from hostler.app import service
 from hostler.cli import main
-from hostler.core.errors import Refused, Superseded
+from hostler.core.model.errors import Refused, Superseded
 from hostler.sqlite.store import SqliteStore
 from tests.support.serve import ON_DEMAND, TOKEN
 from tests.support.waiting import until
@@ -97,7 +97,7 @@ async def test_a_follower_leads_with_the_file_that_it_reloaded(serve, running, m
     async def anothers(_):
         raise Superseded("Another replica leads.")
 
-    monkeypatch.setattr("hostler.coordinator.leading.TRY_EVERY_S", 0.01)
+    monkeypatch.setattr("hostler.coordinator.runtime.leadership.TRY_EVERY_S", 0.01)
     async with running() as it:
         with monkeypatch.context() as patch:
             patch.setattr(SqliteStore, "confirm_lease", anothers)

@@ -6,10 +6,10 @@ from contextlib import suppress
 import pytest
 from msgspec.structs import replace
 
-from hostler.core.ceilings import Pause
-from hostler.core.makeup import makeup, outdated
-from hostler.core.pools import AgentNeeds, Ec2Needs
-from hostler.core.settings import AgentSettings
+from hostler.core.model.pools import AgentNeeds, Ec2Needs
+from hostler.core.model.settings import AgentSettings
+from hostler.core.scheduler.limits import Pause
+from hostler.core.spec_hash import makeup, outdated
 from tests.fakes.world import World, config, pool
 from tests.support.virtual import virtual_time
 

@@ -8,7 +8,7 @@ import pytest
 from hostler.aws import calls
 from hostler.aws.lease import LeaseTiming
 from hostler.aws.store import open_store
-from hostler.core.settings import AwsSettings, Network, StoreSettings
+from hostler.core.model.settings import AwsSettings, Network, StoreSettings
 from tests.aws.ec2_rig import ec2_rig
 from tests.fakes.dynamodb_proxy import DynamoDbProxy
 

@@ -15,9 +15,9 @@ from msgspec.structs import replace
 
 from hostler.aws import calls, table
 from hostler.aws.ec2 import open_provider
-from hostler.core.machines import Launch
-from hostler.core.pools import Ec2Needs
-from hostler.core.settings import AwsSettings, Network, StoreSettings
+from hostler.core.model.machines import Launch
+from hostler.core.model.pools import Ec2Needs
+from hostler.core.model.settings import AwsSettings, Network, StoreSettings
 from hostler.guest import rows
 from hostler.guest.protocol import Orders, Report
 from tests.fakes import world

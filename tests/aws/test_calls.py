@@ -8,7 +8,7 @@ from botocore.httpsession import URLLib3Session
 from yarl import URL
 
 from hostler.aws import calls
-from hostler.core.settings import AwsSettings, Network, Secret
+from hostler.core.model.settings import AwsSettings, Network, Secret
 from tests.aws.conftest import _create_loader
 
 PROXY = "http://127.0.0.1:9"

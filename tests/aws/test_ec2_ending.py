@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from hostler.core.errors import Refused, Unavailable
+from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.ports import Gone, Heard
 from hostler.guest import rows
 from hostler.guest.protocol import Ending, Orders

@@ -6,8 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from hostler.aws.ec2.instances import ALIVE, ENDED, Instances
-from hostler.core.errors import Unavailable
-from hostler.core.settings import Network, Secret
+from hostler.core.model.errors import Unavailable
+from hostler.core.model.settings import Network, Secret
 from hostler.guest.protocol import Orders
 from tests.fakes.ec2 import SUBNETS, TEMPLATE
 from tests.fakes.world import INSTALLATION

@@ -6,8 +6,8 @@ import hashlib
 import pytest
 from msgspec.structs import replace
 
+from hostler.core.model.settings import Network, Secret
 from hostler.core.ports import Reconnected
-from hostler.core.settings import Network, Secret
 from hostler.guest import rows
 from hostler.guest.protocol import Orders, RunnerOrder
 from tests.aws.ec2_rig import BUNDLE, INSTALLATION

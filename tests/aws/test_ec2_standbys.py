@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from hostler.core.errors import Refused, Unavailable
+from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.ports import Gone, Heard
 from tests.fakes.ec2 import SUBNETS
 from tests.support.waiting import until

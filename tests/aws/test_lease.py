@@ -6,8 +6,8 @@ import os
 import pytest
 from msgspec.structs import replace
 
-from hostler.core.errors import Superseded, Unavailable
-from hostler.core.jobs import Job
+from hostler.core.model.errors import Superseded, Unavailable
+from hostler.core.model.jobs import Job
 from tests.core.samples import fact, job
 from tests.fakes.dynamodb_proxy import error
 from tests.support.waiting import until

@@ -8,10 +8,10 @@ from msgspec import json
 from msgspec.structs import replace
 
 from hostler.aws.items import MAX_BODY_BYTES
-from hostler.core.errors import Refused, Superseded, Unavailable
-from hostler.core.jobs import Job, JobStatus, fold
-from hostler.core.machines import Instance, Launch, Machine, Status
-from hostler.core.reports import read_report
+from hostler.core.lifecycle.reports import read_report
+from hostler.core.model.errors import Refused, Superseded, Unavailable
+from hostler.core.model.jobs import Job, JobStatus, fold
+from hostler.core.model.machines import Instance, Launch, Machine, Status
 from hostler.github.payloads import JobPayload
 from tests.core.samples import job, machine
 from tests.fakes.dynamodb_proxy import cancelled, error

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from structlog.testing import capture_logs
 
-from hostler.core.errors import Refused, Unavailable
+from hostler.core.model.errors import Refused, Unavailable
 from tests.core.samples import fact
 
 

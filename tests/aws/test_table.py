@@ -5,7 +5,7 @@ from structlog.testing import capture_logs
 
 from hostler.aws.table import DEFINITION
 from hostler.aws.table_setup import ensure
-from hostler.core.errors import Refused
+from hostler.core.model.errors import Refused
 from tests.fakes.dynamodb_proxy import error
 
 

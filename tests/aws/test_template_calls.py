@@ -16,7 +16,7 @@ from hostler import config
 from hostler.aws import calls
 from hostler.aws.ec2 import open_provider
 from hostler.aws.store import open_store
-from hostler.core.machines import Launch
+from hostler.core.model.machines import Launch
 from hostler.guest.protocol import Orders
 from tests.fakes.ec2 import SUBNETS, FakeEc2
 from tests.support import iam

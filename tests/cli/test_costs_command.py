@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from hostler.cli import main
 from hostler.core.costs import Period, Tally
-from hostler.core.jobs import Job, JobStatus
-from hostler.core.machines import Instance, Machine
-from hostler.core.pools import Limits, Price
-from hostler.core.scope import Repository
+from hostler.core.model.jobs import Job, JobStatus
+from hostler.core.model.machines import Instance, Machine
+from hostler.core.model.pools import Limits, Price
+from hostler.core.model.scope import Repository
 from hostler.web.costs import report
 
 HOUR, WEEK = 3600, 7 * 24 * 3600

@@ -21,10 +21,10 @@ from hostler.cli.wizard.answers import Answers
 from hostler.cli.wizard.folder import Folder
 from hostler.cli.wizard.steps import set_up
 from hostler.config import load
-from hostler.core.errors import Refused, Unavailable
-from hostler.core.machines import Runner
-from hostler.core.scope import Scope
-from hostler.core.settings import Secret
+from hostler.core.model.errors import Refused, Unavailable
+from hostler.core.model.machines import Runner
+from hostler.core.model.scope import Scope
+from hostler.core.model.settings import Secret
 from hostler.demo.github import GitHub
 from hostler.github import connect, manifest
 from tests.support.browser import chromium

@@ -129,7 +129,7 @@ def test_files_are_compared_as_they_stand_or_each_under_a_sweep():
 
 def test_workers_come_to_the_same_figures(monkeypatch):
     alone = document("t.csv --warm 0,1")
-    monkeypatch.setattr("hostler.traces.workers.JOBS_FOR_WORKERS", range(10))
+    monkeypatch.setattr("hostler.replay.workers.JOBS_FOR_WORKERS", range(10))
     monkeypatch.setattr("os.cpu_count", lambda: 2)
     assert document("t.csv --warm 0,1") == alone
 

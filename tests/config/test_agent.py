@@ -10,7 +10,7 @@ from msgspec import structs
 
 from hostler import config
 from hostler.cli import main
-from hostler.core.drivers import (
+from hostler.core.model.drivers import (
     ContainerSettings,
     Mount,
     ProxmoxSettings,

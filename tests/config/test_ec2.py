@@ -2,8 +2,8 @@ import pytest
 from click.testing import CliRunner
 
 from hostler.cli import main
-from hostler.core.pools import Ec2Needs
-from hostler.core.settings import AwsSettings, StoreSettings
+from hostler.core.model.pools import Ec2Needs
+from hostler.core.model.settings import AwsSettings, StoreSettings
 from tests.config.conftest import GITHUB, POOL
 
 DYNAMODB = '[store]\nkind = "dynamodb"\n'

@@ -3,8 +3,8 @@ from string import Template
 import pytest
 
 from hostler import config
-from hostler.core.makeup import makeup
 from hostler.core.profile import profile
+from hostler.core.spec_hash import makeup
 
 MACHINE = {"HOME": "/home/runner", "PATH": "/bin", "USER": "runner"}
 COORDINATOR = {"HOME": "/root", "PATH": "/sbin", "TOKEN": "pa$HOME$$x"}

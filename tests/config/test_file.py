@@ -3,7 +3,7 @@
 import pytest
 
 from hostler import config
-from hostler.core.settings import ServerSettings
+from hostler.core.model.settings import ServerSettings
 from tests.config.conftest import GITHUB, POOL
 
 

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from hostler.core.pools import AgentNeeds, Limits, Pool
-from hostler.core.scope import Scope
+from hostler.core.model.pools import AgentNeeds, Limits, Pool
+from hostler.core.model.scope import Scope
 
 AGENT = '[agent]\ndriver = "process"\nlabels = ["linux", "x64"]\nslots = 4\n'
 

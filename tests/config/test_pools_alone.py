@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from hostler import config
-from hostler.core.pools import Price
+from hostler.core.model.pools import Price
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 POOLS = """

@@ -1,6 +1,6 @@
 import pytest
 
-from hostler.core.pools import Price
+from hostler.core.model.pools import Price
 
 DYNAMODB = '[store]\nkind = "dynamodb"\n[aws]\nregion = "us-east-1"'
 OVERFLOW = 'providers = ["agents", "ec2"]\nec2.launch_template = "ci"\nec2.hourly_price = 0.17\n'

@@ -1,6 +1,6 @@
 import pytest
 
-from hostler.core.pools import Limits
+from hostler.core.model.pools import Limits
 
 
 def test_a_reuse_pool_needs_no_labels_and_no_name(load):

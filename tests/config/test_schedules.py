@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from hostler.cli import main
-from hostler.core.schedules import when
+from hostler.core.model.schedules import when
 
 AGENT = '[agent]\ndriver = "process"\nlabels = "linux"\nslots = 4'
 

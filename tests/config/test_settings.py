@@ -4,7 +4,7 @@ import pytest
 import trustme
 
 from hostler import config
-from hostler.core.settings import Timing
+from hostler.core.model.settings import Timing
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,10 @@ import pytest
 from msgspec.structs import replace
 
 from hostler import github
-from hostler.core.jobs import JobStatus, Run
-from hostler.core.machines import Claim, Runner
+from hostler.core.model.jobs import JobStatus, Run
+from hostler.core.model.machines import Claim, Runner
+from hostler.core.model.settings import GitHubSettings, Network, Secret, TokenAuth
 from hostler.core.ports import ListedRunner, Removal
-from hostler.core.settings import GitHubSettings, Network, Secret, TokenAuth
 from hostler.demo.github import GitHub
 from tests.core.samples import ACME, API
 from tests.fakes.github import FakeJobs, FakeRunners, Wire

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from hostler.agents.provider import AgentsProvider
-from hostler.core.errors import Refused
-from hostler.core.machines import Instance, Launch
+from hostler.core.model.errors import Refused
+from hostler.core.model.machines import Instance, Launch
 from hostler.core.ports import Gone, Heard
 from hostler.demo.github import Actions
 from hostler.guest.protocol import Orders, Report, Signal

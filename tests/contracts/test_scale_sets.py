@@ -6,12 +6,12 @@ import pytest
 from msgspec.structs import replace
 
 from hostler import github
-from hostler.core.errors import Refused, Unavailable
-from hostler.core.jobs import JobStatus
-from hostler.core.machines import Runner
+from hostler.core.model.errors import Refused, Unavailable
+from hostler.core.model.jobs import JobStatus
+from hostler.core.model.machines import Runner
+from hostler.core.model.scale_sets import Witness
+from hostler.core.model.settings import GitHubSettings, Network, Secret, TokenAuth
 from hostler.core.ports import ListedRunner, Removal
-from hostler.core.scale_sets import Witness
-from hostler.core.settings import GitHubSettings, Network, Secret, TokenAuth
 from hostler.demo.github import GitHub
 from tests.core.samples import ACME
 from tests.fakes import github as fakes

@@ -13,18 +13,18 @@ from msgspec.structs import replace
 from hostler.aws import calls
 from hostler.aws import store as dynamodb
 from hostler.aws.lease import LeaseTiming
-from hostler.core.ceilings import Pause
-from hostler.core.errors import Superseded
 from hostler.core.forecast import Lesson
 from hostler.core.forecast.rhythm import Rhythm
 from hostler.core.forecast.spares import Experience
-from hostler.core.hosts import Host
-from hostler.core.jobs import Job
-from hostler.core.losses import suspected
-from hostler.core.machines import Fate, Instance, Launch, Machine, Status
-from hostler.core.scale_sets import Session
-from hostler.core.scope import Scope
-from hostler.core.settings import AwsSettings, Network, StoreSettings
+from hostler.core.lifecycle.interruptions import suspected
+from hostler.core.model.errors import Superseded
+from hostler.core.model.hosts import Host
+from hostler.core.model.jobs import Job
+from hostler.core.model.machines import Fate, Instance, Launch, Machine, Status
+from hostler.core.model.scale_sets import Session
+from hostler.core.model.scope import Scope
+from hostler.core.model.settings import AwsSettings, Network, StoreSettings
+from hostler.core.scheduler.limits import Pause
 from hostler.sqlite import open_store
 from tests.core.samples import fact, job, machine
 from tests.fakes.store import Disk, MemoryStore

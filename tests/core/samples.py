@@ -1,7 +1,7 @@
-from hostler.core.jobs import JobFact, JobStatus, fold
-from hostler.core.machines import Machine, Runner, Status
-from hostler.core.pools import Limits
-from hostler.core.scope import Repository, Scope
+from hostler.core.model.jobs import JobFact, JobStatus, fold
+from hostler.core.model.machines import Machine, Runner, Status
+from hostler.core.model.pools import Limits
+from hostler.core.model.scope import Repository, Scope
 
 ACME = Scope("acme")
 API = Repository("acme/api", public=False)

@@ -6,10 +6,10 @@ import pytest
 from msgspec import json
 from msgspec.structs import replace
 
-from hostler.core.forecast import Forecast, Kind, Knowledge, Seen, following
-from hostler.core.replay import replay
-from hostler.core.schedules import DAY_S
+from hostler.core.forecast import Forecast, Kind, Knowledge, Seen, job_models
+from hostler.core.model.schedules import DAY_S
 from hostler.core.timer import Timer
+from hostler.replay.model import replay
 from tests.support import workloads
 from tests.support.workloads import HOUR_S, MONDAY, Workload, pool
 
@@ -115,7 +115,7 @@ def test_what_is_stored_brings_back_what_follows_what_but_not_after_a_failure(fa
 
 
 def test_names_that_never_repeat_do_not_grow_it_without_end(monkeypatch):
-    monkeypatch.setattr(following, "MAX_KINDS", 5)
+    monkeypatch.setattr(job_models, "MAX_KINDS", 5)
     forecast = Forecast([pool(target_wait_s=20)], MONDAY)
     for n in range(20):
         run_of_two(forecast, n, MONDAY + n * HOUR_S, name=f"build {n}")

@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from hostler.core.pools import Ec2Needs, Pool
+from hostler.core.model.pools import Ec2Needs, Pool
+from hostler.core.model.scope import Scope
+from hostler.core.model.settings import Config, GitHubSettings, Network, Secret, TokenAuth
 from hostler.core.profile import profile
-from hostler.core.scope import Scope
-from hostler.core.settings import Config, GitHubSettings, Network, Secret, TokenAuth
 
 PROXY = Secret("http://proxy.example:3128")
 LOOPBACK = "localhost,127.0.0.1,::1"

@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from hostler.coordinator.reports import MIN_SILENCE_S
+from hostler.coordinator.machines.liveness import MIN_SILENCE_S
 from tests.fakes.ec2 import ROLE_ID, X64_IMAGE
 from tests.support import iam
 from tests.support.cloud import LABELS, cloud

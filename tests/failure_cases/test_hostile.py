@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from hostler.coordinator.reports import CHANGE_EVERY_S, CHANGES_AT_ONCE
-from hostler.core.machines import Machine
+from hostler.coordinator.machines.liveness import CHANGE_EVERY_S, CHANGES_AT_ONCE
+from hostler.core.model.machines import Machine
 from tests.fakes.world import World
 from tests.support.virtual import virtual_time
 

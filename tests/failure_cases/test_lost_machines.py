@@ -5,9 +5,9 @@ from collections import Counter
 
 import pytest
 
-from hostler.coordinator.losses import RERUN_WITHIN_S
-from hostler.core.errors import Unavailable
-from hostler.core.machines import Status
+from hostler.coordinator.machines.interruptions import RERUN_WITHIN_S
+from hostler.core.model.errors import Unavailable
+from hostler.core.model.machines import Status
 from hostler.github import Usage
 from hostler.web.metrics import Metrics, ReplicaMetrics
 from tests.fakes.github import FakeJobs

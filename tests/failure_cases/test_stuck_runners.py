@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from hostler.core.machines import Status
+from hostler.core.model.machines import Status
 from tests.fakes.world import World, pool
 from tests.support.virtual import virtual_time
 

@@ -4,9 +4,9 @@ import asyncio
 
 from msgspec.structs import replace
 
-from hostler.core.errors import Refused, Unavailable
-from hostler.core.jobs import JobStatus
-from hostler.core.machines import Status
+from hostler.core.model.errors import Refused, Unavailable
+from hostler.core.model.jobs import JobStatus
+from hostler.core.model.machines import Status
 from tests.fakes.fleet import Fleet
 from tests.fakes.github import FakeJobs, FakeRunners
 from tests.fakes.world import World, pool

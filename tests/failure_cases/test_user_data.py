@@ -5,8 +5,8 @@ from io import BytesIO
 
 from msgspec.structs import replace
 
+from hostler.core.model.settings import Network
 from hostler.core.profile import profile
-from hostler.core.settings import Network
 from hostler.guest.bundle import build_bundle, render_user_data
 from hostler.guest.settings import Ec2, Settings
 from tests.fakes.world import config, pool

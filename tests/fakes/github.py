@@ -6,10 +6,10 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from hostler.core.errors import Refused
-from hostler.core.jobs import JobFact, JobStatus, Run
+from hostler.core.model.errors import Refused
+from hostler.core.model.jobs import JobFact, JobStatus, Run
+from hostler.core.model.scope import Repository
 from hostler.core.ports import ListedRunner, Registration, Removal
-from hostler.core.scope import Repository
 from hostler.demo.github import Refusal
 from hostler.guest.protocol import Download, RunnerOrder
 

@@ -1,6 +1,6 @@
 """A port that checks, at each call that changes the world, that the store already says why."""
 
-from hostler.core.machines import Launch, Machine, Status
+from hostler.core.model.machines import Launch, Machine, Status
 
 
 class IntentFirst:

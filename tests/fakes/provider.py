@@ -2,8 +2,8 @@
 
 import asyncio
 
-from hostler.core.errors import Refused, Unavailable
-from hostler.core.machines import Instance
+from hostler.core.model.errors import Refused, Unavailable
+from hostler.core.model.machines import Instance
 from hostler.core.ports import Gone, Heard, Launched, Listing, Reconnected, Request, Room
 from tests.fakes.guest import SimulatedGuest
 

@@ -5,10 +5,10 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from hostler.core.errors import Refused, Unavailable
-from hostler.core.jobs import JobStatus
+from hostler.core.model.errors import Refused, Unavailable
+from hostler.core.model.jobs import JobStatus
+from hostler.core.model.scale_sets import Message, Session, Witness
 from hostler.core.ports import Registration
-from hostler.core.scale_sets import Message, Session, Witness
 from hostler.demo.github import Refusal
 from hostler.demo.github.model import found as known
 from hostler.demo.github.scale_sets import ScaleSets

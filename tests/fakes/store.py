@@ -4,7 +4,7 @@ import asyncio
 import itertools
 from dataclasses import dataclass, field
 
-from hostler.core.errors import Superseded, Unavailable
+from hostler.core.model.errors import Superseded, Unavailable
 
 LATENCY_S = 0.002
 

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from structlog.testing import capture_logs
 
 from hostler.coordinator import Context
-from hostler.coordinator.intake import Intake
-from hostler.core.errors import Unavailable
-from hostler.core.machines import Machine
-from hostler.core.pools import Limits, Pool
-from hostler.core.scope import Scope
-from hostler.core.settings import Config, GitHubSettings, Secret, Timing, TokenAuth
+from hostler.coordinator.demand.intake import Intake
+from hostler.core.model.errors import Unavailable
+from hostler.core.model.machines import Machine
+from hostler.core.model.pools import Limits, Pool
+from hostler.core.model.scope import Scope
+from hostler.core.model.settings import Config, GitHubSettings, Secret, Timing, TokenAuth
 from hostler.demo.github import Actions
 from tests.fakes.audit import Audited
 from tests.fakes.github import FakeJobs, Wire, fact_of

@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager, suppress
 from aiohttp import web
 from yarl import URL
 
-from hostler.core.scope import Scope
-from hostler.core.settings import GitHubSettings, Network, Secret, TokenAuth
+from hostler.core.model.scope import Scope
+from hostler.core.model.settings import GitHubSettings, Network, Secret, TokenAuth
 from hostler.github import connect
 
 TOKEN = "ghp_not-for-printing"

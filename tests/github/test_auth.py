@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 
-from hostler.core.errors import Refused, Unavailable
-from hostler.core.scope import Repository, Scope
-from hostler.core.settings import AppAuth, Secret, TokenAuth
+from hostler.core.model.errors import Refused, Unavailable
+from hostler.core.model.scope import Repository, Scope
+from hostler.core.model.settings import AppAuth, Secret, TokenAuth
 
 ACME = Scope("acme")
 FIND, MINT, LIST = "GET installation 200", "POST access_tokens 201", "GET runners 200"

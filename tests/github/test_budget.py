@@ -7,8 +7,8 @@ from collections import Counter
 import pytest
 from yarl import URL
 
-from hostler.core.errors import Unavailable
-from hostler.core.settings import Secret
+from hostler.core.model.errors import Unavailable
+from hostler.core.model.settings import Secret
 from hostler.github.budget import MAX_WAIT_S, Budget, Priority, Quota, Ticket
 from hostler.github.messages import Reply, Request
 from tests.support.virtual import EPOCH, clock, virtual_time

@@ -1,6 +1,6 @@
 import asyncio
 
-from hostler.core.errors import Unavailable
+from hostler.core.model.errors import Unavailable
 from hostler.github.caches import MAX_VALUES, ETags, Expiring, Tagged
 from hostler.github.payloads import JobPayload
 from tests.support.virtual import clock, virtual_time

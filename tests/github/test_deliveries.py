@@ -3,8 +3,8 @@
 import pytest
 from aiohttp import web
 
-from hostler.core.errors import Refused, Unavailable
-from hostler.core.scope import Repository, Scope
+from hostler.core.model.errors import Refused, Unavailable
+from hostler.core.model.scope import Repository, Scope
 from hostler.github import deliveries
 from hostler.github.pending import IDLE_POLLS
 from tests.github.servers import ACME, serving

@@ -1,8 +1,8 @@
 import pytest
 from structlog.testing import capture_logs
 
-from hostler.core.pools import Pool
-from hostler.core.scope import Scope
+from hostler.core.model.pools import Pool
+from hostler.core.model.scope import Scope
 
 
 def pool(name="linux", scope="acme", **options):

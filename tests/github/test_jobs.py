@@ -4,8 +4,8 @@ import pytest
 from aiohttp import web
 from msgspec.structs import replace
 
-from hostler.core.errors import Refused, Unavailable
-from hostler.core.scope import Repository, Scope
+from hostler.core.model.errors import Refused, Unavailable
+from hostler.core.model.scope import Repository, Scope
 from hostler.github import webhooks
 from tests.github.servers import ACME, client, serving
 

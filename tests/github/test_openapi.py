@@ -1,9 +1,9 @@
 import pytest
 from msgspec.structs import replace
 
-from hostler.core.machines import Runner
-from hostler.core.pools import Pool
-from hostler.core.scope import Scope
+from hostler.core.model.machines import Runner
+from hostler.core.model.pools import Pool
+from hostler.core.model.scope import Scope
 from tests.support.openapi import violations
 
 

@@ -1,9 +1,9 @@
 import pytest
 
-from hostler.core.errors import Refused, Unavailable
-from hostler.core.replay import PastJob
-from hostler.core.scope import Scope
-from hostler.core.settings import AppAuth, GitHubSettings, Network, Secret, TokenAuth
+from hostler.core.model.errors import Refused, Unavailable
+from hostler.core.model.jobs import PastJob
+from hostler.core.model.scope import Scope
+from hostler.core.model.settings import AppAuth, GitHubSettings, Network, Secret, TokenAuth
 from hostler.github import past, rest
 from tests.support.openapi import violations
 from tests.support.past import ran

@@ -1,6 +1,6 @@
 import pytest
 
-from hostler.core.errors import Refused
+from hostler.core.model.errors import Refused
 from tests.core.samples import ACME, API
 from tests.support.openapi import violations
 

@@ -5,11 +5,11 @@ from collections import Counter
 import pytest
 from aiohttp import web
 
-from hostler.core.errors import Refused, Unavailable
-from hostler.core.machines import Runner
-from hostler.core.pools import Pool
+from hostler.core.model.errors import Refused, Unavailable
+from hostler.core.model.machines import Runner
+from hostler.core.model.pools import Pool
+from hostler.core.model.scope import Repository, Scope
 from hostler.core.ports import ListedRunner, Removal
-from hostler.core.scope import Repository, Scope
 from tests.github.servers import ACME, client, runners_page, serving
 
 LABELS = ("self-hosted", "linux")

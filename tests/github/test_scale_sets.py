@@ -6,10 +6,10 @@ from unittest.mock import AsyncMock
 import pytest
 from yarl import URL
 
-from hostler.core.errors import Refused, Unavailable
-from hostler.core.machines import Runner
+from hostler.core.model.errors import Refused, Unavailable
+from hostler.core.model.machines import Runner
+from hostler.core.model.settings import GitHubSettings, Network, Secret, TokenAuth
 from hostler.core.ports import PartlyListed
-from hostler.core.settings import GitHubSettings, Network, Secret, TokenAuth
 from hostler.demo.github import Refusal
 from hostler.github import connect
 from hostler.github.runners import RestRunners

@@ -9,12 +9,12 @@ import trustme
 from aiohttp import web
 from yarl import URL
 
-from hostler.core.errors import Refused, Unavailable
-from hostler.core.machines import Runner
+from hostler.core.model.errors import Refused, Unavailable
+from hostler.core.model.machines import Runner
+from hostler.core.model.scope import Repository
+from hostler.core.model.settings import Secret
 from hostler.core.network import bypasses_proxy
 from hostler.core.ports import Removal
-from hostler.core.scope import Repository
-from hostler.core.settings import Secret
 from hostler.github import rest, transport
 from hostler.github.transport import api_url
 from tests.github.servers import (

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hostler.core.jobs import JobFact, JobStatus
-from hostler.core.scope import Repository
-from hostler.core.settings import Secret
+from hostler.core.model.jobs import JobFact, JobStatus
+from hostler.core.model.scope import Repository
+from hostler.core.model.settings import Secret
 from hostler.github.webhooks import Malformed, Signature, parse
 
 JSON, FORM = "application/json", "application/x-www-form-urlencoded"

@@ -7,9 +7,9 @@ import msgspec
 from hostler import config, sqlite
 from hostler.aws import calls
 from hostler.aws import store as dynamodb
-from hostler.core.makeup import makeup
+from hostler.core.model.settings import AwsSettings, Network, StoreSettings
 from hostler.core.ports import KINDS
-from hostler.core.settings import AwsSettings, Network, StoreSettings
+from hostler.core.spec_hash import makeup
 
 RECORD_TYPES = {name: kind for kind, name in KINDS.items()}
 

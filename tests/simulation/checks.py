@@ -4,7 +4,7 @@ from collections import Counter
 from itertools import groupby
 
 from hostler.core.forecast import Lesson
-from hostler.core.machines import Machine, Status
+from hostler.core.model.machines import Machine, Status
 
 
 def safety(simulation):

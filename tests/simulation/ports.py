@@ -7,7 +7,7 @@ from inspect import iscoroutinefunction
 
 from msgspec.structs import replace
 
-from hostler.core.errors import Superseded, Unavailable
+from hostler.core.model.errors import Superseded, Unavailable
 from hostler.core.ports import Gone, Listing, Reconnected, Removal
 from tests.fakes.github import FakeRunners
 from tests.fakes.provider import FakeProvider

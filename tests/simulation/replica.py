@@ -7,9 +7,9 @@ from types import SimpleNamespace
 from msgspec.structs import replace
 
 from hostler.coordinator import Context
-from hostler.coordinator.intake import Intake
-from hostler.coordinator.leading import take_turns
-from hostler.core.errors import Unavailable
+from hostler.coordinator.demand.intake import Intake
+from hostler.coordinator.runtime.leadership import take_turns
+from hostler.core.model.errors import Unavailable
 from tests.fakes.audit import Audited
 from tests.fakes.github import FakeJobs
 from tests.fakes.world import INSTALLATION

@@ -12,7 +12,7 @@ import structlog
 from msgspec.structs import replace
 
 from hostler.coordinator import loop
-from hostler.core.pools import Ec2Needs
+from hostler.core.model.pools import Ec2Needs
 from hostler.demo.github import Actions
 from tests.fakes.github import Wire, fact_of
 from tests.fakes.store import Disk

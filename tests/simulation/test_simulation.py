@@ -7,12 +7,12 @@ import sys
 import pytest
 from msgspec.structs import replace
 
-from hostler.coordinator.context import Context
-from hostler.coordinator.inbox import Inbox
-from hostler.coordinator.retiring import Retiring
-from hostler.core import lending, plan
-from hostler.core.actions import Register
-from hostler.core.machines import Status
+from hostler.coordinator.demand.inbox import Inbox
+from hostler.coordinator.machines.retiring import Retiring
+from hostler.coordinator.runtime.context import Context
+from hostler.core.model.actions import Register
+from hostler.core.model.machines import Status
+from hostler.core.scheduler import plan, reuse
 from tests.fakes.github import FakeJobs
 from tests.simulation import run
 from tests.simulation.faults import FAULTS
@@ -44,7 +44,7 @@ def ignoring_max(patch):
 
 
 def passing_a_machine_on_uncleaned(patch):
-    real = lending.Lending._from_pool
+    real = reuse.Lending._from_pool
 
     def from_pool(self, job):
         for machines in self._claimed.values():
@@ -52,7 +52,7 @@ def passing_a_machine_on_uncleaned(patch):
                 return self.actions.append(Register(machines.pop().id, self._need(job), "bug"))
         return real(self, job)
 
-    patch.setattr(lending.Lending, "_from_pool", from_pool)
+    patch.setattr(reuse.Lending, "_from_pool", from_pool)
 
 
 def owning_every_runner(patch):

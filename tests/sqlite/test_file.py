@@ -8,8 +8,8 @@ from contextlib import ExitStack, closing
 import pytest
 from msgspec.structs import replace
 
-from hostler.core.errors import Refused, Superseded, Unavailable
-from hostler.core.jobs import Job
+from hostler.core.model.errors import Refused, Superseded, Unavailable
+from hostler.core.model.jobs import Job
 from hostler.sqlite import open_store, schema
 from hostler.sqlite.database import Database
 from hostler.sqlite.store import SqliteStore

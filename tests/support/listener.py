@@ -8,10 +8,10 @@ import msgspec
 
 from hostler import app
 from hostler.config import load
-from hostler.core.jobs import Job, JobStatus
-from hostler.core.machines import Machine
-from hostler.core.pools import Limits
-from hostler.core.scope import Repository
+from hostler.core.model.jobs import Job, JobStatus
+from hostler.core.model.machines import Machine
+from hostler.core.model.pools import Limits
+from hostler.core.model.scope import Repository
 from hostler.web.addresses import Whereabouts
 from tests.support.serve import free_port
 

@@ -4,10 +4,10 @@ import itertools
 import math
 from random import Random
 
-from hostler.core.pools import Limits, Pool
-from hostler.core.replay import PastJob
-from hostler.core.schedules import DAY_S
-from hostler.core.scope import Scope
+from hostler.core.model.jobs import PastJob
+from hostler.core.model.pools import Limits, Pool
+from hostler.core.model.schedules import DAY_S
+from hostler.core.model.scope import Scope
 
 HOUR_S = 3600
 MONDAY = 1_767_571_200  # 2026-01-05, at midnight UTC

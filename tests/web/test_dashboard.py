@@ -13,8 +13,8 @@ from playwright.async_api import expect
 from hostler.agents.joining import Join, digest
 from hostler.agents.provider import AgentsProvider
 from hostler.agents.roster import Roster
-from hostler.core.machines import Claim, Instance, Runner, Status
-from hostler.core.scope import Scope
+from hostler.core.model.machines import Claim, Instance, Runner, Status
+from hostler.core.model.scope import Scope
 from hostler.sqlite import open_store
 from tests.support import listener
 from tests.support.browser import chromium

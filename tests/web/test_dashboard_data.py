@@ -6,10 +6,10 @@ import aiohttp
 import pytest
 from msgspec.structs import replace
 
-from hostler.coordinator import history
-from hostler.coordinator.accounting import Accounting
-from hostler.core.jobs import JobStatus
-from hostler.core.machines import Instance, Status
+from hostler.coordinator.operator.usage import Accounting
+from hostler.coordinator.runtime import history
+from hostler.core.model.jobs import JobStatus
+from hostler.core.model.machines import Instance, Status
 from hostler.web import charts
 from hostler.web.charts import Charts
 from tests.fakes.world import World, pool

@@ -12,7 +12,7 @@ import pytest
 import trustme
 from aiohttp import web
 
-from hostler.core.settings import Secret, ServerSettings
+from hostler.core.model.settings import Secret, ServerSettings
 from hostler.web import forwarding, office, tls
 from hostler.web.addresses import Whereabouts
 from hostler.web.server import listening

@@ -37,8 +37,8 @@ from hostler.agents.messages import (
 from hostler.agents.runner_cache import RunnerCache
 from hostler.agents.tasks import cancel, race
 from hostler.agents.tenant import Tenant
-from hostler.core.errors import HostlerError, NoRoom
-from hostler.core.settings import AgentSettings
+from hostler.core.model.errors import HostlerError, NoRoom
+from hostler.core.model.settings import AgentSettings
 from hostler.guest.bundle import render_user_data
 from hostler.guest.settings import Settings
 

@@ -24,9 +24,9 @@ from hostler.agents.joining import (
 )
 from hostler.agents.link import Channel
 from hostler.agents.local_network import consent_advice
-from hostler.core.errors import HostlerError, NotMember, Refused, Unavailable
+from hostler.core.model.errors import HostlerError, NotMember, Refused, Unavailable
+from hostler.core.model.settings import Network
 from hostler.core.network import proxy_for
-from hostler.core.settings import Network
 
 TIMEOUT_S = 30
 _MAX_REPLY_BYTES = 4096

@@ -14,8 +14,8 @@ from typing import Any
 import msgspec
 from yarl import URL
 
+from hostler.core.model.settings import Network
 from hostler.core.network import bypasses_proxy
-from hostler.core.settings import Network
 from hostler.guest.account import LISTENER
 from hostler.guest.download import FAILURES, Patience, Refused, fetch, open_download, unpack
 from hostler.guest.installed import SHARED_FILES, has_runner

@@ -12,8 +12,8 @@ from hostler.agents.drivers.port import SOCKET, Driver, OpenDriver, SharesFiles
 from hostler.agents.files import make_private
 from hostler.agents.ledger import Ledger, Maker
 from hostler.agents.runner_cache import RunnerCache
-from hostler.core.errors import Refused
-from hostler.core.settings import AgentSettings, Network
+from hostler.core.model.errors import Refused
+from hostler.core.model.settings import AgentSettings, Network
 
 DRIVERS = ("process", "container", "qemu", "tart", "proxmox")
 

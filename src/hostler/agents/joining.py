@@ -15,7 +15,7 @@ from msgspec import Meta, Struct
 from yarl import URL
 
 from hostler.agents.trust import Trust
-from hostler.core.errors import Refused
+from hostler.core.model.errors import Refused
 from hostler.core.network import is_loopback
 
 JOIN_PATH = "/agent/join"

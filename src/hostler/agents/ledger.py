@@ -28,7 +28,7 @@ from hostler.agents.messages import (
     encode,
     launch_of,
 )
-from hostler.core.errors import Garbled, Refused
+from hostler.core.model.errors import Garbled, Refused
 
 # Replays come within seconds of a launch, or as soon as there is a link again. No new machines
 # are made meanwhile, so a count is a safer bound than an age.

@@ -12,8 +12,8 @@ from typing import Protocol
 
 from hostler.agents.messages import Message, Update, decode, encode
 from hostler.agents.tasks import race
-from hostler.core.errors import Garbled, HostlerError
 from hostler.core.latest import LatestQueue
+from hostler.core.model.errors import Garbled, HostlerError
 
 PIPE_FRAMES = 64
 ONLY_A_TEST = "it was only a test, by hostler doctor"  # a reason for closing that is no error

@@ -13,8 +13,8 @@ from urllib.parse import quote
 import msgspec
 
 from hostler.agents.messages import Document
-from hostler.core.errors import Garbled, HostlerError
-from hostler.core.reports import read_report
+from hostler.core.lifecycle.reports import read_report
+from hostler.core.model.errors import Garbled, HostlerError
 from hostler.guest.protocol import Download
 
 MAX_WAIT_S = 30

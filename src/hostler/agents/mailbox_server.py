@@ -22,7 +22,7 @@ from hostler.agents.drivers.port import Reach
 from hostler.agents.files import write_private
 from hostler.agents.mailbox import MAX_WAIT_S, Crowded, Mailbox, Mailboxes, Unauthorised, Unknown
 from hostler.agents.runner_cache import RunnerCache
-from hostler.core.errors import Garbled, Refused
+from hostler.core.model.errors import Garbled, Refused
 from hostler.logs import http_server_log
 
 HOST = "127.0.0.1"

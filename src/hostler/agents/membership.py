@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from hostler.agents.files import make_private, write_private
 from hostler.agents.joining import Address, Token
-from hostler.core.errors import Refused
+from hostler.core.model.errors import Refused
 
 VERSION = 1
 _FILE = "membership.json"

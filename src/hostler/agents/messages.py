@@ -15,7 +15,7 @@ from typing import Annotated, Any, Literal, get_args
 import msgspec
 from msgspec import Meta, Struct
 
-from hostler.core.errors import Garbled
+from hostler.core.model.errors import Garbled
 
 VERSION = 1
 MAX_MACHINES = 10_000  # in one status

@@ -26,9 +26,9 @@ from hostler.agents.messages import (
     Status,
     decode,
 )
-from hostler.core.errors import Garbled, Unavailable
+from hostler.core.lifecycle.reports import read_report
+from hostler.core.model.errors import Garbled, Unavailable
 from hostler.core.ports import Clock, Gone, Heard, News, Reconnected
-from hostler.core.reports import read_report
 from hostler.guest.protocol import MAX_DETAIL_CHARS, MAX_LOG_CHARS, Orders
 
 STATUS_TIMEOUT_S = 10

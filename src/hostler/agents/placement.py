@@ -12,9 +12,9 @@ from msgspec import Struct
 from hostler.agents.messages import Offer, Patience, Shape
 from hostler.agents.peer import Peer
 from hostler.agents.rests import Rests
-from hostler.core.deadlines import longest_guest_wait_s
-from hostler.core.machines import Launch, full_name
-from hostler.core.pools import Pool
+from hostler.core.lifecycle.deadlines import longest_guest_wait_s
+from hostler.core.model.machines import Launch, full_name
+from hostler.core.model.pools import Pool
 from hostler.core.ports import Room
 
 MAX_REASONS = 3

@@ -14,10 +14,10 @@ from hostler.agents.messages import Departure, RunnerEvent, launch_of
 from hostler.agents.peer import Peer, read_status
 from hostler.agents.placement import Host, Placement, free_slots, matching, room_on, spread
 from hostler.agents.rests import EVERY_POOL, Rests
-from hostler.core.errors import Refused, Unavailable
 from hostler.core.latest import LatestQueue
-from hostler.core.machines import Instance, Launch, Machine, full_name
-from hostler.core.pools import Pool
+from hostler.core.model.errors import Refused, Unavailable
+from hostler.core.model.machines import Instance, Launch, Machine, full_name
+from hostler.core.model.pools import Pool
 from hostler.core.ports import (
     Clock,
     Gone,

@@ -18,9 +18,9 @@ from hostler.agents.link import Channel, Link, pipe
 from hostler.agents.membership import Membership
 from hostler.agents.messages import Ack, Message, RunnerEvent, SendOrders, Status
 from hostler.agents.tasks import race
-from hostler.core.errors import HostlerError, NotMember
-from hostler.core.hosts import MAX_NAME_CHARS
-from hostler.core.settings import HostConfig
+from hostler.core.model.errors import HostlerError, NotMember
+from hostler.core.model.hosts import MAX_NAME_CHARS
+from hostler.core.model.settings import HostConfig
 from hostler.guest.protocol import Orders
 
 FIRST_RETRY_S = 1

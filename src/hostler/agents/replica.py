@@ -15,9 +15,9 @@ from hostler.agents.daemon import Daemon
 from hostler.agents.dialling import Dialler, Revoked, dialler
 from hostler.agents.joining import Address, Join, Token, digest
 from hostler.agents.remote import see_out
-from hostler.core.errors import HostlerError
-from hostler.core.hosts import LOCAL
-from hostler.core.settings import Network, Secret
+from hostler.core.model.errors import HostlerError
+from hostler.core.model.hosts import LOCAL
+from hostler.core.model.settings import Network, Secret
 
 RECONNECT_S = 1
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import structlog
 
-from hostler.core.backoff import MAX_DELAY_S, STALE_AFTER_S
-from hostler.core.machines import Launch
+from hostler.core.lifecycle.backoff import MAX_DELAY_S, STALE_AFTER_S
+from hostler.core.model.machines import Launch
 from hostler.core.ports import Clock
 from hostler.guest.protocol import Report, Signal
 

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from hostler.agents.joining import Join, digest
 from hostler.agents.provider import AgentsProvider
-from hostler.core.errors import Refused, Unknown
-from hostler.core.hosts import LOCAL, Host, checked_name
+from hostler.core.model.errors import Refused, Unknown
+from hostler.core.model.hosts import LOCAL, Host, checked_name
 from hostler.core.ports import Clock, Store
 
 MAX_INVITATIONS = 10_000  # open at once

@@ -27,8 +27,8 @@ import structlog
 from hostler.agents import fetcher
 from hostler.agents.files import remove_tree
 from hostler.agents.tasks import cancel
-from hostler.core.errors import Unavailable
-from hostler.core.settings import Network
+from hostler.core.model.errors import Unavailable
+from hostler.core.model.settings import Network
 from hostler.guest.logs import scrub
 from hostler.guest.protocol import MAX_DETAIL_CHARS, PLATFORMS, Download, HostRunner
 from hostler.guest.versions import is_newer

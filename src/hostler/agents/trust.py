@@ -15,7 +15,7 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from msgspec import Struct
 
-from hostler.core.errors import Refused
+from hostler.core.model.errors import Refused
 
 MAX_AUTHORITIES = 4  # in a token; more would make it too long to paste
 _MAX_CHAIN = 8

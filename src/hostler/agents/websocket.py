@@ -15,7 +15,7 @@ from aiohttp import (
 
 from hostler.agents.link import Channel, Closed
 from hostler.agents.tasks import race
-from hostler.core.errors import Garbled
+from hostler.core.model.errors import Garbled
 
 PING_AFTER_S = 20  # of silence; aiohttp then waits half as long for an answer
 MAX_FRAME_BYTES = 8 * 2**20

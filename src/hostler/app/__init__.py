@@ -14,7 +14,7 @@ from hostler.app.replica import assemble
 from hostler.app.service import Service, warn_of
 from hostler.app.term import term
 from hostler.app.tuning import tune_python
-from hostler.core.settings import Config
+from hostler.core.model.settings import Config
 
 __all__ = ["assemble", "serve", "term", "tune_python"]
 

@@ -4,7 +4,7 @@ from operator import attrgetter
 
 import msgspec
 
-from hostler.core.settings import Config, Secret
+from hostler.core.model.settings import Config, Secret
 
 # What `assemble` reads, as the file spells it.
 _READ_AT_START = (

@@ -19,12 +19,12 @@ from hostler.agents.daemon import Daemon
 from hostler.agents.host import hosting
 from hostler.agents.membership import sole_agent
 from hostler.agents.replica import ReplicaAgent
-from hostler.coordinator.context import random_id
-from hostler.coordinator.intake import Intake
-from hostler.core.errors import Refused
-from hostler.core.hosts import LOCAL
+from hostler.coordinator.demand.intake import Intake
+from hostler.coordinator.runtime.context import random_id
+from hostler.core.model.errors import Refused
+from hostler.core.model.hosts import LOCAL
+from hostler.core.model.settings import Config, Secret
 from hostler.core.ports import Clock, Store
-from hostler.core.settings import Config, Secret
 from hostler.sqlite import schema
 from hostler.web import admin_token, tls
 from hostler.web.addresses import Whereabouts

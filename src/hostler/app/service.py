@@ -11,10 +11,10 @@ from hostler.app import changes
 from hostler.app.replica import Replica
 from hostler.app.term import term
 from hostler.coordinator import Coordinator
-from hostler.coordinator.leading import take_turns
-from hostler.core.errors import HostlerError, Refused, Superseded, Unavailable
-from hostler.core.machines import Status
-from hostler.core.settings import Config
+from hostler.coordinator.runtime.leadership import take_turns
+from hostler.core.model.errors import HostlerError, Refused, Superseded, Unavailable
+from hostler.core.model.machines import Status
+from hostler.core.model.settings import Config
 
 log = structlog.get_logger()
 

@@ -13,11 +13,11 @@ from hostler.agents.provider import AgentsProvider
 from hostler.agents.roster import Roster
 from hostler.app.replica import Replica
 from hostler.coordinator import Context, Coordinator
-from hostler.coordinator.accounting import Accounting
-from hostler.core.machines import Launch, Machine
+from hostler.coordinator.operator.usage import Accounting
+from hostler.core.model.machines import Launch, Machine
+from hostler.core.model.settings import Config
 from hostler.core.ports import Clock, Provider, Store
 from hostler.core.profile import profile
-from hostler.core.settings import Config
 from hostler.github.watch import watching
 from hostler.guest.bundle import build_bundle
 from hostler.web import openapi, tls

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
-from hostler.core.errors import Unavailable
+from hostler.core.model.errors import Unavailable
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")

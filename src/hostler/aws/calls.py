@@ -19,9 +19,9 @@ from botocore.config import Config
 from botocore.httpsession import get_cert_path
 from yarl import URL
 
-from hostler.core.errors import HostlerError, Refused, Unavailable
+from hostler.core.model.errors import HostlerError, Refused, Unavailable
+from hostler.core.model.settings import AwsSettings, Network
 from hostler.core.network import proxy_for
-from hostler.core.settings import AwsSettings, Network
 
 THREADS = 16  # for each service, so that one that hangs cannot hold up another
 CONNECT_TIMEOUT_S = 3

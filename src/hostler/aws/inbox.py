@@ -16,8 +16,8 @@ from hostler.aws.batcher import Batcher
 from hostler.aws.calls import Json
 from hostler.aws.items import MAX_BODY_BYTES, WRITES_AT_ONCE, Items, item, key_of
 from hostler.aws.table import sortable
-from hostler.core.errors import Refused
-from hostler.core.jobs import JobFact
+from hostler.core.model.errors import Refused
+from hostler.core.model.jobs import JobFact
 from hostler.core.ports import Clock
 
 log = structlog.get_logger()

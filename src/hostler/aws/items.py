@@ -5,7 +5,7 @@ import random
 from collections.abc import AsyncGenerator, Iterable, Sequence
 
 from hostler.aws.calls import Aws, AwsError, Json
-from hostler.core.errors import Unavailable
+from hostler.core.model.errors import Unavailable
 
 GETS_AT_ONCE = 100
 WRITES_AT_ONCE = 25

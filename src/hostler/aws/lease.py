@@ -21,7 +21,7 @@ import structlog
 
 from hostler.aws.calls import Json
 from hostler.aws.items import Items, item, placeholders
-from hostler.core.errors import HostlerError, Superseded
+from hostler.core.model.errors import HostlerError, Superseded
 
 log = structlog.get_logger()
 

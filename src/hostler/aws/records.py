@@ -25,11 +25,11 @@ from hostler.aws.items import (
 )
 from hostler.aws.lease import FENCES, Lease
 from hostler.aws.table import EXPIRES_AT, sortable
-from hostler.core.errors import Superseded
 from hostler.core.forecast import Lesson
-from hostler.core.hosts import Host
-from hostler.core.jobs import Job
-from hostler.core.machines import Machine
+from hostler.core.model.errors import Superseded
+from hostler.core.model.hosts import Host
+from hostler.core.model.jobs import Job
+from hostler.core.model.machines import Machine
 from hostler.core.ports import KINDS, Clock, R, Record
 
 log = structlog.get_logger()

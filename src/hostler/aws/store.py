@@ -9,9 +9,9 @@ from hostler.aws.inbox import APPEND_WITHIN_S, Inbox
 from hostler.aws.items import Items
 from hostler.aws.lease import Lease, LeaseTiming
 from hostler.aws.records import Records
-from hostler.core.jobs import JobFact
+from hostler.core.model.jobs import JobFact
+from hostler.core.model.settings import StoreSettings
 from hostler.core.ports import Clock, R, Record
-from hostler.core.settings import StoreSettings
 
 _LEASE_TIMING = LeaseTiming()
 

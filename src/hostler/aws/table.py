@@ -20,7 +20,7 @@ and its entry in ended#KIND have `expires_at`.
 
 from typing import Any
 
-from hostler.core.errors import Refused
+from hostler.core.model.errors import Refused
 
 FORMAT = "1"
 FORMAT_KEY = ("meta", "format")

@@ -6,7 +6,7 @@ import structlog
 
 from hostler.aws.calls import Aws, AwsError, Json
 from hostler.aws.table import DEFINITION, EXPIRES_AT, TIME_TO_LIVE
-from hostler.core.errors import Refused, Unavailable
+from hostler.core.model.errors import Refused, Unavailable
 
 log = structlog.get_logger()
 

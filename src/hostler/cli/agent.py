@@ -15,7 +15,7 @@ from hostler.cli.common import (
     print_json,
 )
 from hostler.cli.host import join, run
-from hostler.core.errors import Refused
+from hostler.core.model.errors import Refused
 
 if TYPE_CHECKING:
     from hostler.cli.client import Client
@@ -29,7 +29,7 @@ def agent() -> None:
 def _seconds(_context: click.Context, _option: click.Parameter, text: str) -> float:
     from hostler.config.errors import Mistake
     from hostler.config.values import duration_s
-    from hostler.core.hosts import MAX_TOKEN_TTL_S
+    from hostler.core.model.hosts import MAX_TOKEN_TTL_S
 
     try:
         if (seconds := duration_s(text)) <= MAX_TOKEN_TTL_S:

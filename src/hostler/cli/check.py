@@ -10,7 +10,7 @@ from hostler.cli.common import config_option, json_option, print_json
 from hostler.core.timer import spoken
 
 if TYPE_CHECKING:
-    from hostler.core.pools import Pool, Schedule
+    from hostler.core.model.pools import Pool, Schedule
 
 
 @click.command()
@@ -51,7 +51,7 @@ def _check_host(path: Path, as_json: bool) -> None:
 def _check_coordinator(path: Path, as_json: bool) -> None:
     from hostler.cli.tables import show, table
     from hostler.config import load
-    from hostler.core.schedules import when
+    from hostler.core.model.schedules import when
 
     config = load(path, os.environ)
     pools: list[dict[str, Any]] = [

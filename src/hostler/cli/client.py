@@ -12,7 +12,7 @@ from typing import Any
 
 from hostler.config import load_access
 from hostler.config.addresses import LOOPBACK_FOR
-from hostler.core.errors import Refused, Unavailable
+from hostler.core.model.errors import Refused, Unavailable
 from hostler.web import admin_token, tls
 
 TIMEOUT_S = 30

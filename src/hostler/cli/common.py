@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import click
 
-from hostler.core.errors import HostlerError, NotMember, Refused
+from hostler.core.model.errors import HostlerError, NotMember, Refused
 
 _JSON_LOGS = "hostler.json_logs"
 
@@ -76,7 +76,7 @@ def read_as(kind: str, **bounds: Any) -> Callable[[click.Context, click.Paramete
 
 
 def agent_name(_context: click.Context, _option: click.Parameter, text: str | None) -> str:
-    from hostler.core.hosts import checked_name
+    from hostler.core.model.hosts import checked_name
 
     try:
         return "" if text is None else checked_name(text)

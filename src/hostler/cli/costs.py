@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from hostler.cli.common import config_option, json_option, print_json, read_as
-from hostler.core.errors import Unavailable
+from hostler.core.model.errors import Unavailable
 
 MAX_ASKS = 40  # the coordinator reads for some seconds at each
 IDLE = "(idle)"
@@ -70,7 +70,7 @@ def _print_csv(document: dict[str, Any]) -> None:
     import csv
 
     from hostler.cli.tables import plain
-    from hostler.traces.cells import inert
+    from hostler.replay.cells import inert
 
     by, figures = document["by"], list(document["total"])
     # All text is quoted, for spreadsheets that also split at semicolons.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from hostler.cli.common import allow_http_option, config_option, json_option, print_json
-from hostler.core.errors import HostlerError
+from hostler.core.model.errors import HostlerError
 
 if TYPE_CHECKING:
     from hostler.doctor import Finding

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from hostler.cli.common import config_option, json_option, print_json, segment
-from hostler.core.errors import Refused
+from hostler.core.model.errors import Refused
 
 MAX_JOBS_OF_RUN = 20
 

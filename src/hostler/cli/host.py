@@ -15,7 +15,7 @@ from hostler.cli.common import (
     log_format_option,
     start_logging,
 )
-from hostler.core.errors import Refused
+from hostler.core.model.errors import Refused
 
 
 def _ask_for_token(limit: int) -> bytes:

@@ -17,8 +17,8 @@ from hostler.config.pools import resolve_pools, resolve_scopes
 from hostler.config.reader import Reader
 from hostler.config.resolve import resolve, resolve_access, resolve_host
 from hostler.config.schema import AccessKeys, File, HostFile
-from hostler.core.pools import Pool
-from hostler.core.settings import Config, HostConfig, ServerSettings
+from hostler.core.model.pools import Pool
+from hostler.core.model.settings import Config, HostConfig, ServerSettings
 
 __all__ = ["ConfigError", "is_host_file", "load", "load_access", "load_host", "load_pools"]
 

@@ -6,9 +6,9 @@ from urllib.parse import SplitResult, urlsplit
 
 from hostler.config.errors import Mistake
 from hostler.config.values import trim
+from hostler.core.model.scope import Scope
+from hostler.core.model.settings import Secret
 from hostler.core.network import is_loopback
-from hostler.core.scope import Scope
-from hostler.core.settings import Secret
 
 # By the address that stands for every interface, the one at which its own host reaches it.
 LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}

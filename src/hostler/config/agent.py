@@ -10,7 +10,7 @@ from msgspec import structs
 from hostler.config import drivers
 from hostler.config.errors import Mistake, at
 from hostler.config.schema import AgentTable, ContainerTable, ProxmoxTable, QemuTable, TartTable
-from hostler.core.drivers import (
+from hostler.core.model.drivers import (
     MAX_MACOS_GUESTS,
     ContainerSettings,
     DriverSettings,
@@ -18,8 +18,8 @@ from hostler.core.drivers import (
     QemuSettings,
     TartSettings,
 )
-from hostler.core.pools import Pool
-from hostler.core.settings import AgentSettings
+from hostler.core.model.pools import Pool
+from hostler.core.model.settings import AgentSettings
 
 VM_DRIVERS = ("qemu", "tart", "proxmox")
 _RUNNER_IMAGE = "ghcr.io/actions/actions-runner"

@@ -6,8 +6,8 @@ from pathlib import PurePosixPath
 from hostler.config import secrets
 from hostler.config.errors import Mistake
 from hostler.config.values import line, trim
-from hostler.core.drivers import Mount
-from hostler.core.settings import Secret
+from hostler.core.model.drivers import Mount
+from hostler.core.model.settings import Secret
 
 MAX_CPUS = 1024
 MIN_MEMORY_MIB, MAX_MEMORY_MIB = 16, 16 * 1024**2

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from hostler.core.errors import HostlerError
+from hostler.core.model.errors import HostlerError
 
 
 class ConfigError(HostlerError):

@@ -11,7 +11,7 @@ from hostler.config.files import parse_toml, read_text
 from hostler.config.network import check_private, resolve_network
 from hostler.config.reader import Reader
 from hostler.config.schema import GitHubTable, NetworkTable
-from hostler.core.settings import AppAuth, GitHubSettings, Network, TokenAuth
+from hostler.core.model.settings import AppAuth, GitHubSettings, Network, TokenAuth
 
 _TOKENS = ("GITHUB_TOKEN", "GH_TOKEN")
 _ADDRESSES = ("GH_HOST", "GITHUB_SERVER_URL")  # as `gh` and Actions set them

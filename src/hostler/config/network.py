@@ -12,8 +12,8 @@ from hostler.config import addresses, values
 from hostler.config.errors import Mistake, at
 from hostler.config.files import read_text
 from hostler.config.schema import NetworkTable
+from hostler.core.model.settings import Network, Secret
 from hostler.core.network import is_loopback, proxy_for
-from hostler.core.settings import Network, Secret
 
 _CERTIFICATE = re.compile(
     r"-----BEGIN CERTIFICATE-----([A-Za-z0-9+/=\s]+)-----END CERTIFICATE-----"

@@ -13,9 +13,9 @@ from hostler.config.files import sections
 from hostler.config.prices import resolve_prices
 from hostler.config.schema import File, PoolEc2Table, PoolKeys, Spelling
 from hostler.config.sizes import with_sizes
-from hostler.core.pools import AgentNeeds, Ec2Needs, Limits, Pool
-from hostler.core.scope import Scope
-from hostler.core.settings import AgentSettings
+from hostler.core.model.pools import AgentNeeds, Ec2Needs, Limits, Pool
+from hostler.core.model.scope import Scope
+from hostler.core.model.settings import AgentSettings
 
 MAX_POOLS = 1000
 _PLATFORM_LABELS = frozenset({"linux", "macos", "x64", "arm64", "arm"})

@@ -2,8 +2,8 @@
 
 from hostler.config.errors import Mistake
 from hostler.config.schema import File, PoolKeys
-from hostler.core.pools import Price
-from hostler.core.schedules import DAY_S
+from hostler.core.model.pools import Price
+from hostler.core.model.schedules import DAY_S
 
 EC2_MINIMUM_S = 60
 

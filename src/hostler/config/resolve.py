@@ -13,7 +13,7 @@ from hostler.config.pools import resolve_pools, resolve_scopes, servable
 from hostler.config.reader import Reader
 from hostler.config.schema import AccessKeys, File, GitHubTable, HostFile, StoreTable
 from hostler.config.warnings import warnings_about, warnings_about_host
-from hostler.core.settings import (
+from hostler.core.model.settings import (
     AppAuth,
     AwsSettings,
     Config,

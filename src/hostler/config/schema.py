@@ -17,9 +17,9 @@ from msgspec import Struct
 from hostler.config import addresses, aws, drivers, secrets, times, values
 from hostler.config.job_env import job_env
 from hostler.config.scripts import script
-from hostler.core.drivers import Mount
-from hostler.core.pools import Limits
-from hostler.core.settings import Secret, ServerSettings, StoreSettings, Timing
+from hostler.core.model.drivers import Mount
+from hostler.core.model.pools import Limits
+from hostler.core.model.settings import Secret, ServerSettings, StoreSettings, Timing
 
 
 class Form(Enum):

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from hostler.config.errors import Mistake, at
 from hostler.config.schema import ScheduleKeys, SizeKeys, Spelling
-from hostler.core.pools import Pool, Schedule
+from hostler.core.model.pools import Pool, Schedule
 
 MAX_SCHEDULES = 20
 DEFAULT_TARGET_WAIT_S = 20

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from hostler.config.errors import Mistake
 from hostler.config.values import trim, words
-from hostler.core.schedules import DAY_NAMES, DAY_S
+from hostler.core.model.schedules import DAY_NAMES, DAY_S
 
 _TO = r"\s*[-\u2010-\u2015]\s*|\s+to\s+"
 _SETS_OF_DAYS = {"weekdays": "mon-fri", "weekend": "sat-sun", "weekends": "sat-sun"}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from hostler.config.errors import Mistake
-from hostler.core.schedules import DAY_S
+from hostler.core.model.schedules import DAY_S
 
 MAX_MACHINES = 10_000  # GitHub's limit for one runner group
 MAX_LABELS = 100

@@ -11,11 +11,11 @@ from yarl import URL
 from hostler.config.agent import VM_DRIVERS, image_problem, serves, why_not
 from hostler.config.network import in_the_clear
 from hostler.config.schema import DEFAULT_USER
-from hostler.core.drivers import MAX_MACOS_GUESTS, ContainerSettings
+from hostler.core.model.drivers import MAX_MACOS_GUESTS, ContainerSettings
+from hostler.core.model.pools import Pool, Schedule
+from hostler.core.model.schedules import turns, when
+from hostler.core.model.settings import AgentSettings, Config
 from hostler.core.network import bypasses_proxy, is_loopback
-from hostler.core.pools import Pool, Schedule
-from hostler.core.schedules import turns, when
-from hostler.core.settings import AgentSettings, Config
 
 # Schedules are tried in January and in July, since zones shift against each other in between.
 _SEASONS = (1_799_020_800, 1_814_745_600)

@@ -6,7 +6,7 @@ recovery code of its own. A chore acts on the world only once the records that c
 saved.
 """
 
-from hostler.coordinator.context import Context
 from hostler.coordinator.loop import Coordinator
+from hostler.coordinator.runtime.context import Context
 
 __all__ = ["Context", "Coordinator"]

@@ -11,8 +11,8 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from hostler.core.jobs import Job
-from hostler.core.machines import ENDED, Machine, Status
+from hostler.core.model.jobs import Job
+from hostler.core.model.machines import ENDED, Machine, Status
 
 By = Literal["pool", "repository", "workflow"]
 COLUMNS: dict[By, tuple[str, ...]] = {

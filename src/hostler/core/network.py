@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from yarl import URL
 
-from hostler.core.settings import Network, Secret
+from hostler.core.model.settings import Network, Secret
 
 
 def is_loopback(host: str) -> bool:

@@ -11,16 +11,16 @@ from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
 
-from hostler.core.ceilings import Pause
-from hostler.core.errors import Unavailable
 from hostler.core.forecast import Lesson
-from hostler.core.hosts import Host
-from hostler.core.jobs import Job, JobFact, Run
-from hostler.core.losses import Loss
-from hostler.core.machines import Instance, Launch, Machine, Runner
-from hostler.core.pools import Pool
-from hostler.core.scale_sets import Message, Session
-from hostler.core.scope import Repository, Scope
+from hostler.core.lifecycle.interruptions import Loss
+from hostler.core.model.errors import Unavailable
+from hostler.core.model.hosts import Host
+from hostler.core.model.jobs import Job, JobFact, Run
+from hostler.core.model.machines import Instance, Launch, Machine, Runner
+from hostler.core.model.pools import Pool
+from hostler.core.model.scale_sets import Message, Session
+from hostler.core.model.scope import Repository, Scope
+from hostler.core.scheduler.limits import Pause
 from hostler.guest.protocol import Download, Orders, Report, RunnerOrder
 
 Clock = Callable[[], float]  # seconds since the epoch

@@ -2,9 +2,9 @@
 
 from yarl import URL
 
+from hostler.core.model.pools import Pool
+from hostler.core.model.settings import Config
 from hostler.core.network import bypasses_proxy, is_loopback
-from hostler.core.pools import Pool
-from hostler.core.settings import Config
 from hostler.guest.settings import Profile
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")

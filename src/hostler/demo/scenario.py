@@ -16,10 +16,10 @@ from msgspec.structs import replace
 from hostler import app
 from hostler.config import load
 from hostler.coordinator import Coordinator
-from hostler.coordinator.views import Views
-from hostler.core.machines import Machine
-from hostler.core.pools import Limits
-from hostler.core.settings import Config
+from hostler.coordinator.operator.views import Views
+from hostler.core.model.machines import Machine
+from hostler.core.model.pools import Limits
+from hostler.core.model.settings import Config
 from hostler.demo.github import GitHub, Job
 from hostler.demo.runner import archive, install
 

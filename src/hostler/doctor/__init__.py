@@ -8,8 +8,8 @@ import time
 from contextlib import AsyncExitStack
 from functools import partial
 
+from hostler.core.model.settings import Config, HostConfig
 from hostler.core.ports import Clock
-from hostler.core.settings import Config, HostConfig
 from hostler.doctor import agents, disk, host
 from hostler.doctor.access import Access
 from hostler.doctor.checks import LIMIT_S, Check, Finding, Verdict, ok, run, warning

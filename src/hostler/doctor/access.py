@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from functools import partial
 
-from hostler.core.matching import closed_to
-from hostler.core.pools import Pool
+from hostler.core.model.pools import Pool
+from hostler.core.model.scope import Scope
+from hostler.core.model.settings import Config
 from hostler.core.ports import Clock
-from hostler.core.scope import Scope
-from hostler.core.settings import Config
+from hostler.core.scheduler.matching import closed_to
 from hostler.doctor.checks import Check, Verdict, failure, ok, skipped, warning
 from hostler.github.inspection import Inspector, Installation, classic_scopes, token_expiry
 from hostler.github.messages import Reply

@@ -10,9 +10,9 @@ from msgspec import Struct
 from hostler.agents.placement import MAX_REASONS
 from hostler.agents.provider import AgentInfo
 from hostler.config.agent import why_not
-from hostler.core.drivers import ContainerSettings
-from hostler.core.pools import Pool
-from hostler.core.settings import AgentSettings, Config
+from hostler.core.model.drivers import ContainerSettings
+from hostler.core.model.pools import Pool
+from hostler.core.model.settings import AgentSettings, Config
 from hostler.doctor.checks import Check, Verdict, failure, ok, skipped, warning
 
 # It blocks, and gives the document at /api/v1/status, or None if no coordinator is running.

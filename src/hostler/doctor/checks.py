@@ -11,7 +11,7 @@ import structlog
 from msgspec import Struct
 from structlog.typing import EventDict
 
-from hostler.core.errors import HostlerError
+from hostler.core.model.errors import HostlerError
 from hostler.github.payloads import printable
 
 LIMIT_S = 20  # above the time-outs for connecting, whose errors say more

@@ -10,9 +10,9 @@ from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from hostler.core.errors import Unavailable
-from hostler.core.pools import Ec2Needs
-from hostler.core.settings import Config
+from hostler.core.model.errors import Unavailable
+from hostler.core.model.pools import Ec2Needs
+from hostler.core.model.settings import Config
 from hostler.doctor.checks import Check, Verdict, failure, ok, skipped, warning
 
 if TYPE_CHECKING:

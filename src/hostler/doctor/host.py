@@ -14,7 +14,7 @@ from hostler.agents.drivers.preflight import ChecksImages
 from hostler.agents.host import import_driver
 from hostler.agents.link import ONLY_A_TEST, Channel
 from hostler.agents.local_network import consent_advice
-from hostler.core.settings import AgentSettings, HostConfig, Network
+from hostler.core.model.settings import AgentSettings, HostConfig, Network
 from hostler.doctor.checks import Check, Verdict, failure, ok, warning
 from hostler.doctor.disk import nearest
 

@@ -18,8 +18,8 @@ from hostler.agents.drivers.process import cached_runner
 from hostler.agents.drivers.sessions import inherited_environment
 from hostler.agents.drivers.work_folder import ALTERNATIVES, objection
 from hostler.config.agent import serves
-from hostler.core.pools import Pool
-from hostler.core.settings import AgentSettings
+from hostler.core.model.pools import Pool
+from hostler.core.model.settings import AgentSettings
 from hostler.doctor.checks import Check, Verdict, failure, ok, skipped, warning
 from hostler.guest.account import LISTENER
 from hostler.guest.installed import has_runner

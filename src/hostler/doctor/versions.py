@@ -12,9 +12,9 @@ from pathlib import Path
 
 from hostler.agents.fetcher import obstacle_to
 from hostler.config.agent import serves
-from hostler.core.errors import Refused
-from hostler.core.pools import Pool
-from hostler.core.settings import Config
+from hostler.core.model.errors import Refused
+from hostler.core.model.pools import Pool
+from hostler.core.model.settings import Config
 from hostler.doctor.access import Access
 from hostler.doctor.checks import Check, Verdict, failure, ok, warning
 from hostler.github.inspection import Inspector

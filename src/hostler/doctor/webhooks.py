@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from hostler.core.errors import Refused
-from hostler.core.scope import Scope
-from hostler.core.settings import Config
+from hostler.core.model.errors import Refused
+from hostler.core.model.scope import Scope
+from hostler.core.model.settings import Config
 from hostler.doctor.access import Access
 from hostler.doctor.checks import Check, Verdict, failure, ok, skipped, warning
 from hostler.github.deliveries import Hook

@@ -12,9 +12,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from hostler.core.pools import Pool
+from hostler.core.model.pools import Pool
+from hostler.core.model.settings import GitHubSettings, Network
 from hostler.core.ports import Clock, Jobs, Runners, ScaleSets
-from hostler.core.settings import GitHubSettings, Network
 from hostler.github.budget import Quota, Usage
 from hostler.github.groups import Exposures
 from hostler.github.jobs import RestJobs

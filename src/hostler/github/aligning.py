@@ -16,9 +16,9 @@ from collections.abc import Callable
 import structlog
 from msgspec import Struct
 
-from hostler.core.errors import HostlerError, Refused, Unavailable
-from hostler.core.pools import Pool
-from hostler.core.scope import Scope
+from hostler.core.model.errors import HostlerError, Refused, Unavailable
+from hostler.core.model.pools import Pool
+from hostler.core.model.scope import Scope
 from hostler.github.payloads import Id, printable
 from hostler.github.service import AGENTS, SETS, Service, Statistics, Values, expect, failure, names
 from hostler.github.sets import MEND, Found, ScaleSet, Sets

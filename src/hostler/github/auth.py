@@ -9,9 +9,9 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from hostler.core.errors import Refused
-from hostler.core.scope import Scope
-from hostler.core.settings import AppAuth, GitHubSettings, Secret, TokenAuth
+from hostler.core.model.errors import Refused
+from hostler.core.model.scope import Scope
+from hostler.core.model.settings import AppAuth, GitHubSettings, Secret, TokenAuth
 from hostler.github.budget import Budget, Priority, Ticket
 from hostler.github.caches import Expiring
 from hostler.github.messages import Reply, Request

@@ -23,9 +23,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 from yarl import URL
 
-from hostler.core.errors import HostlerError, Refused, Unavailable
+from hostler.core.model.errors import HostlerError, Refused, Unavailable
+from hostler.core.model.settings import Secret
 from hostler.core.ports import Clock
-from hostler.core.settings import Secret
 from hostler.github.messages import MAX_RETRY_AFTER_S, RETRY_AFTER_S, Reply, Request
 from hostler.github.payloads import printable
 from hostler.github.transport import Transport

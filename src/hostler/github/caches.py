@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 from yarl import URL
 
-from hostler.core.errors import HostlerError
+from hostler.core.model.errors import HostlerError
 from hostler.core.ports import Clock
 
 K = TypeVar("K", bound=Hashable)

@@ -11,9 +11,9 @@ from contextlib import suppress
 from msgspec import Struct
 from yarl import URL
 
-from hostler.core.errors import Refused
+from hostler.core.model.errors import Refused
+from hostler.core.model.scope import Repository, Scope
 from hostler.core.ports import Clock
-from hostler.core.scope import Repository, Scope
 from hostler.github.budget import Priority
 from hostler.github.caches import Expiring
 from hostler.github.payloads import Id, Instant

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 import structlog
 from msgspec import Struct
 
-from hostler.core.errors import HostlerError
-from hostler.core.pools import Pool
-from hostler.core.scope import Scope
+from hostler.core.model.errors import HostlerError
+from hostler.core.model.pools import Pool
+from hostler.core.model.scope import Scope
 from hostler.github.budget import Priority
 from hostler.github.payloads import Id, RepositoryPayload, printable
 from hostler.github.rest import Errand, Rest

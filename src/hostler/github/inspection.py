@@ -7,11 +7,11 @@ from datetime import datetime
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hostler.core.errors import Refused
-from hostler.core.pools import Pool
+from hostler.core.model.errors import Refused
+from hostler.core.model.pools import Pool
+from hostler.core.model.scope import Repository, Scope
+from hostler.core.model.settings import AppAuth, GitHubSettings, Network
 from hostler.core.ports import Clock
-from hostler.core.scope import Repository, Scope
-from hostler.core.settings import AppAuth, GitHubSettings, Network
 from hostler.github.budget import Priority
 from hostler.github.deliveries import Hook, hooks_at
 from hostler.github.groups import Exposures, Group, admitted, find_group, list_groups

@@ -8,10 +8,10 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from hostler.core.jobs import JobFact, Run
+from hostler.core.model.jobs import JobFact, Run
+from hostler.core.model.scope import Repository, Scope
+from hostler.core.model.settings import AppAuth, GitHubSettings
 from hostler.core.ports import Clock
-from hostler.core.scope import Repository, Scope
-from hostler.core.settings import AppAuth, GitHubSettings
 from hostler.github import groups
 from hostler.github.budget import Priority
 from hostler.github.caches import Expiring

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 from msgspec import Struct
 
-from hostler.core.errors import Refused
-from hostler.core.pools import Pool
+from hostler.core.model.errors import Refused
+from hostler.core.model.pools import Pool
+from hostler.core.model.scope import Scope
+from hostler.core.model.settings import Secret
 from hostler.core.ports import Clock
-from hostler.core.scope import Scope
-from hostler.core.settings import Secret
 from hostler.github.budget import Priority
 from hostler.github.caches import Expiring
 from hostler.github.groups import DEFAULT_GROUP, Group, find_group, is_default, list_groups

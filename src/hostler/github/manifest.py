@@ -12,10 +12,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from hostler.core.errors import HostlerError, Refused, Unavailable
+from hostler.core.model.errors import HostlerError, Refused, Unavailable
+from hostler.core.model.scope import Scope
+from hostler.core.model.settings import AppAuth, Network, Secret
 from hostler.core.ports import Clock
-from hostler.core.scope import Scope
-from hostler.core.settings import AppAuth, Network, Secret
 from hostler.github.auth import App
 from hostler.github.budget import Budget
 from hostler.github.messages import Reply

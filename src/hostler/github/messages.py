@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Struct
 from yarl import URL
 
-from hostler.core.errors import HostlerError, Refused, Unavailable
-from hostler.core.settings import Secret
+from hostler.core.model.errors import HostlerError, Refused, Unavailable
+from hostler.core.model.settings import Secret
 from hostler.github.payloads import UNREADABLE, printable
 
 T = TypeVar("T")

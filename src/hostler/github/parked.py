@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from hostler.core.jobs import JobFact, JobStatus
+from hostler.core.model.jobs import JobFact, JobStatus
 from hostler.github.payloads import RunPayload
 
 MAX_REST_S = 300

@@ -9,11 +9,11 @@ from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
-from hostler.core.errors import Unavailable
+from hostler.core.model.errors import Unavailable
+from hostler.core.model.jobs import PastJob
+from hostler.core.model.scope import Repository, Scope
+from hostler.core.model.settings import GitHubSettings, Network
 from hostler.core.ports import Clock
-from hostler.core.replay import PastJob
-from hostler.core.scope import Repository, Scope
-from hostler.core.settings import GitHubSettings, Network
 from hostler.github.budget import MAX_WAIT_S, Priority
 from hostler.github.payloads import Id, Instant, JobPayload
 from hostler.github.rest import Errand, NotFound, Page, Rest, open_rest

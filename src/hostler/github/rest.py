@@ -11,10 +11,10 @@ from msgspec import defstruct
 from msgspec.structs import replace
 from yarl import URL
 
-from hostler.core.errors import HostlerError, Refused, Unavailable
+from hostler.core.model.errors import HostlerError, Refused, Unavailable
+from hostler.core.model.scope import Scope
+from hostler.core.model.settings import GitHubSettings, Network, Secret
 from hostler.core.ports import Clock
-from hostler.core.scope import Scope
-from hostler.core.settings import GitHubSettings, Network, Secret
 from hostler.github.auth import Credentials, credentials_for
 from hostler.github.budget import MAX_WAIT_S, Budget, Priority, Ticket
 from hostler.github.caches import ETags, Tagged

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from hostler.core.scope import Scope
+from hostler.core.model.scope import Scope
 
 
 class Permission(Struct, frozen=True):

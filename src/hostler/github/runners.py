@@ -9,11 +9,11 @@ from dataclasses import replace
 
 from msgspec import Struct
 
-from hostler.core.errors import HostlerError, Unavailable
-from hostler.core.machines import Runner
-from hostler.core.pools import Pool
+from hostler.core.model.errors import HostlerError, Unavailable
+from hostler.core.model.machines import Runner
+from hostler.core.model.pools import Pool
+from hostler.core.model.scope import Scope
 from hostler.core.ports import ListedRunner, Registration, Removal
-from hostler.core.scope import Scope
 from hostler.github.budget import Priority
 from hostler.github.groups import Group
 from hostler.github.look_ups import LookUps

@@ -16,9 +16,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 from yarl import URL
 
-from hostler.core.errors import HostlerError, Unavailable
-from hostler.core.scope import Scope
-from hostler.core.settings import Secret
+from hostler.core.model.errors import HostlerError, Unavailable
+from hostler.core.model.scope import Scope
+from hostler.core.model.settings import Secret
 from hostler.github.caches import Expiring
 from hostler.github.messages import RETRY_AFTER_S, Reply, Request
 from hostler.github.payloads import UNREADABLE

@@ -9,11 +9,11 @@ import structlog
 from msgspec import Meta, Struct
 from yarl import URL
 
-from hostler.core.errors import HostlerError, Refused, Unavailable
-from hostler.core.jobs import JobStatus
-from hostler.core.pools import Pool
-from hostler.core.scale_sets import Message, Session, Witness
-from hostler.core.settings import Secret
+from hostler.core.model.errors import HostlerError, Refused, Unavailable
+from hostler.core.model.jobs import JobStatus
+from hostler.core.model.pools import Pool
+from hostler.core.model.scale_sets import Message, Session, Witness
+from hostler.core.model.settings import Secret
 from hostler.github.aligning import Aligning
 from hostler.github.messages import Reply, Request
 from hostler.github.payloads import UNREADABLE

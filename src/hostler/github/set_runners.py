@@ -6,11 +6,11 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from hostler.core.errors import HostlerError, Unavailable
-from hostler.core.machines import Runner
-from hostler.core.pools import Pool
+from hostler.core.model.errors import HostlerError, Unavailable
+from hostler.core.model.machines import Runner
+from hostler.core.model.pools import Pool
+from hostler.core.model.scope import Scope
 from hostler.core.ports import ListedRunner, PartlyListed, Registration, Removal
-from hostler.core.scope import Scope
 from hostler.github.messages import RETRY_AFTER_S, Reply
 from hostler.github.payloads import Id, Identified
 from hostler.github.runners import RestRunners

@@ -7,7 +7,7 @@ leaves, and gets the hourly price back if GitHub turns out not to have counted i
 
 import asyncio
 
-from hostler.core.errors import Unavailable
+from hostler.core.model.errors import Unavailable
 from hostler.core.ports import Clock
 from hostler.github.budget import MINUTE_S, POINTS_PER_MINUTE
 from hostler.github.messages import Reply

@@ -16,10 +16,10 @@ from gidgethub import sansio
 from yarl import URL
 
 from hostler import __version__
-from hostler.core.errors import HostlerError, Refused, Unavailable
+from hostler.core.model.errors import HostlerError, Refused, Unavailable
+from hostler.core.model.settings import Network, Secret
 from hostler.core.network import proxy_for
 from hostler.core.ports import Clock
-from hostler.core.settings import Network, Secret
 from hostler.github.messages import RETRY_AFTER_S, Reply, Request
 
 API_VERSION = "2022-11-28"

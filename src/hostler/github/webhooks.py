@@ -8,10 +8,10 @@ from urllib.parse import unquote_to_bytes
 import msgspec
 from msgspec import Struct
 
-from hostler.core.errors import HostlerError
-from hostler.core.jobs import JobFact
-from hostler.core.scope import Repository
-from hostler.core.settings import Secret
+from hostler.core.model.errors import HostlerError
+from hostler.core.model.jobs import JobFact
+from hostler.core.model.scope import Repository
+from hostler.core.model.settings import Secret
 from hostler.github.payloads import UNREADABLE, JobPayload, RepositoryPayload, printable
 
 T = TypeVar("T")

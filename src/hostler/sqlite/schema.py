@@ -6,7 +6,7 @@ Facts and records are JSON, so a new field with a default needs no migration.
 import sqlite3
 from pathlib import Path
 
-from hostler.core.errors import Refused
+from hostler.core.model.errors import Refused
 
 FILE = "hostler.db"  # in `state_dir`
 

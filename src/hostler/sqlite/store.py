@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import structlog
 from msgspec import DecodeError, json
 
-from hostler.core.errors import Superseded
-from hostler.core.jobs import JobFact
+from hostler.core.model.errors import Superseded
+from hostler.core.model.jobs import JobFact
 from hostler.core.ports import KINDS, R, Record
 from hostler.sqlite.database import Database
 

@@ -13,8 +13,8 @@ from yarl import URL
 from hostler.agents.joining import Address, digest
 from hostler.agents.trust import Trust
 from hostler.config.addresses import LOOPBACK_FOR
-from hostler.core.errors import Refused
-from hostler.core.settings import Secret, ServerSettings
+from hostler.core.model.errors import Refused
+from hostler.core.model.settings import Secret, ServerSettings
 
 
 class Card(Struct, frozen=True, kw_only=True):

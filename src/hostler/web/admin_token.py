@@ -4,8 +4,8 @@ import secrets
 from pathlib import Path
 
 from hostler.agents.files import write_private
-from hostler.core.errors import Refused
-from hostler.core.settings import Secret, ServerSettings
+from hostler.core.model.errors import Refused
+from hostler.core.model.settings import Secret, ServerSettings
 
 _FILE = "admin_token"
 

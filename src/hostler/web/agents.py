@@ -10,8 +10,8 @@ from msgspec import Meta, Struct
 from hostler.agents.joining import Address, Token
 from hostler.agents.provider import AgentInfo, AgentsProvider
 from hostler.agents.roster import Roster, handle
-from hostler.core.errors import Refused
-from hostler.core.hosts import LOCAL, MAX_TOKEN_TTL_S, Host
+from hostler.core.model.errors import Refused
+from hostler.core.model.hosts import LOCAL, MAX_TOKEN_TTL_S, Host
 from hostler.web.links import Line, Links
 from hostler.web.replies import reply
 from hostler.web.requests import body

@@ -6,7 +6,7 @@ from aiohttp import web
 
 from hostler import __version__
 from hostler.agents.provider import AgentsProvider
-from hostler.coordinator.views import JobView, MachineView, Views
+from hostler.coordinator.operator.views import JobView, MachineView, Views
 from hostler.web.replies import error, reply
 
 PAGE = 200

@@ -16,10 +16,10 @@ from aiohttp import web
 from msgspec import Struct
 
 from hostler.coordinator import Context
-from hostler.coordinator.history import History
+from hostler.coordinator.runtime.history import History
 from hostler.core.costs import lives, work
-from hostler.core.jobs import Job
-from hostler.core.machines import Machine
+from hostler.core.model.jobs import Job
+from hostler.core.model.machines import Machine
 from hostler.core.percentiles import percentile
 from hostler.web.replies import reply
 from hostler.web.requests import whole_number

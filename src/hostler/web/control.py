@@ -3,8 +3,8 @@
 from aiohttp import web
 from msgspec import Struct
 
-from hostler.coordinator.control import Control
-from hostler.coordinator.views import Views
+from hostler.coordinator.operator.control import Control
+from hostler.coordinator.operator.views import Views
 from hostler.web.replies import reply
 from hostler.web.requests import body
 

@@ -8,9 +8,9 @@ from msgspec.structs import asdict
 
 from hostler.config.errors import Mistake
 from hostler.config.values import duration_s
-from hostler.coordinator.accounting import Accounting
+from hostler.coordinator.operator.usage import Accounting
 from hostler.core.costs import COLUMNS, By, Tally, Usage
-from hostler.core.errors import Garbled
+from hostler.core.model.errors import Garbled
 from hostler.web.replies import reply
 
 

@@ -15,7 +15,7 @@ from yarl import URL
 from hostler.agents import trust, websocket
 from hostler.agents.joining import Address
 from hostler.agents.tasks import race
-from hostler.core.errors import Unavailable
+from hostler.core.model.errors import Unavailable
 from hostler.web.replies import API_TIMEOUT_S, error
 from hostler.web.requests import CUT_SHORT, up_to
 

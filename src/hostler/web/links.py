@@ -25,9 +25,9 @@ from hostler.agents.link import ONLY_A_TEST, Channel
 from hostler.agents.provider import AgentsProvider
 from hostler.agents.roster import Roster
 from hostler.agents.websocket import Pace, Socket
-from hostler.core.errors import Garbled, HostlerError
-from hostler.core.hosts import Host
-from hostler.core.settings import Secret
+from hostler.core.model.errors import Garbled, HostlerError
+from hostler.core.model.hosts import Host
+from hostler.core.model.settings import Secret
 from hostler.web.replies import API_TIMEOUT_S, answer, error, reply, unauthorized
 from hostler.web.requests import bearer, body
 from hostler.web.sessions import same

@@ -10,8 +10,8 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_late
 from prometheus_client.registry import Collector
 
 from hostler.coordinator import Coordinator
-from hostler.core.jobs import Job, JobStatus
-from hostler.core.machines import ENDED, Machine, Status
+from hostler.core.model.jobs import Job, JobStatus
+from hostler.core.model.machines import ENDED, Machine, Status
 from hostler.github import Usage
 
 _WAIT_BUCKETS_S = (1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1800, 3600)

@@ -14,7 +14,13 @@ from msgspec import Meta, Struct, defstruct
 
 from hostler import __version__
 from hostler.agents.provider import AgentInfo
-from hostler.coordinator.views import JobDetail, JobView, MachineDetail, MachineView, PoolView
+from hostler.coordinator.operator.views import (
+    JobDetail,
+    JobView,
+    MachineDetail,
+    MachineView,
+    PoolView,
+)
 from hostler.core.costs import By
 from hostler.web import charts, search
 from hostler.web.agents import Agent, Drain, Invite, Revoke, UnusedToken

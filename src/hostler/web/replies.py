@@ -6,7 +6,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from hostler.core.errors import Garbled, Refused, Superseded, Unavailable, Unknown
+from hostler.core.model.errors import Garbled, Refused, Superseded, Unavailable, Unknown
 
 API_TIMEOUT_S = 20
 

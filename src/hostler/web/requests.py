@@ -7,7 +7,7 @@ import msgspec
 from aiohttp import StreamReader, web
 from aiohttp.http import HttpProcessingError
 
-from hostler.core.errors import Garbled
+from hostler.core.model.errors import Garbled
 
 MAX_BODY_BYTES = 4096
 CUT_SHORT = (ConnectionError, HttpProcessingError, web.RequestPayloadError)  # from reading a body

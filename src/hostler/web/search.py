@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hostler.coordinator import Context
-from hostler.coordinator.views import JobView, MachineView, Views
+from hostler.coordinator.operator.views import JobView, MachineView, Views
 from hostler.core.ports import Clock
 from hostler.web.replies import reply
 from hostler.web.requests import whole_number

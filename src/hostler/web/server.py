@@ -8,10 +8,10 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from hostler.agents.joining import JOIN_PATH, LINK_PATH
-from hostler.coordinator.intake import Intake
-from hostler.core.errors import Refused
+from hostler.coordinator.demand.intake import Intake
+from hostler.core.model.errors import Refused
+from hostler.core.model.settings import Secret, ServerSettings
 from hostler.core.ports import Clock
-from hostler.core.settings import Secret, ServerSettings
 from hostler.logs import http_server_log
 from hostler.web import dashboard
 from hostler.web.in_flight import InFlight

@@ -11,8 +11,8 @@ from enum import StrEnum
 
 import jwt
 
+from hostler.core.model.settings import Secret
 from hostler.core.ports import Clock
-from hostler.core.settings import Secret
 
 LIFETIME_S = 12 * 3600
 

@@ -9,8 +9,8 @@ from cryptography.hazmat.primitives import hashes
 
 from hostler.agents import certificates, trust
 from hostler.agents.joining import Address
-from hostler.core.errors import Refused
-from hostler.core.settings import Config, ServerSettings
+from hostler.core.model.errors import Refused
+from hostler.core.model.settings import Config, ServerSettings
 
 log = structlog.get_logger()
 

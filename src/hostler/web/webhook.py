@@ -13,11 +13,11 @@ import structlog
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from hostler.coordinator.intake import Intake
-from hostler.core.errors import Unavailable
-from hostler.core.jobs import JobFact
+from hostler.coordinator.demand.intake import Intake
+from hostler.core.model.errors import Unavailable
+from hostler.core.model.jobs import JobFact
+from hostler.core.model.settings import Secret
 from hostler.core.ports import Clock
-from hostler.core.settings import Secret
 from hostler.github.webhooks import Malformed, Signature, parse
 from hostler.web.places import Evicted, Places
 from hostler.web.refusals import Refusals

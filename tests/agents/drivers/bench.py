@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from hostler.agents.messages import Shape
-from hostler.core.settings import AgentSettings
+from hostler.core.model.settings import AgentSettings
 from hostler.guest.settings import Profile
 
 MISSING = Shape("/missing")

@@ -3,7 +3,7 @@ import contextlib
 import pytest
 
 from hostler.agents.drivers import process
-from hostler.core.settings import AgentSettings, Network
+from hostler.core.model.settings import AgentSettings, Network
 
 
 @pytest.fixture

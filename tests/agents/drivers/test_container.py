@@ -21,9 +21,9 @@ from structlog.testing import capture_logs
 from hostler.agents.drivers.container import blueprint, driver, open_driver, pulls, upkeep
 from hostler.agents.drivers.port import State
 from hostler.agents.messages import Shape
-from hostler.core.drivers import ContainerSettings, Mount
-from hostler.core.errors import Refused, Unavailable
-from hostler.core.settings import AgentSettings, Network
+from hostler.core.model.drivers import ContainerSettings, Mount
+from hostler.core.model.errors import Refused, Unavailable
+from hostler.core.model.settings import AgentSettings, Network
 from hostler.guest.protocol import MAX_LOG_CHARS
 from tests.support import dockerd
 from tests.support.serve import free_port

@@ -13,9 +13,9 @@ from aiohttp import web
 from hostler.agents.drivers.container import blueprint, driver, engine, open_driver
 from hostler.agents.drivers.container.pulls import Pulls, credentials
 from hostler.agents.messages import Shape
-from hostler.core.drivers import ContainerSettings, Mount
-from hostler.core.errors import Refused, Unavailable
-from hostler.core.settings import AgentSettings, Network
+from hostler.core.model.drivers import ContainerSettings, Mount
+from hostler.core.model.errors import Refused, Unavailable
+from hostler.core.model.settings import AgentSettings, Network
 
 HUB = "https://index.docker.io/v1/"
 HELPER = """#!/bin/sh

@@ -16,8 +16,8 @@ from hostler.agents.local import linked
 from hostler.agents.messages import Shape
 from hostler.agents.provider import AgentsProvider
 from hostler.agents.tasks import cancel
-from hostler.core.errors import Refused
-from hostler.core.settings import Network
+from hostler.core.model.errors import Refused
+from hostler.core.model.settings import Network
 from hostler.guest.bundle import build_bundle
 from hostler.guest.protocol import MAX_LOG_CHARS, Orders, Signal
 from hostler.guest.settings import Settings

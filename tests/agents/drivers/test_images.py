@@ -6,7 +6,7 @@ import pytest
 
 from hostler.agents.drivers import images
 from hostler.agents.drivers.images import Images
-from hostler.core.errors import Refused
+from hostler.core.model.errors import Refused
 from tests.support.waiting import until_sync
 
 KEPT = ("bin/Runner.Listener", "bin/core.dll", "externals/node/lib/npm.js", "run.sh", ".env")

@@ -10,9 +10,9 @@ from hostler.agents.drivers import handover
 from hostler.agents.drivers.port import State
 from hostler.agents.drivers.proxmox import open_driver
 from hostler.agents.messages import Shape
-from hostler.core.errors import NoRoom, Refused, Unavailable
-from hostler.core.secret import Secret
-from hostler.core.settings import Network
+from hostler.core.model.errors import NoRoom, Refused, Unavailable
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import Network
 from hostler.demo.runner import install
 from tests.agents.drivers.benches._handover import LASTING, abandon, run_job, user_data
 from tests.agents.drivers.benches.proxmox import settings_for, stand_in

@@ -5,7 +5,7 @@ from structlog.testing import capture_logs
 
 from hostler.agents.drivers.proxmox import open_driver
 from hostler.agents.messages import Shape
-from hostler.core.settings import Network
+from hostler.core.model.settings import Network
 from tests.agents.drivers.benches._handover import LASTING, diagnose
 from tests.agents.drivers.benches.proxmox import settings_for, stand_in
 from tests.support.waiting import until

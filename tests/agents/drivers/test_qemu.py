@@ -16,8 +16,8 @@ from hostler.agents.drivers import qemu, sessions
 from hostler.agents.drivers.port import State
 from hostler.agents.drivers.qemu import keeper
 from hostler.agents.messages import Shape
-from hostler.core.errors import NoRoom, Refused
-from hostler.core.settings import AgentSettings, Network
+from hostler.core.model.errors import NoRoom, Refused
+from hostler.core.model.settings import AgentSettings, Network
 from hostler.guest.protocol import MAX_LOG_CHARS
 from tests.agents.drivers.benches._handover import diagnose
 from tests.support import vm

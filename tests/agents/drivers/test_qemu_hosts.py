@@ -9,8 +9,8 @@ import pytest
 
 from hostler.agents.drivers.qemu import tools
 from hostler.agents.drivers.qemu.command import Vm, command_line, mailbox_address
-from hostler.core.drivers import QemuSettings
-from hostler.core.errors import Refused
+from hostler.core.model.drivers import QemuSettings
+from hostler.core.model.errors import Refused
 
 VM = Vm(name="a", cpus=2, memory_mib=512, mailbox_port=4321)
 

@@ -14,9 +14,9 @@ from hostler.agents.drivers import handover
 from hostler.agents.drivers.port import State
 from hostler.agents.drivers.tart import open_driver
 from hostler.agents.messages import Shape
-from hostler.core.drivers import TartSettings
-from hostler.core.errors import NoRoom, Refused, Unavailable
-from hostler.core.settings import Network
+from hostler.core.model.drivers import TartSettings
+from hostler.core.model.errors import NoRoom, Refused, Unavailable
+from hostler.core.model.settings import Network
 from hostler.demo.runner import install
 from tests.agents.drivers.benches._handover import LASTING, abandon, run_job, user_data
 from tests.agents.drivers.benches.tart import SETTINGS, stand_in
@@ -29,7 +29,7 @@ AGENT = """
 import asyncio, pathlib, sys
 from hostler.agents.drivers.tart import driver
 from hostler.agents.messages import Shape
-from hostler.core.settings import AgentSettings
+from hostler.core.model.settings import AgentSettings
 driver.MIN_FREE_GIB = 1
 settings = AgentSettings(driver="tart", labels=frozenset(), slots=1, image="sequoia")
 asyncio.run(driver.TartDriver(settings, pathlib.Path(sys.argv[1])).create("a", Shape(), "true"))

@@ -8,9 +8,9 @@ from structlog.testing import capture_logs
 
 from hostler.agents.drivers.tart import network, open_driver, pulls
 from hostler.agents.messages import Shape
-from hostler.core.drivers import TartSettings
-from hostler.core.errors import Refused
-from hostler.core.settings import Network
+from hostler.core.model.drivers import TartSettings
+from hostler.core.model.errors import Refused
+from hostler.core.model.settings import Network
 from tests.agents.drivers.benches._handover import LASTING, abandon, diagnose
 from tests.agents.drivers.benches.tart import SETTINGS, stand_in
 from tests.support.waiting import until

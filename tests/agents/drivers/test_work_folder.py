@@ -8,8 +8,8 @@ import pytest
 
 from hostler.agents.drivers import process, work_folder
 from hostler.agents.drivers.port import State
-from hostler.core.errors import Refused
-from hostler.core.settings import AgentSettings, Network
+from hostler.core.model.errors import Refused
+from hostler.core.model.settings import AgentSettings, Network
 from hostler.guest.settings import Settings
 from tests.agents.drivers.test_process import run
 from tests.support.runners import RUNNER

@@ -2,7 +2,7 @@
 
 import aiohttp
 
-from hostler.core.errors import Unavailable
+from hostler.core.model.errors import Unavailable
 
 MAX_BODY_BYTES = 32 << 20
 

@@ -4,7 +4,7 @@ import asyncio
 import shutil
 from pathlib import Path
 
-from hostler.core.errors import Refused
+from hostler.core.model.errors import Refused
 from hostler.core.ports import Room
 
 

@@ -21,7 +21,7 @@ from yarl import URL
 
 from hostler.agents.drivers.cancelling import see_through
 from hostler.agents.files import make_private, remove_tree, write_private
-from hostler.core.errors import HostlerError, Refused, Unavailable
+from hostler.core.model.errors import HostlerError, Refused, Unavailable
 from hostler.guest.protocol import MAX_LOG_CHARS
 from hostler.guest.settings import Settings
 

@@ -28,7 +28,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hostler.agents.files import make_private, remove_tree, write_private
-from hostler.core.errors import Refused
+from hostler.core.model.errors import Refused
 
 PAYLOAD = ("bin", "externals")
 # What a runner that has been used leaves behind: its work, its identity, its earlier versions.

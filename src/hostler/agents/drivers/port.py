@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from hostler.agents.messages import Docker, Shape
+from hostler.core.model.settings import AgentSettings, Network
 from hostler.core.ports import Room
-from hostler.core.settings import AgentSettings, Network
 from hostler.guest.settings import Settings
 
 

@@ -5,7 +5,7 @@ from typing import Protocol, runtime_checkable
 
 import structlog
 
-from hostler.core.errors import HostlerError
+from hostler.core.model.errors import HostlerError
 
 log = structlog.get_logger()
 

@@ -37,9 +37,9 @@ from hostler.agents.drivers.sessions import Census, SessionFile
 from hostler.agents.drivers.work_folder import present_work_folder, work_folder
 from hostler.agents.files import make_private, remove_tree, write_private
 from hostler.agents.messages import Docker, Shape
-from hostler.core.errors import Refused
+from hostler.core.model.errors import Refused
+from hostler.core.model.settings import AgentSettings, Network
 from hostler.core.ports import Room
-from hostler.core.settings import AgentSettings, Network
 from hostler.guest.bundle import bytecode
 from hostler.guest.environment import platform
 from hostler.guest.importer import BYTECODE

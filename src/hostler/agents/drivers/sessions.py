@@ -29,7 +29,7 @@ import psutil
 
 from hostler.agents.drivers.port import State
 from hostler.agents.files import write_private
-from hostler.core.errors import Refused, Unavailable
+from hostler.core.model.errors import Refused, Unavailable
 
 MARKER = "HOSTLER_MACHINE"
 GRACE_S = 3

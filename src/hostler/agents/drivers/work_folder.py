@@ -17,7 +17,7 @@ from pathlib import Path
 
 import structlog
 
-from hostler.core.errors import Refused
+from hostler.core.model.errors import Refused
 
 ALTERNATIVES = (Path("/var/tmp"), Path("/tmp"))
 LINK = "elsewhere"

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from hostler.aws.ec2.instances import MAX_FILTER_VALUES
-from hostler.core.machines import Instance
+from hostler.core.model.machines import Instance
 
 Failures = dict[str, Exception]  # by instance
 

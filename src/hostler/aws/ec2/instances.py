@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from hostler.aws.calls import Aws, AwsError, Json
 from hostler.aws.tags import INSTALLATION_TAG, LAUNCH_TAG, MAILBOX_TAG, STANDBY_TAG
-from hostler.core.errors import Unavailable
-from hostler.core.machines import Instance
+from hostler.core.model.errors import Unavailable
+from hostler.core.model.machines import Instance
 
 T = TypeVar("T")
 

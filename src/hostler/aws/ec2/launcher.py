@@ -24,9 +24,9 @@ from hostler.aws.ec2.setbacks import (
     setback_of,
 )
 from hostler.aws.ec2.user_data import UserData
-from hostler.core.errors import Refused, Unavailable
-from hostler.core.machines import Instance, Launch, full_name
-from hostler.core.pools import Pool
+from hostler.core.model.errors import Refused, Unavailable
+from hostler.core.model.machines import Instance, Launch, full_name
+from hostler.core.model.pools import Pool
 from hostler.core.ports import Clock, Launched, Request, Room
 
 # EC2's default limits on RunInstances: a bucket's size, and what it gains each second.

@@ -9,10 +9,10 @@ from hostler.aws.calls import Aws, Json
 from hostler.aws.ec2.instances import chunks
 from hostler.aws.items import GETS_AT_ONCE, Items, key_of, values
 from hostler.aws.table import EXPIRES_AT
-from hostler.core.errors import Garbled, Refused
-from hostler.core.machines import Instance
+from hostler.core.lifecycle.reports import read_report
+from hostler.core.model.errors import Garbled, Refused
+from hostler.core.model.machines import Instance
 from hostler.core.ports import Clock
-from hostler.core.reports import read_report
 from hostler.guest import rows
 from hostler.guest.protocol import Orders, Report
 

@@ -14,10 +14,10 @@ from hostler.aws.ec2.terminator import Terminator
 from hostler.aws.ec2.user_data import UserData
 from hostler.aws.ec2.watching import Watching
 from hostler.core.latest import LatestQueue
-from hostler.core.machines import Instance, Launch, Machine
-from hostler.core.pools import Pool
+from hostler.core.model.machines import Instance, Launch, Machine
+from hostler.core.model.pools import Pool
+from hostler.core.model.settings import Config
 from hostler.core.ports import Clock, Launched, Listing, News, Reconnected, Request, Room
-from hostler.core.settings import Config
 from hostler.guest.protocol import Orders
 
 

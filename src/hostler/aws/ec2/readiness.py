@@ -10,8 +10,8 @@ from hostler.aws.calls import Aws
 from hostler.aws.ec2.mailboxes import Mailboxes
 from hostler.aws.ec2.recipes import Recipe, look_up
 from hostler.aws.ec2.user_data import UserData
-from hostler.core.errors import Refused
-from hostler.core.pools import Ec2Needs
+from hostler.core.model.errors import Refused
+from hostler.core.model.pools import Ec2Needs
 from hostler.core.ports import Clock
 from hostler.problems import Problems
 

@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from hostler.aws.calls import Aws, AwsError, Json, Service
 from hostler.aws.ec2.setbacks import Choice
-from hostler.core.errors import Refused
-from hostler.core.pools import Ec2Needs
+from hostler.core.model.errors import Refused
+from hostler.core.model.pools import Ec2Needs
 
 _PLATFORMS = {"x86_64": "linux-x64", "arm64": "linux-arm64"}  # as GitHub names its downloads
 _SSM_ALIAS = "resolve:ssm:"

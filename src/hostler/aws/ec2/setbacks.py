@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from hostler.aws.calls import AwsError
-from hostler.core.schedules import DAY_S
+from hostler.core.model.schedules import DAY_S
 
 
 class Choice(Struct, frozen=True):

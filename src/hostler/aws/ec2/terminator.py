@@ -9,8 +9,8 @@ from hostler.aws.ec2.gathering import Failures, Gathering
 from hostler.aws.ec2.instances import ENDED, Instances
 from hostler.aws.ec2.mailboxes import Mailboxes
 from hostler.aws.tags import INSTALLATION_TAG
-from hostler.core.errors import HostlerError, Refused, Unavailable
-from hostler.core.machines import Instance
+from hostler.core.model.errors import HostlerError, Refused, Unavailable
+from hostler.core.model.machines import Instance
 
 log = structlog.get_logger()
 

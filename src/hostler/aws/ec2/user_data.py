@@ -6,9 +6,9 @@ import structlog
 from yarl import URL
 
 from hostler.aws.calls import Aws
-from hostler.core.errors import Refused
+from hostler.core.model.errors import Refused
+from hostler.core.model.settings import Config
 from hostler.core.network import proxy_for
-from hostler.core.settings import Config
 from hostler.guest.bundle import render_user_data
 from hostler.guest.protocol import Orders
 from hostler.guest.settings import Ec2, Settings

@@ -9,8 +9,8 @@ from msgspec import Struct, field
 
 from hostler.aws.ec2.instances import ALIVE, ENDED, LAG_S, STOPPED, Instances, Sighting
 from hostler.aws.ec2.mailboxes import Mailboxes, decode_report
-from hostler.core.errors import Garbled, Refused, Unavailable
-from hostler.core.machines import Instance
+from hostler.core.model.errors import Garbled, Refused, Unavailable
+from hostler.core.model.machines import Instance
 from hostler.core.ports import Clock, Gone, Heard, News, Reconnected
 from hostler.guest.protocol import Report, Signal
 from hostler.problems import Problems

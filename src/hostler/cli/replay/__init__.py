@@ -1,6 +1,6 @@
 """`replay`: what some pools would have made of past jobs.
 
-`sources` gathers the trace, `hostler.traces` replays it, and `report` prints the figures.
+`sources` gathers the trace, `hostler.replay` replays it, and `report` prints the figures.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ import click
 from hostler.cli.common import json_option, read_as
 
 if TYPE_CHECKING:
-    from hostler.traces.cells import DateOrder
+    from hostler.replay.cells import DateOrder
 
 MAX_TRIALS = 50
 
@@ -115,8 +115,8 @@ def replay(
     from hostler.cli.replay.terminal import progress_bar, write
     from hostler.config import load_pools
     from hostler.config.sizes import DEFAULT_TARGET_WAIT_S
-    from hostler.core.errors import Unavailable
-    from hostler.traces import chart, figures, trials, workers
+    from hostler.core.model.errors import Unavailable
+    from hostler.replay import chart, figures, trials, workers
 
     paths = paths or tuple(filter(Path.exists, [Path("hostler.toml")]))
     _spare("--save", save, paths)  # it may be a source: that is how a fetch goes on

@@ -8,10 +8,10 @@ import msgspec
 
 from hostler.cli.common import print_json
 from hostler.cli.tables import figures_table, plain, show, table
-from hostler.core.schedules import DAY_S
+from hostler.core.model.schedules import DAY_S
 from hostler.core.timer import spoken
-from hostler.traces.figures import Figures, Result
-from hostler.traces.trace import Trace
+from hostler.replay.figures import Figures, Result
+from hostler.replay.trace import Trace
 
 
 def caption(trace: Trace, boot_s: float) -> str:

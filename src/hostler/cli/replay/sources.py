@@ -17,12 +17,12 @@ from hostler.cli.tables import plain
 from hostler.config import addresses
 from hostler.config.errors import Mistake
 from hostler.config.github_access import load_github
-from hostler.core.errors import Refused
-from hostler.core.schedules import DAY_S
-from hostler.core.scope import Scope
-from hostler.traces import fetching, sheet
-from hostler.traces.cells import DateOrder
-from hostler.traces.trace import Trace, merged
+from hostler.core.model.errors import Refused
+from hostler.core.model.schedules import DAY_S
+from hostler.core.model.scope import Scope
+from hostler.replay import fetching, sheet
+from hostler.replay.cells import DateOrder
+from hostler.replay.trace import Trace, merged
 
 HISTORY, GITHUB = "history", "github:"
 DEFAULT_LENGTH_S = 14 * DAY_S

@@ -10,7 +10,7 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-from hostler.core.errors import Refused
+from hostler.core.model.errors import Refused
 
 T = TypeVar("T")
 

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from hostler.core.scope import Scope
-from hostler.core.settings import AppAuth, Secret, TokenAuth
+from hostler.core.model.scope import Scope
+from hostler.core.model.settings import AppAuth, Secret, TokenAuth
 
 
 class Proxmox(Struct, frozen=True, kw_only=True):

@@ -20,7 +20,7 @@ import click
 from aiohttp import web
 
 from hostler.cli.wizard.answers import Answers
-from hostler.core.errors import HostlerError, Refused
+from hostler.core.model.errors import HostlerError, Refused
 from hostler.github.manifest import NewApp, form_url, manifest
 
 HOST = "127.0.0.1"

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from hostler.cli.wizard.answers import Answers
 from hostler.cli.wizard.questions import GITHUB
 from hostler.config.pools import default_name
-from hostler.core.settings import AppAuth, Secret
+from hostler.core.model.settings import AppAuth, Secret
 
 Keep = Callable[[str, Secret], str]  # stores a secret under a name like this one, and says where
 

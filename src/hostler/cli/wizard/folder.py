@@ -9,8 +9,8 @@ import click
 
 from hostler.agents.files import make_private, write_private
 from hostler.config import ConfigError
-from hostler.core.errors import Refused
-from hostler.core.settings import Secret
+from hostler.core.model.errors import Refused
+from hostler.core.model.settings import Secret
 
 SECRETS = "hostler-secrets"
 

@@ -15,9 +15,9 @@ from hostler.config.agent import image_problem, resolve_agent
 from hostler.config.errors import Mistake
 from hostler.config.network import resolve_network
 from hostler.config.schema import AgentTable, NetworkTable
+from hostler.core.model.scope import Scope
+from hostler.core.model.settings import Secret, TokenAuth
 from hostler.core.network import is_loopback
-from hostler.core.scope import Scope
-from hostler.core.settings import Secret, TokenAuth
 from hostler.github.routes import MANAGE_RUNNERS, READ_ACTIONS
 
 GITHUB = "https://github.com"

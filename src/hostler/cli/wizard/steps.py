@@ -14,8 +14,8 @@ from hostler.cli.wizard.browser import BadCode, Handover
 from hostler.cli.wizard.document import compose
 from hostler.cli.wizard.folder import SECRETS, Folder
 from hostler.config import ConfigError, load
-from hostler.core.errors import HostlerError, Refused
-from hostler.core.settings import Config, Secret, TokenAuth
+from hostler.core.model.errors import HostlerError, Refused
+from hostler.core.model.settings import Config, Secret, TokenAuth
 from hostler.github.manifest import NewApp, Registrar, open_registrar
 
 

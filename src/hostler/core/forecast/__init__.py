@@ -13,11 +13,11 @@ from copy import deepcopy
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hostler.core.forecast.following import Following, Habit, Kind, Seen
+from hostler.core.forecast.job_models import Following, Habit, Kind, Seen
 from hostler.core.forecast.reasoning import Reasoning, reasoning
 from hostler.core.forecast.rhythm import Rhythm
 from hostler.core.forecast.spares import Experience, Spares
-from hostler.core.pools import Pool
+from hostler.core.model.pools import Pool
 from hostler.core.timer import Timer
 
 __all__ = ["Forecast", "Kind", "Knowledge", "Lesson", "Reasoning", "Seen", "subject"]

@@ -7,7 +7,7 @@ from msgspec import Struct
 from hostler.core.forecast.odds import Odds, expected
 from hostler.core.forecast.rhythm import HOUR_S
 from hostler.core.forecast.spares import Spares
-from hostler.core.pools import Pool
+from hostler.core.model.pools import Pool
 from hostler.core.timer import spoken
 
 _NOTABLE = 0.05  # of a job, or of all jobs

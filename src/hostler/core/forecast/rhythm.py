@@ -12,7 +12,7 @@ from msgspec import Struct, field
 
 from hostler.core.forecast.gaps import Gaps
 from hostler.core.forecast.odds import MAX_SPARES
-from hostler.core.schedules import DAY_S
+from hostler.core.model.schedules import DAY_S
 
 _QUARTER_S, HOUR_S = 900, 3600
 # Two guesses are the plain rate of late. Two are the usual week, scaled to how busy it has lately

@@ -12,10 +12,10 @@ from operator import neg
 
 from msgspec import Struct, field
 
-from hostler.core.forecast.aim import Aim
-from hostler.core.forecast.following import TOGETHER_S
+from hostler.core.forecast.job_models import TOGETHER_S
 from hostler.core.forecast.odds import NEGLIGIBLE, Odds, at_least, of_bursts
 from hostler.core.forecast.rhythm import Rhythm
+from hostler.core.forecast.threshold import Aim
 
 _FIRST_BOOT_S, _LEAST_BOOT_S, _BOOTS_KEPT = 60, 1, 20
 # A review costs more with each wave and spare, while one more or less matters less.

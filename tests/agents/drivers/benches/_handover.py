@@ -6,7 +6,7 @@ import time
 from hostler.agents.host import hosting
 from hostler.agents.local import linked
 from hostler.agents.provider import AgentsProvider
-from hostler.core.settings import Network
+from hostler.core.model.settings import Network
 from hostler.demo.github import GitHub
 from hostler.doctor import checks
 from hostler.doctor.host import driver_check

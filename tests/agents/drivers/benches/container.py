@@ -2,8 +2,8 @@ import contextlib
 
 from hostler.agents.drivers.container import open_driver
 from hostler.agents.messages import Shape
-from hostler.core.drivers import ContainerSettings
-from hostler.core.settings import AgentSettings
+from hostler.core.model.drivers import ContainerSettings
+from hostler.core.model.settings import AgentSettings
 from tests.agents.drivers.bench import Bench
 from tests.support import dockerd
 

@@ -1,6 +1,6 @@
 import contextlib
 
-from hostler.core.settings import AgentSettings
+from hostler.core.model.settings import AgentSettings
 from tests.agents.drivers.bench import Bench
 from tests.agents.fake_driver import FakeDriver
 

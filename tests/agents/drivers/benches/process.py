@@ -1,7 +1,7 @@
 import contextlib
 
 from hostler.agents.drivers.process import open_driver
-from hostler.core.settings import AgentSettings
+from hostler.core.model.settings import AgentSettings
 from tests.agents.drivers.bench import Bench
 
 

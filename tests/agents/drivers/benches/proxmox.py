@@ -2,9 +2,9 @@ import contextlib
 
 from hostler.agents.drivers import handover
 from hostler.agents.drivers.proxmox import api, driver, open_driver
-from hostler.core.drivers import ProxmoxSettings
-from hostler.core.secret import Secret
-from hostler.core.settings import AgentSettings
+from hostler.core.model.drivers import ProxmoxSettings
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import AgentSettings
 from tests.agents.drivers.bench import Bench
 from tests.fakes.proxmox import TOKEN, FakeProxmox
 from tests.support.sandbox import require_sandbox

@@ -1,7 +1,7 @@
 import contextlib
 
 from hostler.agents.drivers.qemu import open_driver
-from hostler.core.settings import AgentSettings
+from hostler.core.model.settings import AgentSettings
 from hostler.guest.settings import Profile
 from tests.agents.drivers.bench import Bench
 from tests.support import vm

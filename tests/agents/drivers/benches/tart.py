@@ -3,7 +3,7 @@ import plistlib
 
 from hostler.agents.drivers import handover
 from hostler.agents.drivers.tart import cli, driver, network, open_driver, pulls
-from hostler.core.settings import AgentSettings
+from hostler.core.model.settings import AgentSettings
 from tests.agents.drivers.bench import Bench
 from tests.fakes.tart import FakeTart
 from tests.support.sandbox import require_sandbox

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from hostler.agents.messages import Docker, Shape
-from hostler.core.drivers import ContainerSettings, Mount
-from hostler.core.errors import Refused
+from hostler.core.model.drivers import ContainerSettings, Mount
+from hostler.core.model.errors import Refused
 
 # As they are inside a container.
 HOME = "/var/lib/hostler"

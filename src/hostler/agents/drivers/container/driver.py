@@ -28,10 +28,10 @@ from hostler.agents.drivers.folders import room_on_disk
 from hostler.agents.drivers.port import SOCKET, Reach, State
 from hostler.agents.files import make_private
 from hostler.agents.messages import Shape
-from hostler.core.drivers import ContainerSettings
-from hostler.core.errors import Refused, Unavailable
+from hostler.core.model.drivers import ContainerSettings
+from hostler.core.model.errors import Refused, Unavailable
+from hostler.core.model.settings import AgentSettings, Network
 from hostler.core.ports import Room
-from hostler.core.settings import AgentSettings, Network
 from hostler.guest.protocol import MAX_LOG_CHARS
 from hostler.guest.settings import Settings
 

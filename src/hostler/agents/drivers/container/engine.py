@@ -10,7 +10,7 @@ import aiohttp
 import msgspec
 
 from hostler.agents.drivers.bodies import read_body
-from hostler.core.errors import Refused, Unavailable
+from hostler.core.model.errors import Refused, Unavailable
 
 CALL_S = 120
 

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from hostler.agents.drivers.container.engine import Engine
 from hostler.agents.tasks import cancel
-from hostler.core.errors import HostlerError, Refused
+from hostler.core.model.errors import HostlerError, Refused
 
 PULL_S = 20 * 60
 HELPER_S = 30

@@ -23,7 +23,7 @@ from hostler.agents.drivers.container.engine import Engine, Rejected
 from hostler.agents.drivers.container.pulls import Pulls
 from hostler.agents.files import write_private
 from hostler.agents.tasks import cancel
-from hostler.core.errors import HostlerError
+from hostler.core.model.errors import HostlerError
 
 REFRESH_S = 24 * 3600
 RETRY_S = 3600

@@ -17,10 +17,10 @@ from yarl import URL
 
 from hostler.agents.drivers.bodies import read_body
 from hostler.agents.drivers.handover import Stopped
-from hostler.core.drivers import ProxmoxSettings
-from hostler.core.errors import HostlerError, Refused, Unavailable
+from hostler.core.model.drivers import ProxmoxSettings
+from hostler.core.model.errors import HostlerError, Refused, Unavailable
+from hostler.core.model.settings import Network
 from hostler.core.network import proxy_for
-from hostler.core.settings import Network
 
 CALL_S = 40.0  # Proxmox's own proxy gives up after 30
 TASK_S = 120.0

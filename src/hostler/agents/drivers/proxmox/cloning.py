@@ -13,8 +13,8 @@ from hostler.agents.drivers.cancelling import see_through
 from hostler.agents.drivers.handover import Record, Records
 from hostler.agents.drivers.proxmox.api import Api, CannotLink, Locked, Taken
 from hostler.agents.drivers.proxmox.templates import Config, boot_disk, check_usable
-from hostler.core.drivers import ProxmoxSettings
-from hostler.core.errors import NoRoom, Refused, Unavailable
+from hostler.core.model.drivers import ProxmoxSettings
+from hostler.core.model.errors import NoRoom, Refused, Unavailable
 from hostler.core.ports import Room
 
 CLONES_AT_ONCE = 2  # on one storage: with more, its lock times out

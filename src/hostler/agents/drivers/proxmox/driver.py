@@ -30,10 +30,10 @@ from hostler.agents.drivers.proxmox.privileges import check_privileges
 from hostler.agents.drivers.proxmox.templates import Config, Repair, has_fixed_address, repairs
 from hostler.agents.messages import Docker, Shape
 from hostler.agents.tasks import cancel
-from hostler.core.drivers import ProxmoxSettings
-from hostler.core.errors import NoRoom, Refused, Unavailable
+from hostler.core.model.drivers import ProxmoxSettings
+from hostler.core.model.errors import NoRoom, Refused, Unavailable
+from hostler.core.model.settings import AgentSettings, Network
 from hostler.core.ports import Room
-from hostler.core.settings import AgentSettings, Network
 from hostler.guest.settings import Settings
 
 TAG = "hostler"

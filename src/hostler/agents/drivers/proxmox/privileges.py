@@ -1,8 +1,8 @@
 """Asking Proxmox what the token may do, so that no job is the first to find out."""
 
 from hostler.agents.drivers.proxmox.api import Api
-from hostler.core.drivers import ProxmoxSettings
-from hostler.core.errors import Refused
+from hostler.core.model.drivers import ProxmoxSettings
+from hostler.core.model.errors import Refused
 
 # Of each group, any one will do.
 _FOR_EVERY_CLONE = (

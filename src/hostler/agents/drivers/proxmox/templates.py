@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from hostler.core.errors import Refused
+from hostler.core.model.errors import Refused
 
 SMALL_DISK_GIB = 10  # no distribution's cloud image is larger
 DISK_GIB = 40

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from hostler.agents.drivers.qemu.disks import OVERLAY, SEED
 from hostler.agents.drivers.qemu.tools import SANDBOX, Tools
-from hostler.core.drivers import QemuSettings
-from hostler.core.errors import Refused
+from hostler.core.model.drivers import QemuSettings
+from hostler.core.model.errors import Refused
 
 RELAY = "relay.py"
 

@@ -7,7 +7,7 @@ import msgspec
 
 from hostler.agents.drivers.qemu.tools import Tools, run
 from hostler.agents.files import write_private
-from hostler.core.errors import Refused
+from hostler.core.model.errors import Refused
 
 OVERLAY = "disk.qcow2"
 SEED = "seed.iso"

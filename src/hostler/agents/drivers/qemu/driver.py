@@ -25,10 +25,10 @@ from hostler.agents.drivers.qemu.tools import find_tools
 from hostler.agents.drivers.sessions import Census
 from hostler.agents.files import make_private, remove_tree
 from hostler.agents.messages import Docker, Shape
-from hostler.core.drivers import QemuSettings
-from hostler.core.errors import NoRoom, Refused, Unavailable
+from hostler.core.model.drivers import QemuSettings
+from hostler.core.model.errors import NoRoom, Refused, Unavailable
+from hostler.core.model.settings import AgentSettings, Network
 from hostler.core.ports import Room
-from hostler.core.settings import AgentSettings, Network
 from hostler.guest.settings import Settings
 
 DEFAULT_CPUS = 2

@@ -10,8 +10,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from hostler.core.drivers import QemuSettings
-from hostler.core.errors import Refused, Unavailable
+from hostler.core.model.drivers import QemuSettings
+from hostler.core.model.errors import Refused, Unavailable
 
 Arch = Literal["x86_64", "aarch64"]
 Accelerator = Literal["kvm", "hvf", "tcg"]

@@ -15,7 +15,7 @@ from typing import TypeVar
 import msgspec
 
 from hostler.agents.drivers.handover import patiently
-from hostler.core.errors import Refused, Unavailable
+from hostler.core.model.errors import Refused, Unavailable
 from hostler.guest.logs import last_lines
 
 CALL_S = 60.0

@@ -31,10 +31,10 @@ from hostler.agents.drivers.tart.network import (
 from hostler.agents.drivers.tart.pulls import Pulls, is_remote
 from hostler.agents.messages import Docker, Shape
 from hostler.agents.tasks import cancel
-from hostler.core.drivers import MAX_MACOS_GUESTS, TartSettings
-from hostler.core.errors import NoRoom, Refused, Unavailable
+from hostler.core.model.drivers import MAX_MACOS_GUESTS, TartSettings
+from hostler.core.model.errors import NoRoom, Refused, Unavailable
+from hostler.core.model.settings import AgentSettings, Network
 from hostler.core.ports import Room
-from hostler.core.settings import AgentSettings, Network
 from hostler.guest.settings import Settings
 
 MIN_FREE_GIB = 10  # for each VM: a clone takes no space until it writes

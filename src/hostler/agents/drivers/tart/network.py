@@ -17,7 +17,7 @@ from yarl import URL
 
 from hostler.agents.drivers import handover
 from hostler.agents.drivers.handover import Shell
-from hostler.core.errors import Refused, Unavailable
+from hostler.core.model.errors import Refused, Unavailable
 
 DHCP_SETTINGS = Path(
     "/Library/Preferences/SystemConfiguration/com.apple.InternetSharing.default.plist"

@@ -15,7 +15,7 @@ import structlog
 from hostler.agents.drivers.tart.cli import Detached, Listed, Tart
 from hostler.agents.files import make_private
 from hostler.agents.tasks import cancel
-from hostler.core.errors import HostlerError, Refused, Unavailable
+from hostler.core.model.errors import HostlerError, Refused, Unavailable
 
 REFRESH_S = 24 * 3600.0
 RETRY_S = 3600.0

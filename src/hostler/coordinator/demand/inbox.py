@@ -1,0 +1,140 @@
+"""Folding facts about jobs into the records of jobs, and of the machines that run them."""
+
+import asyncio
+
+import structlog
+from msgspec.structs import replace
+
+from hostler.coordinator.runtime.context import Context
+from hostler.coordinator.runtime.work_queue import wait_up_to
+from hostler.core.lifecycle import claims, interruptions
+from hostler.core.model.jobs import Job, JobFact, JobStatus, fold
+from hostler.core.model.machines import Machine
+from hostler.core.scheduler import held
+from hostler.core.scheduler.matching import candidates, for_github, why_unmatched
+from hostler.core.timer import Timer
+
+log = structlog.get_logger()
+
+BATCH = 500
+LOOK_EVERY_S = 1  # for facts that other replicas have stored
+
+
+class Inbox:
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+
+    async def run(self) -> None:
+        ctx = self._ctx
+        pause_s = LOOK_EVERY_S if ctx.store.shared else ctx.config.timing.reconcile_s
+        while True:
+            ctx.intake.arrived.clear()
+            await ctx.chores.persist(("read the inbox",), self._drain)
+            await wait_up_to(pause_s, ctx.intake.arrived)
+
+    async def _drain(self) -> None:
+        store = self._ctx.store
+        while batch := await store.read_inbox(BATCH):
+            await self.learn(*(fact for _, fact in batch))
+            await self._ctx.records.saved()
+            await store.acknowledge([receipt for receipt, _ in batch])
+
+    async def learn(self, *facts: JobFact) -> None:
+        """Fold facts now. What the leader reads for itself needs no inbox: it can read it again."""
+        jobs = self._ctx.records.jobs
+        # GitHub's last word on a job can come long after its machine has ended.
+        ended_on = (self._ctx.machine_id_in(f.runner_name) for f in facts if f.conclusion)
+        absent = [key for key in ended_on if key and not self._ctx.records.machines.get(key)]
+        await asyncio.gather(*(self._ctx.recall(Machine, key) for key in absent))
+        # A late duplicate may be about a job that is already history.
+        in_memory = {str(fact.id): jobs.get(str(fact.id)) for fact in facts}
+        strangers = [key for key, job in in_memory.items() if job is None]
+        history = await asyncio.gather(*(self._ctx.store.get(Job, key) for key in strangers))
+        known = in_memory | dict(zip(strangers, history, strict=True))
+        advanced = set()
+        for fact in facts:
+            before = jobs.get(str(fact.id))
+            if before is None and known[str(fact.id)]:
+                continue
+            job = self._fold(before, fact)
+            began = job.status in (JobStatus.IN_PROGRESS, JobStatus.COMPLETED)
+            if began and (before is None or before.status is not job.status):
+                advanced.add(job.run_id)
+        if advanced:
+            self._offer_to(advanced)
+
+    def _fold(self, before: Job | None, fact: JobFact) -> Job:
+        job = fold(before, fact)
+        if before is None:
+            job = self._matched(job)
+        if job.status is not JobStatus.QUEUED or (before and before.runner_name):
+            self._tell_machines(job, before)
+            job = self._mapped(job, before)
+        self._ctx.records.put(job)
+        if job.status is JobStatus.COMPLETED:
+            self._weigh_end(job, before, fact)
+        return job
+
+    def _weigh_end(self, job: Job, before: Job | None, fact: JobFact) -> None:
+        ctx, machine = self._ctx, self._machine_of(job)
+        if machine and machine.job_id == job.id:
+            ctx.records.put(interruptions.cleared(machine, fact))
+        # A later attempt repeats, under new ids, the ends of jobs that it does not run again.
+        is_news = before.status is not job.status if before else fact.attempt == 1
+        if is_news and fact.cut_short and job.machine_id:
+            ctx.records.put(interruptions.suspected(job, ctx.new_id(), ctx.clock()))
+
+    def _matched(self, job: Job) -> Job:
+        pools = self._ctx.config.pools
+        if matching := candidates(pools, job.repository, job.labels, job.run_id):
+            return replace(job, pool=matching[0].name)
+        if job.status in (JobStatus.QUEUED, JobStatus.WAITING):
+            why = why_unmatched(pools, job.repository, job.labels, job.run_id)
+            say = log.info if for_github(job.labels) else log.warning
+            say("no pool matches the job", job=job.id, why=why)
+        return job
+
+    def _tell_machines(self, job: Job, before: Job | None) -> None:
+        """The machine that GitHub names has the job. One guessed or named before has not."""
+        records = self._ctx.records
+        named = self._machine_of(job)
+        other = records.machines.live.get(before.machine_id if before else "")
+        if other and other is not named and other.job_id == job.id:
+            was_named = other.job_status is not None
+            status = JobStatus.COMPLETED if was_named else None
+            records.put(replace(other, job_id=None, job_status=status))
+        if named and named.use.runners:
+            # What is already known of an earlier runner's job is no news of the present one.
+            is_present = named.runner and named.runner.name == job.runner_name
+            if is_present or not (before and before.runner_name == job.runner_name):
+                records.put(claims.after_event(named, job, self._ctx.clock()))
+        elif named:
+            # A runner can be named for two jobs, if one was cancelled before it was acquired.
+            is_news = named.job_status is None or named.job_id == job.id
+            if is_news or job.status is JobStatus.IN_PROGRESS:
+                records.put(named.named_for(job, self._ctx.clock()))
+
+    def _mapped(self, job: Job, before: Job | None) -> Job:
+        """Replace the mapping that was guessed at launch with GitHub's word."""
+        machine = self._machine_of(job)
+        if machine is None:
+            return replace(job, machine_id=self._ctx.machine_id_in(job.runner_name), instance_id="")
+        instance_id = machine.instance.id if machine.instance else ""
+        job = replace(job, pool=machine.pool, machine_id=machine.id, instance_id=instance_id)
+        # While our own machine is running the job, a late "queued" is not worth a call.
+        if machine.busy and before and before.doubted_at is None:
+            return replace(job, doubted_at=None)
+        return job
+
+    def _machine_of(self, job: Job) -> Machine | None:
+        return self._ctx.records.machines.get(self._ctx.machine_id_in(job.runner_name))
+
+    def _offer_to(self, run_ids: set[int]) -> None:
+        timer = Timer(self._ctx.clock())
+        runs: dict[tuple[int, str], list[Job]] = {}
+        for run_id in sorted(run_ids):
+            for job in self._ctx.records.jobs_by_run.under(run_id, timer):
+                runs.setdefault((run_id, job.pool), []).append(job)
+        for jobs in runs.values():
+            for job in held.on_advance(jobs, timer.now):
+                self._ctx.records.put(job)

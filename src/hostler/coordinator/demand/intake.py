@@ -1,0 +1,32 @@
+"""Taking facts in, which any replica does, leader or not."""
+
+import asyncio
+
+from hostler.core.model.errors import Refused, Unavailable
+from hostler.core.model.jobs import JobFact
+from hostler.core.ports import Clock, Store
+
+UNHEALTHY_FOR_S = 10
+
+
+class Intake:
+    def __init__(self, store: Store, clock: Clock) -> None:
+        self.arrived = asyncio.Event()  # for a leader in this process
+        self._store = store
+        self._clock = clock
+        self._failed_at: float = 0
+
+    @property
+    def healthy(self) -> bool:
+        """A failure lapses, or a load balancer would never send the webhook that ends it."""
+        return self._clock() - self._failed_at > UNHEALTHY_FOR_S
+
+    async def receive(self, fact: JobFact) -> None:
+        """Store a fact. Once this returns, it survives a crash."""
+        try:
+            await self._store.append(fact)
+        except (Unavailable, Refused) as error:
+            self._failed_at = self._clock()
+            raise Unavailable(str(error)) from None
+        self._failed_at = 0
+        self.arrived.set()

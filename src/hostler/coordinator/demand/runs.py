@@ -1,0 +1,103 @@
+"""The workflow runs that hold claims: whether each is over, and whether it came from a fork.
+
+Both are read from GitHub, never taken from an event. So no late news of an earlier attempt can end
+the claim of a later one, and a restart only has to read again.
+"""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hostler.coordinator.demand.inbox import Inbox
+from hostler.coordinator.runtime.context import Context
+from hostler.core.lifecycle.claims import claim_of, settled
+from hostler.core.model.jobs import Job, Run
+from hostler.core.model.machines import Claim, Machine
+from hostler.core.timer import Timer
+
+# A run with no open job is read again after half the time that it has had none, within these.
+SOONEST_S = 0.5
+LATEST_S = 15
+# When one witness says that a job has ended, the other has this long before we ask GitHub.
+PATIENCE_S = 1
+LIST_EVERY_S = 3
+
+
+class _Reading(Struct):
+    active_at: float  # when it last had an open job, or was first seen
+    read_at: float = 0
+    listed_at: float = 0
+
+
+class Runs:
+    def __init__(self, ctx: Context, inbox: Inbox) -> None:
+        self.known: dict[int, Run] = {}
+        self._ctx = ctx
+        self._inbox = inbox
+        self._readings: dict[int, _Reading] = {}
+        # Each by run.
+        self._holding = ctx.records.machines.agenda(_run_holding)
+        self._asking = ctx.records.jobs.agenda(self._run_asking)
+        self._unsettled = ctx.records.machines.agenda(_run_unsettled)
+
+    def step(self, timer: Timer) -> None:
+        holding, asking = self._holding.by_heading(timer), self._asking.by_heading(timer)
+        unsettled = self._unsettled.by_heading(timer)
+        active = self._ctx.records.jobs_by_run.by_heading(timer)
+        claims = {run_id: claim_of(next(iter(jobs.values()))) for run_id, jobs in asking.items()}
+        for run_id, machines in holding.items():
+            if claim := next(iter(machines.values())).claim:
+                claims[run_id] = claim
+
+        for run_id in self._readings.keys() - claims.keys():
+            del self._readings[run_id]
+            self.known.pop(run_id, None)
+        for run_id, claim in claims.items():
+            if self._due(run_id, run_id in active, timer):
+                self._ctx.chores.ensure(("read run", str(run_id)), self._read, claim)
+            listed_at = self._readings[run_id].listed_at
+            if run_id in unsettled and timer.reached(listed_at + LIST_EVERY_S):
+                self._ctx.chores.ensure(("list the jobs of run", str(run_id)), self._list, claim)
+
+    def _run_asking(self, job: Job, _: Timer) -> int | None:
+        pool = self._ctx.pools.get(job.pool)
+        return job.run_id if pool and pool.reuse and job.labels else None
+
+    def _due(self, run_id: int, active: bool, timer: Timer) -> bool:
+        reading = self._readings.setdefault(run_id, _Reading(timer.now))
+        if active:
+            reading.active_at = timer.now
+        if (run := self.known.get(run_id)) is None:
+            return True
+        if active and run.completed:  # it is being run again
+            self.known[run_id] = replace(run, completed=False)
+        if active or run.completed:
+            return False
+        pause_s = min(max((reading.read_at - reading.active_at) / 2, SOONEST_S), LATEST_S)
+        return timer.reached(reading.read_at + pause_s)
+
+    async def _read(self, claim: Claim) -> None:
+        if not (reading := self._readings.get(claim.run_id)):
+            return
+        reading.read_at = self._ctx.clock()
+        run = await self._ctx.jobs.read_run(claim.repository, claim.run_id)
+        if self._readings.get(claim.run_id) is reading:
+            # A run that cannot be found cannot be trusted, either.
+            self.known[claim.run_id] = run or Run(completed=True, fork=True)
+
+    async def _list(self, claim: Claim) -> None:
+        """A short job can come and go, and end its run, between two polls."""
+        if reading := self._readings.get(claim.run_id):
+            reading.listed_at = self._ctx.clock()
+            facts = await self._ctx.jobs.of_run(claim.repository, claim.run_id)
+            await self._inbox.learn(*(f for f in facts if self._ctx.machine_id_in(f.runner_name)))
+
+
+def _run_holding(machine: Machine, _: Timer) -> int | None:
+    return machine.claim.run_id if machine.claim else None
+
+
+def _run_unsettled(machine: Machine, timer: Timer) -> int | None:
+    claim, ended_at = machine.claim, machine.use.job_ended_at
+    if claim and ended_at and not settled(machine) and timer.reached(ended_at + PATIENCE_S):
+        return claim.run_id
+    return None

@@ -1,0 +1,161 @@
+"""Listening to scale sets: one session for each such pool, for as long as this term lasts."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from hostler.coordinator.runtime.context import Context
+from hostler.core.lifecycle.deadlines import Hearing
+from hostler.core.model import scale_sets
+from hostler.core.model.errors import Refused, Unavailable
+from hostler.core.model.jobs import JobStatus
+from hostler.core.model.pools import Pool
+from hostler.core.model.scale_sets import Count, Message, Session
+from hostler.core.ports import ScaleSets
+from hostler.core.timer import Timer
+
+CLOSE_WITHIN_S = 3  # a session that is left open is the next leader's to close
+AFTER_EMPTY_S = 1  # in case something on the way answers a long poll at once
+
+
+def listening_chore(pool_name: str) -> tuple[str, str]:
+    return "listen to the scale set", pool_name
+
+
+class Listening:
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self._pools = {pool.name: pool for pool in ctx.config.pools if pool.scale_set}
+        self._sessions: dict[str, Session] = {}  # these three by pool
+        self._counts: dict[str, Count] = {}
+        self._waiting: dict[str, list[float]] = {name: [] for name in self._pools}
+        self._openings: dict[str, asyncio.Task[tuple[Session, int]]] = {}  # By pool.
+
+    @property
+    def _sets(self) -> ScaleSets:
+        assert self._ctx.scale_sets is not None
+        return self._ctx.scale_sets
+
+    async def run(self) -> None:
+        ctx = self._ctx
+        for session in ctx.records.sessions.live.values():
+            if session.pool not in self._pools:
+                ctx.chores.ensure(("close session", session.id), self._close, session)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for pool in self._pools.values():
+                    tasks.create_task(self._listen(pool))
+        finally:
+            await self._let_go()
+
+    def waiting(self, hearing: Mapping[str, Hearing], timer: Timer) -> dict[str, Sequence[float]]:
+        """By pool, since when each job has waited, taking it that the oldest start first."""
+        for name, count in self._counts.items():
+            times = self._waiting[name]
+            number = scale_sets.waiting(count, self._ctx.records.machines_in(name), hearing, timer)
+            times += [timer.now] * (number - len(times))
+            del times[: len(times) - number]
+        return dict(self._waiting)
+
+    def unoccupied(self, timer: Timer) -> set[str]:
+        """The sets that are heard and have room, and of whose jobs none was last found waiting."""
+        return {
+            name
+            for name, count in self._counts.items()
+            if not self._waiting[name] and count.assigned < self._ctx.pools[name].max
+            if not timer.reached(count.heard_at + scale_sets.STALE_AFTER_S)
+        }
+
+    async def _listen(self, pool: Pool) -> None:
+        while True:
+            await self._ctx.chores.persist(listening_chore(pool.name), self._hear, pool)
+
+    async def _hear(self, pool: Pool) -> None:
+        session = self._sessions.get(pool.name) or await self._open(pool)
+        try:
+            message = await self._sets.receive(session, self._ctx.pools[pool.name].max)
+            self._learn(pool, message)
+            if message is None:
+                await asyncio.sleep(AFTER_EMPTY_S)
+                return
+            await self._ctx.records.saved()
+            await self._sets.acknowledge(session, message)
+        except Refused:
+            del self._sessions[pool.name]
+            raise
+        except Unavailable:
+            # A fault that outlasts the count may lie with this session, so try a new one.
+            if self._ctx.clock() >= self._counts[pool.name].heard_at + scale_sets.STALE_AFTER_S:
+                del self._sessions[pool.name]
+            raise
+
+    async def _open(self, pool: Pool) -> Session:
+        ctx = self._ctx
+        earlier = [each for each in ctx.records.sessions.live.values() if each.pool == pool.name]
+        await ctx.records.saved()
+        for old in earlier:
+            # Its record stays until a new session opens: it may yet be what stands in the way.
+            with suppress(Refused):
+                await self._sets.close(old)
+                self._forget(old)
+        await ctx.records.saved()
+        # If the term ends meanwhile, `_let_go` still needs the id that this call brings.
+        opening = self._openings[pool.name] = asyncio.create_task(
+            self._sets.open(pool, ctx.installation)
+        )
+        session, assigned = await asyncio.shield(opening)
+        del self._openings[pool.name]
+        for old in earlier:
+            self._forget(old)
+        self._sessions[pool.name] = session
+        ctx.records.put(session)
+        over = (m.id for m in ctx.records.machines_in(pool.name) if scale_sets.job_is_over(m))
+        self._counts[pool.name] = Count(assigned, ctx.clock(), frozenset(over))
+        ctx.chores.problems.pop(listening_chore(pool.name), None)
+        ctx.chores.ensure(("update the scale set", pool.name), self._align, pool)
+        return session
+
+    async def _align(self, pool: Pool) -> None:
+        """Only with its session in hand, so a set that another controller serves is left alone."""
+        await self._ctx.records.saved()
+        if session := self._sessions.get(pool.name):
+            await self._sets.align(pool, session)
+
+    def _learn(self, pool: Pool, message: Message | None) -> None:
+        ctx, count = self._ctx, self._counts[pool.name]
+        ended = {machine_id for machine_id in count.ended if ctx.records.machines.get(machine_id)}
+        for witness in message.witnesses if message else ():
+            if machine := ctx.records.machines.get(ctx.machine_id_in(witness.runner_name)):
+                ctx.records.put(scale_sets.witnessed(machine, witness, ctx.clock()))
+                if witness.status is JobStatus.COMPLETED:
+                    ended.add(machine.id)
+        assigned = count.assigned if not message or message.assigned is None else message.assigned
+        self._counts[pool.name] = Count(assigned, ctx.clock(), ended)
+        ctx.wake.set()
+
+    async def _close(self, session: Session) -> None:
+        await self._ctx.records.saved()
+        with suppress(Refused):  # we may no longer enter its scope, so it is left to lapse
+            await self._sets.close(session)
+        self._forget(session)
+
+    def _forget(self, session: Session) -> None:
+        if session.key in self._ctx.records.sessions.live:
+            self._ctx.records.put(replace(session, ended_at=self._ctx.clock()))
+
+    async def _let_go(self) -> None:
+        """Close every session that we know of. This needs no lease, as none is a later term's."""
+
+        async def close_once_open(opening: asyncio.Task[tuple[Session, int]]) -> None:
+            session, _ = await opening
+            await self._sets.close(session)
+
+        closings = [
+            *(self._sets.close(each) for each in self._ctx.records.sessions.live.values()),
+            *map(close_once_open, self._openings.values()),
+        ]
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CLOSE_WITHIN_S):
+                await asyncio.gather(*closings, return_exceptions=True)

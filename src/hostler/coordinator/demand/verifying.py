@@ -1,0 +1,137 @@
+"""Reading jobs by their ids: those in doubt, and those that nothing has mentioned for long."""
+
+import asyncio
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hostler.coordinator.demand.inbox import Inbox
+from hostler.coordinator.runtime.context import Context
+from hostler.core.model.errors import Refused, Unavailable
+from hostler.core.model.jobs import Job, JobFact, JobStatus, closing, doubt
+from hostler.core.model.schedules import DAY_S
+from hostler.core.timer import Timer
+
+REREAD_EVERY_S = 30
+# GitHub also says "not found" of what we may not see, and now and then by mistake.
+MISSING_FOR_S = 900
+
+OLD_AFTER_S = 900
+REVIEW_EVERY_S = 60
+OLD_JOBS_PER_REVIEW = 5
+
+# A read that keeps failing waits for this part of the time that it has failed, up to a limit.
+PAUSE_PER_FAILING = 0.1
+MAX_PAUSE_S = 900
+
+# GitHub's own limits, and a little more. Past them, an open record can only be a lost event.
+_EXPIRY_S = {
+    JobStatus.QUEUED: 25 * 3600,
+    JobStatus.IN_PROGRESS: 6 * DAY_S,
+    JobStatus.WAITING: 36 * DAY_S,
+}
+
+
+class _Sightings(Struct):
+    seen_at: float = 0
+    read_at: float = 0
+    missing_since: float | None = None
+    failing_since: float | None = None
+
+
+class Doubts:
+    def __init__(self, ctx: Context, inbox: Inbox) -> None:
+        self._ctx = ctx
+        self._inbox = inbox
+        self._sightings: defaultdict[str, _Sightings] = defaultdict(_Sightings)  # by job
+        self._agenda = ctx.records.jobs.agenda(lambda job, _: job.doubted_at is not None)
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(REVIEW_EVERY_S)  # first, so that after a restart polls have a say
+            with self._ctx.chores.noting(("review old jobs",)):
+                await self._expire()
+                self._doubt_oldest()
+
+    def step(self, timer: Timer) -> None:
+        for job in self._agenda.all(timer):
+            self._ctx.chores.ensure(("read job", job.key), self._settle, job.key)
+
+    async def learn(self, *facts: JobFact) -> None:
+        """Fold what GitHub has just said, which also shows that these jobs still exist."""
+        for fact in facts:
+            sightings = self._sightings[str(fact.id)]
+            sightings.seen_at, sightings.missing_since = fact.seen_at, None
+        await self._inbox.learn(*facts)
+
+    def missed(self, keys: Iterable[str], polled_at: float) -> None:
+        """One absence from a poll is no proof that a job has ended, but it is a reason to ask."""
+        for job in filter(None, map(self._ctx.records.jobs.live.get, keys)):
+            read_lately = polled_at - self._sightings[job.key].read_at < REREAD_EVERY_S
+            if job.changed_at < polled_at and not read_lately:
+                self._ctx.records.put(doubt(job, polled_at))
+
+    async def _expire(self) -> None:
+        live, now = self._ctx.records.jobs.live, self._ctx.clock()
+        for key in self._sightings.keys() - live.keys():
+            del self._sightings[key]
+        expired = [job for job in live.values() if now - self._seen_at(job) > _EXPIRY_S[job.status]]
+        await self._inbox.learn(*(closing(job, "expired", now) for job in expired))
+
+    def _doubt_oldest(self) -> None:
+        """No poll speaks for a job whose repository is gone, shut to us or far down the line."""
+
+        def checked_at(job: Job) -> float:
+            return max(self._seen_at(job), self._sightings[job.key].read_at)
+
+        records, now = self._ctx.records, self._ctx.clock()
+        horizon = now - max(OLD_AFTER_S, 2 * self._ctx.config.timing.poll_s)
+        undoubted = (job for job in records.jobs.live.values() if job.doubted_at is None)
+        old = [job for job in undoubted if checked_at(job) < horizon]
+        for job in heapq.nsmallest(OLD_JOBS_PER_REVIEW, old, key=checked_at):
+            records.put(doubt(job, now))
+
+    def _seen_at(self, job: Job) -> float:
+        return max(job.changed_at, self._sightings[job.key].seen_at)
+
+    async def _settle(self, key: str) -> None:
+        live = self._ctx.records.jobs.live
+        if not (job := live.get(key)) or job.doubted_at is None:
+            return
+        fact = await self._read(job)
+        if fact is None:
+            await self._not_found(key)
+            return
+        await self.learn(fact)
+        if key in live and live[key].doubted_at is not None:
+            raise Unavailable(f"News of job {key} overtook GitHub's answer about it.")
+
+    async def _read(self, job: Job) -> JobFact | None:
+        sightings = self._sightings[job.key]
+        now = sightings.read_at = self._ctx.clock()
+        try:
+            fact = await self._ctx.jobs.read(job.repository, job.id)
+        except (Refused, Unavailable) as error:
+            sightings.failing_since = sightings.failing_since or now
+            pause_s = min((now - sightings.failing_since) * PAUSE_PER_FAILING, MAX_PAUSE_S)
+            asked_s = error.retry_after_s if isinstance(error, Unavailable) else 0
+            raise Unavailable(str(error), retry_after_s=max(pause_s, asked_s)) from None
+        sightings.failing_since = None
+        return fact
+
+    async def _not_found(self, key: str) -> None:
+        records, now, sightings = self._ctx.records, self._ctx.clock(), self._sightings[key]
+        if not (job := records.jobs.live.get(key)):
+            return
+        sightings.missing_since = sightings.missing_since or now
+        running_here = (
+            job.status is JobStatus.IN_PROGRESS and job.machine_id in records.machines.live
+        )
+        yet_to_be_tried = job.status is JobStatus.QUEUED and job.pool and job.resting_since is None
+        if running_here or yet_to_be_tried or now - sightings.missing_since < MISSING_FOR_S:
+            records.put(replace(job, doubted_at=None))
+        else:
+            await self._inbox.learn(closing(job, "missing", now))

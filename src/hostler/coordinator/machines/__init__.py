@@ -1,0 +1,1 @@
+"""Acting on machines: launching, registering, ordering, watching and ending them."""

@@ -1,0 +1,187 @@
+"""Making machines, intent first: a launch is saved, then replayed until its answer is definite."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from hostler.coordinator.machines.liveness import Reports
+from hostler.coordinator.machines.registering import Registering
+from hostler.coordinator.machines.retiring import Retiring
+from hostler.coordinator.runtime.context import Context
+from hostler.core.model.actions import Call, Grow, Need, Restock
+from hostler.core.model.errors import Refused
+from hostler.core.model.jobs import Job
+from hostler.core.model.machines import Instance, Launch, Machine, Standby, Status, Use
+from hostler.core.model.pools import Pool
+from hostler.core.ports import Launched, Request, Room
+from hostler.core.timer import Timer
+
+ASK_AGAIN_S = 0.25  # when a provider has put a launch off
+ASK_AGAIN_FOR_STANDBYS_S = 2
+
+
+class Launching:
+    def __init__(
+        self, ctx: Context, reports: Reports, registering: Registering, retiring: Retiring
+    ) -> None:
+        self._ctx = ctx
+        self._reports = reports
+        self._registering = registering
+        self._retiring = retiring
+        # By launch, the platform for its first orders. After a restart, it does without.
+        self._first_orders_for: dict[str, str] = {}
+        self._agenda = ctx.records.machines.agenda(
+            lambda machine, _: machine.status is Status.PENDING and machine.instance is None
+        )
+
+    def rooms(self, pool: Pool) -> dict[str, Room]:
+        providers = self._ctx.providers
+        return {name: providers[name].room(pool, self._unresolved(name)) for name in pool.providers}
+
+    def grow(self, pool: Pool, action: Grow, queue: Sequence[Job], timer: Timer) -> None:
+        """Each claim has launches of its own, so that its instances can carry its run's id."""
+        by_run: dict[int | None, list[Need]] = {}
+        for need in action.needs:
+            by_run.setdefault(need.claim.run_id if need.claim else None, []).append(need)
+        provider = self._ctx.providers[action.provider]
+        makeup = self._ctx.makeups[pool.name][action.provider]
+        for run_id, needs in by_run.items():
+            jobs = self._unmapped([j for j in queue if not pool.reuse or j.run_id == run_id])
+            for request in provider.prepare(pool, len(needs), self._unresolved(action.provider)):
+                launch = self._new_launch(pool, action.provider, request, run_id)
+                for machine_id in launch.machine_ids:
+                    machine = _machine(machine_id, launch, pool, makeup, action.reason)
+                    self._expect(machine, needs.pop(0), next(jobs, None))
+            if needs:
+                timer.reached(timer.now + ASK_AGAIN_S)
+
+    def restock(self, pool: Pool, action: Restock, timer: Timer) -> None:
+        name, makeup = action.provider, self._ctx.makeups[pool.name][action.provider]
+        provider = self._ctx.providers[name]
+        for request in provider.prepare(pool, action.count, self._unresolved(name), standby=True):
+            launch = self._new_launch(pool, name, request, run_id=None)
+            for machine_id in launch.machine_ids:
+                machine = _machine(machine_id, launch, pool, makeup, action.reason)
+                self._ctx.records.put(replace(machine, standby=Standby()))
+        timer.reached(timer.now + ASK_AGAIN_FOR_STANDBYS_S)
+
+    def call(self, action: Call, queue: Sequence[Job]) -> None:
+        now, jobs = self._ctx.clock(), self._unmapped(queue)
+        for machine in map(self._ctx.records.machines.live.__getitem__, action.machine_ids):
+            assert machine.standby is not None
+            called = machine.to(Status.PENDING, now, "") if machine.stopped else machine
+            standby = replace(machine.standby, called_at=now)
+            self._map(replace(called, standby=standby, reason=action.reason), next(jobs, None))
+            if machine.instance:  # one that had yet to stop may have booted already
+                self._reports.apply(machine.instance.id)
+
+    def _new_launch(
+        self, pool: Pool, provider: str, request: Request, run_id: int | None
+    ) -> Launch:
+        launch = Launch(
+            id=self._ctx.new_id(),
+            pool=pool.name,
+            provider=provider,
+            count=request.count,
+            request=request.body,
+            created_at=self._ctx.clock(),
+            run_id=run_id,
+        )
+        self._ctx.records.put(launch)
+        # Jobs can read user data, and a registration token would still work for them.
+        if request.first_orders_for and pool.registration == "jit" and (run_id or not pool.reuse):
+            self._first_orders_for[launch.id] = request.first_orders_for
+        return launch
+
+    def _expect(self, machine: Machine, need: Need, job: Job | None) -> None:
+        if machine.launch_id in self._first_orders_for:
+            machine = self._registering.with_runner(machine, need)
+        self._map(machine, job)
+
+    def _map(self, machine: Machine, job: Job | None) -> None:
+        self._ctx.records.put(replace(machine, job_id=job.id if job else None))
+        if job:
+            instance_id = machine.instance.id if machine.instance else ""
+            self._ctx.records.put(replace(job, machine_id=machine.id, instance_id=instance_id))
+
+    def step(self, timer: Timer) -> None:
+        records = self._ctx.records
+        for launch in records.launches.live.values():
+            self._ctx.chores.ensure(("launch", launch.id), self._resolve, launch.id)
+        for machine in self._agenda.all(timer):
+            if machine.launch_id not in records.launches.live:
+                reason = "the coordinator stopped before it had saved the launch"
+                self._retiring.terminate(machine, Status.RETIRED, reason)
+
+    def _unresolved(self, provider: str) -> list[Launch]:
+        launches = self._ctx.records.launches.live.values()
+        return [launch for launch in launches if launch.provider == provider]
+
+    def _unmapped(self, queue: Sequence[Job]) -> Iterator[Job]:
+        records = self._ctx.records
+        for job in (records.jobs.live[job.key] for job in queue):
+            machine = records.machines.live.get(job.machine_id)
+            if not (machine and machine.available):
+                yield job
+
+    def _unbound(self, launch: Launch) -> list[Machine]:
+        machines = map(self._ctx.records.machines.live.get, launch.machine_ids)
+        return [machine for machine in machines if machine and machine.instance is None]
+
+    async def _resolve(self, launch_id: str) -> None:
+        records = self._ctx.records
+        await records.saved()
+        launch = records.launches.live[launch_id]
+        if (platform := self._first_orders_for.pop(launch_id, "")) and self._awaited(launch):
+            orders = await self._registering.first_orders(self._unbound(launch)[0], platform)
+            records.put(launch := replace(launch, orders=orders))
+            await records.saved()
+        if self._awaited(launch):
+            try:
+                answer = await self._ctx.providers[launch.provider].launch(launch)
+            except Refused as error:
+                answer = Launched((), str(error))
+            self._settle(launch, answer)
+            await records.saved()
+        records.put(replace(launch, request={}, orders=None, ended_at=self._ctx.clock()))
+
+    def _awaited(self, launch: Launch) -> bool:
+        """Once no machine waits for it, a replay could only make orphans."""
+        return any(machine.fate is None for machine in self._unbound(launch))
+
+    def _settle(self, launch: Launch, answer: Launched) -> None:
+        """An instance left over, because a crash lost its machine, is the sweep's to end."""
+        instances = iter([i for i in answer.instances if not self._ctx.records.machine_of(i.id)])
+        for machine in self._unbound(launch):
+            if instance := next(instances, None):
+                self._bind(machine, instance)
+            elif machine.status is Status.PENDING:
+                # No job waits for a standby, so whoever is at fault, the next try must back off.
+                excused = answer.try_again and not machine.in_stock
+                outcome = Status.RETIRED if excused else Status.FAILED
+                reason = f"it could not be launched: {answer.shortfall}"
+                self._retiring.terminate(machine, outcome, reason)
+
+    def _bind(self, machine: Machine, instance: Instance) -> None:
+        records = self._ctx.records
+        records.put(replace(machine, instance=instance))
+        job = records.jobs.live.get(str(machine.job_id))
+        if job and job.machine_id == machine.id:
+            records.put(replace(job, instance_id=instance.id))
+        self._reports.apply(instance.id)
+
+
+def _machine(machine_id: str, launch: Launch, pool: Pool, makeup: str, reason: str) -> Machine:
+    return Machine(
+        id=machine_id,
+        pool=pool.name,
+        provider=launch.provider,
+        launch_id=launch.id,
+        limits=pool.limits,
+        price=pool.price_on(launch.provider),
+        makeup=makeup,
+        created_at=launch.created_at,
+        since=launch.created_at,
+        reason=reason,
+        use=Use(initial_run_id=launch.run_id),
+    )

@@ -1,0 +1,215 @@
+"""Comparing the records with what really exists, on GitHub and at each provider.
+
+Only names and tags that carry this installation's id are ever touched. A listing that failed, or
+that could not see a place, proves nothing about it.
+"""
+
+import asyncio
+from collections.abc import Collection, Sequence
+
+import structlog
+
+from hostler.coordinator.machines.liveness import Reports
+from hostler.coordinator.machines.retiring import Retiring
+from hostler.coordinator.runtime.context import Context
+from hostler.core.model.machines import Fate, Instance, Machine, Runner, Status
+from hostler.core.model.pools import Limits
+from hostler.core.model.scope import Scope
+from hostler.core.ports import Gone, ListedRunner, Listing, PartlyListed, Removal
+
+log = structlog.get_logger()
+
+# However short `orphan_grace` is, a listing from GitHub or a cloud may be a minute or two old.
+MIN_LAG_S = 120
+# GitHub lists 100 runners a call. At one call in this long, a sweep of thousands takes a tenth of
+# the smallest hourly quota.
+PAGE, REST_PER_PAGE_S = 100, 7.2
+# A job that idle runners do not take may be waiting for a sweep to find them offline. So it can
+# bring this many forward, and later ones make up the rest.
+EARLY_SWEEPS = 2
+
+
+class _Suspects:
+    """For how long each name has been under suspicion without a break."""
+
+    def __init__(self) -> None:
+        self._since: dict[str, dict[str, float]] = {}
+
+    def ages(self, group: str, names: Collection[str], now: float) -> dict[str, float]:
+        before = self._since.get(group, {})
+        self._since[group] = {name: before.get(name, now) for name in names}
+        return {name: now - since for name, since in self._since[group].items()}
+
+
+class Sweeping:
+    def __init__(self, ctx: Context, reports: Reports, retiring: Retiring) -> None:
+        self._ctx = ctx
+        self._reports = reports
+        self._retiring = retiring
+        self._grace_s = ctx.config.timing.orphan_grace_s
+        self._lag_s = max(self._grace_s, MIN_LAG_S)
+        self._owed_s = self._rested_s = 0.0  # of rest from listing runners; and since the last time
+        self._orphan_runners = _Suspects()
+        self._offline_runners = _Suspects()
+        self._orphan_instances = _Suspects()
+        self._absent = _Suspects()
+        self._sizes: dict[Scope, int] = {}  # how many runners each had when it was last listed
+        self._registered: set[str] | None = None  # by the last sweep that listed every scope
+        # Nothing is known of an orphan's pool, so its job gets the longest time that any could.
+        self._orphan_limits = Limits(
+            job_timeout_s=max(pool.limits.job_timeout_s for pool in ctx.config.pools)
+        )
+
+    async def run(self) -> None:
+        ctx = self._ctx
+        while True:
+            registered = None
+            if self._scopes_due():
+                registered = await self._sweep_scopes()
+                self._owed_s, self._rested_s = max(0, self._owed_s) + self._rest_s, 0
+            for name in ctx.providers:
+                with ctx.chores.noting(("list instances", name)):
+                    self._adopt_orphans(name, await self._list(name), registered)
+            with ctx.chores.noting(("drop old history",)):
+                await ctx.store.forget(ctx.clock() - ctx.config.store.retention_s)
+            self._reports.forget_strangers()
+            ctx.records.evict()
+            await asyncio.sleep(ctx.config.timing.sweep_s)
+            self._owed_s -= ctx.config.timing.sweep_s
+            self._rested_s += ctx.config.timing.sweep_s
+
+    def relist(self, provider: str) -> None:
+        """Look for vanished instances now, without waiting for GitHub or the next sweep."""
+
+        async def work() -> None:
+            await self._list(provider)
+
+        self._ctx.chores.ensure(("list instances", provider), work)
+
+    @property
+    def _rest_s(self) -> float:
+        return REST_PER_PAGE_S * sum(size // PAGE for size in self._sizes.values())
+
+    def _scopes_due(self) -> bool:
+        if self._owed_s <= 0:
+            return True
+        may_borrow = self._owed_s <= EARLY_SWEEPS * self._rest_s and self._rested_s >= self._lag_s
+        jobs = self._ctx.records.jobs.live.values()
+        return may_borrow and any(job.resting_since is not None for job in jobs)
+
+    async def _list(self, provider: str) -> Listing:
+        expected = self._ctx.instances_of(provider)
+        listing = await self._ctx.providers[provider].list()
+        listed = {instance.id for instance in listing.instances}
+        absent = [i.id for i in expected if i.place in listing.places and i.id not in listed]
+        for instance_id, age_s in self._absent.ages(provider, absent, self._ctx.clock()).items():
+            # No bound on the lag is promised, so a guest that is still heard outweighs it.
+            lasting = age_s >= self._lag_s
+            if not listing.lags or (lasting and not self._reports.may_be_alive(instance_id)):
+                self._reports.hear(Gone(instance_id))
+        return listing
+
+    async def _sweep_scopes(self) -> set[str] | None:
+        """Return the launches whose orphans still have a runner; None if GitHub has not said."""
+        ctx = self._ctx
+        in_use = (machine.runner.scope for machine in ctx.records.machines if machine.runner)
+        unswept = sorted({*ctx.config.github.scopes, *in_use})
+        self._sizes = {scope: self._sizes.get(scope, 0) for scope in unswept}
+        left: list[str] = []
+        for scope in list(unswept):
+            with ctx.chores.noting(("sweep runners", scope.path)):
+                try:
+                    listed = await ctx.runners.list(scope)
+                except PartlyListed as partly:
+                    await self._sweep(scope, partly.runners, with_sets=False)
+                    raise  # it is still a problem, and proves no orphan to be without a runner
+                left += await self._sweep(scope, listed, with_sets=True)
+                unswept.remove(scope)
+        if unswept:
+            return None
+        # A long listing can miss a runner, so it takes two to show that one has gone.
+        before = self._registered
+        self._registered = {ctx.machine_id_in(name).partition("-")[0] for name in left}
+        return None if before is None else before | self._registered
+
+    async def _sweep(
+        self, scope: Scope, listed: Sequence[ListedRunner], *, with_sets: bool
+    ) -> list[str]:
+        self._sizes[scope] = len(listed)
+        ours = [runner for runner in listed if self._ctx.machine_id_in(runner.name)]
+        self._retire_offline(scope, ours, with_sets)
+        return await self._remove_orphans(scope, ours)
+
+    def _retire_offline(
+        self, scope: Scope, listed: Sequence[ListedRunner], with_sets: bool
+    ) -> None:
+        """A runner that GitHub has dropped gets no job, though its guest may think it well."""
+        online = {runner.name for runner in listed if runner.online or runner.busy}
+        live = self._ctx.records.machines.live
+        offline = [
+            machine.id
+            for machine in live.values()
+            if machine.status is Status.RUNNING and machine.available and machine.runner
+            if machine.runner.scope == scope and machine.runner.name not in online
+            if with_sets or not machine.runner.in_set
+        ]
+        ages = self._offline_runners.ages(scope.path, offline, self._ctx.clock())
+        for machine_id, age_s in ages.items():
+            if age_s >= self._lag_s:
+                reason = "GitHub no longer lists its runner as online"
+                self._retiring.retire(live[machine_id], Status.FAILED, reason)
+
+    async def _remove_orphans(self, scope: Scope, listed: Sequence[ListedRunner]) -> list[str]:
+        """Return the names of the orphaned registrations that are still there."""
+        live = self._ctx.records.machines.live
+        in_use = {machine.runner.name for machine in live.values() if machine.runner}
+        orphans = {runner.name: runner for runner in listed if runner.name not in in_use}
+        left = []
+        ages = self._orphan_runners.ages(scope.path, orphans, self._ctx.clock())
+        for name, age_s in ages.items():
+            runner = Runner(name, scope, orphans[name].id, in_set=orphans[name].in_set)
+            due = age_s >= self._grace_s and not orphans[name].busy
+            await self._ctx.records.saved()
+            if due and await self._ctx.runners.remove(runner) is Removal.GONE:
+                log.warning("orphan cleanup: removed a registration", runner=name, scope=str(scope))
+            else:
+                left.append(name)
+        return left
+
+    def _adopt_orphans(self, provider: str, listing: Listing, registered: set[str] | None) -> None:
+        records = self._ctx.records
+        just_ended = {m.instance for m in records.machines.lingering.values()}
+        orphans = {
+            instance.id: instance
+            for instance in listing.instances
+            if not records.machine_of(instance.id)
+            and instance not in just_ended
+            and instance.launch_id not in records.launches.live
+        }
+        ages = self._orphan_instances.ages(provider, orphans, self._ctx.clock())
+        for instance_id, age_s in ages.items():
+            instance = orphans[instance_id]
+            deregistered = registered is not None and instance.launch_id not in registered
+            if age_s >= (self._grace_s if deregistered else self._orphan_limits.job_timeout_s):
+                self._adopt(provider, instance)
+
+    def _adopt(self, provider: str, instance: Instance) -> None:
+        """An orphan leaves as any machine does: only once its guest has confirmed no job."""
+        log.warning("orphan cleanup: found an instance with no record", instance=instance.id)
+        now, reason = self._ctx.clock(), "it was an orphan: an instance with no record"
+        self._ctx.records.put(
+            Machine(
+                id=self._ctx.new_id(),
+                pool="",
+                provider=provider,
+                launch_id=instance.launch_id,
+                limits=self._orphan_limits,
+                created_at=now,
+                status=Status.DRAINING,
+                since=now,
+                reason=reason,
+                instance=instance,
+                fate=Fate(Status.RETIRED, reason, now),
+            )
+        )
+        self._reports.apply(instance.id)

@@ -1,0 +1,148 @@
+"""Giving a machine a runner: by its mailbox once it has booted, or in its first orders."""
+
+import asyncio
+import dataclasses
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from hostler.coordinator.machines.liveness import Reports
+from hostler.coordinator.machines.orders import Ordering
+from hostler.coordinator.machines.releases import Releases
+from hostler.coordinator.machines.retiring import Retiring, runner_chore
+from hostler.coordinator.runtime.context import Context
+from hostler.core.lifecycle import claims
+from hostler.core.model.actions import Need
+from hostler.core.model.errors import Refused, Unavailable
+from hostler.core.model.machines import Machine, Runner, Status, full_name
+from hostler.core.timer import Timer
+from hostler.guest.protocol import Download, Orders, RunnerOrder
+
+# No launch waits longer than this for its first orders: the mailbox can bring them later.
+FIRST_ORDERS_TIMEOUT_S = 5
+# An unused JIT config has been seen to lapse in five minutes. A slower boot gets a new one.
+FIRST_ORDERS_KEEP_S = 240
+
+
+class Registering:
+    def __init__(
+        self,
+        ctx: Context,
+        reports: Reports,
+        releases: Releases,
+        ordering: Ordering,
+        retiring: Retiring,
+    ) -> None:
+        self._ctx = ctx
+        self._reports = reports
+        self._ordering = ordering
+        self._retiring = retiring
+        self._releases = releases
+        self._agenda = ctx.records.machines.agenda(lambda m, _: m.status is Status.REGISTERING)
+        self._waiting = ctx.records.machines.agenda(_awaits_any_job)
+
+    def with_runner(self, machine: Machine, need: Need) -> Machine:
+        name, use = full_name(self._ctx.installation, machine.id), machine.use
+        if need.claim:  # late news of one runner must not be taken for the next one's
+            use = replace(use, runners=use.runners + 1)
+            name = f"{name}.{use.runners}"
+        in_set = self._ctx.pools[machine.pool].scale_set
+        runner = Runner(name, need.scope, claim=need.claim, in_set=in_set)
+        return replace(machine, runner=runner, use=use)
+
+    def register(self, machine: Machine, need: Need, reason: str) -> None:
+        machine = machine.to(Status.REGISTERING, self._ctx.clock(), reason)
+        self._ctx.records.put(self.with_runner(machine, need))
+
+    def carry_on(self, machine: Machine, reason: str) -> None:
+        """Give a claim's machine a runner for its next job."""
+        assert machine.runner is not None
+        if machine.runner.id is None:
+            self._ctx.chores.ensure(runner_chore(machine), self._replace_runner, machine, reason)
+        else:  # it had a JIT config, and GitHub removes such a runner after its job
+            self._register_next(machine, reason)
+
+    async def _replace_runner(self, machine: Machine, reason: str) -> None:
+        """A new runner stops the last one's listener, which is safe only once that is deregistered.
+
+        With a token it is the guest that registers, so only GitHub knows what became of it.
+        """
+        await self._ctx.records.saved()
+        if machine.runner and self._still_between_jobs(machine):
+            await self._retiring.remove(machine.runner)
+        if current := self._still_between_jobs(machine):
+            self._register_next(current, reason)
+
+    def _still_between_jobs(self, machine: Machine) -> Machine | None:
+        """Return its present record, unless it has had work or been let go since."""
+        current = self._ctx.records.machines.live.get(machine.id)
+        unchanged = current and current.use == machine.use
+        return current if current and unchanged and not (current.busy or current.leaving) else None
+
+    def _register_next(self, machine: Machine, reason: str) -> None:
+        assert machine.runner is not None
+        need = Need(machine.runner.scope, machine.runner.claim)
+        self.register(claims.continued(machine, self._ctx.clock()), need, reason)
+
+    async def first_orders(self, machine: Machine, platform: str) -> Orders | None:
+        assert machine.runner is not None
+        with suppress(Unavailable, Refused, TimeoutError):
+            async with asyncio.timeout(FIRST_ORDERS_TIMEOUT_S):
+                download = await self._releases.if_known(machine.runner.scope, platform)
+                order = await self._issue(machine, download)
+            return Orders(seq=1, wait_s=FIRST_ORDERS_KEEP_S, runner=order)
+        return None
+
+    def step(self, timer: Timer) -> None:
+        self._releases.step()
+        for machine in self._agenda.all(timer):
+            if self._needs_credentials(machine):
+                self._ctx.chores.ensure(runner_chore(machine), self._mint, machine.id)
+        # GitHub may stop giving an outdated runner jobs without telling it so.
+        for machine in self._waiting.all(timer):
+            if version := self._releases.superseding(machine, timer):
+                self._retiring.retire(machine, Status.RETIRED, f"runner {version} was released")
+
+    def _needs_credentials(self, machine: Machine) -> bool:
+        if machine.status is not Status.REGISTERING or not machine.available:
+            return False
+        # Only the guest knows whether it has them, from first orders or an earlier coordinator.
+        report = self._reports.latest(machine)
+        lacks = report is not None and not machine.has_taken(report)
+        held = self._ordering.holds_credentials(machine)
+        return lacks and not held and machine.pool in self._ctx.pools
+
+    async def _mint(self, machine_id: str) -> None:
+        live = self._ctx.records.machines.live
+        await self._ctx.records.saved()
+        machine = live.get(machine_id)
+        if not (machine and self._needs_credentials(machine)):
+            return
+        report = self._reports.latest(machine)
+        assert machine.runner is not None
+        assert report is not None
+        try:
+            download = await self._releases.for_report(machine.runner.scope, report)
+            order = await self._issue(machine, download)
+        except Refused as refusal:
+            # The pool backs off, rather than hold machines until somebody mends this.
+            if machine_id in live and live[machine_id].available:
+                reason = f"GitHub refused its runner: {refusal}"
+                self._retiring.retire(live[machine_id], Status.FAILED, reason)
+                self._retiring.drain(live[machine_id])
+        else:
+            self._ordering.hand_over(machine_id, order)
+
+    async def _issue(self, machine: Machine, download: Download | None) -> RunnerOrder:
+        assert machine.runner is not None
+        pool, records = self._ctx.pools[machine.pool], self._ctx.records
+        registration = await self._ctx.runners.register(pool, machine.runner)
+        if current := records.machines.get(machine.id):
+            runner = replace(machine.runner, id=registration.runner_id, issued_at=self._ctx.clock())
+            records.put(replace(current, runner=runner))
+        return dataclasses.replace(registration.order, download=download)
+
+
+def _awaits_any_job(machine: Machine, _: Timer) -> bool:
+    """A claim's machine is left out: it waits briefly, and is updated before its next job."""
+    return machine.status is Status.RUNNING and machine.available and not machine.claim

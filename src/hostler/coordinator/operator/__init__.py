@@ -1,0 +1,1 @@
+"""What an operator asks of the coordinator, and is told."""

@@ -1,0 +1,144 @@
+"""Why a job is where it is, and what holds a pool back, in words for the operator."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+
+from hostler.coordinator.demand.runner_groups import Access
+from hostler.coordinator.demand.scale_sets import listening_chore
+from hostler.coordinator.machines.retiring import runner_chore
+from hostler.coordinator.runtime.context import Context
+from hostler.coordinator.scaling.pools import Scaling
+from hostler.coordinator.scaling.sizing import Sizing
+from hostler.core.lifecycle.backoff import Backoff
+from hostler.core.model.jobs import Job, JobStatus
+from hostler.core.model.machines import Status
+from hostler.core.scheduler.matching import candidates, why_unmatched
+from hostler.core.timer import spoken
+
+
+class Explanations:
+    def __init__(self, ctx: Context, scaling: Scaling, access: Access, sizing: Sizing) -> None:
+        self._ctx = ctx
+        self._outlooks = scaling.outlooks
+        self._taken = scaling.taken
+        self._access = access
+        self._sizing = sizing
+
+    def obstacle(self, pool_name: str) -> str:
+        outlook = self._outlooks[pool_name]
+        plan = outlook.plan
+        if not plan.obstacle or plan.lacks_room or outlook.closed or self.backing_off(pool_name):
+            return plan.obstacle
+        return plan.obstacle + self._sizing.about_max(pool_name)
+
+    def backing_off(self, pool_name: str) -> Backoff | None:
+        backoff = self._ctx.backoffs.get(pool_name)
+        return backoff if backoff and backoff.holds else None
+
+    def causes(self) -> dict[int, str]:
+        """By queued job, why no booted machine is there for it; to follow "because"."""
+        machines = self._ctx.records.machines.live.values()
+        supply = Counter((m.pool, m.status is Status.PENDING) for m in machines if m.available)
+        starting = Counter(machine.pool for machine in machines if machine.starting)
+        causes = {}
+        for name, outlook in self._outlooks.items():
+            covered = outlook.plan.covered
+            # The most urgent jobs get the machines that have booted.
+            unbooted = max(supply[name, False], covered - supply[name, True])
+            if not self.backing_off(name):
+                for job in outlook.queue[unbooted:covered]:
+                    causes[job.id] = f"its machine in pool {name} is booting"
+                for job in outlook.queue[unbooted:covered][: starting[name]]:
+                    causes[job.id] = f"a standby in pool {name} is starting for it"
+            causes |= dict.fromkeys(
+                (job.id for job in outlook.queue[covered:]), self.obstacle(name)
+            )
+        return causes
+
+    def of_job(self, job: Job, causes: Mapping[int, str]) -> str:
+        where = f" on runner {job.runner_name}" if job.runner_name else ""
+        pools = self._ctx.config.pools
+        if job.interruption:
+            return (
+                f"It failed{where} through no fault of its steps. Its machine was lost: "
+                f"{job.interruption.rstrip('.')}. {job.rerun}"
+            ).rstrip()
+        if job.status is JobStatus.COMPLETED:
+            return f"It ended{where}: {job.conclusion or 'GitHub gave no conclusion'}."
+        if job.status is JobStatus.IN_PROGRESS:
+            return self._of_running(job, where)
+        if not (matching := candidates(pools, job.repository, job.labels, job.run_id)):
+            return why_unmatched(pools, job.repository, job.labels, job.run_id)
+        if job.status is JobStatus.WAITING:
+            return "GitHub is holding it, for an approval or a concurrency group."
+        plain = [pool for pool in pools if not pool.scale_set]
+        if any(pool.name == job.pool for pool in plain):  # a set may have passed it on
+            matching = candidates(plain, job.repository, job.labels, job.run_id) or matching
+        if matching[0].scale_set:
+            return self._of_set(matching[0].name)
+        if not any(self._access.admits(pool, job.repository) for pool in matching):
+            return (
+                f'The runner group "{matching[0].runner_group}" of pool {matching[0].name} does '
+                f"not admit {job.repository.name}, so nothing is launched. Add the repository to "
+                "that group on GitHub, or change the pool's runner_group."
+            )
+        closed = [self._closed(pool.name) for pool in matching]
+        if all(closed) and job.id not in self._taken:
+            return f"It is waiting because {' and '.join(closed)}."
+        if job.resting_since is not None:
+            return (
+                "GitHub did not give it to an idle runner. The likely cause is max-parallel, a "
+                "concurrency group, or a runner group that is closed to its repository. It is "
+                "offered a runner again when its run advances, and every five minutes."
+            )
+        return self._of_wait(job, causes)
+
+    def _of_running(self, job: Job, where: str) -> str:
+        """GitHub takes some minutes to give up on a job whose runner has gone."""
+        machine = self._ctx.records.machines.get(job.machine_id)
+        if machine and machine.job_id == job.id:
+            if machine.fate and not machine.busy:
+                return f"It is over, though GitHub has yet to say so: {machine.fate.reason}."
+            limit_s = machine.limits.job_timeout_s
+            if self._ctx.clock() - (machine.job_started_at or math.inf) >= limit_s:
+                return f"It has reached job_timeout ({spoken(limit_s)}), and is being cancelled."
+        return f"It is running{where}."
+
+    def _closed(self, pool_name: str) -> str:
+        outlook = self._outlooks.get(pool_name)
+        return outlook.closed if outlook else ""
+
+    def _of_set(self, name: str) -> str:
+        if problem := self._ctx.chores.problems.get(listening_chore(name)):
+            return f"It is for scale set {name}, which Hostler cannot hear. {problem}"
+        outlook, start = self._outlooks.get(name), f"It is for scale set {name}"
+        if closed := self._closed(name):
+            return f"{start}, whose jobs are waiting because {closed}."
+        if outlook and outlook.plan.covered < outlook.waiting:
+            return f"{start}, whose jobs are waiting because {self.obstacle(name).rstrip('.')}."
+        # GitHub assigns a set no more than its max, so the others are in no count of ours.
+        pool = self._ctx.pools[name]
+        full = outlook and outlook.plan.target >= pool.max
+        if full and (scheduled := self._sizing.about_max(name)):
+            return (
+                f"{start}. Unless a machine is on its way for it, GitHub is holding it because "
+                f"pool {name} is at its max of {pool.max}{scheduled}."
+            )
+        return (
+            f"{start}, which has a machine, ready or on its way, for each job that GitHub has "
+            "assigned to it. GitHub holds a job back for the pool's max, max-parallel, a "
+            "concurrency group, or a runner group that is closed to its repository."
+        )
+
+    def _of_wait(self, job: Job, causes: Mapping[int, str]) -> str:
+        if taker := self._taken.get(job.id):
+            return f"Machine {taker.id} has probably taken it. GitHub has yet to say so."
+        machine = self._ctx.records.machines.live.get(job.machine_id)
+        if machine and (problem := self._ctx.chores.problems.get(runner_chore(machine))):
+            return f"Its machine cannot get a runner yet. {problem}"
+        if job.id in causes:
+            return f"It is waiting because {causes[job.id].rstrip('.')}."
+        if backoff := self.backing_off(job.pool):
+            return f"Pool {job.pool} is trying a machine for it. The last failed: {backoff.reason}"
+        return f"Pool {job.pool} has a machine for it, ready or on its way."

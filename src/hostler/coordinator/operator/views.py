@@ -1,0 +1,246 @@
+"""What the coordinator knows, as the API shows it. These field names are part of the contract."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from hostler.coordinator.demand.runner_groups import Access
+from hostler.coordinator.operator import search
+from hostler.coordinator.operator.explain import Explanations
+from hostler.coordinator.runtime.context import Context
+from hostler.coordinator.scaling.budgets import Budget, Budgeting
+from hostler.coordinator.scaling.pools import Scaling
+from hostler.coordinator.scaling.sizing import InForce, Sizing
+from hostler.core.forecast import Reasoning
+from hostler.core.lifecycle import timeline
+from hostler.core.model.jobs import Job, JobStatus
+from hostler.core.model.machines import Machine, Status
+from hostler.core.model.pools import Pool
+from hostler.core.scheduler import standbys
+
+MAX_PROBLEMS = 20
+
+
+class StockView(Struct):
+    wanted: int
+    ready: int  # stopped
+    obstacle: str | None  # why no more are being made
+    failures: list[str]  # of the last to be made, and to be started, if they failed
+
+
+class PoolView(Struct):
+    name: str
+    labels: tuple[str, ...]
+    min: int
+    max: int
+    warm: int
+    target_wait_s: float | None  # with one, `warm` is the forecast's
+    forecast: Reasoning | None
+    schedule: InForce | None  # the one that these sizes come from
+    reuse: bool
+    target: int
+    queued: int
+    busy: int
+    machines: int  # but for stopped standbys
+    statuses: dict[str, int]
+    standby: StockView | None
+    backing_off: bool
+    paused: bool
+    budget: Budget | None
+    obstacle: str | None
+
+
+class MachineView(Struct):
+    id: str
+    pool: str
+    status: Status
+    busy: bool
+    provider: str
+    instance_id: str | None
+    runner_name: str | None
+    job_id: int | None
+    run_id: int | None  # of the claim that holds it
+    uses: int  # claims that it has served before
+    reason: str
+    created_at: float
+    ended_at: float | None
+    log: str
+
+
+class JobView(Struct):
+    id: int
+    status: JobStatus
+    pool: str | None
+    machine_id: str | None
+    explanation: str
+    run_id: int
+    repository: str
+    workflow: str
+    name: str
+    labels: tuple[str, ...]
+    conclusion: str | None
+    interruption: str | None  # how its machine was lost, if that is why it failed
+    queued_at: float
+    started_at: float | None
+    ended_at: float | None
+
+
+class MachineDetail(MachineView):
+    timeline: list[timeline.Event]
+
+
+class JobDetail(JobView):
+    account: str  # where its seconds went, and why its machine ended
+    seconds: dict[str, float]
+    forecast: Reasoning | None  # its pool's, as it is now
+    timeline: list[timeline.Event]
+
+
+class Views:
+    def __init__(
+        self, ctx: Context, scaling: Scaling, access: Access, budgeting: Budgeting, sizing: Sizing
+    ) -> None:
+        self._ctx = ctx
+        self._outlooks = scaling.outlooks
+        self._taken = scaling.taken
+        self._budgeting = budgeting
+        self._sizing = sizing
+        self._explanations = Explanations(ctx, scaling, access, sizing)
+        self.installation = ctx.installation
+
+    def pools(self) -> list[PoolView]:
+        return [self.pool(pool) for pool in self._ctx.pools.values()]
+
+    def problems(self) -> list[str]:
+        """What is failing now, and being retried."""
+        return list(dict.fromkeys(self._ctx.chores.problems.values()))[:MAX_PROBLEMS]
+
+    def longest_waits_s(self) -> dict[str, float]:
+        """By pool, of the jobs that ask it for a machine. A held job does not, while it rests."""
+        now, waits = self._ctx.clock(), dict.fromkeys(self._ctx.pools, 0.0)
+        for name, outlook in self._outlooks.items():
+            waits[name] = max((now - job.queued_at for job in outlook.queue), default=0)
+        return waits
+
+    def longest_termination_s(self) -> float:
+        now, machines = self._ctx.clock(), self._ctx.records.machines.live.values()
+        return max((now - m.since for m in machines if m.status is Status.TERMINATING), default=0)
+
+    def live_machines(self) -> list[MachineView]:
+        machines = self._ctx.records.machines.live.values()
+        return [_machine(machine) for machine in sorted(machines, key=lambda m: m.created_at)]
+
+    async def ended_machines(self, limit: int, cursor: str) -> tuple[list[MachineView], str]:
+        await self._ctx.records.saved()
+        page, cursor = await self._ctx.store.history(Machine, limit, cursor)
+        return [_machine(machine) for machine in page], cursor
+
+    def live_jobs(self) -> list[JobView]:
+        jobs = sorted(self._ctx.records.jobs.live.values(), key=lambda job: job.queued_at)
+        causes = self._explanations.causes()
+        return [self._job(job, causes) for job in jobs]
+
+    async def ended_jobs(self, limit: int, cursor: str) -> tuple[list[JobView], str]:
+        await self._ctx.records.saved()
+        page, cursor = await self._ctx.store.history(Job, limit, cursor)
+        return [self._job(job, {}) for job in page], cursor
+
+    async def job(self, job_id: int) -> JobDetail | None:
+        key = str(job_id)
+        job = self._ctx.records.jobs.get(key) or await self._ctx.store.get(Job, key)
+        if job is None:
+            return None
+        view = self._job(job, self._explanations.causes())
+        # Until GitHub names the runner, the job's machine is only a guess.
+        named = job.runner_name and job.machine_id
+        machine = await search.by_id(self._ctx, job.machine_id) if named else None
+        spent = timeline.seconds(job, machine, self._ctx.clock())
+        return JobDetail(
+            **asdict(view),
+            account=timeline.account(job, machine, spent),
+            seconds={part: round(seconds, 3) for part, seconds in spent.items()},
+            forecast=self._sizing.reasoning(job.pool),
+            timeline=timeline.of_job(job, machine),
+        )
+
+    async def machine(self, name: str) -> MachineDetail:
+        machine = await search.machine(self._ctx, name)
+        return MachineDetail(**asdict(_machine(machine)), timeline=timeline.of_machine(machine))
+
+    def pool(self, pool: Pool) -> PoolView:
+        records, outlook = self._ctx.records, self._outlooks.get(pool.name)
+        machines = [m for m in records.machines.live.values() if m.pool == pool.name]
+        jobs = (job for job in records.jobs.live.values() if job.pool == pool.name)
+        queued = sum(job.status is JobStatus.QUEUED and job.id not in self._taken for job in jobs)
+        return PoolView(
+            name=pool.name,
+            labels=pool.labels,
+            min=pool.min,
+            max=pool.max,
+            warm=pool.warm,
+            target_wait_s=pool.target_wait_s,
+            forecast=self._sizing.reasoning(pool.name),
+            schedule=self._sizing.in_force(pool.name),
+            reuse=pool.reuse,
+            target=outlook.plan.target if outlook else pool.min,
+            queued=outlook.waiting if outlook and pool.scale_set else queued,
+            busy=sum(machine.busy for machine in machines),
+            machines=sum(not machine.stopped for machine in machines),
+            statuses=dict(Counter(machine.status.value for machine in machines)),
+            standby=self._stock(pool, machines),
+            backing_off=self._explanations.backing_off(pool.name) is not None,
+            paused=records.pause_of(pool.name) is not None,
+            budget=self._budgeting.budget(pool),
+            obstacle=(self._explanations.obstacle(pool.name) or None) if outlook else None,
+        )
+
+    def _stock(self, pool: Pool, machines: list[Machine]) -> StockView | None:
+        if not (wanted := standbys.wanted(pool)):
+            return None
+        outlook, failures = self._outlooks.get(pool.name), self._ctx.standby_failures[pool.name]
+        return StockView(
+            wanted=wanted,
+            ready=sum(machine.in_stock and machine.stopped for machine in machines),
+            obstacle=(outlook.plan.standby_obstacle or None) if outlook else None,
+            failures=[each.reason for each in (failures.making, failures.starting) if each],
+        )
+
+    def _job(self, job: Job, causes: Mapping[int, str]) -> JobView:
+        return JobView(
+            id=job.id,
+            status=job.status,
+            pool=job.pool or None,
+            machine_id=job.machine_id or None,
+            explanation=self._explanations.of_job(job, causes),
+            run_id=job.run_id,
+            repository=job.repository.name,
+            workflow=job.workflow,
+            name=job.name,
+            labels=job.labels,
+            conclusion=job.conclusion or None,
+            interruption=job.interruption or None,
+            queued_at=job.queued_at,
+            started_at=job.started_at,
+            ended_at=job.ended_at,
+        )
+
+
+def _machine(machine: Machine) -> MachineView:
+    return MachineView(
+        id=machine.id,
+        pool=machine.pool,
+        status=machine.status,
+        busy=machine.busy,
+        provider=machine.provider,
+        instance_id=machine.instance.id if machine.instance else None,
+        runner_name=machine.runner.name if machine.runner else None,
+        job_id=machine.job_id,
+        run_id=machine.claim.run_id if machine.claim else None,
+        uses=machine.use.claims,
+        reason=machine.reason,
+        created_at=machine.created_at,
+        ended_at=machine.ended_at,
+        log=machine.log,
+    )

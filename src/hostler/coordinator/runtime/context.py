@@ -1,0 +1,66 @@
+"""What the duties share."""
+
+import asyncio
+import string
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from random import Random
+
+from hostler.coordinator.demand.intake import Intake
+from hostler.coordinator.runtime.records import LINGER_S, Records
+from hostler.coordinator.runtime.work_queue import Chores
+from hostler.core.lifecycle.backoff import Backoff
+from hostler.core.model.machines import Instance
+from hostler.core.model.settings import Config
+from hostler.core.ports import Clock, Jobs, Provider, R, Runners, ScaleSets, Store
+from hostler.core.scheduler.standbys import Failures
+from hostler.core.spec_hash import makeup
+
+
+def random_id(random: Random, length: int) -> str:
+    return "".join(random.choices(string.ascii_lowercase + string.digits, k=length))
+
+
+@dataclass(kw_only=True)
+class Context:
+    config: Config
+    installation: str
+    store: Store
+    intake: Intake
+    providers: Mapping[str, Provider]
+    runners: Runners
+    jobs: Jobs
+    scale_sets: ScaleSets | None = None  # needed only by pools that have one
+    clock: Clock
+    random: Random
+
+    def __post_init__(self) -> None:
+        self.pools = {pool.name: pool for pool in self.config.pools}  # as sized now
+        self.makeups = {
+            name: {provider: makeup(pool, provider, self.config) for provider in self.providers}
+            for name, pool in self.pools.items()
+        }
+        self.wake = asyncio.Event()  # asks for a pass
+        self.records = Records(self.store, self.clock, self.wake.set)
+        self.chores = Chores(self.random, self.wake.set)
+        self.backoffs: dict[str, Backoff] = {}  # by pool; a restart probes afresh
+        self.standby_failures: defaultdict[str, Failures] = defaultdict(Failures)  # likewise
+
+    def new_id(self) -> str:
+        return random_id(self.random, 10)
+
+    async def recall(self, kind: type[R], key: str) -> R | None:
+        """A live or ended record, unless the store may forget it before a change is written."""
+        horizon = self.clock() - self.config.store.retention_s + 2 * LINGER_S
+        return await self.records.recall(kind, key, horizon)
+
+    def instances_of(self, provider: str) -> list[Instance]:
+        machines = self.records.machines.live.values()
+        return [m.instance for m in machines if m.instance and m.provider == provider]
+
+    def machine_id_in(self, runner_name: str) -> str:
+        """The machine that a runner's name points to, or "" if the runner is not ours."""
+        prefix = f"{self.installation}-"
+        name = runner_name.removeprefix(prefix) if runner_name.startswith(prefix) else ""
+        return name.partition(".")[0]

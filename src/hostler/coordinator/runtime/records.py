@@ -1,0 +1,203 @@
+"""The leader's records: changed in memory at once, and written through in batches."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import Any, Generic
+
+from msgspec.structs import replace
+
+from hostler.coordinator.runtime.index import Agenda, H, Rule
+from hostler.coordinator.runtime.work_queue import Chores
+from hostler.core.forecast import Lesson
+from hostler.core.lifecycle.interruptions import Loss
+from hostler.core.model.jobs import Job
+from hostler.core.model.machines import Launch, Machine
+from hostler.core.model.scale_sets import Session
+from hostler.core.ports import Clock, R, Record, Store
+from hostler.core.scheduler.limits import Pause
+from hostler.core.timer import Timer
+
+# Ended records stay in memory this long, for the late news that names them.
+LINGER_S = 120
+
+_Key = tuple[type[Record], str]
+Watcher = Callable[[Job | Machine], None]
+
+
+class Table(Generic[R]):
+    def __init__(self) -> None:
+        self.live: dict[str, R] = {}
+        self.lingering: dict[str, R] = {}
+        self._agendas: list[Agenda[R, Any]] = []
+
+    def get(self, key: str) -> R | None:
+        return self.live.get(key) or self.lingering.get(key)
+
+    def __iter__(self) -> Iterator[R]:
+        return chain(self.live.values(), self.lingering.values())
+
+    def agenda(self, rule: Rule[R, H], *, lingering: bool = False) -> Agenda[R, H]:
+        """An agenda of the live records, and if asked of those that have just ended."""
+        agenda = Agenda(self.get if lingering else self.live.get, rule)
+        self._agendas.append(agenda)
+        for record in self:
+            agenda.touch(record.key)
+        return agenda
+
+    def touch(self, key: str) -> None:
+        """Have every agenda look at a record again: it has changed, or what is known of it has."""
+        for agenda in self._agendas:
+            agenda.touch(key)
+
+    def evict(self, key: str) -> None:
+        del self.lingering[key]
+        for agenda in self._agendas:
+            agenda.forget(key)
+
+
+class Records:
+    def __init__(self, store: Store, clock: Clock, on_change: Callable[[], None]) -> None:
+        self.jobs = Table[Job]()
+        self.machines = Table[Machine]()
+        self.launches = Table[Launch]()
+        self.sessions = Table[Session]()
+        self.inherited: frozenset[str] = frozenset()  # machines that another replica may have led
+        self.losses = Table[Loss]()
+        self.pauses = Table[Pause]()
+        self.lessons = Table[Lesson]()
+        self.watchers: list[Watcher] = []  # told of each step in the life of a job or a machine
+        self._tables: dict[type[Any], Table[Any]] = {
+            Job: self.jobs,
+            Machine: self.machines,
+            Launch: self.launches,
+            Session: self.sessions,
+            Loss: self.losses,
+            Pause: self.pauses,
+            Lesson: self.lessons,
+        }
+        self._store = store
+        self._clock = clock
+        self._on_change = on_change
+        self._by_instance: dict[str, str] = {}
+        self._by_pool = self.machines.agenda(lambda machine, _: machine.pool, lingering=True)
+        self.jobs_by_run = self.jobs.agenda(lambda job, _: job.run_id)
+        self._endings: deque[tuple[float, _Key]] = deque()
+
+        self._versions: dict[_Key, int] = {}  # as stored
+        self._unsaved: dict[_Key, Record] = {}
+        self._batch: dict[_Key, Record] = {}  # being written
+        self._changed = asyncio.Event()
+        self._next_write = asyncio.Event()  # set once what is in `_unsaved` has been written
+        self._last_write = asyncio.Event()
+        self._last_write.set()
+
+    async def load(self) -> None:
+        stored = [record for kind in self._tables for record in await self._store.live(kind)]
+        for record in stored:
+            self._versions[type(record), record.key] = record.version
+            self._file(record)
+        if self._store.shared:
+            self.inherited = frozenset(self.machines.live)
+
+    async def recall(self, kind: type[R], key: str, ended_after: float) -> R | None:
+        """Return a record that may have left memory, ready for a `put` before the next await."""
+        table: Table[R] = self._tables[kind]
+        if not table.get(key):
+            stored = await self._store.get(kind, key)
+            if stored and (stored.ended_at or 0) > ended_after and not table.get(key):
+                self._versions[kind, key] = stored.version
+                self._file(stored)
+        return table.get(key)
+
+    def machine_of(self, instance_id: str) -> Machine | None:
+        """The live machine that is bound to an instance."""
+        return self.machines.live.get(self._by_instance.get(instance_id, ""))
+
+    def machines_in(self, pool: str) -> list[Machine]:
+        """Those that are live, or have just ended."""
+        return self._by_pool.under(pool, Timer(self._clock()))
+
+    def pause_of(self, pool: str) -> Pause | None:
+        return next((pause for pause in self.pauses.live.values() if pause.pool == pool), None)
+
+    def put(self, record: Record) -> None:
+        before = self._tables[type(record)].get(record.key)
+        if record == before:
+            return
+        self._file(record)
+        self._unsaved[type(record), record.key] = record
+        self._changed.set()
+        self._on_change()
+        if isinstance(record, Job | Machine) and _step(before) != _step(record):
+            for watcher in self.watchers:
+                watcher(record)
+
+    async def saved(self) -> None:
+        """Wait until every change made so far is durable, and no other can be leading yet.
+
+        Whatever acts on the world calls this first. While the store is down, so is this.
+        """
+        await (self._next_write if self._unsaved else self._last_write).wait()
+        await self._store.confirm_lease()
+
+    async def write_through(self, chores: Chores) -> None:
+        while True:
+            await self._changed.wait()
+            self._changed.clear()
+            self._next_batch()
+            await chores.persist(("save records",), self._write_batch)
+            self.evict()
+
+    async def flush(self) -> None:
+        """Write what `write_through` left when it was cancelled."""
+        if self._batch:
+            await self._write_batch()
+        if self._unsaved:
+            self._next_batch()
+            await self._write_batch()
+
+    def _next_batch(self) -> None:
+        self._batch = {
+            key: replace(record, version=self._versions.get(key, 0) + 1)
+            for key, record in self._unsaved.items()
+        }
+        self._unsaved = {}
+        self._last_write, self._next_write = self._next_write, asyncio.Event()
+
+    async def _write_batch(self) -> None:
+        """The same batch every time, so that a write whose reply was lost is only repeated."""
+        await self._store.put(list(self._batch.values()))
+        self._versions.update((key, record.version) for key, record in self._batch.items())
+        self._batch = {}
+        self._last_write.set()
+
+    def _file(self, record: Record) -> None:
+        table = self._tables[type(record)]
+        table.touch(record.key)
+        instance = record.instance if isinstance(record, Machine) else None
+        if record.ended_at is None:
+            table.live[record.key] = record
+            if instance:
+                self._by_instance[instance.id] = record.key
+            return
+        if record.key not in table.lingering:
+            self._endings.append((self._clock(), (type(record), record.key)))
+        if table.live.pop(record.key, None) and instance:
+            self._by_instance.pop(instance.id, None)
+        table.lingering[record.key] = record
+
+    def evict(self) -> None:
+        horizon = self._clock() - LINGER_S
+        while self._endings:
+            ended_at, key = self._endings[0]
+            if ended_at > horizon or key in self._unsaved or not self._last_write.is_set():
+                return
+            self._endings.popleft()
+            self._tables[key[0]].evict(key[1])
+            del self._versions[key]
+
+
+def _step(record: Job | Machine | None) -> object:
+    return record and (record.status, isinstance(record, Job) and record.interruption)

@@ -1,0 +1,72 @@
+"""Work that waits: run concurrently, once at a time for each key, and retried with back-off."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Container
+from contextlib import suppress
+from random import Random
+from typing import ParamSpec
+
+from hostler.core.model.errors import Unavailable
+from hostler.problems import Key, Problems
+
+P = ParamSpec("P")
+
+FIRST_RETRY_S = 1
+MAX_RETRY_S = 60
+MAX_RETRY_AFTER_S = 3600
+
+
+async def wait_up_to(timeout_s: float, event: asyncio.Event) -> None:
+    if event.is_set():
+        return
+    # Not `wait_for`, which on Python 3.11 can swallow a cancellation that comes as it times out.
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timeout_s):
+            await event.wait()
+
+
+class Chores:
+    """Retries have no count: a chore looks at the records first, and ends when they say so."""
+
+    def __init__(self, random: Random, on_done: Callable[[], None]) -> None:
+        self.problems = Problems()
+        self.noting = self.problems.noting
+        self.tasks = asyncio.TaskGroup()  # entered by the loop
+        self._random = random
+        self._on_done = on_done
+        self._running: set[Key] = set()
+
+    def ensure(
+        self, key: Key, work: Callable[P, Awaitable[None]], *args: P.args, **kwargs: P.kwargs
+    ) -> None:
+        """Start `work`, unless a chore with this key is under way."""
+
+        async def run() -> None:
+            await self.persist(key, work, *args, **kwargs)
+            self._running.remove(key)
+            self._on_done()
+
+        if key not in self._running:
+            self._running.add(key)
+            self.tasks.create_task(run())
+
+    async def persist(
+        self, key: Key, work: Callable[P, Awaitable[None]], *args: P.args, **kwargs: P.kwargs
+    ) -> None:
+        """Repeat `work` until it returns."""
+        delay_s: float = FIRST_RETRY_S
+        while True:
+            asked_s: float = 0
+            with self.noting(key):
+                try:
+                    return await work(*args, **kwargs)
+                except Unavailable as error:
+                    asked_s = min(error.retry_after_s, MAX_RETRY_AFTER_S)
+                    raise
+            await asyncio.sleep(asked_s + delay_s * self._random.uniform(0.5, 1))
+            delay_s = min(delay_s * 2, MAX_RETRY_S)
+
+    def keep_problems(self, activity: str, subjects: Container[str]) -> None:
+        """Drop an activity's problems with anything that it no longer looks at."""
+        for key in [key for key in self.problems if key[0] == activity and key[1] not in subjects]:
+            del self.problems[key]

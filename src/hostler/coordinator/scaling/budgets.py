@@ -1,0 +1,124 @@
+"""Each pool's spending in the UTC day, and the ceiling that its `daily_budget` makes of that.
+
+It is worked out from the machines' records, so a restart loses nothing.
+"""
+
+import math
+from collections import defaultdict
+from typing import Literal
+
+from msgspec import Struct
+
+from hostler.coordinator.runtime.context import Context
+from hostler.coordinator.runtime.history import History
+from hostler.core.costs import Period, cost, per_second
+from hostler.core.model.jobs import Job
+from hostler.core.model.machines import Machine
+from hostler.core.model.pools import Pool
+from hostler.core.model.schedules import DAY_S
+from hostler.core.scheduler.limits import Ceiling
+from hostler.core.timer import Timer
+
+SPARES_UNTIL = 0.8  # of the budget; the rest is kept for jobs
+REVIEW_EVERY_S = 1  # at most, however many passes there are
+
+_Stops = Literal["spares", "launches"] | None
+
+
+class Budget(Struct):
+    daily: float
+    spent: float  # today
+    stops: _Stops
+
+
+class _Meter(Struct, gc=False):
+    """While a machine's record stays the same, its cost grows at one rate."""
+
+    machine: Machine
+    read_at: float
+    spent: float  # today, by then
+    rate: float
+
+
+class Budgeting:
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self._wanted = any(pool.daily_budget for pool in ctx.config.pools)
+        self._midnight = 0.0
+        self._reviewed_at = -math.inf
+        self._meters: dict[str, _Meter] = {}  # by live machine
+        # By pool.
+        self._ended: defaultdict[str, float] = defaultdict(float)  # what its ended machines cost
+        self._spent: defaultdict[str, float] = defaultdict(float)  # and its live ones, at a review
+        self._per_second: defaultdict[str, float] = defaultdict(float)
+
+    async def load(self) -> None:
+        if not self._wanted:
+            return
+        history = History(self._ctx.store, Machine, self._today().start)
+        while not history.done:
+            for machine in await history.read():
+                self._note(machine)
+        self._ctx.records.watchers.append(self._note)
+        self._review()
+
+    def step(self, timer: Timer) -> None:
+        if not self._wanted:
+            return
+        new_day = timer.now >= self._midnight + DAY_S
+        if new_day or timer.reached(self._reviewed_at + REVIEW_EVERY_S):
+            self._review()
+        timer.reached(self._midnight + DAY_S)
+
+    def budget(self, pool: Pool) -> Budget | None:
+        """As of the last review, which is what the last pass went by."""
+        if not pool.daily_budget:
+            return None
+        ceiling = self.ceiling(pool, Timer(self._ctx.clock()))
+        stops: _Stops = None if ceiling is None else "launches" if ceiling.closed else "spares"
+        return Budget(pool.daily_budget, round(self._spent[pool.name], 6), stops)
+
+    def ceiling(self, pool: Pool, timer: Timer) -> Ceiling | None:
+        if not (budget := pool.daily_budget):
+            return None
+        free = frozenset(price.provider for price in pool.prices if not price.hourly)
+        whose = f"its daily_budget of {budget:.10g} for today (UTC)"
+        if self._has_spent(pool, budget, timer):
+            return Ceiling(f"pool {pool.name} has spent {whose}", exempt=free)
+        if self._has_spent(pool, budget * SPARES_UNTIL, timer):
+            why = f"pool {pool.name} has spent over {SPARES_UNTIL:.0%} of {whose}"
+            return Ceiling(why, closed=False, exempt=free)
+        return None
+
+    def _has_spent(self, pool: Pool, amount: float, timer: Timer) -> bool:
+        left, per_second = amount - self._spent[pool.name], self._per_second[pool.name]
+        if left > 0 and per_second:
+            timer.reached(self._reviewed_at + max(left / per_second, REVIEW_EVERY_S))
+        return left <= 0
+
+    def _review(self) -> None:
+        today = self._today()
+        self._reviewed_at = today.end
+        self._spent, self._per_second = self._ended.copy(), defaultdict(float)
+        before, self._meters = self._meters, {}
+        for key, machine in self._ctx.records.machines.live.items():
+            meter = before.get(key)
+            if meter is None or meter.machine is not machine or meter.read_at > today.end:
+                meter = _Meter(machine, today.end, cost(machine, today), per_second(machine))
+            self._meters[key] = meter
+            self._spent[machine.pool] += meter.spent + meter.rate * (today.end - meter.read_at)
+            self._per_second[machine.pool] += meter.rate
+
+    def _note(self, record: Job | Machine) -> None:
+        if isinstance(record, Machine) and record.ended_at is not None:
+            amount = cost(record, Period(self._today().start, math.inf))
+            self._ended[record.pool] += amount
+
+    def _today(self) -> Period:
+        now = self._ctx.clock()
+        if now >= self._midnight + DAY_S:
+            self._midnight = now - now % DAY_S
+            self._ended.clear()
+            self._meters.clear()
+            self._reviewed_at = -math.inf
+        return Period(self._midnight, now)

@@ -1,0 +1,95 @@
+"""Telling the forecast what jobs and machines do, and storing what it learns."""
+
+from collections.abc import Mapping
+from operator import attrgetter
+
+from msgspec.structs import replace
+
+from hostler.coordinator.runtime.context import Context
+from hostler.coordinator.scaling.pools import Outlook
+from hostler.core.forecast import Forecast, Kind, Knowledge, Lesson, Seen, subject
+from hostler.core.lifecycle import timeline
+from hostler.core.model.jobs import Job, JobStatus
+from hostler.core.model.machines import Machine
+from hostler.core.timer import Timer
+
+SAVE_EVERY_S = 300  # which is as much learning as a crash can lose
+# A job that polling first finds running was probably given a spare, if it is no older than this.
+_FRESH_S = 300
+_SET_BACK_S = 10  # a smaller step of the clock passes unnoticed
+
+
+class Forecasting:
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self._wanted = any(pool.forecast for pool in ctx.config.pools)
+        self._saved_at = self._stepped_at = ctx.clock()
+        self.forecast = Forecast((), ctx.clock())  # until it is loaded
+
+    def load(self) -> None:
+        if self._wanted:
+            lessons = sorted(self._ctx.records.lessons.live.values(), key=attrgetter("learned_at"))
+            self._begin([lesson.knowledge for lesson in lessons])
+            self._ctx.records.watchers.append(self._hear)
+
+    def _begin(self, known: list[Knowledge]) -> None:
+        ctx, records = self._ctx, self._ctx.records
+        self.forecast = Forecast(ctx.config.pools, now := ctx.clock(), known)
+        self._saved_at = now
+        for job in sorted(records.jobs.live.values(), key=attrgetter("queued_at")):
+            if job.status is not JobStatus.WAITING:
+                self.forecast.found(_seen(job, min(job.queued_at, now), job.started_at))
+
+    def step(self, outlooks: Mapping[str, Outlook], timer: Timer) -> None:
+        if self._wanted and timer.now < self._stepped_at - _SET_BACK_S:
+            self._begin(self.forecast.knowledge())  # all that it has planned is for the wrong time
+        self._stepped_at = timer.now
+        for name, outlook in outlooks.items() if self._wanted else ():
+            for job in outlook.queue:
+                if self.forecast.knows(job.id):
+                    self.forecast.routed(job.id, name, timer.now)
+        if timer.reached(self._saved_at + SAVE_EVERY_S):
+            self.save()
+
+    def save(self) -> None:
+        ctx, records = self._ctx, self._ctx.records
+        self._saved_at = now = ctx.clock()
+        stored = {subject(lesson.knowledge): lesson for lesson in records.lessons.live.values()}
+        for knowledge in self.forecast.knowledge():
+            lesson = stored.pop(subject(knowledge), None)
+            if lesson is None or lesson.knowledge != knowledge:
+                key = lesson.id if lesson else ctx.new_id()
+                records.put(Lesson(id=key, knowledge=knowledge, learned_at=now))
+        for about, lesson in stored.items():
+            # Others are kept for a while, in case "auto" has left the file by a slip.
+            forgotten = self._wanted and isinstance(about, Kind)
+            if forgotten or lesson.learned_at < now - ctx.config.store.retention_s:
+                records.put(replace(lesson, ended_at=now))
+
+    def _hear(self, record: Job | Machine) -> None:
+        if isinstance(record, Job):
+            self._hear_of(record, self._ctx.clock())
+        elif (boot_s := timeline.just_ready_in(record)) is not None:
+            self.forecast.booted(record.pool, boot_s)
+
+    def _hear_of(self, job: Job, now: float) -> None:
+        forecast = self.forecast
+        if not forecast.knows(job.id):
+            if job.status in (JobStatus.WAITING, JobStatus.COMPLETED):
+                return
+            if job.status is JobStatus.IN_PROGRESS and job.created_at < now - _FRESH_S:
+                forecast.found(_seen(job, job.created_at, job.created_at))
+                return
+            forecast.queued(_seen(job, now))
+        if job.status is JobStatus.IN_PROGRESS:
+            # One that had to be offered a runner again was being held by GitHub.
+            wait_s = None if job.offers else max(0, job.changed_at - job.queued_at)
+            forecast.routed(job.id, job.pool, now)
+            forecast.started(job.id, now, wait_s)
+        elif job.status is JobStatus.COMPLETED:
+            forecast.ended(job.id, now, fruitless=job.conclusion != "success")
+
+
+def _seen(job: Job, queued_at: float, started_at: float | None = None) -> Seen:
+    kind = Kind(job.repository.name, job.workflow, job.name)
+    return Seen(job.id, job.run_id, kind, job.pool, queued_at, started_at)

@@ -1,0 +1,231 @@
+"""One pass over the pools: share out the queued jobs, plan each pool, record its actions."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hostler.coordinator.demand.polling import HURRY_EVERY_S, Polling
+from hostler.coordinator.demand.routing import Routing
+from hostler.coordinator.demand.runner_groups import Access
+from hostler.coordinator.demand.runs import Runs
+from hostler.coordinator.demand.scale_sets import Listening
+from hostler.coordinator.machines.launching import Launching
+from hostler.coordinator.machines.registering import Registering
+from hostler.coordinator.machines.retiring import Retiring
+from hostler.coordinator.runtime.context import Context
+from hostler.core.lifecycle import backoff
+from hostler.core.lifecycle.deadlines import Hearing
+from hostler.core.model.actions import (
+    Action,
+    Call,
+    Continue,
+    Grow,
+    Register,
+    Release,
+    Restock,
+    Retire,
+    Terminate,
+)
+from hostler.core.model.jobs import Job
+from hostler.core.model.machines import Machine
+from hostler.core.model.pools import Limits, Pool
+from hostler.core.scheduler import demand, held
+from hostler.core.scheduler.limits import CeilingSource, lowest
+from hostler.core.scheduler.plan import Plan, Snapshot, capacity, only_works, plan
+from hostler.core.timer import Timer
+
+_NO_IDLING = Limits(idle_timeout_s=0)
+
+
+class Outlook(Struct, frozen=True):
+    """A pool's last plan, and the queue that it was made for."""
+
+    plan: Plan
+    queue: Sequence[Job]
+    waiting: int  # its length; or, for a scale set, what GitHub's count leaves
+    closed: str = ""  # why the pool starts no more jobs
+
+
+class Scaling:
+    def __init__(
+        self,
+        ctx: Context,
+        launching: Launching,
+        registering: Registering,
+        retiring: Retiring,
+        polling: Polling,
+        runs: Runs,
+        listening: Listening,
+        access: Access,
+        ceilings: Sequence[CeilingSource],
+    ) -> None:
+        self.outlooks: dict[str, Outlook] = {}
+        self.taken: dict[int, Machine] = {}  # by queued job, the machine presumed to have it
+        self._ctx = ctx
+        self._launching = launching
+        self._registering = registering
+        self._retiring = retiring
+        self._polling = polling
+        self._runs = runs
+        self._listening = listening
+        self._routing = Routing(ctx, access)
+        self._ceilings = ceilings
+        self._hearing: Mapping[str, Hearing] = {}
+        machines = ctx.records.machines
+        self._machines = machines.agenda(self._standing)
+        self._working_for = machines.agenda(self._claim_worked_for)
+        self._takers = machines.agenda(demand.has_unnamed_job, lingering=True)
+
+    def step(self, hearing: Mapping[str, Hearing], timer: Timer) -> None:
+        self._hearing = hearing
+        machines: dict[str, list[Machine]] = defaultdict(list)
+        working: dict[str, dict[str, int]] = defaultdict(dict)
+        for (name, working_on), filed in self._machines.by_heading(timer).items():
+            if working_on:
+                working[name][working_on] = len(filed)
+            else:
+                machines[name] = list(filed.values())
+        assigned = self._listening.waiting(hearing, timer)
+        self._routing.review(self._listening.unoccupied(timer), timer)
+        self._review_backoffs(timer)
+        self._review_stalls(machines, timer)
+
+        pools, backoffs = self._ctx.pools, self._ctx.backoffs
+        seen = {
+            name: Snapshot(
+                machines=machines[name],
+                working=sum(working[name].values()),
+                working_on=working[name],
+                working_for=self._working_for.by_heading(timer),
+                hearing=hearing,
+                makeups=self._ctx.makeups[name],
+                backoff=backoffs.get(name),
+                standby_failures=self._ctx.standby_failures[name],
+                runs=self._runs.known,
+                ceiling=lowest(ceiling(pools[name], timer) for ceiling in self._ceilings),
+            )
+            for name in pools
+        }
+        queues = self._queues(seen, timer)
+        waiting: dict[str, Sequence[float]] = {
+            name: [job.queued_at for job in queues[name]] for name in pools
+        }
+        waiting |= assigned
+        crowded: set[str] = set()
+        # Pools may share a provider's room: it goes to fixed sizes first, then to the oldest job.
+        for pool in sorted(
+            pools.values(), key=lambda p: _precedence(p, seen[p.name], waiting[p.name])
+        ):
+            queue, rooms = queues[pool.name], self._launching.rooms(pool)
+            count = len(waiting[pool.name])
+            wanted = {pool.scopes[0]: count} if pool.scale_set else demand.wanted(pool, queue)
+            snapshot = replace(
+                seen[pool.name], wanted=wanted, queue=queue, rooms=rooms, crowded=crowded
+            )
+            decided = self._plan(pool, snapshot, timer)
+            self.outlooks[pool.name] = Outlook(decided, queue, count, snapshot.closed)
+            if decided.lacks_room and decided.covered < count:
+                after = self._launching.rooms(pool)
+                crowded |= {provider for provider, room in after.items() if room.shared}
+
+        # Orphans, and machines of pools that have left the file: finish their jobs, then go.
+        for name in sorted(machines.keys() - pools.keys()):
+            closed = Pool(name=name, labels=(), scopes=(), max=0, providers=(), limits=_NO_IDLING)
+            self._plan(closed, Snapshot(machines=machines[name], hearing=hearing), timer)
+
+    def _standing(self, machine: Machine, timer: Timer) -> tuple[str, str | None]:
+        """Its pool; and its provider, if it need only be counted."""
+        return machine.pool, machine.provider if self._only_works(machine, timer) else None
+
+    def _claim_worked_for(self, machine: Machine, timer: Timer) -> str | None:
+        return machine.claim.label if machine.claim and self._only_works(machine, timer) else None
+
+    def _only_works(self, machine: Machine, timer: Timer) -> bool:
+        inherited = machine.id in self._ctx.records.inherited
+        return machine.id not in self._hearing and only_works(machine, timer, inherited=inherited)
+
+    def _review_backoffs(self, timer: Timer) -> None:
+        backoffs = self._ctx.backoffs
+        for name in list(backoffs):
+            machines = self._ctx.records.machines_in(name)
+            if reviewed := backoff.review(backoffs.pop(name), machines, timer):
+                backoffs[name] = reviewed
+
+    def _queued(self, timer: Timer) -> list[Job]:
+        """A scale set's are in its count instead."""
+        return sorted(self._routing.demand(timer), key=demand.urgency)
+
+    def _review_stalls(self, machines: Mapping[str, Sequence[Machine]], timer: Timer) -> None:
+        by_pool: dict[str, list[Job]] = defaultdict(list)
+        for job in self._queued(timer):
+            by_pool[job.pool].append(job)
+        for name, jobs in by_pool.items():
+            for job in held.review(jobs, machines.get(name, ()), timer):
+                self._ctx.records.put(job)
+
+    def _queues(self, seen: Mapping[str, Snapshot], timer: Timer) -> dict[str, list[Job]]:
+        records, pools = self._ctx.records, self._ctx.pools
+        queued = [job for job in self._queued(timer) if job.resting_since is None]
+        taken = demand.presumed_taken(queued, self._takers.all(timer), pools, timer)
+        self.taken.clear()
+        self.taken.update(taken)
+        for job_id, machine in taken.items():
+            if timer.reached((machine.job_started_at or 0) + HURRY_EVERY_S):
+                self._polling.hurry(records.jobs.live[str(job_id)].repository, timer)
+
+        def capacity_of(name: str) -> int:
+            rooms = self._launching.rooms(pools[name])
+            return capacity(pools[name], replace(seen[name], rooms=rooms), timer.now)
+
+        queues = demand.assign(
+            (job for job in queued if job.id not in taken),
+            partial(self._pools_for, seen),
+            cache(capacity_of),
+        )
+        for name, queue in queues.items():
+            for job in queue:
+                if job.pool != name:
+                    records.put(replace(job, pool=name))
+        return queues
+
+    def _pools_for(self, seen: Mapping[str, Snapshot], job: Job) -> Sequence[Pool]:
+        pools = self._routing.pools(job)
+        return [pool for pool in pools if not seen[pool.name].closed] or pools
+
+    def _plan(self, pool: Pool, snapshot: Snapshot, timer: Timer) -> Plan:
+        decided = plan(pool, replace(snapshot, inherited=self._ctx.records.inherited), timer.now)
+        timer.reached(decided.wake_at)
+        for action in decided.actions:
+            self._record(pool, action, snapshot.queue, timer)
+        return decided
+
+    def _record(self, pool: Pool, action: Action, queue: Sequence[Job], timer: Timer) -> None:
+        live = self._ctx.records.machines.live
+        match action:
+            case Grow():
+                self._launching.grow(pool, action, queue, timer)
+            case Restock():
+                self._launching.restock(pool, action, timer)
+            case Call():
+                self._launching.call(action, queue)
+            case Register(machine_id, need, reason):
+                self._registering.register(live[machine_id], need, reason)
+            case Continue(machine_id, reason):
+                self._registering.carry_on(live[machine_id], reason)
+            case Release(machine_id, reason):
+                self._retiring.release(live[machine_id], reason)
+            case Retire(machine_id, outcome, reason):
+                self._retiring.retire(live[machine_id], outcome, reason)
+            case Terminate(machine_id, outcome, reason):
+                self._retiring.terminate(live[machine_id], outcome, reason)
+
+
+def _precedence(pool: Pool, seen: Snapshot, waiting_since: Sequence[float]) -> tuple[bool, float]:
+    """Of a pool's jobs, the oldest that has no machine yet speaks for it."""
+    unserved = waiting_since[sum(machine.available for machine in seen.machines) :]
+    size = seen.working + sum(not machine.in_stock for machine in seen.machines)
+    return size >= pool.min, unserved[0] if unserved else math.inf

@@ -1,0 +1,55 @@
+"""Keeping `ctx.pools` at the sizes that hold now. `ctx.config.pools` keeps the file's own."""
+
+import structlog
+from msgspec import Struct
+
+from hostler.coordinator.runtime.context import Context
+from hostler.coordinator.scaling.forecasting import Forecasting
+from hostler.core.forecast import Reasoning
+from hostler.core.model import schedules
+from hostler.core.model.pools import Pool, Schedule
+from hostler.core.timer import Timer
+
+log = structlog.get_logger()
+
+
+class InForce(Struct):
+    when: str  # "mon-fri 08:00-18:00 Europe/Berlin"
+    until: float | None  # none if it has no end
+
+
+class Sizing:
+    def __init__(self, ctx: Context, forecasting: Forecasting) -> None:
+        self._ctx = ctx
+        self._forecasting = forecasting
+        self._filed = {pool.name: pool for pool in ctx.config.pools}
+        self._schedules: dict[str, Schedule | None] = {}  # by pool, as last logged
+
+    def step(self, timer: Timer) -> None:
+        pools, forecast = self._ctx.pools, self._forecasting.forecast
+        forecast.advance(timer)
+        for name, pool in self._filed.items():
+            schedule = schedules.in_force(pool, timer)
+            self._note(pool, schedule)
+            if (sized := forecast.sized(schedules.sized_by(pool, schedule), timer)) != pools[name]:
+                pools[name] = sized
+
+    def in_force(self, pool_name: str) -> InForce | None:
+        turns = schedules.turns(self._filed[pool_name], self._ctx.clock())
+        _, schedule = next(turns)
+        if schedule is None:
+            return None
+        return InForce(schedules.when(schedule), next((moment for moment, _ in turns), None))
+
+    def reasoning(self, pool_name: str) -> Reasoning | None:
+        pool = self._ctx.pools.get(pool_name)
+        return self._forecasting.forecast.reasoning(pool) if pool else None
+
+    def about_max(self, pool_name: str) -> str:
+        return schedules.about_max(self._filed[pool_name], self._ctx.clock())
+
+    def _note(self, pool: Pool, schedule: Schedule | None) -> None:
+        if schedule is not self._schedules.get(pool.name):
+            self._schedules[pool.name], sizes = schedule, schedule or pool
+            when = schedules.when(schedule) if schedule else "none"
+            log.info("pool resized", pool=pool.name, schedule=when, min=sizes.min, max=sizes.max)

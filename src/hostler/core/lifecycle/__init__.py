@@ -1,0 +1,1 @@
+"""What happens to one machine: how its status changes, and when it must go."""

@@ -1,0 +1,157 @@
+"""When a machine must go, whatever the demand. Every live status has a deadline."""
+
+from enum import Enum, auto
+
+from hostler.core.lifecycle.claims import ACCOUNT_WITHIN_S, settled
+from hostler.core.model.actions import Retire, Terminate
+from hostler.core.model.jobs import JobStatus
+from hostler.core.model.machines import Machine, Status
+from hostler.core.model.pools import Limits
+from hostler.core.timer import Timer, spoken
+from hostler.guest.protocol import REGISTER_AGAIN_S, REPORT_GRACE_S
+
+# However low `max_age` is, a machine that has just become ready gets its chance of a job.
+_FIRST_CHANCE_S = 60
+_FIXED_POOL_OUTLASTS_S = 3600
+_MIN_OUTLASTS_S = 10
+# A standby's start may take as long as making it did, or this. A launch would have been quicker.
+_START_S = 120
+# The guest ends a job at its limit, and lets it report. We step in only if the guest has not.
+GUEST_CANCELS_WITHIN_S = 2 * REPORT_GRACE_S
+# A runner exits within seconds of closing its job. After this long, it is stuck.
+OVERSTAY_S = 60
+# AWS refuses a clock that is five minutes out, so two replicas' differ by no more than this.
+REPLICAS_DIFFER_S = 600
+
+
+class Hearing(Enum):
+    """What we know of a guest that is not simply being heard."""
+
+    AWAITED = auto()  # we have only just begun to listen, so its record may be out of date
+    SILENT = auto()  # we could have heard it, and have not
+    UNREACHABLE = auto()  # its mailbox has been out of reach for as long, which proves nothing
+
+
+def guest_wait_s(machine: Machine, *, fixed: bool) -> float:
+    """How long orders let a guest wait for the next. Over two thirds of it is always left."""
+    limits = machine.limits
+    if machine.in_stock:  # they are not renewed, and must see it prepared and stopped
+        return _wait_s(limits.boot_timeout_s, fixed=False)
+    return _wait_s(limits.claim_timeout_s if machine.claim else limits.idle_timeout_s, fixed=fixed)
+
+
+def longest_guest_wait_s(limits: Limits) -> float:
+    return _wait_s(max(limits.claim_timeout_s, limits.idle_timeout_s), fixed=True)
+
+
+def _wait_s(due_s: float, *, fixed: bool) -> float:
+    return 1.5 * max(_FIXED_POOL_OUTLASTS_S if fixed else _MIN_OUTLASTS_S, due_s)
+
+
+def overdue(
+    machine: Machine, hearing: Hearing | None, timer: Timer, *, inherited: bool = False
+) -> Retire | Terminate | None:
+    """An inherited machine's times are by another's clock, which must not cut a job short."""
+    if machine.status is Status.TERMINATING or hearing is Hearing.AWAITED:
+        return None
+    silent = hearing is Hearing.SILENT
+    allowed_s = machine.limits.job_timeout_s + GUEST_CANCELS_WITHIN_S
+    allowed_s += REPLICAS_DIFFER_S * inherited
+    started_at = machine.job_started_at if machine.busy else None
+    if started_at is not None and timer.reached(started_at + allowed_s):
+        return Terminate(machine.id, Status.TIMEOUT, timed_out(machine))
+    if (closed_at := machine.overstays_since) and timer.reached(closed_at + OVERSTAY_S):
+        return _overstayed(machine, heard=hearing is None)
+    if machine.fate is None:
+        return _time_to_retire(machine, silent, timer)
+
+    draining = machine.status is Status.DRAINING
+    abandoned = draining and silent and machine.job_status is not JobStatus.IN_PROGRESS
+    # A job that we cannot see gets its full time too, from the last moment that it could begin:
+    # when the registration went, or else when the guest's own deadline passed.
+    last_start = machine.since
+    if not draining:
+        last_start = machine.fate.since + guest_wait_s(machine, fixed=True)
+    if abandoned or (not machine.busy and timer.reached(last_start + allowed_s)):
+        return Terminate(machine.id, machine.fate.status, machine.fate.reason)
+    return None
+
+
+def timed_out(machine: Machine) -> str:
+    return f"its job ran longer than job_timeout ({spoken(machine.limits.job_timeout_s)})"
+
+
+def _overstayed(machine: Machine, *, heard: bool) -> Retire | Terminate | None:
+    """Its registration still goes first, so that GitHub can object if it has another job there."""
+    if heard:
+        outcome = Status.FAILED
+        reason = f"its runner was still at work {spoken(OVERSTAY_S)} after GitHub closed its job"
+    elif machine.fate:
+        outcome, reason = machine.fate.status, machine.fate.reason
+    else:  # "busy" is only the last that we heard from it
+        outcome, reason = Status.COMPLETED, "its job ended"
+    if machine.fate is None:
+        return Retire(machine.id, outcome, reason)
+    gone = machine.runner is None or machine.runner.removed
+    return Terminate(machine.id, outcome, reason) if gone else None
+
+
+def _time_to_retire(machine: Machine, silent: bool, timer: Timer) -> Retire | None:
+    if silent:
+        return Retire(machine.id, Status.FAILED, "its heartbeat stopped")
+    if machine.use.taint:
+        return Retire(machine.id, Status.RETIRED, machine.use.taint)
+    if machine.busy:
+        return None
+    if machine.claim and (machine.leaving or not settled(machine)):
+        return _unless_accounted_for(machine, timer)
+    if machine.job_started_at is not None and not machine.claim:
+        return Retire(machine.id, Status.COMPLETED, "its job ended")
+    if machine.starting:
+        return _unless_started(machine, timer)
+    if machine.status is Status.PENDING:
+        return _unless_done("boot", machine, machine.since, timer)
+    if machine.status is Status.STANDBY and not machine.stopped:
+        return _unless_done("stop", machine, machine.since, timer)
+    # While GitHub has yet to issue its credentials, the machine is only waiting.
+    if machine.status is Status.REGISTERING and machine.runner and machine.runner.issued_at:
+        began = max(machine.since, machine.runner.issued_at)
+        if machine.use.jobs_begun and timer.reached(began + REGISTER_AGAIN_S):
+            reason = f"it did not register again within {spoken(REGISTER_AGAIN_S)}"
+            return Retire(machine.id, Status.TIMEOUT, reason)
+        return _unless_done("register", machine, began, timer)
+    return _if_aged(machine, timer)
+
+
+def _if_aged(machine: Machine, timer: Timer) -> Retire | None:
+    limits = machine.limits
+    first_chance_ends = machine.since + min(limits.max_age_s, _FIRST_CHANCE_S)
+    if timer.reached(max(machine.created_at + limits.max_age_s, first_chance_ends)):
+        reason = f"it reached max_age ({spoken(limits.max_age_s)})"
+        return Retire(machine.id, Status.RETIRED, reason)
+    return None
+
+
+def _unless_accounted_for(machine: Machine, timer: Timer) -> Retire | None:
+    ended_at = machine.use.job_ended_at or machine.since
+    if settled(machine):
+        return _unless_done("clean", machine, max(ended_at, machine.use.released_at or 0), timer)
+    if not timer.reached(ended_at + ACCOUNT_WITHIN_S):
+        return None
+    return Retire(machine.id, Status.RETIRED, "its guest and GitHub disagree on the jobs it ran")
+
+
+def _unless_started(machine: Machine, timer: Timer) -> Retire | None:
+    prepared_after_s, _ = machine.steps[0]
+    limit_s = min(machine.limits.boot_timeout_s, max(prepared_after_s, _START_S))
+    if not timer.reached(machine.since + limit_s):
+        return None
+    return Retire(machine.id, Status.TIMEOUT, f"it did not start again within {spoken(limit_s)}")
+
+
+def _unless_done(step: str, machine: Machine, began: float, timer: Timer) -> Retire | None:
+    limit_s = machine.limits.boot_timeout_s
+    if not timer.reached(began + limit_s):
+        return None
+    reason = f"it did not {step} within boot_timeout ({spoken(limit_s)})"
+    return Retire(machine.id, Status.TIMEOUT, reason)

@@ -1,0 +1,1 @@
+"""The records and settings that everything else speaks of."""

@@ -1,0 +1,73 @@
+"""What `plan()` can ask for. Every action carries its reason."""
+
+from msgspec import Struct
+
+from hostler.core.model.machines import Claim, Status
+from hostler.core.model.scope import Scope
+
+
+class Need(Struct, frozen=True):
+    """Where a runner is wanted."""
+
+    scope: Scope
+    claim: Claim | None = None
+
+
+class Grow(Struct, frozen=True):
+    provider: str
+    needs: tuple[Need, ...]  # one for each machine, as of now
+    reason: str
+
+
+class Restock(Struct, frozen=True):
+    """Launch machines that are to become standbys."""
+
+    provider: str
+    count: int
+    reason: str
+
+
+class Call(Struct, frozen=True):
+    """Take standbys from the stock, in place of new machines."""
+
+    machine_ids: tuple[str, ...]
+    reason: str
+
+
+class Register(Struct, frozen=True):
+    machine_id: str
+    need: Need
+    reason: str
+
+
+class Continue(Struct, frozen=True):
+    """Make a claim's machine, whose job is over, ready for the next."""
+
+    machine_id: str
+    reason: str = "its claim goes on"
+
+
+class Release(Struct, frozen=True):
+    """Take a machine from its claim: deregister it, and have its guest clean it."""
+
+    machine_id: str
+    reason: str
+
+
+class Retire(Struct, frozen=True):
+    """End a machine the safe way: deregister it, have its guest confirm no job, then end it."""
+
+    machine_id: str
+    outcome: Status
+    reason: str
+
+
+class Terminate(Struct, frozen=True):
+    """End a machine now, whatever it is doing."""
+
+    machine_id: str
+    outcome: Status
+    reason: str
+
+
+Action = Grow | Restock | Call | Register | Continue | Release | Retire | Terminate

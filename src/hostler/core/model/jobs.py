@@ -1,0 +1,184 @@
+"""Jobs, and how facts about them are folded into records.
+
+Facts arrive late, twice and in any order. A webhook or a listing is a hint: it may move a job
+forward, and where it contradicts the record it raises a doubt. Reading the job by its id settles
+the doubt. Nothing reopens a completed job.
+"""
+
+from enum import StrEnum
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hostler.core.model.scope import Repository
+
+
+class JobStatus(StrEnum):
+    WAITING = "waiting"  # for an approval or a concurrency group: it wants no runner yet
+    QUEUED = "queued"
+    IN_PROGRESS = "in_progress"
+    COMPLETED = "completed"
+
+
+class JobFact(Struct, frozen=True, kw_only=True, tag="job"):
+    """What GitHub said about one job at one moment."""
+
+    id: int
+    run_id: int
+    repository: Repository
+    name: str
+    workflow: str = ""
+    labels: tuple[str, ...]  # in lower case
+    status: JobStatus
+    conclusion: str = ""
+    runner_name: str = ""  # only once the job has started
+    created_at: float  # by GitHub's clock; `seen_at` where it gives none
+    seen_at: float  # by ours: when the webhook arrived, or the request for it was sent
+    gated: bool = False  # it names a deployment, so "queued" may yet mean "waiting"
+    settled: bool = False  # read by its id, so more than a hint
+    attempt: int = 1  # of its run
+    cut_short: bool = False  # it failed on a runner, though none of its steps did
+
+
+class Job(Struct, frozen=True, kw_only=True):
+    id: int
+    run_id: int
+    repository: Repository
+    name: str
+    workflow: str = ""
+    labels: tuple[str, ...]
+    status: JobStatus
+    conclusion: str = ""
+    runner_name: str = ""
+    created_at: float
+    queued_at: float  # when we learned that it wants a runner
+    changed_at: float  # the `seen_at` of the fact that gave it this status
+    started_at: float | None = None
+    ended_at: float | None = None
+    doubted_at: float | None = None  # set until a read by its id has answered
+
+    pool: str = ""
+    machine_id: str = ""  # a guess made at launch, until GitHub names the runner
+    instance_id: str = ""  # that machine's, once it has one
+
+    # A job that idle runners do not receive rests between offers: see `core.scheduler.held`.
+    offers: int = 0
+    offered_at: float | None = None
+    resting_since: float | None = None
+
+    # A job that failed because its machine was lost: see `hostler.core.lifecycle.interruptions`.
+    interruption: str = ""  # how it was lost
+    rerun: str = ""  # a sentence on running it again, where its pool asks for that
+
+    version: int = 0
+
+    @property
+    def key(self) -> str:
+        return str(self.id)
+
+
+class PastJob(Struct, frozen=True, kw_only=True):
+    """A job that has run, as `hostler replay` needs it."""
+
+    id: int
+    run_id: int = 0  # 0: unknown, so it is taken for a run of its own
+    repository: str = ""
+    workflow: str = ""
+    name: str = ""
+    labels: tuple[str, ...] = ()  # in lower case; with none, it goes to the first pool
+    queued_at: float
+    duration_s: float
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    """A workflow run, in its latest attempt."""
+
+    completed: bool
+    fork: bool  # its code came from another repository, or GitHub will not say from where
+    cancelled: bool = False
+
+
+_STAGE = {
+    JobStatus.WAITING: 0,
+    JobStatus.QUEUED: 0,
+    JobStatus.IN_PROGRESS: 1,
+    JobStatus.COMPLETED: 2,
+}
+
+
+def fold(job: Job | None, fact: JobFact) -> Job:
+    """Return the record after one more fact. Folding a fact twice changes nothing."""
+    if job is None:
+        return _first(fact)
+    if job.status is JobStatus.COMPLETED:
+        return job
+    if fact.repository.enterprise:  # only webhooks name it
+        job = replace(job, repository=fact.repository)
+    if fact.settled:
+        if fact.seen_at < job.changed_at and _STAGE[fact.status] <= _STAGE[job.status]:
+            return job  # the read was overtaken by a later event
+        answers = job.doubted_at is None or job.doubted_at <= fact.seen_at
+        return _moved(replace(job, doubted_at=None) if answers else job, fact)
+    if _STAGE[fact.status] > _STAGE[job.status]:
+        return _moved(replace(job, doubted_at=None), fact)
+    if fact.status is job.status:
+        return _moved(job, fact)
+    if _STAGE[fact.status] == _STAGE[job.status]:
+        job = _moved(job, fact)
+    return doubt(job, fact.seen_at)
+
+
+def doubt(job: Job, now: float) -> Job:
+    return job if job.doubted_at is not None else replace(job, doubted_at=now)
+
+
+def closing(job: Job, conclusion: str, now: float) -> JobFact:
+    """A fact of our own, for a job that GitHub will never say has ended."""
+    return JobFact(
+        id=job.id,
+        run_id=job.run_id,
+        repository=job.repository,
+        name=job.name,
+        labels=job.labels,
+        status=JobStatus.COMPLETED,
+        conclusion=conclusion,
+        created_at=job.created_at,
+        seen_at=now,
+    )
+
+
+def _first(fact: JobFact) -> Job:
+    job = Job(
+        id=fact.id,
+        run_id=fact.run_id,
+        repository=fact.repository,
+        name=fact.name,
+        workflow=fact.workflow,
+        labels=fact.labels,
+        status=JobStatus.WAITING,
+        created_at=fact.created_at,
+        queued_at=fact.seen_at,
+        changed_at=fact.seen_at,
+    )
+    job = _moved(job, fact)
+    unsure = fact.gated and not fact.settled and _STAGE[fact.status] == 0
+    return doubt(job, fact.seen_at) if unsure else job
+
+
+def _moved(job: Job, fact: JobFact) -> Job:
+    if fact.status is job.status:
+        names = (
+            (fact.runner_name, job.runner_name)
+            if fact.settled
+            else (job.runner_name, fact.runner_name)
+        )
+        return replace(job, runner_name=names[0] or names[1])
+    job = replace(job, status=fact.status, changed_at=fact.seen_at, resting_since=None)
+    if _STAGE[fact.status] == 0:
+        return replace(
+            job, queued_at=fact.seen_at, offers=0, offered_at=None, runner_name="", started_at=None
+        )
+    job = replace(job, runner_name=fact.runner_name or job.runner_name)
+    if fact.status is JobStatus.IN_PROGRESS:
+        return replace(job, started_at=fact.seen_at)
+    return replace(job, conclusion=fact.conclusion, ended_at=fact.seen_at, doubted_at=None)

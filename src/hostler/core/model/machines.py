@@ -1,0 +1,267 @@
+"""Machines, the launches that make them, and the one table that says how their status changes."""
+
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hostler.core.model.jobs import Job, JobStatus
+from hostler.core.model.pools import Limits, Price
+from hostler.core.model.scope import Repository, Scope
+from hostler.guest.protocol import Orders, Report
+
+
+class Status(StrEnum):
+    PENDING = "pending"  # intent recorded; launching or booting
+    STANDBY = "standby"  # booted once, then stopped by its provider
+    IDLE = "idle"  # booted and clean, with no runner
+    REGISTERING = "registering"  # its orders name a runner
+    RUNNING = "running"  # its runner is registered
+    DRAINING = "draining"  # its registration is gone; the guest has yet to confirm, or to clean
+    TERMINATING = "terminating"  # repeated until the provider says that it is gone
+    COMPLETED = "completed"
+    FAILED = "failed"
+    TIMEOUT = "timeout"
+    RETIRED = "retired"
+
+
+ENDED = frozenset({Status.COMPLETED, Status.FAILED, Status.TIMEOUT, Status.RETIRED})
+
+NEXT: dict[Status, frozenset[Status]] = {
+    # With first orders, a machine has a runner before it has booted.
+    Status.PENDING: frozenset(
+        {Status.STANDBY, Status.IDLE, Status.REGISTERING, Status.DRAINING, Status.TERMINATING}
+    ),
+    Status.STANDBY: frozenset({Status.PENDING, Status.TERMINATING}),
+    Status.IDLE: frozenset({Status.REGISTERING, Status.TERMINATING}),
+    Status.REGISTERING: frozenset({Status.RUNNING, Status.DRAINING, Status.TERMINATING}),
+    # A claim's machine needs a new runner for each job, and goes back to its pool in the end.
+    Status.RUNNING: frozenset({Status.REGISTERING, Status.DRAINING, Status.TERMINATING}),
+    Status.DRAINING: frozenset({Status.IDLE, Status.TERMINATING}),
+    Status.TERMINATING: ENDED,
+    **dict.fromkeys(ENDED, frozenset()),
+}
+
+MAX_STEPS = 12  # kept on a machine's record: its first, and its latest
+
+
+class IllegalTransition(Exception):
+    """A bug: the table has no such step."""
+
+
+class Instance(Struct, frozen=True):
+    """What a provider made: an EC2 instance, VM, container or process."""
+
+    id: str
+    launch_id: str
+    place: str  # the part of the provider that holds it, such as an agent's name
+    mailbox: str = ""  # where its mail goes, for a provider that cannot tell from the id
+
+
+class Launch(Struct, frozen=True, kw_only=True):
+    """One call to a provider: stored first, then replayed as it is until the answer is final."""
+
+    id: str  # unique, in lower-case letters and digits; also the idempotency token
+    pool: str
+    provider: str
+    count: int
+    request: dict[str, Any]  # the provider's own, as JSON values
+    created_at: float
+    run_id: int | None = None  # the claim that it is for
+    orders: Orders | None = None  # its one machine's first; erased once the answer is final
+    ended_at: float | None = None
+    version: int = 0
+
+    @property
+    def key(self) -> str:
+        return self.id
+
+    @property
+    def machine_ids(self) -> list[str]:
+        return [f"{self.id}-{n}" for n in range(1, self.count + 1)]
+
+
+class Claim(Struct, frozen=True):
+    """One workflow run's hold on machines. Its label tells it from any other."""
+
+    label: str
+    run_id: int
+    repository: Repository
+
+
+class Runner(Struct, frozen=True):
+    """One GitHub registration, for one job. Recorded before it is made, so no crash leaks it."""
+
+    name: str
+    scope: Scope
+    id: int | None = None  # unknown until GitHub answers, and with a registration token
+    issued_at: float | None = None  # when GitHub gave its credentials
+    removed: bool = False
+    claim: Claim | None = None  # with one, its label is the runner's only label
+    in_set: bool = False  # it belongs to its pool's scale set
+
+    def open_to(self, job: Job) -> bool:
+        """Whether it could be given this job, if its pool could."""
+        in_claim = self.claim is None or job.labels == (self.claim.label,)
+        return in_claim and not self.in_set and self.scope.covers(job.repository)
+
+
+class Use(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a machine of a `reuse` pool has done: see `hostler.core.lifecycle.claims`."""
+
+    initial_run_id: int | None = None  # the run that it was launched for, until its first release
+    claims: int = 0  # that are over
+    runners: int = 0  # that it has had for claims
+    repository: str = ""  # whose jobs it last ran, in lower case
+    jobs_begun: int = 0  # as its guest counts them
+    jobs_before: int = 0  # of those, under earlier claims
+    jobs_named: tuple[int, ...] = ()  # by GitHub, under this claim
+    job_ended_at: float | None = None  # when the first witness said so
+    released_at: float | None = None
+    clean: bool = False  # its guest has carried out that release
+    taint: str = ""  # why it must not be used again
+
+    @property
+    def unnamed(self) -> int:
+        """How many more jobs its guest has begun than GitHub has named."""
+        return self.jobs_begun - self.jobs_before - len(self.jobs_named)
+
+
+class Standby(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How far a machine that was launched as a standby has come: see `core.scheduler.standbys`."""
+
+    stopped_at: float | None = None  # when its provider said so
+    called_at: float | None = None  # when its pool took it from the stock
+    started_at: float | None = None  # when its provider or its guest said that it runs again
+
+
+class Fate(Struct, frozen=True):
+    """How a machine will end, and why."""
+
+    status: Status
+    reason: str
+    since: float
+
+
+class Machine(Struct, frozen=True, kw_only=True):
+    id: str
+    pool: str
+    provider: str
+    launch_id: str
+    limits: Limits
+    price: Price | None = None
+    makeup: str = ""  # see `hostler.core.spec_hash`
+    created_at: float
+    status: Status = Status.PENDING
+    since: float  # when this status began, so that a restart loses no timer
+    reason: str = ""  # why it has this status
+    instance: Instance | None = None
+    runner: Runner | None = None
+    fate: Fate | None = None  # once set, the machine is on its way out and is not supply
+    interrupted: bool = False  # its provider gave notice that it would take the instance back
+    lost: str = ""  # how it went with no last word from its guest, if it did
+    worker_broken: bool = False  # its runner took a job, but could not start a worker for it
+
+    # Two witnesses to work. Either is enough, and they arrive in either order.
+    guest_busy: bool = False
+    job_status: JobStatus | None = None  # None while `job_id` is only the guess made at launch
+    job_id: int | None = None
+    job_started_at: float | None = None  # set once for each job: no report extends its deadline
+    job_closed_at: float | None = None  # when GitHub said that the job is over
+
+    use: Use = Use()
+    standby: Standby | None = None
+    steps: tuple[tuple[float, Status], ...] = ()  # each live status that it took, by its age
+
+    ended_at: float | None = None
+    log: str = ""  # the guest's last lines
+    version: int = 0
+
+    @property
+    def key(self) -> str:
+        return self.id
+
+    @property
+    def busy(self) -> bool:
+        if self.status is Status.TERMINATING or self.status in ENDED:
+            return False
+        return self.guest_busy or self.job_status is JobStatus.IN_PROGRESS
+
+    @property
+    def overstays_since(self) -> float | None:
+        """Since when its guest alone has said that it works, on a job that GitHub has closed."""
+        return self.job_closed_at if self.busy and self.job_status is JobStatus.COMPLETED else None
+
+    @property
+    def available(self) -> bool:
+        """Whether it can take a job, now or once it has booted and registered."""
+        if self.standby and self.standby.called_at is None:
+            return False
+        return not self.leaving and self.job_started_at is None
+
+    @property
+    def in_stock(self) -> bool:
+        """Whether it is a standby that nothing has called for, or is being made one."""
+        return self.standby is not None and self.standby.called_at is None and self.fate is None
+
+    @property
+    def stopped(self) -> bool:
+        """Whether its instance is known to be off, and so holds no place in its pool."""
+        standby = self.standby
+        return bool(
+            standby and standby.stopped_at and not (standby.called_at or standby.started_at)
+        )
+
+    @property
+    def starting(self) -> bool:
+        """Whether it is on its way from being stopped to having booted again."""
+        return self.status is Status.PENDING and bool(self.standby and self.standby.stopped_at)
+
+    @property
+    def awaits_start(self) -> bool:
+        """Whether it has been called, and its provider has yet to agree to start it."""
+        return self.starting and not (self.standby and self.standby.started_at)
+
+    @property
+    def wanted_at(self) -> float:
+        """When its pool asked for it, for a job or as a spare."""
+        return (self.standby and self.standby.called_at) or self.created_at
+
+    @property
+    def leaving(self) -> bool:
+        """Whether its runner is to go: for the machine to end, or to return to its pool."""
+        return self.fate is not None or self.use.released_at is not None
+
+    @property
+    def claim(self) -> Claim | None:
+        return self.runner.claim if self.runner else None
+
+    def has_taken(self, report: Report) -> bool:
+        """Whether its guest has taken its present runner from its orders."""
+        return self.runner is not None and report.runner_name == self.runner.name
+
+    def named_for(self, job: Job, now: float) -> "Machine":
+        """GitHub says that this is its job, and whether that is over."""
+        closed_at = self.job_closed_at if self.job_id == job.id else None
+        return replace(
+            self,
+            job_id=job.id,
+            job_status=job.status,
+            job_started_at=self.job_started_at or now,
+            job_closed_at=(closed_at or now) if job.status is JobStatus.COMPLETED else None,
+        )
+
+    def to(self, status: Status, now: float, reason: str) -> "Machine":
+        if status not in NEXT[self.status]:
+            raise IllegalTransition(f"machine {self.id}: {self.status} to {status}")
+        moved = replace(self, status=status, since=now, reason=reason)
+        if status in ENDED:
+            return replace(moved, ended_at=now)
+        first, *rest = *self.steps, (round(now - self.created_at, 3), status)
+        return replace(moved, steps=(first, *rest[1 - MAX_STEPS :]))
+
+
+def full_name(installation: str, machine_id: str) -> str:
+    """The name of a runner or VM. The installation id at its start says that it is ours."""
+    return f"{installation}-{machine_id}"

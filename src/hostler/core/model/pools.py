@@ -1,0 +1,118 @@
+"""A pool: labels, sizes, time limits, and where its machines come from."""
+
+from typing import Literal
+from zoneinfo import ZoneInfo
+
+from msgspec import Struct
+
+from hostler.core.model.scope import Scope
+
+
+class Limits(Struct, frozen=True):
+    """A machine keeps the limits that it was launched with, so no edit shortens a running job."""
+
+    boot_timeout_s: float = 600
+    # GitHub cancels a self-hosted job after 5 days. The hour beyond lets that job clean up.
+    job_timeout_s: float = 121 * 3600
+    idle_timeout_s: float = 300
+    max_age_s: float = 24 * 3600
+    # These two apply with `reuse`.
+    claim_timeout_s: float = 120
+    max_uses: int = 100
+
+
+class Price(Struct, frozen=True):
+    """What one machine costs, in the user's own currency. It keeps the price of its launch."""
+
+    provider: str
+    hourly: float
+    minimum_s: float = 0  # the shortest life that is billed
+
+
+class AgentNeeds(Struct, frozen=True):
+    """What a pool asks of an agent."""
+
+    labels: frozenset[str] = frozenset()  # in lower case; the agent must have them all
+    # In place of the agent's own.
+    image: str = ""
+    cpus: float | None = None
+    memory_mib: int | None = None
+
+
+class Ec2Needs(Struct, frozen=True, kw_only=True):
+    """A launch template, and what the pool lays over it. What is left empty is the template's."""
+
+    launch_template: str  # a name or an id
+    ami: str = ""  # an id, or the path of an SSM parameter
+    instance_types: tuple[str, ...] = ()  # in order of preference
+    subnets: tuple[str, ...] = ()
+    disk_gb: int | None = None
+    markets: tuple[Literal["spot", "on-demand"], ...] = ("on-demand",)  # in order of preference
+    tags: tuple[tuple[str, str], ...] = ()
+    standby: int = 0  # how many instances to keep prepared and stopped
+
+
+class Schedule(Struct, frozen=True, kw_only=True):
+    """Other sizes for some hours of the week. Those that the file leaves out are filled in."""
+
+    zone: ZoneInfo
+    days: frozenset[int] = frozenset(range(7))  # on which it starts; Monday is 0
+    start_s: int = 0  # after midnight. This and its length are by the wall clock.
+    length_s: int = 24 * 3600  # at most a day
+    min: int = 0
+    max: int = 20
+    warm: int = 0
+    target_wait_s: float | None = None
+    standby: int = 0
+
+
+class Pool(Struct, frozen=True, kw_only=True):
+    """Labels and repositories are in lower case, because GitHub ignores theirs."""
+
+    name: str
+    labels: tuple[str, ...]
+    scopes: tuple[Scope, ...]  # each runner is registered in one of these
+    required_labels: frozenset[str] = frozenset()
+    repositories: tuple[str, ...] = ()  # "owner/name" patterns, with * and ?; none means all
+    allow_public: bool = False
+    min: int = 0
+    max: int = 20
+    warm: int = 0
+    target_wait_s: float | None = None  # with one, the forecast sets `warm`
+    schedules: tuple[Schedule, ...] = ()
+    rerun_interrupted: bool = False
+    registration: Literal["jit", "token"] = "jit"
+    scale_set: bool = False  # GitHub counts its jobs; it has one scope, and its name is a label
+    runner_group: str = ""  # by name; "" is the default group
+    limits: Limits = Limits()
+    pre_runner_script: str = ""  # it may hold a secret, so a pool is never logged whole
+    env: tuple[tuple[str, str], ...] = ()  # Sorted; the values are as in `Profile.job_env`.
+    reuse: bool = False
+    reuse_across_repositories: bool = False
+    cleanup_script: str = ""
+    # These three apply where a machine has a root of its own.
+    user: str = "runner"
+    sudo: bool = True
+    docker: bool = False
+    providers: tuple[str, ...] = ("agents",)  # in order of preference
+    prices: tuple[Price, ...] = ()  # of those that have one
+    daily_budget: float | None = None
+    agents: AgentNeeds = AgentNeeds()
+    ec2: Ec2Needs | None = None
+
+    @property
+    def forecast(self) -> bool:
+        """Whether its `warm` is ever "auto"."""
+        return bool(self.target_wait_s) or any(each.target_wait_s for each in self.schedules)
+
+    @property
+    def standby(self) -> int:
+        return self.ec2.standby if self.ec2 else 0
+
+    @property
+    def keeps_standbys(self) -> bool:
+        """At any time of the week."""
+        return bool(self.standby) or any(each.standby for each in self.schedules)
+
+    def price_on(self, provider: str) -> Price | None:
+        return next((price for price in self.prices if price.provider == provider), None)

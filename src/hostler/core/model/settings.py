@@ -1,0 +1,102 @@
+"""A configuration after checking: defaults filled in, paths absolute, secrets read."""
+
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from hostler.core.model.drivers import DriverSettings
+from hostler.core.model.pools import Pool
+from hostler.core.model.scope import Scope
+from hostler.core.model.secret import Secret as Secret
+
+
+class ServerSettings(Struct, frozen=True, kw_only=True):
+    host: str = "127.0.0.1"
+    port: int = 8080
+    url: str = "http://127.0.0.1:8080"  # how others reach it; no slash at the end
+    replica_url: str = ""  # how other replicas reach this one; "": worked out from the listener
+    admin_token: Secret | None = None  # None: the one generated into the state folder
+    read_token: Secret | None = None
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    self_signed: bool = False  # serve TLS with a certificate that is made and kept in `state_dir`
+
+
+class AppAuth(Struct, frozen=True):
+    app_id: str  # or the App's client id
+    private_key: Secret  # an RSA key, as PEM
+
+
+class TokenAuth(Struct, frozen=True):
+    token: Secret
+    name: str = "github.token"  # of the key or the variable that holds it
+
+
+class GitHubSettings(Struct, frozen=True, kw_only=True):
+    url: str = "https://github.com"  # the web address, not the API's; no slash at the end
+    auth: AppAuth | TokenAuth
+    scopes: tuple[Scope, ...]  # every scope that the file names, the pools' own included
+    set_scopes: frozenset[Scope] = frozenset()  # those in which a pool has a scale set
+    webhook_secret: Secret | None = None
+
+
+class Network(Struct, frozen=True, kw_only=True):
+    """The usual proxy variables are already folded in: nothing else reads them."""
+
+    proxy: Secret | None = None  # a URL, which may hold a password
+    no_proxy: tuple[str, ...] = ()
+    ca_pem: str = ""  # trusted as well as the system's authorities
+
+
+class StoreSettings(Struct, frozen=True, kw_only=True):
+    kind: Literal["sqlite", "dynamodb"] = "sqlite"
+    table: str = "hostler"
+    retention_s: float = 30 * 24 * 3600
+
+
+class AwsSettings(Struct, frozen=True, kw_only=True):
+    region: str = ""  # "": the SDK's own
+
+
+class Timing(Struct, frozen=True, kw_only=True):
+    reconcile_s: float = 30
+    poll_s: float = 60
+    sweep_s: float = 60
+    orphan_grace_s: float = 180
+    heartbeat_s: float = 5
+    watchdog_s: float = 15
+
+
+class AgentSettings(Struct, frozen=True, kw_only=True):
+    driver: str
+    labels: frozenset[str]  # of its guests, in lower case
+    slots: int
+    image: str = ""  # for "process", an absolute folder; with "", the host downloads the runner
+    # For a pool that names none.
+    cpus: float | None = None
+    memory_mib: int | None = None
+    own: DriverSettings | None = None  # the driver's own table; "process" has none
+
+
+class HostConfig(Struct, frozen=True, kw_only=True):
+    """All that an agent on a host of its own needs."""
+
+    state_dir: Path
+    network: Network = Network()
+    agent: AgentSettings
+    warnings: tuple[str, ...] = ()
+
+
+class Config(Struct, frozen=True, kw_only=True):
+    name: str = "hostler"
+    state_dir: Path
+    server: ServerSettings = ServerSettings()
+    github: GitHubSettings
+    network: Network = Network()
+    store: StoreSettings = StoreSettings()
+    aws: AwsSettings = AwsSettings()
+    timing: Timing = Timing()
+    agent: AgentSettings | None = None
+    pools: tuple[Pool, ...]  # in the file's order
+    warnings: tuple[str, ...] = ()  # what is allowed, but probably not meant

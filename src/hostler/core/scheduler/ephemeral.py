@@ -1,0 +1,71 @@
+"""Sharing out the machines that could take a job: to queued jobs first, then as spares."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from hostler.core.model.actions import Action, Need, Register
+from hostler.core.model.machines import Machine, Status
+from hostler.core.model.pools import Pool
+from hostler.core.model.scope import Scope
+
+_READINESS = {Status.RUNNING: 0, Status.REGISTERING: 1, Status.IDLE: 2, Status.PENDING: 3}
+
+
+class Sharing:
+    def __init__(self, pool: Pool, available: list[Machine]) -> None:
+        self._pool = pool
+        self.surplus = sorted(available, key=self._worth)
+        self.actions: list[Action] = []
+        self.kept = 0
+        self.lacking: list[Need] = []
+        self._runners: Counter[Scope] = Counter()
+
+    def fill(self, wanted: Mapping[Scope, int], places: int) -> None:
+        unserved = Counter(wanted)
+        places -= self._keep_runners(places, unserved)
+        bare = [machine for machine in reversed(self.surplus) if machine.runner is None]
+        self.surplus = [machine for machine in self.surplus if machine.runner is not None]
+
+        for scope in list(unserved.elements())[:places]:
+            self._supply(bare, scope, "a job is queued")
+            places -= 1
+        places -= self._keep_runners(places, Counter(dict.fromkeys(self._pool.scopes, places)))
+        for _ in range(places):
+            scope = min(self._pool.scopes, key=self._runners.__getitem__)
+            self._supply(bare, scope, "the pool keeps a spare")
+        self.surplus += bare
+
+    def _worth(self, machine: Machine) -> tuple[object, ...]:
+        """Keep what has booted, then the preferred provider's, then the readiest and the oldest."""
+        providers = (*self._pool.providers, machine.provider)
+        return (
+            machine.status is Status.PENDING,
+            providers.index(machine.provider),
+            _READINESS[machine.status],
+            machine.since,
+            machine.id,
+        )
+
+    def _keep_runners(self, places: int, quota: Counter[Scope]) -> int:
+        """Keep machines that already have a runner in a scope with quota. Return how many."""
+        kept, rest = 0, []
+        for machine in self.surplus:
+            if machine.runner and kept < places and quota[machine.runner.scope] > 0:
+                quota[machine.runner.scope] -= 1
+                self._runners[machine.runner.scope] += 1
+                kept += 1
+            else:
+                rest.append(machine)
+        self.surplus = rest
+        self.kept += kept
+        return kept
+
+    def _supply(self, bare: list[Machine], scope: Scope, reason: str) -> None:
+        self._runners[scope] += 1
+        if not bare:
+            self.lacking.append(Need(scope))
+            return
+        machine = bare.pop()
+        self.kept += 1
+        if machine.status is Status.IDLE:
+            self.actions.append(Register(machine.id, Need(scope), reason))

@@ -1,0 +1,37 @@
+"""What holds a pool below the sizes in its file, for a while. None of it ends a running job."""
+
+from collections.abc import Callable, Iterable
+
+from msgspec import Struct
+
+from hostler.core.model.pools import Pool
+from hostler.core.timer import Timer
+
+
+class Ceiling(Struct, frozen=True):
+    """Under any ceiling a pool keeps no spare machine, whatever its `min` and `warm`."""
+
+    why: str  # to follow "because": "pool linux is paused"
+    closed: bool = True  # it starts no more jobs either
+    exempt: frozenset[str] = frozenset()  # providers on which the pool carries on as usual
+
+
+CeilingSource = Callable[[Pool, Timer], Ceiling | None]
+
+
+def lowest(ceilings: Iterable[Ceiling | None]) -> Ceiling | None:
+    return max(filter(None, ceilings), key=lambda c: (c.closed, not c.exempt), default=None)
+
+
+class Pause(Struct, frozen=True, kw_only=True):
+    """An operator has closed a pool. Resuming ends the record."""
+
+    id: str
+    pool: str
+    created_at: float
+    ended_at: float | None = None
+    version: int = 0
+
+    @property
+    def key(self) -> str:
+        return self.id

@@ -1,0 +1,315 @@
+"""What one pool should do now.
+
+`plan()` scales on levels: `target = clamp(busy + queued + warm, min, max)`. It does not care which
+job a machine was launched for, because GitHub does not. A machine boots with no runner, and is
+given one, in the scope that needs it most, only once it has booted: see `ephemeral`. A `reuse` pool
+shares its machines out by claim instead: see `reuse`. A queued job gets a standby in place of a new
+machine, where there is one: see `standbys`.
+"""
+
+import math
+from collections.abc import Container, Mapping, Sequence, Set
+from itertools import takewhile
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hostler.core.lifecycle.backoff import Backoff
+from hostler.core.lifecycle.deadlines import Hearing, overdue
+from hostler.core.model.actions import Action, Call, Grow, Need, Retire
+from hostler.core.model.jobs import Job, Run
+from hostler.core.model.machines import Machine, Status
+from hostler.core.model.pools import Pool
+from hostler.core.model.scope import Scope
+from hostler.core.ports import Room
+from hostler.core.scheduler import standbys
+from hostler.core.scheduler.ephemeral import Sharing
+from hostler.core.scheduler.limits import Ceiling
+from hostler.core.scheduler.reuse import Lending
+from hostler.core.scheduler.standbys import Failures, Stock
+from hostler.core.spec_hash import outdated
+from hostler.core.timer import Timer, spoken
+
+# A machine that is slow to leave stops holding a place in the pool after this long.
+LEAVING_DEADLINE_S = 120
+
+_LEAVING = (Status.DRAINING, Status.TERMINATING, Status.STANDBY)
+
+
+class Snapshot(Struct, frozen=True, kw_only=True):
+    machines: Sequence[Machine] = ()  # the pool's live ones
+    working: int = 0  # and how many more are busy, with nothing about them to decide
+    working_on: Mapping[str, int] = {}  # those by provider, which matters under a ceiling
+    working_for: Container[str] = frozenset()  # the labels of their claims
+    hearing: Mapping[str, Hearing] = {}  # by id, for machines that are not simply being heard
+    inherited: Set[str] = frozenset()  # machines that another replica may have led
+    wanted: Mapping[Scope, int] = {}  # queued jobs, the scope with the most urgent one first
+    queue: Sequence[Job] = ()  # those jobs themselves, the most urgent first
+    runs: Mapping[int, Run] = {}  # by id, those with claims that have been read
+    rooms: Mapping[str, Room] = {}  # by provider
+    makeups: Mapping[str, str] = {}  # by provider, of the machines that it would make now
+    crowded: Set[str] = frozenset()  # providers on which other pools' jobs wait for room
+    backoff: Backoff | None = None
+    ceiling: Ceiling | None = None
+    standby_failures: Failures = Failures()
+
+    @property
+    def closed(self) -> str:
+        """Why the pool starts no more jobs, or "" if it does."""
+        ceiling = self.ceiling
+        return ceiling.why if ceiling and ceiling.closed and not ceiling.exempt else ""
+
+    def ceiling_on(self, provider: str) -> Ceiling | None:
+        return self.ceiling if self.ceiling and provider not in self.ceiling.exempt else None
+
+    def room(self, provider: str) -> Room:
+        ceiling = self.ceiling_on(provider)
+        return Room(0, ceiling.why) if ceiling and ceiling.closed else self.rooms[provider]
+
+    def counts_on(self, machine: Machine) -> bool:
+        return self.hearing.get(machine.id) not in (Hearing.SILENT, Hearing.UNREACHABLE)
+
+
+class _Bound(Struct, frozen=True):
+    """How many machines a pool may launch now, and what allows no more."""
+
+    count: int
+    why: str
+    is_room: bool = False
+
+
+class Plan(Struct, frozen=True):
+    actions: Sequence[Action]
+    target: int
+    covered: int  # queued jobs that have a machine, ready or on its way
+    obstacle: str  # why the others, or the pool's spares, have none; to follow "because"
+    lacks_room: bool  # the obstacle is its providers' room, not a limit of its own
+    wake_at: float
+    standby_obstacle: str = ""  # why it is short of standbys, failures apart; to follow "because"
+
+
+def plan(pool: Pool, seen: Snapshot, now: float) -> Plan:
+    timer = Timer(now)
+    actions, staying, stock = _sift(pool, seen, timer)
+    if seen.ceiling:
+        pool = _lowered(pool, seen, staying)
+    busy = seen.working + sum(machine.busy for machine in staying)
+    queued = sum(seen.wanted.values())
+    warm = 0 if seen.crowded >= set(pool.providers) else pool.warm
+    target = max(pool.min, min(busy + queued + warm, pool.max))
+    places, room = _headroom(pool, seen, timer)
+    reach = stock.reach(places.count, room.count)
+    freeing = sum(_about_to_go(machine, timer) for machine in staying)
+    share: Lending | Sharing
+    if pool.reuse:
+        share = Lending(
+            pool, staying, seen.runs, seen.hearing, timer, seen.working, seen.working_for
+        )
+        share.fill(seen.queue, warm, reach)
+        waiting = sum(need.claim is not None for need in share.lacking[reach:])
+        # Another pool cannot use a machine of ours, but it gets the place of one that is idle.
+        share.let_go(max(waiting, bool(seen.crowded & set(pool.providers))) - freeing)
+    else:
+        share = Sharing(pool, [machine for machine in staying if machine.available])
+        share.fill(seen.wanted, places=max(0, target - busy))
+    actions += share.actions
+
+    reason = f"{queued} queued and {busy} busy; target {target}"
+    if called := _call(pool, seen, stock, share, staying, places.count):
+        actions.append(Call(tuple(machine.id for machine in called), reason))
+        places = replace(places, count=places.count - sum(m.stopped for m in called))
+    bound = places if places.count <= room.count else room
+    lacking = share.lacking[len(called) :]
+    launching = lacking[: bound.count]
+    actions += _grow(pool, seen, launching, reason)
+    short = len(lacking) - len(launching)
+    actions += _shed(pool, share.surplus, seen, timer, places_wanted=short - freeing)
+
+    refill, standby_obstacle = _refill(seen, stock, places, len(lacking), busy + queued)
+    if any(m.stopped for m in called) or any(m.awaits_start for m in staying):
+        refill = []  # a replacement could take the last of the capacity that a start needs
+    actions += [*stock.trim(), *refill]
+
+    covered = min(queued, share.kept + len(called) + len(launching))
+    obstacle = bound.why if short else (seen.closed or _at_max(pool)) if covered < queued else ""
+    lacks_room = short > 0 and bound.is_room
+    return Plan(actions, target, covered, obstacle, lacks_room, timer.wake_at, standby_obstacle)
+
+
+def _sift(pool: Pool, seen: Snapshot, timer: Timer) -> tuple[list[Action], list[Machine], Stock]:
+    """Part the machines into those that must go, those that the pool counts on, and standbys."""
+    actions: list[Action] = []
+    staying, in_stock, failures = [], [], seen.standby_failures
+    for machine in seen.machines:
+        hearing, inherited = seen.hearing.get(machine.id), machine.id in seen.inherited
+        action = overdue(machine, hearing, timer, inherited=inherited)
+        action = action or _misfit(pool, machine, seen.makeups.get(machine.provider, ""))
+        if action := action or _shut_out(machine, seen.ceiling_on(machine.provider)):
+            actions.append(action)
+            if standbys.fails(machine, action.outcome):  # or the next would follow it at once
+                failures = failures.after(machine, action.reason, timer.now)
+        elif machine.in_stock:
+            in_stock.append(machine)
+        elif seen.counts_on(machine):
+            staying.append(machine)
+    return actions, staying, Stock(pool, in_stock, seen.counts_on, failures, timer)
+
+
+def only_works(machine: Machine, timer: Timer, *, inherited: bool) -> bool:
+    """Whether a machine that is being heard can be counted in `working`, rather than listed."""
+    if not machine.busy or machine.job_started_at is None or machine.use.job_ended_at:
+        return False
+    if machine.leaving:
+        return False
+    return overdue(machine, None, timer, inherited=inherited) is None
+
+
+def _misfit(pool: Pool, machine: Machine, makeup: str) -> Retire | None:
+    ephemeral = machine.runner is not None and machine.claim is None
+    if machine.available and (ephemeral if pool.reuse else machine.use.runners):
+        return Retire(machine.id, Status.RETIRED, "its pool's `reuse` has changed")
+    if machine.available and machine.runner and machine.runner.in_set != pool.scale_set:
+        return Retire(machine.id, Status.RETIRED, "its pool's `demand` has changed")
+    # A claim's later jobs may need what its earlier ones left, so its machines wait for its end.
+    unused = machine.in_stock or (machine.available and machine.claim is None)
+    if unused and outdated(machine.makeup, makeup):
+        return Retire(machine.id, Status.RETIRED, "what its pool's machines are made from changed")
+    # A machine keeps the limits of its launch, which a standby would bring to a job a day later.
+    if machine.in_stock and standbys.wanted(pool) and machine.limits != pool.limits:
+        return Retire(machine.id, Status.RETIRED, "its pool's time limits have changed")
+    return None
+
+
+def _lowered(pool: Pool, seen: Snapshot, machines: Sequence[Machine]) -> Pool:
+    """Under a ceiling, a pool keeps only the spares that its exempt providers can hold."""
+    exempt = [provider for provider in pool.providers if not seen.ceiling_on(provider)]
+    room = sum(seen.rooms[provider].count for provider in exempt)
+    held = [m for m in machines if m.provider in exempt and (m.available or m.busy)]
+    spare = sum(m.available and m.claim is None for m in held) + room - sum(seen.wanted.values())
+    working = sum(seen.working_on.get(provider, 0) for provider in exempt)
+    # Spares elsewhere go first, or they would be kept in place of ones that have yet to boot.
+    clear = not any(m.available and seen.ceiling_on(m.provider) for m in machines)
+    return replace(
+        pool,
+        min=min(pool.min, len(held) + working + room) if clear else 0,
+        warm=min(pool.warm, max(0, spare)) if clear else 0,
+        max=0 if seen.closed else pool.max,
+        providers=tuple(dict.fromkeys([*exempt, *pool.providers])),
+    )
+
+
+def _shut_out(machine: Machine, ceiling: Ceiling | None) -> Retire | None:
+    """A closed ceiling retires whatever could start another job."""
+    if not (ceiling and ceiling.closed):
+        return None
+    between_jobs = machine.claim is not None and not machine.busy
+    if machine.fate is None and (machine.available or machine.in_stock or between_jobs):
+        return Retire(machine.id, Status.RETIRED, ceiling.why)
+    return None
+
+
+def capacity(pool: Pool, seen: Snapshot, now: float) -> int:
+    """How many queued jobs the pool could give a machine now."""
+    if seen.closed:
+        return 0
+    ready = sum(machine.available and seen.counts_on(machine) for machine in seen.machines)
+    timer, in_stock = Timer(now), [machine for machine in seen.machines if machine.in_stock]
+    places, room = _headroom(pool, seen, timer)
+    stock = Stock(pool, in_stock, seen.counts_on, seen.standby_failures, timer)
+    return ready + stock.reach(places.count, room.count)
+
+
+def _headroom(pool: Pool, seen: Snapshot, timer: Timer) -> tuple[_Bound, _Bound]:
+    """What the pool's own limits allow, and what its providers' room does."""
+    if seen.closed:
+        return _Bound(0, seen.closed), _Bound(0, seen.closed)
+    on = [machine for machine in seen.machines if not machine.stopped]
+    lost = sum(not seen.counts_on(m) or _slow_to_leave(m, timer) for m in on)
+    free = max(0, pool.max - len(on) - seen.working + min(lost, pool.max))
+    places = _Bound(free, _at_max(pool))
+    rooms = [seen.room(provider) for provider in pool.providers]
+    timer.reached(min((room.until for room in rooms), default=math.inf))
+    limits = " and ".join(room.limit for room in rooms if room.limit)
+    if (backoff := seen.backoff) and backoff.holds:
+        probing = any(backoff.waits_for(m, timer) and seen.counts_on(m) for m in seen.machines)
+        may_probe = not probing and timer.reached(backoff.retry_at)
+        why = f"pool {pool.name} is backing off after a boot failure: {backoff.reason}"
+        places = _Bound(int(may_probe), why) if may_probe <= free else places
+    return places, _Bound(sum(room.count for room in rooms), limits, is_room=True)
+
+
+def _about_to_go(machine: Machine, timer: Timer) -> bool:
+    fate = None if machine.busy else machine.fate
+    return fate is not None and not timer.reached(fate.since + LEAVING_DEADLINE_S)
+
+
+def _slow_to_leave(machine: Machine, timer: Timer) -> bool:
+    leaving = machine.status in _LEAVING and not machine.busy
+    return leaving and timer.reached(machine.since + LEAVING_DEADLINE_S)
+
+
+def _at_max(pool: Pool) -> str:
+    return f"pool {pool.name} is at its max of {pool.max}"
+
+
+def _call(
+    pool: Pool,
+    seen: Snapshot,
+    stock: Stock,
+    share: Lending | Sharing,
+    staying: Sequence[Machine],
+    places: int,
+) -> list[Machine]:
+    """Standbys are for jobs that would wait for a boot, and that no preferred provider takes."""
+    if not (stock and share.lacking):
+        return []
+    quick = sum(m.available and bool(m.standby or m.status is not Status.PENDING) for m in staying)
+    jobs = min(len(share.lacking), sum(seen.wanted.values()) - min(share.kept, quick))
+    preferred = takewhile(lambda provider: provider != standbys.PROVIDER, pool.providers)
+    elsewhere = min(places, sum(seen.room(provider).count for provider in preferred))
+    return stock.call(max(0, jobs - elsewhere), places - elsewhere)
+
+
+def _refill(
+    seen: Snapshot, stock: Stock, places: _Bound, needs: int, jobs: int
+) -> tuple[Sequence[Action], str]:
+    """New standbys get what is left once every need is met. Also says what holds them back."""
+    if not stock.lacking:
+        return [], ""
+    if ceiling := seen.ceiling_on(standbys.PROVIDER):
+        return [], ceiling.why
+    if seen.backoff and seen.backoff.holds:  # its probe is for a job
+        return [], places.why
+    room = seen.room(standbys.PROVIDER)
+    free = places.count - needs - (stock.ready if jobs else 0)  # more jobs may be on their way
+    if free <= 0:
+        return [], "its max leaves no place to make one in"
+    return stock.refill(min(free, room.count - needs)), "" if room.count else room.limit
+
+
+def _grow(pool: Pool, seen: Snapshot, needs: list[Need], reason: str) -> list[Grow]:
+    actions = []
+    for provider in pool.providers:
+        room = seen.room(provider).count
+        if part := tuple(needs[:room]):
+            actions.append(Grow(provider, part, reason))
+        needs = needs[room:]
+    return actions
+
+
+def _shed(
+    pool: Pool, surplus: list[Machine], seen: Snapshot, timer: Timer, places_wanted: int
+) -> list[Retire]:
+    idle_timeout_s = pool.limits.idle_timeout_s
+    actions = []
+    for rank, machine in enumerate(reversed(surplus)):
+        if ceiling := seen.ceiling_on(machine.provider):
+            reason = ceiling.why
+        elif rank < places_wanted or machine.provider in seen.crowded:
+            reason = "it was surplus, and a job that it cannot take needed its place"
+        elif machine.status is not Status.PENDING and timer.reached(machine.since + idle_timeout_s):
+            reason = f"it was surplus, and idle for idle_timeout ({spoken(idle_timeout_s)})"
+        else:
+            continue
+        actions.append(Retire(machine.id, Status.RETIRED, reason))
+    return actions

@@ -1,0 +1,186 @@
+"""Sharing out a `reuse` pool's machines: each claim's own first, then idle ones, then new ones."""
+
+from collections import defaultdict
+from collections.abc import Container, Mapping, Sequence
+
+from hostler.core.lifecycle.claims import claim_of, settled
+from hostler.core.lifecycle.deadlines import Hearing
+from hostler.core.model.actions import Action, Continue, Need, Register, Release, Retire
+from hostler.core.model.jobs import Job, Run
+from hostler.core.model.machines import Machine, Status
+from hostler.core.model.pools import Pool
+from hostler.core.scheduler.matching import scope_for
+from hostler.core.timer import Timer, spoken
+
+# One job's end, the next one's start and the run's end are announced together, in any order.
+# Waiting this long for the rest of that news saves a launch, or a registration.
+GRACE_S = 2
+# A machine that is between jobs, or being cleaned, counts as on its way for this long.
+BETWEEN_JOBS_S = 15
+CLEANING_S = 30
+# How long a machine waits for GitHub to say whether its run came from a fork.
+VERDICT_S = 120
+
+
+class Lending:
+    def __init__(
+        self,
+        pool: Pool,
+        machines: Sequence[Machine],
+        runs: Mapping[int, Run],
+        hearing: Mapping[str, Hearing],
+        timer: Timer,
+        working: int = 0,
+        working_for: Container[str] = (),
+    ) -> None:
+        self.actions: list[Action] = []
+        self.lacking: list[Need] = []
+        self.kept = 0
+        self._pool = pool
+        self._runs = runs
+        self._hearing = hearing
+        self._timer = timer
+        self._staying = working + sum(machine.fate is None for machine in machines)
+        self._working_for = working_for
+        self._working = {m.claim.label for m in machines if m.claim and m.busy}
+        self._claimed: dict[str, list[Machine]] = defaultdict(list)  # by label, the readiest last
+        for machine in sorted(machines, key=lambda m: (m.status is Status.RUNNING, m.since)):
+            if machine.claim and self._serves_claim(machine):
+                self._claimed[machine.claim.label].append(machine)
+        self._free = sorted(filter(self._is_free, machines), key=self._worth)
+
+    @property
+    def surplus(self) -> list[Machine]:
+        return [machine for machine in self._free if machine.runner is None]
+
+    def fill(self, queue: Sequence[Job], warm: int, headroom: int) -> None:
+        unserved = [job for job in queue if not self._from_claim(job)]
+        unserved = [job for job in unserved if not self._from_launch(job)]
+        for job in unserved:
+            self._from_pool(job)
+        if len(self.lacking) > headroom:
+            return  # a spare that a waiting job cannot use is in its way
+        staying = self._staying + len(self.lacking)
+        spares = max(warm, self._pool.min - (staying - len(self._free)))
+        wanted = min(spares - len(self._free), self._pool.max - staying)
+        self.lacking += [Need(self._pool.scopes[0])] * wanted
+        self._free = self._free[spares:]
+
+    def let_go(self, wanted_elsewhere: int) -> None:
+        """See to the claimed machines that no queued job needs, the longest waiting first."""
+        wanted_elsewhere -= len(self._free)
+        spare = (machine for machines in self._claimed.values() for machine in machines)
+        for machine in sorted(spare, key=lambda machine: machine.since):
+            waiting = machine.status is not Status.PENDING and settled(machine)
+            if not waiting or self._hearing.get(machine.id):
+                continue
+            if action := self._release(machine, wanted=wanted_elsewhere > 0):
+                self.actions.append(action)
+                wanted_elsewhere -= 1
+            elif (ended_at := machine.use.job_ended_at) and self._timer.reached(ended_at + GRACE_S):
+                self.actions.append(Continue(machine.id))
+
+    def _serves_claim(self, machine: Machine) -> bool:
+        use = machine.use
+        if machine.fate or use.released_at:
+            return False
+        if use.job_ended_at is None:
+            return machine.available
+        return settled(machine) or not self._timer.reached(use.job_ended_at + BETWEEN_JOBS_S)
+
+    def _is_free(self, machine: Machine) -> bool:
+        if released_at := machine.use.released_at:
+            on_its_way = not (machine.fate or machine.busy)
+            return on_its_way and not self._timer.reached(released_at + CLEANING_S)
+        return machine.available and machine.runner is None
+
+    def _is_ready(self, machine: Machine) -> bool:
+        return machine.status is Status.IDLE and machine.id not in self._hearing
+
+    def _worth(self, machine: Machine) -> tuple[object, ...]:
+        """What is ready, then the preferred provider's, then the most recently used."""
+        providers = (*self._pool.providers, machine.provider)
+        return (
+            not self._is_ready(machine),
+            machine.status is Status.PENDING,
+            providers.index(machine.provider),
+            -machine.since if machine.use.jobs_begun else machine.since,
+            machine.id,
+        )
+
+    def _from_claim(self, job: Job) -> bool:
+        if not (own := self._claimed.get(job.labels[0])):
+            return False
+        machine = own.pop()
+        if machine.use.job_ended_at and settled(machine):
+            self.actions.append(Continue(machine.id))
+        self.kept += 1
+        return True
+
+    def _from_launch(self, job: Job) -> bool:
+        """A machine starts on the run that it was launched for, if that still needs it."""
+        for machine in self._free:
+            if machine.use.initial_run_id == job.run_id and self._is_ready(machine):
+                self._lend(machine, job)
+                return True
+        return False
+
+    def _from_pool(self, job: Job) -> None:
+        if machine := next((m for m in self._free if self._may_serve(m, job)), None):
+            self._lend(machine, job)
+            return
+        unsure = job.repository.public and job.run_id not in self._runs and self._free
+        patient = unsure or job.labels[0] in self._working or job.labels[0] in self._working_for
+        if patient and not self._timer.reached(job.queued_at + GRACE_S):
+            self.kept += 1
+        else:
+            self.lacking.append(self._need(job))
+
+    def _may_serve(self, machine: Machine, job: Job) -> bool:
+        use = machine.use
+        if not use.jobs_begun:
+            return True
+        # A fork's code could read what trusted jobs left in the caches.
+        run = self._runs.get(job.run_id)
+        if run.fork if run else job.repository.public:
+            return False
+        last = machine.claim.repository.name.lower() if machine.claim else use.repository
+        return self._pool.reuse_across_repositories or last == job.repository.name.lower()
+
+    def _lend(self, machine: Machine, job: Job) -> None:
+        self._free.remove(machine)
+        self.kept += 1
+        if self._is_ready(machine):
+            reason = f"run {job.run_id} claimed it"
+            self.actions.append(Register(machine.id, self._need(job), reason))
+
+    def _need(self, job: Job) -> Need:
+        scope = scope_for(self._pool, job.repository)
+        assert scope is not None
+        return Need(scope, claim_of(job))
+
+    def _release(self, machine: Machine, *, wanted: bool) -> Release | Retire | None:
+        assert machine.claim is not None
+        run_id, limits = machine.claim.run_id, machine.limits
+        run, due_at = self._runs.get(run_id), machine.since + limits.claim_timeout_s
+        if run is None:
+            if not self._timer.reached(due_at + VERDICT_S):
+                return None
+            reason = f"GitHub has not said whether run {run_id} came from a fork"
+            return Retire(machine.id, Status.RETIRED, reason)
+
+        ended_at = machine.use.job_ended_at
+        if run.completed:
+            reason = f"run {run_id} completed"
+        elif wanted and self._timer.reached((ended_at or 0) + GRACE_S):
+            reason = "another run was waiting for a machine"
+        elif ended_at is None and self._timer.reached(due_at):
+            reason = f"it had no job for claim_timeout ({spoken(limits.claim_timeout_s)})"
+        else:
+            return None
+
+        if run.fork:  # even with no job so far: one may start before its runner is removed
+            return Retire(machine.id, Status.RETIRED, f"it served run {run_id}, from a fork")
+        if machine.use.claims + 1 >= limits.max_uses:
+            return Retire(machine.id, Status.RETIRED, f"it reached max_uses ({limits.max_uses})")
+        return Release(machine.id, reason)

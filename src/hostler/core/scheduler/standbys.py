@@ -1,0 +1,132 @@
+"""A pool's stock of standbys: machines that have booted once, and are stopped until a job comes.
+
+A standby is `pending` while it boots and prepares, then `standby` while it stops and is stopped. A
+call makes it `pending` again, and from its second boot on it is a machine like any other. It holds
+a place under `max` only while it is on, and one that is still booting gives that up to any job.
+
+Standbys only save time, so nothing that goes wrong with them may hold a job back. Their failures
+are kept apart from the pool's back-off, and after a failed start the pool launches afresh.
+"""
+
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hostler.core.model.actions import Restock, Retire
+from hostler.core.model.machines import Machine, Status
+from hostler.core.model.pools import Pool
+from hostler.core.timer import Timer
+
+PROVIDER = "ec2"  # no other keeps any
+FIRST_REST_S = 30
+LONGEST_REST_S = 3600  # each failure is paid for, and no job waits for the next try
+
+
+class Failure(Struct, frozen=True):
+    waves: int  # standbys that fail within one rest count once
+    rest_ends_at: float
+    reason: str
+
+
+class Failures(Struct, frozen=True):
+    """The last of each kind in a pool, until a standby succeeds at that."""
+
+    making: Failure | None = None
+    starting: Failure | None = None
+
+    def after(self, machine: Machine, reason: str, now: float) -> "Failures":
+        if machine.starting:
+            return replace(self, starting=_next(self.starting, reason, now))
+        return replace(self, making=_next(self.making, reason, now))
+
+
+def _next(last: Failure | None, reason: str, now: float) -> Failure:
+    if last and now < last.rest_ends_at:
+        return last
+    waves = last.waves if last else 0
+    return Failure(waves + 1, now + min(FIRST_REST_S << waves, LONGEST_REST_S), reason)
+
+
+def fails(machine: Machine, outcome: Status) -> bool:
+    """Whether to end so is to fail as a standby, rather than as a machine of the pool."""
+    return outcome in (Status.FAILED, Status.TIMEOUT) and (machine.in_stock or machine.starting)
+
+
+def wanted(pool: Pool) -> int:
+    return pool.standby if PROVIDER in pool.providers else 0
+
+
+def replacement_due_at(machine: Machine) -> float:
+    """When its replacement must be begun, to be ready by its `max_age`."""
+    limits = machine.limits
+    lead_s = min(limits.boot_timeout_s, limits.max_age_s / 4)
+    return machine.created_at + limits.max_age_s - lead_s
+
+
+class Stock:
+    """One plan's view of the standbys. `call` comes before `trim` and `refill`."""
+
+    def __init__(
+        self,
+        pool: Pool,
+        machines: Sequence[Machine],
+        counts_on: Callable[[Machine], bool],
+        failures: Failures,
+        timer: Timer,
+    ) -> None:
+        self._wanted = wanted(pool)
+        self._machines = sorted(machines, key=lambda machine: (machine.created_at, machine.id))
+        self._failures = failures
+        self._timer = timer
+        heard = list(filter(counts_on, self._machines))
+        self._booting = [machine for machine in heard if machine.status is Status.PENDING]
+        self._startable = [] if self._rests(failures.starting) else [m for m in heard if m.stopped]
+
+    def __len__(self) -> int:
+        return len(self._machines)
+
+    def reach(self, places: int, room: int) -> int:
+        """How many jobs could have a machine, given places in the pool and room for launches."""
+        return min(places, room + len(self._startable)) + len(self._booting)
+
+    def call(self, jobs: int, places: int) -> list[Machine]:
+        """The stopped ones first, each of which takes a place; and of either kind, the oldest."""
+        called = (self._startable[:places] + self._booting)[:jobs]
+        ids = {machine.id for machine in called}
+        self._machines = [machine for machine in self._machines if machine.id not in ids]
+        return called
+
+    def trim(self) -> list[Retire]:
+        """An ageing standby stays until the one that replaces it has stopped."""
+        if not self._machines:
+            return []
+        stopped = [machine for machine in reversed(self._machines) if machine.stopped]
+        kept = stopped[: self._wanted]
+        unfinished = [machine for machine in self._machines if not machine.stopped]
+        needed = self._wanted - sum(not self._ageing(machine) for machine in kept)
+        reason = f"its pool keeps {self._wanted} on standby, and has no more need of this one"
+        surplus = stopped[self._wanted :] + unfinished[needed:]
+        return [Retire(machine.id, Status.RETIRED, reason) for machine in surplus]
+
+    @property
+    def lacking(self) -> int:
+        return max(0, self._wanted - sum(not self._ageing(m) for m in self._machines))
+
+    @property
+    def ready(self) -> int:
+        return sum(machine.stopped and not self._ageing(machine) for machine in self._machines)
+
+    def refill(self, most: int) -> list[Restock]:
+        count = min(self.lacking, most)
+        if failure := self._failures.making:  # one at a time, until one works
+            trying = not all(machine.stopped for machine in self._machines)
+            count = 0 if trying or self._rests(failure) else min(count, 1)
+        reason = f"its pool keeps {self._wanted} on standby"
+        return [Restock(PROVIDER, count, reason)] if count > 0 else []
+
+    def _ageing(self, machine: Machine) -> bool:
+        return machine.stopped and self._timer.reached(replacement_due_at(machine))
+
+    def _rests(self, failure: Failure | None) -> bool:
+        return failure is not None and not self._timer.reached(failure.rest_ends_at)

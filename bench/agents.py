@@ -10,9 +10,9 @@ import psutil
 from structlog.testing import capture_logs
 
 from bench.figures import Figure
-from hostler.agents.joining import read_token
-from hostler.agents.link import Link
-from hostler.agents.messages import (
+from hostler.agent.link.channel import Link
+from hostler.agent.link.joining import read_token
+from hostler.agent.link.messages import (
     Ack,
     CreateRunner,
     Departure,
@@ -23,11 +23,11 @@ from hostler.agents.messages import (
     Status,
     encode,
 )
-from hostler.agents.tasks import cancel
+from hostler.agent.tasks import cancel
 from hostler.core.percentiles import percentile
 from hostler.demo.github import GitHub
-from tests.agents.joining_rig import Hub, Remote
-from tests.agents.rig import start as start_machine
+from tests.agent.link.joining_rig import Hub, Remote
+from tests.agent.rig import start as start_machine
 from tests.support.serve import TOKEN, Serve
 from tests.support.waiting import until
 

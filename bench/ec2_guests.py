@@ -7,7 +7,7 @@ import time
 
 import msgspec
 
-from hostler.guest import rows
+from hostler.guest.mail import rows
 from hostler.guest.protocol import Orders
 from hostler.guest.settings import Settings
 from tests.fakes.ec2 import ROLE_ID

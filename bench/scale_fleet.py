@@ -16,9 +16,8 @@ from typing import NamedTuple
 from msgspec import json
 from msgspec.structs import replace
 
-from hostler.agents.messages import Offer, RunnerEvent, encode
-from hostler.agents.messages import Status as AgentStatus
-from hostler.agents.provider import AgentsProvider
+from hostler.agent.link.messages import Offer, RunnerEvent, encode
+from hostler.agent.link.messages import Status as AgentStatus
 from hostler.core.model.jobs import JobFact, JobStatus, fold
 from hostler.core.model.machines import Fate, Instance, Machine, Runner, Status, full_name
 from hostler.core.model.pools import Limits, Price
@@ -27,7 +26,8 @@ from hostler.core.model.scope import Repository, Scope
 from hostler.core.ports import KINDS, Heard, Launched, Listing, Registration
 from hostler.core.spec_hash import makeup
 from hostler.guest.protocol import Ending, Report, RunnerOrder, Signal
-from hostler.sqlite import schema
+from hostler.providers.agents.provider import AgentsProvider
+from hostler.stores.sqlite import schema
 
 INSTALLATION, ACME = "hostler-abc123", Scope("acme")
 POOLS, REPOSITORIES, JOBS_PER_RUN, MACHINES_PER_HOST = 5, 200, 10, 10

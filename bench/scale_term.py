@@ -19,7 +19,7 @@ from hostler import app, logs
 from hostler.config import load
 from hostler.coordinator import Context, Coordinator
 from hostler.coordinator.demand.intake import Intake
-from hostler.sqlite import open_store, schema
+from hostler.stores.sqlite import open_store, schema
 
 ROUNDS = 15
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from hostler.agents.drivers.sessions import MARKER
+from hostler.agent.drivers.sessions import MARKER
 from tests.support.agent import Agent
 from tests.support.serve import Serve
 

@@ -8,7 +8,7 @@ import msgspec
 from bench.ec2_guests import BOOT_S, first_orders_in, simulated
 from hostler.aws.calls import Aws, AwsError
 from hostler.aws.items import key_of
-from hostler.guest import rows
+from hostler.guest.mail import rows
 from hostler.guest.protocol import Orders
 from tests.fakes.ec2 import ROLE_ID, FakeEc2, model
 from tests.fakes.guest import SimulatedGuest

@@ -4,9 +4,9 @@ import time
 
 import structlog
 
-from hostler.agents.provider import AgentsProvider
 from hostler.cli import main
-from hostler.web.webhook import Webhook
+from hostler.providers.agents.provider import AgentsProvider
+from hostler.web.webhook.route import Webhook
 
 log = structlog.get_logger()
 handle, launch = Webhook.handle, AgentsProvider.launch

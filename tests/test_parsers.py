@@ -11,17 +11,17 @@ import msgspec
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from hostler.agents import messages
-from hostler.agents.joining import Address, Token, read_token
-from hostler.agents.trust import Trust
+from hostler.agent.link import messages
+from hostler.agent.link.joining import Address, Token, read_token
+from hostler.agent.link.trust import Trust
 from hostler.config.errors import Mistake
 from hostler.config.values import duration_s
 from hostler.core.lifecycle.reports import MAX_SEQ, read_report
 from hostler.core.model.errors import Garbled, Refused
 from hostler.core.model.jobs import JobFact
 from hostler.core.timer import spoken
-from hostler.github.webhooks import Malformed, parse
-from hostler.guest.mailbox import MailboxAway, read_orders, write_report
+from hostler.github.jobs.webhooks import Malformed, parse
+from hostler.guest.mail.mailbox import MailboxAway, read_orders, write_report
 from hostler.guest.protocol import (
     MAX_DETAIL_CHARS,
     MAX_LOG_CHARS,

@@ -16,7 +16,7 @@ from hostler.cli import main
 from hostler.core.model.machines import Claim, Machine, Runner, Status
 from hostler.core.model.pools import Limits
 from hostler.core.model.scope import Repository, Scope
-from hostler.web.openapi import description
+from hostler.web.api.openapi import description
 from tests.support.programs import require
 from tests.support.serve import ON_DEMAND
 from tests.support.waiting import until

@@ -11,7 +11,7 @@ from hostler import github
 from hostler.app import service
 from hostler.cli import main
 from hostler.core.model.errors import Refused, Superseded
-from hostler.sqlite.store import SqliteStore
+from hostler.stores.sqlite.store import SqliteStore
 from tests.support.serve import ON_DEMAND, TOKEN
 from tests.support.waiting import until
 

@@ -9,7 +9,7 @@ from yarl import URL
 
 from hostler.aws import calls
 from hostler.core.model.settings import AwsSettings, Network, Secret
-from tests.aws.conftest import _create_loader
+from tests.aws.fixtures import _create_loader
 
 PROXY = "http://127.0.0.1:9"
 PROFILES = """

@@ -14,7 +14,7 @@ from hostler.core.model.jobs import Job, JobStatus
 from hostler.core.model.machines import Instance, Machine
 from hostler.core.model.pools import Limits, Price
 from hostler.core.model.scope import Repository
-from hostler.web.costs import report
+from hostler.web.api.costs import report
 
 HOUR, WEEK = 3600, 7 * 24 * 3600
 HOSTILE = ["=1+1", " @SUM(A1)", "+1", "-1", "\t=1", 'a";=1', "\x1b[2J[bold]x\r\ny"]
@@ -62,7 +62,7 @@ def costs(tally, monkeypatch):
             by = route.partition("&by=")[2]
             return self._pending.pop() if self._pending else msgspec.to_builtins(report(tally, by))
 
-    monkeypatch.setattr("hostler.cli.client.Client", Client)
+    monkeypatch.setattr("hostler.cli.operate.client.Client", Client)
     return lambda *options: CliRunner().invoke(main, ["costs", *options])
 
 

@@ -3,7 +3,8 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from hostler.cli import client, main, tables
+from hostler.cli import main, tables
+from hostler.cli.operate import client
 
 COLUMNS = ("id", "repository", "name", "status", "pool", "explanation")
 

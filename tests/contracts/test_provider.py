@@ -7,16 +7,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from hostler.agents.provider import AgentsProvider
 from hostler.core.model.errors import Refused
 from hostler.core.model.machines import Instance, Launch
 from hostler.core.ports import Gone, Heard
 from hostler.demo.github import Actions
 from hostler.guest.protocol import Orders, Report, Signal
-from tests.agents.rig import INSTALLATION, Host
-from tests.aws.ec2_rig import ec2_rig
+from hostler.providers.agents.provider import AgentsProvider
+from tests.agent.rig import INSTALLATION, Host
 from tests.fakes.provider import FakeProvider
 from tests.fakes.world import pool
+from tests.providers.ec2.rig import ec2_rig
 from tests.support.virtual import clock, virtual_time
 from tests.support.waiting import until
 

@@ -11,8 +11,6 @@ import pytest_asyncio
 from msgspec.structs import replace
 
 from hostler.aws import calls
-from hostler.aws import store as dynamodb
-from hostler.aws.lease import LeaseTiming
 from hostler.core.forecast import Lesson
 from hostler.core.forecast.rhythm import Rhythm
 from hostler.core.forecast.spares import Experience
@@ -25,7 +23,9 @@ from hostler.core.model.scale_sets import Session
 from hostler.core.model.scope import Scope
 from hostler.core.model.settings import AwsSettings, Network, StoreSettings
 from hostler.core.scheduler.limits import Pause
-from hostler.sqlite import open_store
+from hostler.stores.dynamodb import store as dynamodb
+from hostler.stores.dynamodb.lease import LeaseTiming
+from hostler.stores.sqlite import open_store
 from tests.core.samples import fact, job, machine
 from tests.fakes.store import Disk, MemoryStore
 

@@ -4,11 +4,12 @@ from functools import partial
 
 from click.testing import CliRunner
 
-from hostler.agents import joining, remote
+from hostler.agent.daemon import remote
+from hostler.agent.link import joining
 from hostler.app import assemble, term
 from hostler.cli import main
-from hostler.cli.client import Client
 from hostler.cli.doctor import read_status
+from hostler.cli.operate.client import Client
 from hostler.config import load_host
 from hostler.doctor import examine_host
 from tests.support.waiting import until

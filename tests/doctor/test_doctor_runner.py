@@ -5,7 +5,7 @@ import pytest
 from hostler.config import load_host
 from hostler.demo.runner import install
 from hostler.doctor import examine_host
-from hostler.guest.environment import platform
+from hostler.guest.provisioning.environment import platform
 from tests.support.runners import RUNNER
 from tests.support.serve import free_port
 

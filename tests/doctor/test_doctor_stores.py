@@ -7,10 +7,10 @@ from unittest import mock
 import pytest
 from botocore.loaders import JSONFileLoader
 
-from hostler import sqlite
 from hostler.aws import items, table
-from tests.aws.ec2_rig import _load_model, ec2_rig
+from hostler.stores import sqlite
 from tests.fakes.ec2 import launching
+from tests.providers.ec2.rig import _load_model, ec2_rig
 
 
 async def test_sqlite_is_read_in_use_or_not_and_left_as_it_was(patient):

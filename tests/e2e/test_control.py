@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from hostler.cli import main
-from hostler.cli.explain import named_in
+from hostler.cli.operate.explain import named_in
 from tests.support.serve import ON_DEMAND
 from tests.support.waiting import until
 

@@ -2,7 +2,7 @@
 
 import shutil
 
-from hostler.agents.files import remove_tree
+from hostler.agent.files import remove_tree
 from tests.support.runners import OLD_RUNNER, RUNNER
 from tests.support.serve import ON_DEMAND
 from tests.support.waiting import until

@@ -3,12 +3,12 @@
 import asyncio
 from contextlib import suppress
 
-from hostler.agents.local import linked
-from hostler.agents.mailbox import Unknown
-from hostler.agents.provider import AgentsProvider
-from hostler.agents.tasks import cancel
-from tests.agents.fake_driver import FakeDriver
-from tests.agents.rig import Host
+from hostler.agent.daemon.mailbox import Unknown
+from hostler.agent.tasks import cancel
+from hostler.app.local_agent import linked
+from hostler.providers.agents.provider import AgentsProvider
+from tests.agent.fake_driver import FakeDriver
+from tests.agent.rig import Host
 from tests.fakes.guest import SimulatedGuest
 from tests.fakes.world import INSTALLATION, World
 from tests.support.virtual import clock

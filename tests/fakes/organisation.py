@@ -16,14 +16,14 @@ from hostler.demo.github.downloads import Downloads
 from hostler.demo.github.limits import Limits, Meter
 from hostler.demo.github.model import Refusal
 from hostler.demo.github.rest import Rest as Endpoints
-from hostler.github.auth import TOKEN_MARGIN_S, PersonalToken
-from hostler.github.budget import Budget
-from hostler.github.jobs import RestJobs
+from hostler.github.client.auth import TOKEN_MARGIN_S, PersonalToken
+from hostler.github.client.budget import Budget
+from hostler.github.client.messages import Reply, Request
+from hostler.github.client.rest import Rest
+from hostler.github.client.transport import ACCEPT
+from hostler.github.jobs.reading import RestJobs
 from hostler.github.look_ups import LookUps
-from hostler.github.messages import Reply, Request
-from hostler.github.rest import Rest
 from hostler.github.runners import RestRunners
-from hostler.github.transport import ACCEPT
 from tests.support.virtual import clock
 
 LATENCY_S = 0.3

@@ -12,9 +12,9 @@ from hostler.core.model.settings import GitHubSettings, Network, Secret, TokenAu
 from hostler.core.ports import PartlyListed
 from hostler.demo.github import Refusal
 from hostler.github import connect
+from hostler.github.client.transport import open_transport
 from hostler.github.runners import RestRunners
-from hostler.github.set_runners import SetRunners
-from hostler.github.transport import open_transport
+from hostler.github.scale_sets.runners import SetRunners
 from tests.core.samples import ACME
 from tests.fakes.world import pool
 

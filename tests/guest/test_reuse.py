@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from hostler.guest import mailbox
+from hostler.guest.mail import mailbox
 from hostler.guest.protocol import Ending, RunnerOrder, Signal
 from tests.guest.rig import JIT, PRELUDE
 

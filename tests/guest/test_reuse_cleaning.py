@@ -8,7 +8,7 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from hostler.guest.cleaning import is_low
+from hostler.guest.cleaning.cleaner import is_low
 from hostler.guest.protocol import Ending, Signal
 from tests.guest.boxed import furnish_image
 from tests.guest.rig import JIT, PRELUDE

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from hostler.agents.drivers.qemu import command, disks, relay, tools
+from hostler.agent.drivers.qemu import command, disks, relay, tools
 from hostler.guest.protocol import Ending
 from tests.guest.rig import JIT, PRELUDE
 from tests.support import vm

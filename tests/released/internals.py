@@ -4,12 +4,13 @@ from contextlib import asynccontextmanager
 
 import msgspec
 
-from hostler import config, sqlite
+from hostler import config
 from hostler.aws import calls
-from hostler.aws import store as dynamodb
 from hostler.core.model.settings import AwsSettings, Network, StoreSettings
 from hostler.core.ports import KINDS
 from hostler.core.spec_hash import makeup
+from hostler.stores import sqlite
+from hostler.stores.dynamodb import store as dynamodb
 
 RECORD_TYPES = {name: kind for kind, name in KINDS.items()}
 

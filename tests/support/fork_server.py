@@ -12,9 +12,9 @@ import socket
 import sys
 
 import hostler.app
-import hostler.aws.ec2
-import hostler.aws.store
 import hostler.cli
+import hostler.providers.ec2
+import hostler.stores.dynamodb.store
 
 
 def fork_for_each_request():

@@ -12,7 +12,7 @@ from hostler.core.model.jobs import Job, JobStatus
 from hostler.core.model.machines import Machine
 from hostler.core.model.pools import Limits
 from hostler.core.model.scope import Repository
-from hostler.web.addresses import Whereabouts
+from hostler.web.replicas.addresses import Whereabouts
 from tests.support.serve import free_port
 
 ADMIN, READER = "admin-token-71c3", "read-token-09be"

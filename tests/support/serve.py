@@ -10,7 +10,7 @@ from contextlib import suppress
 import aiohttp
 import psutil
 
-from hostler.agents.files import remove_tree
+from hostler.agent.files import remove_tree
 from hostler.demo.runner import install
 from tests.support.forked import fork
 from tests.support.proxy import GITHUB_URL, Proxy

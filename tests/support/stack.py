@@ -5,7 +5,7 @@ import json
 import re
 from pathlib import Path
 
-from hostler.aws.template import template
+from hostler.providers.ec2.template import template
 from tests.fakes.ec2 import ACCOUNT, PROFILE, REGION, SUBNETS, TEMPLATE
 
 # What `hostler aws template` printed in version 0.1.0.

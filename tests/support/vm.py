@@ -4,7 +4,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from hostler.agents.drivers.qemu import relay
+from hostler.agent.drivers.qemu import relay
 from hostler.core.model.drivers import QemuSettings
 from tests.support.programs import require, unavailable
 

@@ -4,7 +4,7 @@ import json
 
 import aiohttp
 
-from hostler.agents.joining import read_token
+from hostler.agent.link.joining import read_token
 from tests.support.serve import ON_DEMAND, TOKEN
 
 

@@ -10,12 +10,12 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from playwright.async_api import expect
 
-from hostler.agents.joining import Join, digest
-from hostler.agents.provider import AgentsProvider
-from hostler.agents.roster import Roster
+from hostler.agent.link.joining import Join, digest
 from hostler.core.model.machines import Claim, Instance, Runner, Status
 from hostler.core.model.scope import Scope
-from hostler.sqlite import open_store
+from hostler.providers.agents.provider import AgentsProvider
+from hostler.providers.agents.roster import Roster
+from hostler.stores.sqlite import open_store
 from tests.support import listener
 from tests.support.browser import chromium
 from tests.support.listener import ADMIN, READER, REPOSITORY, job, machine

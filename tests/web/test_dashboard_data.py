@@ -10,8 +10,8 @@ from hostler.coordinator.operator.usage import Accounting
 from hostler.coordinator.runtime import history
 from hostler.core.model.jobs import JobStatus
 from hostler.core.model.machines import Instance, Status
-from hostler.web import charts
-from hostler.web.charts import Charts
+from hostler.web.api import charts
+from hostler.web.api.charts import Charts
 from tests.fakes.world import World, pool
 from tests.support.listener import READER, configure, job, leading, machine
 from tests.support.virtual import clock, virtual_time

@@ -9,8 +9,8 @@ import pytest
 
 from hostler.config import ConfigError
 from hostler.core.model.settings import Secret
-from hostler.web.login import COOKIE, CSRF_HEADER, FREE_GUESSES, GUESS_EVERY_S
-from hostler.web.sessions import LIFETIME_S, Role, Sessions
+from hostler.web.auth.login import COOKIE, CSRF_HEADER, FREE_GUESSES, GUESS_EVERY_S
+from hostler.web.auth.sessions import LIFETIME_S, Role, Sessions
 from tests.support.listener import ADMIN, READER, configure, following, leading
 
 PAUSE = "/api/v1/pools/linux/pause"

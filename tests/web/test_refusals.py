@@ -2,7 +2,7 @@ import asyncio
 
 from structlog.testing import capture_logs
 
-from hostler.web.refusals import SHOWN_FOR_S, WARN_EVERY_S, Refusals
+from hostler.web.webhook.refusals import SHOWN_FOR_S, WARN_EVERY_S, Refusals
 from tests.support.virtual import clock, virtual_time
 
 

@@ -13,8 +13,8 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from hostler.web.api import PAGE
-from hostler.web.webhook import MAX_AT_ONCE, MAX_IN_MEMORY_BYTES, MAX_ON_DISK
+from hostler.web.api.state import PAGE
+from hostler.web.webhook.route import MAX_AT_ONCE, MAX_IN_MEMORY_BYTES, MAX_ON_DISK
 from tests.support.serve import ON_DEMAND, SECRET, TOKEN
 from tests.support.waiting import until
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import structlog
 
 from hostler import __version__
-from hostler.agents.tasks import race
+from hostler.agent.tasks import race
 from hostler.app.replica import assemble
 from hostler.app.service import Service, warn_of
 from hostler.app.term import term

@@ -14,30 +14,31 @@ from typing import TYPE_CHECKING
 import msgspec
 import structlog
 
-from hostler import sqlite
-from hostler.agents.daemon import Daemon
-from hostler.agents.host import hosting
-from hostler.agents.membership import sole_agent
-from hostler.agents.replica import ReplicaAgent
+from hostler.agent.daemon.agent import Daemon
+from hostler.agent.daemon.host import hosting
+from hostler.agent.daemon.replica import ReplicaAgent
+from hostler.agent.link.membership import sole_agent
 from hostler.coordinator.demand.intake import Intake
 from hostler.coordinator.runtime.context import random_id
 from hostler.core.model.errors import Refused
 from hostler.core.model.hosts import LOCAL
 from hostler.core.model.settings import Config, Secret
 from hostler.core.ports import Clock, Store
-from hostler.sqlite import schema
-from hostler.web import admin_token, tls
-from hostler.web.addresses import Whereabouts
-from hostler.web.forwarding import forwarder
+from hostler.stores import sqlite
+from hostler.stores.sqlite import schema
+from hostler.web import tls
+from hostler.web.auth import admin_token
 from hostler.web.metrics import ReplicaMetrics
-from hostler.web.office import Office
-from hostler.web.refusals import Refusals
+from hostler.web.replicas.addresses import Whereabouts
+from hostler.web.replicas.forwarding import forwarder
+from hostler.web.replicas.router import Office
 from hostler.web.server import application, listening
+from hostler.web.webhook.refusals import Refusals
 
 if TYPE_CHECKING:
     from hostler.aws.calls import Aws
-    from hostler.aws.lease import Lease
-    from hostler.aws.store import DynamoDbStore
+    from hostler.stores.dynamodb.lease import Lease
+    from hostler.stores.dynamodb.store import DynamoDbStore
 
 log = structlog.get_logger()
 
@@ -155,7 +156,7 @@ async def _open_dynamodb(
             'pip install ".[aws]"'
         )
     from hostler.aws.calls import connect
-    from hostler.aws.store import open_store
+    from hostler.stores.dynamodb.store import open_store
 
     aws = await stack.enter_async_context(connect(config.aws, config.network))
     return aws, await stack.enter_async_context(open_store(aws, config.store, clock))

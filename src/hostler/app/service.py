@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, suppress
 
 import structlog
 
-from hostler.agents.tasks import race
+from hostler.agent.tasks import race
 from hostler.app import changes
 from hostler.app.replica import Replica
 from hostler.app.term import term

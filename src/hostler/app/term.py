@@ -8,9 +8,7 @@ from random import SystemRandom
 from typing import TYPE_CHECKING
 
 from hostler import github
-from hostler.agents.local import linked
-from hostler.agents.provider import AgentsProvider
-from hostler.agents.roster import Roster
+from hostler.app.local_agent import linked
 from hostler.app.replica import Replica
 from hostler.coordinator import Context, Coordinator
 from hostler.coordinator.operator.usage import Accounting
@@ -20,15 +18,18 @@ from hostler.core.ports import Clock, Provider, Store
 from hostler.core.profile import profile
 from hostler.github.watch import watching
 from hostler.guest.bundle import build_bundle
-from hostler.web import openapi, tls
-from hostler.web.agents import AgentsApi
-from hostler.web.api import Api
-from hostler.web.charts import Charts
-from hostler.web.control import ControlApi
-from hostler.web.costs import CostsApi
+from hostler.providers.agents.provider import AgentsProvider
+from hostler.providers.agents.roster import Roster
+from hostler.web import tls
+from hostler.web.api import openapi
+from hostler.web.api.agents import AgentsApi
+from hostler.web.api.charts import Charts
+from hostler.web.api.control import ControlApi
+from hostler.web.api.costs import CostsApi
+from hostler.web.api.search import Search
+from hostler.web.api.state import Api
 from hostler.web.links import Links
 from hostler.web.metrics import Metrics
-from hostler.web.search import Search
 
 if TYPE_CHECKING:
     from hostler.aws.calls import Aws
@@ -121,7 +122,7 @@ async def _open_ec2(
     bundle_for: Callable[[str], bytes],
     clock: Clock,
 ) -> Provider:
-    from hostler.aws.ec2 import open_provider
+    from hostler.providers.ec2 import open_provider
 
     provider = open_provider(aws, config, installation, bundle_for, clock, os.environ)
     return await stack.enter_async_context(provider)

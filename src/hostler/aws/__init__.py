@@ -1,1 +1,1 @@
-"""AWS: the DynamoDB store, the EC2 provider and the template. They share one table."""
+"""Calling AWS, and the one table's layout: what the EC2 provider and the DynamoDB store share."""

@@ -14,7 +14,7 @@ Every read names a partition, so there is no Scan and no secondary index. KIND i
     live#KIND     ID           there until the record ends
     ended#KIND    TIME_ID      there once it has ended, in order of that time
 
-`hostler.guest.rows` adds the partitions of the mailboxes. Of the items above, only an ended record
+`guest.mail.rows` adds the partitions of the mailboxes. Of the items above, only an ended record
 and its entry in ended#KIND have `expires_at`.
 """
 

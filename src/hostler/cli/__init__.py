@@ -3,20 +3,20 @@
 import click
 
 from hostler import __version__
-from hostler.cli.act import pause, resume, retire
-from hostler.cli.agent import agent
 from hostler.cli.aws import aws
 from hostler.cli.check import check
 from hostler.cli.common import Commands
-from hostler.cli.costs import costs
 from hostler.cli.demo import demo
 from hostler.cli.doctor import doctor
-from hostler.cli.explain import explain, logs
 from hostler.cli.init import init
-from hostler.cli.look import jobs, machines
+from hostler.cli.operate.act import pause, resume, retire
+from hostler.cli.operate.agent import agent
+from hostler.cli.operate.costs import costs
+from hostler.cli.operate.explain import explain, logs
+from hostler.cli.operate.look import jobs, machines
+from hostler.cli.operate.status import status
 from hostler.cli.replay import replay
 from hostler.cli.run import health, openapi, serve
-from hostler.cli.status import status
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -14,6 +14,6 @@ def aws() -> None:
 @click.option("--json", is_flag=True, expose_value=False, help="It is JSON either way.")
 def template() -> None:
     """Print the CloudFormation template: the table, the launch template and the roles."""
-    from hostler.aws import template
+    from hostler.providers.ec2 import template
 
     print_json(template.template())

@@ -44,7 +44,7 @@ def doctor(path: Path, allow_http: bool, as_json: bool) -> None:
 
 def read_status(path: Path) -> object:
     """None if `serve` has never made its token or certificate, or nothing listens."""
-    from hostler.cli.client import Client
+    from hostler.cli.operate.client import Client
 
     try:
         return Client(path).get("status")

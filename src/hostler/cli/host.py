@@ -48,7 +48,8 @@ def join(pieces: tuple[str, ...], path: Path, name: str, allow_http: bool) -> No
     import asyncio
 
     from hostler import logs
-    from hostler.agents import joining, remote
+    from hostler.agent.daemon import remote
+    from hostler.agent.link import joining
     from hostler.config import load_host
 
     config = load_host(path, os.environ)
@@ -78,8 +79,8 @@ def run(path: Path, allow_http: bool, log_format: str) -> None:
 
     import structlog
 
-    from hostler.agents import remote
-    from hostler.agents.tasks import race
+    from hostler.agent.daemon import remote
+    from hostler.agent.tasks import race
     from hostler.config import load_host
 
     start_logging(log_format)

@@ -30,7 +30,7 @@ def serve(path: Path, log_format: str) -> None:
 @config_option
 def health(path: Path) -> None:
     """Exit 0 if this host's coordinator is taking webhooks, for a container's health check."""
-    from hostler.cli.client import Client
+    from hostler.cli.operate.client import Client
 
     Client(path).check_health()
 
@@ -39,6 +39,6 @@ def health(path: Path) -> None:
 @click.option("--json", is_flag=True, expose_value=False, help="It is JSON either way.")
 def openapi() -> None:
     """Print the OpenAPI description of the coordinator's routes."""
-    from hostler.web.openapi import description
+    from hostler.web.api.openapi import description
 
     print_json(description())

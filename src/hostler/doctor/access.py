@@ -9,8 +9,8 @@ from hostler.core.model.settings import Config
 from hostler.core.ports import Clock
 from hostler.core.scheduler.matching import closed_to
 from hostler.doctor.checks import Check, Verdict, failure, ok, skipped, warning
+from hostler.github.client.messages import Reply
 from hostler.github.inspection import Inspector, Installation, classic_scopes, token_expiry
-from hostler.github.messages import Reply
 
 SKEW_WARNING_S = 30
 SKEW_FAILURE_S = 300  # AWS refuses a signature from about here on

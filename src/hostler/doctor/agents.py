@@ -7,13 +7,13 @@ from functools import partial
 import msgspec
 from msgspec import Struct
 
-from hostler.agents.placement import MAX_REASONS
-from hostler.agents.provider import AgentInfo
 from hostler.config.agent import why_not
 from hostler.core.model.drivers import ContainerSettings
 from hostler.core.model.pools import Pool
 from hostler.core.model.settings import AgentSettings, Config
 from hostler.doctor.checks import Check, Verdict, failure, ok, skipped, warning
+from hostler.providers.agents.placement import MAX_REASONS
+from hostler.providers.agents.provider import AgentInfo
 
 # It blocks, and gives the document at /api/v1/status, or None if no coordinator is running.
 ReadStatus = Callable[[], object]

@@ -12,7 +12,7 @@ from msgspec import Struct
 from structlog.typing import EventDict
 
 from hostler.core.model.errors import HostlerError
-from hostler.github.payloads import printable
+from hostler.github.client.payloads import printable
 
 LIMIT_S = 20  # above the time-outs for connecting, whose errors say more
 MAX_MESSAGE_CHARS = 2000

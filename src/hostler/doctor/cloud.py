@@ -17,7 +17,7 @@ from hostler.doctor.checks import Check, Verdict, failure, ok, skipped, warning
 
 if TYPE_CHECKING:
     from hostler.aws.calls import Aws, AwsError
-    from hostler.aws.ec2.recipes import Recipe
+    from hostler.providers.ec2.recipes import Recipe
 
 _WOULD_SUCCEED = "DryRunOperation"
 
@@ -75,8 +75,8 @@ class Cloud:
         return ok(f"The DynamoDB table {name} can be used.")
 
     async def _template(self, pool: str, needs: Ec2Needs) -> Verdict:
-        from hostler.aws.ec2.recipes import look_up
-        from hostler.aws.ec2.user_data import UserData
+        from hostler.providers.ec2.recipes import look_up
+        from hostler.providers.ec2.user_data import UserData
 
         recipe = self._recipes[pool] = await look_up(self._aws, pool, needs)
         UserData(self._aws, self._config, os.environ).render(recipe.mailbox, "0" * 64)  # it fits
@@ -85,8 +85,8 @@ class Cloud:
     async def _dry_run(self, pool: str) -> Verdict:
         """One for each market, since they count against the rate limit of real launches."""
         from hostler.aws import tags
-        from hostler.aws.ec2.launcher import tag_list
-        from hostler.aws.ec2.setbacks import setback_of
+        from hostler.providers.ec2.launcher import tag_list
+        from hostler.providers.ec2.setbacks import setback_of
 
         if not await self._heeds_dry_run():
             return skipped(f"{self._aws.ec2.url} ignores DryRun, so a trial would really launch.")
@@ -114,8 +114,8 @@ class Cloud:
 
     async def _stop_and_start(self) -> Verdict:
         """The policy goes by an instance's tag, so only an instance that has it can tell."""
-        from hostler.aws.ec2.instances import ALIVE, STOPPED, Instances
-        from hostler.aws.ec2.switches import START, STOP
+        from hostler.providers.ec2.instances import ALIVE, STOPPED, Instances
+        from hostler.providers.ec2.switches import START, STOP
 
         if not await self._heeds_dry_run():
             return skipped(f"{self._aws.ec2.url} ignores DryRun, so a trial would really stop.")

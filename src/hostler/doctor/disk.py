@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from hostler.doctor.checks import Check, Verdict, failure, ok, warning
-from hostler.sqlite import schema
+from hostler.stores.sqlite import schema
 
 LITTLE_MIB = 1024
 TOO_LITTLE_MIB = 64

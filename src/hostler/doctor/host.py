@@ -7,13 +7,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from hostler.agents import membership
-from hostler.agents.dialling import Occupied, dialler
-from hostler.agents.drivers.images import Images
-from hostler.agents.drivers.preflight import ChecksImages
-from hostler.agents.host import import_driver
-from hostler.agents.link import ONLY_A_TEST, Channel
-from hostler.agents.local_network import consent_advice
+from hostler.agent.daemon.host import import_driver
+from hostler.agent.drivers.preflight import ChecksImages
+from hostler.agent.drivers.process.images import Images
+from hostler.agent.link import membership
+from hostler.agent.link.channel import ONLY_A_TEST, Channel
+from hostler.agent.link.dialling import Occupied, dialler
+from hostler.agent.link.local_network import consent_advice
 from hostler.core.model.settings import AgentSettings, HostConfig, Network
 from hostler.doctor.checks import Check, Verdict, failure, ok, warning
 from hostler.doctor.disk import nearest

@@ -14,16 +14,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from hostler.agents.drivers.process import cached_runner
-from hostler.agents.drivers.sessions import inherited_environment
-from hostler.agents.drivers.work_folder import ALTERNATIVES, objection
+from hostler.agent.drivers.process.driver import cached_runner
+from hostler.agent.drivers.process.work_folder import ALTERNATIVES, objection
+from hostler.agent.drivers.sessions import inherited_environment
 from hostler.config.agent import serves
 from hostler.core.model.pools import Pool
 from hostler.core.model.settings import AgentSettings
 from hostler.doctor.checks import Check, Verdict, failure, ok, skipped, warning
-from hostler.guest.account import LISTENER
-from hostler.guest.installed import has_runner
-from hostler.guest.runner import describe_exit
+from hostler.guest.provisioning.account import LISTENER
+from hostler.guest.runner.installed import has_runner
+from hostler.guest.runner.process import describe_exit
 
 START_S = 15
 _WORKER = "bin/Runner.Worker"

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from hostler.agents.fetcher import obstacle_to
+from hostler.agent.daemon.fetcher import obstacle_to
 from hostler.config.agent import serves
 from hostler.core.model.errors import Refused
 from hostler.core.model.pools import Pool
@@ -18,8 +18,8 @@ from hostler.core.model.settings import Config
 from hostler.doctor.access import Access
 from hostler.doctor.checks import Check, Verdict, failure, ok, warning
 from hostler.github.inspection import Inspector
-from hostler.guest.installed import version_in
-from hostler.guest.versions import VERSION_PATTERN, is_newer
+from hostler.guest.runner.installed import version_in
+from hostler.guest.runner.versions import VERSION_PATTERN, is_newer
 
 
 def version_checks(config: Config, access: Access) -> Iterator[Check]:

@@ -9,10 +9,10 @@ from hostler.core.model.scope import Scope
 from hostler.core.model.settings import Config
 from hostler.doctor.access import Access
 from hostler.doctor.checks import Check, Verdict, failure, ok, skipped, warning
-from hostler.github.deliveries import Hook
+from hostler.github.client.payloads import printable
+from hostler.github.client.routes import THE_APP
 from hostler.github.inspection import Attempt
-from hostler.github.payloads import printable
-from hostler.github.routes import THE_APP
+from hostler.github.jobs.deliveries import Hook
 
 _EVENT = "workflow_job"
 _BEHIND_PROXY = "a proxy got no answer from Hostler. Start `hostler serve`, and check the proxy."

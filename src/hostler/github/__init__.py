@@ -15,16 +15,16 @@ from dataclasses import dataclass
 from hostler.core.model.pools import Pool
 from hostler.core.model.settings import GitHubSettings, Network
 from hostler.core.ports import Clock, Jobs, Runners, ScaleSets
-from hostler.github.budget import Quota, Usage
+from hostler.github.client.budget import Quota, Usage
+from hostler.github.client.rest import open_rest
 from hostler.github.groups import Exposures
-from hostler.github.jobs import RestJobs
+from hostler.github.jobs.reading import RestJobs
 from hostler.github.look_ups import LookUps
-from hostler.github.rest import open_rest
 from hostler.github.runners import RestRunners
-from hostler.github.service import Service
-from hostler.github.sessions import Sessions
-from hostler.github.set_runners import SetRunners
-from hostler.github.sets import Sets
+from hostler.github.scale_sets.runners import SetRunners
+from hostler.github.scale_sets.service import Service
+from hostler.github.scale_sets.sessions import Sessions
+from hostler.github.scale_sets.sets import Sets
 
 __all__ = ["Connection", "Quota", "Usage", "connect"]
 

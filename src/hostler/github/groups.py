@@ -13,10 +13,10 @@ from msgspec import Struct
 from hostler.core.model.errors import HostlerError
 from hostler.core.model.pools import Pool
 from hostler.core.model.scope import Scope
-from hostler.github.budget import Priority
-from hostler.github.payloads import Id, RepositoryPayload, printable
-from hostler.github.rest import Errand, Rest
-from hostler.github.routes import MANAGE_RUNNERS
+from hostler.github.client.budget import Priority
+from hostler.github.client.payloads import Id, RepositoryPayload, printable
+from hostler.github.client.rest import Errand, Rest
+from hostler.github.client.routes import MANAGE_RUNNERS
 
 log = structlog.get_logger()
 

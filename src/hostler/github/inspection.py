@@ -12,14 +12,11 @@ from hostler.core.model.pools import Pool
 from hostler.core.model.scope import Repository, Scope
 from hostler.core.model.settings import AppAuth, GitHubSettings, Network
 from hostler.core.ports import Clock
-from hostler.github.budget import Priority
-from hostler.github.deliveries import Hook, hooks_at
-from hostler.github.groups import Exposures, Group, admitted, find_group, list_groups
-from hostler.github.look_ups import LookUps
-from hostler.github.messages import Reply
-from hostler.github.payloads import Instant, RepositoryPayload
-from hostler.github.rest import Errand, NotFound, Rest, open_rest
-from hostler.github.routes import (
+from hostler.github.client.budget import Priority
+from hostler.github.client.messages import Reply
+from hostler.github.client.payloads import Instant, RepositoryPayload
+from hostler.github.client.rest import Errand, NotFound, Rest, open_rest
+from hostler.github.client.routes import (
     MANAGE_RUNNERS,
     READ_ACTIONS,
     READ_HOOKS,
@@ -30,6 +27,9 @@ from hostler.github.routes import (
     locate,
     repository_listing,
 )
+from hostler.github.groups import Exposures, Group, admitted, find_group, list_groups
+from hostler.github.jobs.deliveries import Hook, hooks_at
+from hostler.github.look_ups import LookUps
 from hostler.github.runners import JIT_ROUTE, jit_failure
 from hostler.guest.protocol import Download
 

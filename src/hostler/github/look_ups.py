@@ -13,14 +13,14 @@ from hostler.core.model.pools import Pool
 from hostler.core.model.scope import Scope
 from hostler.core.model.settings import Secret
 from hostler.core.ports import Clock
-from hostler.github.budget import Priority
-from hostler.github.caches import Expiring
+from hostler.github.client.budget import Priority
+from hostler.github.client.caches import Expiring
+from hostler.github.client.payloads import RepositoryPayload, TokenPayload, printable
+from hostler.github.client.rest import Errand, NotFound, Rest
+from hostler.github.client.routes import MANAGE_RUNNERS, READ_METADATA
 from hostler.github.groups import DEFAULT_GROUP, Group, find_group, is_default, list_groups
-from hostler.github.payloads import RepositoryPayload, TokenPayload, printable
-from hostler.github.rest import Errand, NotFound, Rest
-from hostler.github.routes import MANAGE_RUNNERS, READ_METADATA
 from hostler.guest.protocol import Download
-from hostler.guest.versions import VERSION_PATTERN
+from hostler.guest.runner.versions import VERSION_PATTERN
 
 LOOK_UP_LIFE_S = 300  # of a group's id, a repository's visibility and the list of downloads
 DOWNLOAD_TOKEN_LIFE_S = 30  # GitHub says only that it is short-lived

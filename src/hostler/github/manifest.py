@@ -16,12 +16,12 @@ from hostler.core.model.errors import HostlerError, Refused, Unavailable
 from hostler.core.model.scope import Scope
 from hostler.core.model.settings import AppAuth, Network, Secret
 from hostler.core.ports import Clock
-from hostler.github.auth import App
-from hostler.github.budget import Budget
-from hostler.github.messages import Reply
-from hostler.github.payloads import printable
-from hostler.github.routes import THE_APP, locate
-from hostler.github.transport import Transport, open_transport
+from hostler.github.client.auth import App
+from hostler.github.client.budget import Budget
+from hostler.github.client.messages import Reply
+from hostler.github.client.payloads import printable
+from hostler.github.client.routes import THE_APP, locate
+from hostler.github.client.transport import Transport, open_transport
 
 MAX_NAME_CHARS = 34
 INSTALL_POLL_S = 2.0

@@ -14,13 +14,13 @@ from hostler.core.model.machines import Runner
 from hostler.core.model.pools import Pool
 from hostler.core.model.scope import Scope
 from hostler.core.ports import ListedRunner, Registration, Removal
-from hostler.github.budget import Priority
+from hostler.github.client.budget import Priority
+from hostler.github.client.messages import RETRY_AFTER_S, Reply
+from hostler.github.client.payloads import Id, Identified
+from hostler.github.client.rest import Errand, Rest
+from hostler.github.client.routes import MANAGE_RUNNERS
 from hostler.github.groups import Group
 from hostler.github.look_ups import LookUps
-from hostler.github.messages import RETRY_AFTER_S, Reply
-from hostler.github.payloads import Id, Identified
-from hostler.github.rest import Errand, Rest
-from hostler.github.routes import MANAGE_RUNNERS
 from hostler.guest.protocol import Download, RunnerOrder
 
 JIT_ROUTE = "actions/runners/generate-jitconfig"

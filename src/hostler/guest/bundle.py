@@ -10,18 +10,19 @@ import zipfile
 import zlib
 from dataclasses import asdict
 from functools import cache
-from importlib import resources
 from importlib.util import source_hash
+from pathlib import Path
 
 from hostler.guest.settings import Ec2, Profile, Settings
 
+_FOLDER = Path(__file__).parent
 _NOT_BUNDLED = ("bundle.py", "start.py")
 _ENDS = ("", "processes", "poweroff")
 
-_PACKAGE = b"""\
+_PACKAGE = """\
 from hostler.guest.importer import install
 
-install(__spec__.loader)
+install(__spec__.loader, {packages!r})
 """
 
 # The profile has a line to itself, so that no traceback quotes it.
@@ -33,8 +34,8 @@ main(PROFILE)
 """
 
 # In plain text, they would not fit in EC2's 16 KB beside a JIT config and an authority.
-_START_FILES = ("rows.py", "aws.py", "start.py")
-_AGENT_START_FILES = ("dial.py", *_START_FILES)
+_START_FILES = ("mail/rows.py", "mail/aws.py", "start.py")
+_AGENT_START_FILES = ("mail/dial.py", *_START_FILES)
 _START = """\
 # Hostler's guest/start.py, with what it imports, compressed to fit.
 import base64, zlib
@@ -46,7 +47,7 @@ def build_bundle(profile: Profile) -> bytes:
     """Return a zipapp of the guest and the profile. Equal profiles give equal bytes."""
     files = {
         "__main__.py": _MAIN.format(profile=json.dumps(asdict(profile), sort_keys=True)).encode(),
-        "hostler/__init__.py": _PACKAGE,
+        "hostler/__init__.py": _PACKAGE.format(packages=_packages()).encode(),
         **_modules(),
     }
 
@@ -86,11 +87,16 @@ def render_user_data(settings: Settings) -> str:
     return re.sub(r"@([A-Z_]+)@", lambda found: shlex.quote(values[found[1]]), template)
 
 
+def _packages() -> tuple[str, ...]:
+    markers = _FOLDER.glob("*/__init__.py")
+    return tuple(sorted(f"hostler.guest.{marker.parent.name}" for marker in markers))
+
+
 def _modules() -> dict[str, bytes]:
     return {
-        f"hostler/guest/{source.name}": source.read_bytes()
-        for source in resources.files("hostler.guest").iterdir()
-        if source.name.endswith(".py") and source.name not in _NOT_BUNDLED
+        f"hostler/guest/{source.relative_to(_FOLDER)}": source.read_bytes()
+        for source in _FOLDER.rglob("*.py")
+        if source.name not in _NOT_BUNDLED
     }
 
 
@@ -104,7 +110,7 @@ def _start_program(files: tuple[str, ...]) -> str:
 
 @cache
 def _without_comments(name: str) -> str:
-    text = (resources.files("hostler.guest") / name).read_text("utf-8")
+    text = (_FOLDER / name).read_text("utf-8")
     return re.sub(r"(?m)^ *# .*\n", "", text)
 
 

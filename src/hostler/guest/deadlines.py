@@ -3,7 +3,7 @@
 import time
 from typing import Any, Optional
 
-from hostler.guest.runner import Runner
+from hostler.guest.runner.process import Runner
 from hostler.guest.settings import Profile
 
 

@@ -19,8 +19,9 @@ BYTECODE = f"guest-{MAGIC_NUMBER.hex()}.bytecode"  # no other Python could read 
 
 
 class Importer:
-    def __init__(self, bundle: zipimporter) -> None:
+    def __init__(self, bundle: zipimporter, packages: tuple[str, ...] = ()) -> None:
         self._bundle = bundle
+        self._packages = packages
         self._compiled: dict[bytes, CodeType]
         try:
             self._compiled = marshal.loads(Path(bundle.archive).with_name(BYTECODE).read_bytes())
@@ -30,7 +31,8 @@ class Importer:
     def find_spec(self, name: str, *_: object) -> Optional[ModuleSpec]:
         if not name.startswith("hostler.guest."):
             return None
-        return ModuleSpec(name, self)  # type: ignore[arg-type]  # `importlib.abc` is slow to import
+        # A `Loader` in all but its base class, because `importlib.abc` is slow to import.
+        return ModuleSpec(name, self, is_package=name in self._packages)  # type: ignore[arg-type]
 
     def create_module(self, _: ModuleSpec) -> None:
         """The usual kind will do."""
@@ -46,8 +48,9 @@ class Importer:
         return self._bundle.get_data(self._path(name)).decode()
 
     def _path(self, name: str) -> str:
-        return f"{self._bundle.archive}/{name.replace('.', '/')}.py"
+        ending = "/__init__.py" if name in self._packages else ".py"
+        return f"{self._bundle.archive}/{name.replace('.', '/')}{ending}"
 
 
-def install(bundle: zipimporter) -> None:
-    sys.meta_path.insert(0, Importer(bundle))
+def install(bundle: zipimporter, packages: tuple[str, ...]) -> None:
+    sys.meta_path.insert(0, Importer(bundle, packages))

@@ -12,17 +12,17 @@ from pathlib import Path
 from typing import NoReturn, Optional
 
 from hostler.guest import unit
-from hostler.guest.account import Account
-from hostler.guest.boot import boot
-from hostler.guest.cleaning import Cleaner, forget_registration
-from hostler.guest.first_orders import age_of_init_s, objection
-from hostler.guest.listener import Listener
+from hostler.guest.cleaning.cleaner import Cleaner, forget_registration
 from hostler.guest.logs import log
 from hostler.guest.machine import Machine, Outcome
-from hostler.guest.mailbox import follow_orders
+from hostler.guest.mail.first_orders import age_of_init_s, objection
+from hostler.guest.mail.mailbox import follow_orders
 from hostler.guest.protocol import Ending, Orders, RunnerOrder, Signal
+from hostler.guest.provisioning.account import Account
+from hostler.guest.provisioning.boot import boot
+from hostler.guest.runner.listener import Listener
+from hostler.guest.runner.updating import Updater
 from hostler.guest.steps import Ended, Over, Steps, failure
-from hostler.guest.updating import Updater
 from hostler.guest.watchdog import Notes
 
 

@@ -9,16 +9,16 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Callable, NamedTuple, Optional
 
-from hostler.guest import console
-from hostler.guest.aws import Aws
 from hostler.guest.deadlines import Deadline, Threshold
-from hostler.guest.ec2 import SPOT_POLL_S, TableMailbox, await_spot_notice
-from hostler.guest.environment import proxy_passwords
 from hostler.guest.logs import last_lines, log, scrub
-from hostler.guest.mailbox import AgentMailbox, Mailbox, Reporter
+from hostler.guest.mail.aws import Aws
+from hostler.guest.mail.ec2 import SPOT_POLL_S, TableMailbox, await_spot_notice
+from hostler.guest.mail.mailbox import AgentMailbox, Mailbox, Reporter
 from hostler.guest.processes import Bell, Family
 from hostler.guest.protocol import MAX_DETAIL_CHARS, MAX_LOG_CHARS, Ending, Signal
-from hostler.guest.runner import Runner, describe_exit
+from hostler.guest.provisioning.environment import proxy_passwords
+from hostler.guest.runner import console
+from hostler.guest.runner.process import Runner, describe_exit
 from hostler.guest.settings import Profile, Settings
 
 _LAST_REPORT_S = 4.0

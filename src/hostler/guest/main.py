@@ -9,7 +9,7 @@ from typing import NoReturn
 from hostler.guest.ending import end_machine
 from hostler.guest.life import Life
 from hostler.guest.machine import Machine
-from hostler.guest.mailbox import decode_orders, known_fields
+from hostler.guest.mail.mailbox import decode_orders, known_fields
 from hostler.guest.processes import Family, adopt_orphans
 from hostler.guest.protocol import Report
 from hostler.guest.settings import Ec2, Profile, Settings

@@ -15,8 +15,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Callable, NamedTuple, Optional
 
-from hostler.guest.account import Account
 from hostler.guest.logs import log
+from hostler.guest.provisioning.account import Account
 
 _PR_SET_CHILD_SUBREAPER = 36
 

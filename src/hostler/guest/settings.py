@@ -41,7 +41,7 @@ class Ec2:
     metadata_url: str
     dynamodb_url: str
     ec2_url: str
-    mailbox: str  # the start of its rows' keys: see `hostler.guest.rows`
+    mailbox: str  # the start of its rows' keys: see `hostler.guest.mail.rows`
     proxy: str = field(default="", repr=False)  # for DynamoDB and EC2, never for the metadata
     ca_pem: str = ""  # that proxy's authority, which the bundle would bring too late
 
@@ -69,7 +69,7 @@ class Settings:
     runner_dir: str = "~/actions-runner"
     log_file: str = "/var/log/user-data.log"
     python: str = "python3"
-    # A read-only folder in which the host keeps its unpacked runner: see `hostler.guest.installed`.
+    # A read-only folder in which the host keeps its unpacked runner: see `guest.runner.installed`.
     download_cache: str = ""
     # "processes": kill the guest's process group and descendants, and remove `home`.
     # "poweroff": on EC2 call TerminateInstances first, and power off if that fails.

@@ -17,9 +17,9 @@ from pathlib import Path
 from typing import Any, Callable
 from urllib.parse import urlsplit
 
-from hostler.guest.aws import Aws
-from hostler.guest.dial import dial
-from hostler.guest.rows import bundle_key
+from hostler.guest.mail.aws import Aws
+from hostler.guest.mail.dial import dial
+from hostler.guest.mail.rows import bundle_key
 
 PATIENCE_S = 120.0  # for a mailbox that is away
 MAX_WRONG_ANSWERS = 6

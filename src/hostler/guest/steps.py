@@ -9,15 +9,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Callable, Optional
 
-from hostler.guest import login
-from hostler.guest.account import Account
 from hostler.guest.deadlines import Deadline
-from hostler.guest.environment import job_variables, prepare_environment, script_variables
 from hostler.guest.logs import log
 from hostler.guest.machine import INTERRUPTED, TERMINATED, Machine, Outcome
 from hostler.guest.processes import Command
 from hostler.guest.protocol import Ending
-from hostler.guest.runner import describe_exit
+from hostler.guest.provisioning import login
+from hostler.guest.provisioning.account import Account
+from hostler.guest.provisioning.environment import (
+    job_variables,
+    prepare_environment,
+    script_variables,
+)
+from hostler.guest.runner.process import describe_exit
 from hostler.guest.watchdog import Notes
 
 _LOGIN_S = 20.0

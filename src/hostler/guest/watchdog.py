@@ -20,7 +20,7 @@ from hostler.guest.logs import log
 from hostler.guest.machine import TERMINATED, Machine, Outcome
 from hostler.guest.processes import send
 from hostler.guest.protocol import Ending, Report, Signal
-from hostler.guest.runner import Progress
+from hostler.guest.runner.process import Progress
 
 _GUEST_DIED = Outcome(Ending.FAILED, "the guest died")
 _LOOK_S = 0.25

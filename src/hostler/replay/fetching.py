@@ -9,7 +9,7 @@ from hostler.config.github_access import GitHubAccess
 from hostler.core.model.errors import HostlerError
 from hostler.core.model.jobs import PastJob
 from hostler.core.model.scope import Scope
-from hostler.github.past import open_past
+from hostler.github.jobs.past import open_past
 from hostler.replay.trace import MAX_JOBS, Trace
 
 Progress = Callable[[int, int | None], None]  # how much is done, and of how much

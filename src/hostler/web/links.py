@@ -12,8 +12,9 @@ from functools import partial
 import structlog
 from aiohttp import web
 
-from hostler.agents import websocket
-from hostler.agents.joining import (
+from hostler.agent.link import websocket
+from hostler.agent.link.channel import ONLY_A_TEST, Channel
+from hostler.agent.link.joining import (
     JOIN_PATH,
     LINK_PATH,
     PROCESS_HEADER,
@@ -21,16 +22,15 @@ from hostler.agents.joining import (
     Join,
     Welcome,
 )
-from hostler.agents.link import ONLY_A_TEST, Channel
-from hostler.agents.provider import AgentsProvider
-from hostler.agents.roster import Roster
-from hostler.agents.websocket import Pace, Socket
+from hostler.agent.link.websocket import Pace, Socket
 from hostler.core.model.errors import Garbled, HostlerError
 from hostler.core.model.hosts import Host
 from hostler.core.model.settings import Secret
+from hostler.providers.agents.provider import AgentsProvider
+from hostler.providers.agents.roster import Roster
+from hostler.web.auth.sessions import same
 from hostler.web.replies import API_TIMEOUT_S, answer, error, reply, unauthorized
 from hostler.web.requests import bearer, body
-from hostler.web.sessions import same
 
 CONNECTION_FRAMES = 250  # what connecting costs of an agent's pace
 _MAX_WORD_CHARS = 64

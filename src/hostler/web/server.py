@@ -7,21 +7,21 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from hostler.agents.joining import JOIN_PATH, LINK_PATH
+from hostler.agent.link.joining import JOIN_PATH, LINK_PATH
 from hostler.coordinator.demand.intake import Intake
 from hostler.core.model.errors import Refused
 from hostler.core.model.settings import Secret, ServerSettings
 from hostler.core.ports import Clock
 from hostler.logs import http_server_log
 from hostler.web import dashboard
+from hostler.web.auth.login import Login
+from hostler.web.auth.sessions import Sessions
 from hostler.web.in_flight import InFlight
-from hostler.web.login import Login
 from hostler.web.metrics import ReplicaMetrics
-from hostler.web.office import Office
-from hostler.web.refusals import Refusals
+from hostler.web.replicas.router import Office
 from hostler.web.replies import error, reply
-from hostler.web.sessions import Sessions
-from hostler.web.webhook import EVENT_HEADER, Webhook
+from hostler.web.webhook.refusals import Refusals
+from hostler.web.webhook.route import EVENT_HEADER, Webhook
 
 DELIVERIES_WITHIN_S = 5
 SHUTDOWN_TIMEOUT_S = 2

@@ -7,8 +7,8 @@ import structlog
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 
-from hostler.agents import certificates, trust
-from hostler.agents.joining import Address
+from hostler.agent.link import certificates, trust
+from hostler.agent.link.joining import Address
 from hostler.core.model.errors import Refused
 from hostler.core.model.settings import Config, ServerSettings
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import click
 
-from hostler.cli.client import Client
+from hostler.cli.operate.client import Client
 from hostler.cli.replay.terminal import progress_bar, write
 from hostler.cli.tables import plain
 from hostler.config import addresses

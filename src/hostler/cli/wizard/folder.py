@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from hostler.agents.files import make_private, write_private
+from hostler.agent.files import make_private, write_private
 from hostler.config import ConfigError
 from hostler.core.model.errors import Refused
 from hostler.core.model.settings import Secret

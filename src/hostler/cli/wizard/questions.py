@@ -18,7 +18,7 @@ from hostler.config.schema import AgentTable, NetworkTable
 from hostler.core.model.scope import Scope
 from hostler.core.model.settings import Secret, TokenAuth
 from hostler.core.network import is_loopback
-from hostler.github.routes import MANAGE_RUNNERS, READ_ACTIONS
+from hostler.github.client.routes import MANAGE_RUNNERS, READ_ACTIONS
 
 GITHUB = "https://github.com"
 

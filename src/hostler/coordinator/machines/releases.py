@@ -20,7 +20,7 @@ from hostler.core.model.machines import Machine, Status
 from hostler.core.model.scope import Scope
 from hostler.core.timer import Timer
 from hostler.guest.protocol import PLATFORMS, Download, Report, Signal
-from hostler.guest.versions import is_newer
+from hostler.guest.runner.versions import is_newer
 
 KEEP_S = 3600
 RETRY_S = 60

@@ -1,0 +1,292 @@
+"""The agent: it makes and ends one host's machines, and carries their mail.
+
+Each machine has one task, which alone calls the driver for it: create, wait, destroy. Messages only
+start that task or leave word for it. So a slow machine holds up no other, and a `DestroyRunner`
+interrupts the `CreateRunner` that it races, but cannot overtake it. The tasks do not depend on the
+link: what happens without one is told by the next full status.
+"""
+
+import asyncio
+import contextlib
+import hashlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from functools import partial
+from typing import Any, TypeVar
+
+import structlog
+from msgspec.structs import replace
+
+from hostler import __version__
+from hostler.agent.daemon.hosted import Tenant
+from hostler.agent.daemon.ledger import Ledger, Outcome
+from hostler.agent.daemon.mailbox import Mailbox, Mailboxes
+from hostler.agent.daemon.runner_cache import RunnerCache
+from hostler.agent.drivers.port import Driver, State
+from hostler.agent.link.channel import Channel, Link
+from hostler.agent.link.messages import (
+    Ack,
+    CreateRunner,
+    Departure,
+    DestroyRunner,
+    Message,
+    Offer,
+    RunnerEvent,
+    SendOrders,
+    Status,
+    encode,
+    launch_of,
+)
+from hostler.agent.tasks import cancel, race
+from hostler.core.model.errors import HostlerError, NoRoom
+from hostler.core.model.settings import AgentSettings
+from hostler.guest.bundle import render_user_data
+from hostler.guest.settings import Settings
+
+FIRST_RETRY_S = 1
+LONGEST_RETRY_S = 60
+
+T = TypeVar("T")
+log = structlog.get_logger()
+
+
+class Daemon:
+    def __init__(
+        self,
+        installation: str,
+        settings: AgentSettings,
+        driver: Driver,
+        mailboxes: Mailboxes,
+        ledger: Ledger,
+        runners: RunnerCache,
+    ) -> None:
+        self._installation = installation
+        self._offer = Offer(
+            driver=settings.driver,
+            labels=settings.labels,
+            slots=settings.slots,
+            isolates=driver.isolates,
+            docker=driver.docker,
+            release=__version__,
+        )
+        self._settings = settings
+        self._driver = driver
+        self._mailboxes = mailboxes
+        self._ledger = ledger
+        self._runners = runners
+        self._machines: dict[str, Tenant] = {}
+        self._remains: set[str] = set()  # of failed creates: each holds a slot until it is cleared
+        self._untold: list[RunnerEvent] = []  # one a slot at most: nothing is made without a link
+        self._link: Link | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Adopt the machines that it made and look after them. Leaving leaves them running."""
+        try:
+            await self._adopt()
+            yield
+        finally:
+            await cancel(self._tasks)
+
+    async def serve(self, channel: Channel) -> str:
+        """Obey a coordinator until the channel closes, and return why it did."""
+        machines = (*(machine.event() for machine in self._machines.values()), *self._untold)
+        self._untold = []
+        self._link = Link(channel)
+        try:
+            await channel.send(encode(Status(self._offer, machines)))
+            return await self._link.run(self._handle)
+        finally:
+            self._link = None
+
+    async def _adopt(self) -> None:
+        orders = {
+            id_: order for id_, order in (await self._ledger.load()).items() if self._owns(id_)
+        }
+        for instance_id, state in (await self._driver.list()).items():
+            if instance_id not in orders:
+                continue
+            order = orders.pop(instance_id)
+            if state is State.UNSTARTED:
+                self._clear(instance_id)
+                continue
+            machine = self._add(order)
+            machine.started = machine.had_orders = True
+            if self._ledger.outcome(instance_id):
+                machine.doomed.set()  # the last agent died while destroying it
+            self._spawn(self._see_out(machine))
+        for instance_id in orders:
+            await self._ledger.drop(instance_id)
+
+    def _handle(self, message: Message) -> None:
+        match message:
+            case CreateRunner():
+                self._on_create(message)
+            case DestroyRunner():
+                self._on_destroy(message.id)
+            case SendOrders() if machine := self._machines.get(message.id):
+                machine.had_orders = True
+                machine.mailbox.put_orders(message.seq, message.orders)
+
+    def _on_create(self, order: CreateRunner) -> None:
+        if not self._owns(order.id):
+            self._post(Ack(order.id, f"it serves only installation {self._installation}"))
+        elif machine := self._machines.get(order.id):
+            if machine.started:
+                self._post(Ack(order.id))
+        elif outcome := self._ledger.outcome(order.id):
+            if isinstance(outcome, RunnerEvent):
+                self._post(Ack(order.id))
+            self._post(outcome)
+        elif order.id in self._remains:
+            self._settle(Ack(order.id, "it restarted while making that machine", no_room=True))
+        elif len(self._machines) + len(self._remains) >= self._offer.slots:
+            why = f"every slot is in use (slots = {self._offer.slots})"
+            if self._remains:
+                why += f", {len(self._remains)} by failed machines that it has yet to destroy"
+            self._settle(Ack(order.id, why, full=True))
+        else:
+            self._spawn(self._live(self._add(order), order))
+
+    def _on_destroy(self, instance_id: str) -> None:
+        never = RunnerEvent(instance_id, gone=Departure("it was destroyed before it was made"))
+        if machine := self._machines.get(instance_id):
+            machine.doomed.set()
+        elif self._owns(instance_id) and not self._ledger.outcome(instance_id):
+            self._settle(never)
+        else:
+            self._post(self._ledger.outcome(instance_id) or never)
+
+    async def _live(self, machine: Tenant, order: CreateRunner) -> None:
+        has_room = False
+        try:
+            if (room := await self._driver.room()).count < 1:
+                raise NoRoom(room.limit)
+            await self._ledger.keep(order)
+            has_room = True
+            await race(self._create(order), machine.until_doomed())
+        except Exception as error:
+            why = _blame("could not create a machine", machine.id, error)
+            refusal = Ack(machine.id, why, full=not has_room, no_room=isinstance(error, NoRoom))
+            # The refusal waits for no driver: what broke the create may well break the destroy.
+            await self._ledger.save(refusal)
+            self._release(machine, refusal)
+            if has_room:
+                self._clear(machine.id)
+            return
+        # An interrupted create is no fault of the host's, so it too is told as made and then gone.
+        machine.started = True
+        self._post(Ack(machine.id))
+        self._relay(machine.id)
+        await self._see_out(machine)
+
+    async def _create(self, order: CreateRunner) -> None:
+        settings = Settings(
+            instance_id=order.id,
+            mailbox_url=self._mailboxes.url(order.id),
+            mailbox_token=self._mailboxes.token(order.id),
+            mailbox_socket=self._mailboxes.socket,
+            mailbox_cert=self._mailboxes.cert_pem,
+            bundle_sha256=hashlib.sha256(order.bundle).hexdigest(),
+            home="",
+        )
+        user_data = render_user_data(self._driver.localise(settings))
+        asked, own = order.shape, self._settings
+        shape = replace(
+            asked,
+            image=asked.image or own.image,
+            cpus=asked.cpus or own.cpus,
+            memory_mib=asked.memory_mib or own.memory_mib,
+        )
+        await self._driver.create(order.id, shape, user_data)
+
+    async def _see_out(self, machine: Tenant) -> None:
+        endings = [machine.until_doomed()]
+        if not machine.doomed.is_set():
+            endings += [machine.until_dead(), _persist(self._driver.ended, machine.id)]
+        detail = await race(*endings)
+        explained = machine.mailbox.report and machine.mailbox.report["ending"]
+        gone = Departure(detail, "" if explained else await self._log_tail(machine.id))
+        # First the ledger: once the driver forgets the machine, nothing else would stop a replay.
+        await self._ledger.save(machine.event(gone))
+        await _persist(self._driver.destroy, machine.id)
+        await self._ledger.save(machine.event(gone))
+        await self._ledger.drop(machine.id)
+        self._release(machine, machine.event(gone))
+
+    def _clear(self, instance_id: str) -> None:
+        """Destroy what a create has left, of which the coordinator knows nothing."""
+
+        async def clear() -> None:
+            await _persist(self._driver.destroy, instance_id)
+            await self._ledger.drop(instance_id)
+            self._remains.remove(instance_id)
+
+        self._remains.add(instance_id)
+        self._spawn(clear())
+
+    async def _log_tail(self, instance_id: str) -> str:
+        try:
+            return await self._driver.log_tail(instance_id)
+        except Exception as error:
+            _blame("could not read a machine's log", instance_id, error)
+            return ""
+
+    def _release(self, machine: Tenant, outcome: Outcome) -> None:
+        self._mailboxes.remove(machine.id)
+        self._runners.dismiss(machine.id)
+        del self._machines[machine.id]
+        if self._link is None and isinstance(outcome, RunnerEvent):
+            self._untold.append(outcome)
+        self._post(outcome)
+
+    def _settle(self, outcome: Outcome) -> None:
+        """Give the last word on a machine that was never made."""
+        self._ledger.close(outcome)
+        self._spawn(self._ledger.save(outcome))
+        self._post(outcome)
+
+    def _add(self, order: CreateRunner) -> Tenant:
+        mailbox = Mailbox(order.bundle, partial(self._relay, order.id))
+        machine = self._machines[order.id] = Tenant(order.id, mailbox, order.patience)
+        self._mailboxes.add(order.id, mailbox)
+        self._runners.admit(order.id)
+        return machine
+
+    def _relay(self, instance_id: str) -> None:
+        machine = self._machines[instance_id]
+        machine.heard_at = asyncio.get_running_loop().time()
+        if machine.started and machine.mailbox.report:
+            self._post(machine.event())
+
+    def _post(self, message: Ack | RunnerEvent) -> None:
+        if self._link:
+            self._link.post(message)
+
+    def _owns(self, instance_id: str) -> bool:
+        return launch_of(self._installation, instance_id) is not None
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+
+async def _persist(call: Callable[[str], Awaitable[T]], instance_id: str) -> T:
+    """Repeat a driver's call until it works. To give up would be to leak the machine."""
+    pause_s = FIRST_RETRY_S
+    while True:
+        try:
+            return await call(instance_id)
+        except Exception as error:
+            _blame("the driver failed, and will be asked again", instance_id, error)
+        await asyncio.sleep(pause_s)
+        pause_s = min(pause_s * 2, LONGEST_RETRY_S)
+
+
+def _blame(event: str, instance_id: str, error: Exception) -> str:
+    """Log a driver's error, with a traceback if it is a bug, and return its text."""
+    text = str(error).encode(errors="replace").decode() or type(error).__name__
+    expected = isinstance(error, HostlerError | OSError)
+    log.warning(event, instance=instance_id, error=text, exc_info=not expected)
+    return text

@@ -1,0 +1,155 @@
+"""What an agent must remember that its driver cannot tell it.
+
+The order for each machine that it may have made and has yet to destroy. That is how it tells its
+own from those of another agent on the same engine; and a guest that is booting accepts only the
+bundle whose checksum it was given, whatever has happened to its pool since. And the last word on
+each recent machine, so that a replayed `CreateRunner` gets the same answer and no second machine.
+And which driver and engine made them, for any other would list none and so disown them all.
+"""
+
+import asyncio
+import contextlib
+import os
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+import structlog
+
+from hostler.agent.files import make_private, write_private
+from hostler.agent.link.messages import (
+    Ack,
+    CreateRunner,
+    Departure,
+    Message,
+    RunnerEvent,
+    Shape,
+    decode,
+    encode,
+    launch_of,
+)
+from hostler.core.model.errors import Garbled, Refused
+
+# Replays come within seconds of a launch, or as soon as there is a link again. No new machines
+# are made meanwhile, so a count is a safer bound than an age.
+MAX_OUTCOMES = 2000
+
+log = structlog.get_logger()
+
+Outcome = Ack | RunnerEvent  # a refusal, or the event that the machine is gone
+
+
+class Maker(msgspec.Struct, frozen=True):
+    driver: str
+    engine: str
+    version: Literal[1] = 1
+
+    def __str__(self) -> str:
+        return f"the {self.driver} driver" + (f" on {self.engine}" if self.engine else "")
+
+
+class Ledger:
+    def __init__(self, folder: Path) -> None:
+        self._bundles = folder / "bundles"
+        self._ended = folder / "ended"
+        self._maker = folder / "maker.json"
+        self._outcomes: dict[str, Outcome] = {}  # oldest first
+
+    async def claim(self, maker: Maker, installation: str) -> None:
+        """Record what makes the machines from now on, unless another's are still on record."""
+        await asyncio.to_thread(self._claim, maker, installation)
+
+    async def load(self) -> dict[str, CreateRunner]:
+        """Read the ledger, and return the orders by machine."""
+        return await asyncio.to_thread(self._load)
+
+    def outcome(self, instance_id: str) -> Outcome | None:
+        return self._outcomes.get(instance_id)
+
+    async def keep(self, order: CreateRunner) -> None:
+        await asyncio.to_thread(self._keep, order)
+
+    async def drop(self, instance_id: str) -> None:
+        """Disown a machine, once nothing of it is left. The next start mends a failure."""
+        with contextlib.suppress(OSError):
+            await asyncio.to_thread((self._bundles / instance_id).unlink)
+
+    def close(self, outcome: Outcome) -> None:
+        """Have the last word on a machine. It holds at once, and across restarts after `save`."""
+        self._outcomes[outcome.id] = outcome
+
+    async def save(self, outcome: Outcome) -> None:
+        """Close a machine on disk too. A full disk must not keep it from being destroyed."""
+        self.close(outcome)
+        stale = []
+        while len(self._outcomes) > MAX_OUTCOMES:
+            oldest = next(iter(self._outcomes))
+            del self._outcomes[oldest]
+            stale.append(self._ended / oldest)
+        try:
+            await asyncio.to_thread(self._write, outcome, stale)
+        except OSError as error:
+            log.warning("could not record a machine's end", instance=outcome.id, error=str(error))
+
+    def _claim(self, maker: Maker, installation: str) -> None:
+        earlier: Maker | str | None
+        try:
+            earlier = msgspec.json.decode(self._maker.read_bytes(), type=Maker)
+        except FileNotFoundError:
+            earlier = None
+        except msgspec.DecodeError:
+            earlier = "a driver whose record is damaged, or a newer Hostler's"
+        if earlier == maker:
+            return
+        held = [path.name for path in _entries(self._bundles) if launch_of(installation, path.name)]
+        if earlier and held:
+            raise Refused(
+                f"the agent would use {maker}, but still has machines ({len(held)}, such as "
+                f"{held[0]}) made by {earlier}. Start it as before, drain it, and change it once "
+                f"it is empty. Or, to give up any that it no longer finds, delete {self._maker}"
+            )
+        write_private(self._maker, msgspec.json.encode(maker), durable=True)
+
+    def _keep(self, order: CreateRunner) -> None:
+        write_private(self._bundles / order.id, encode(order))
+        # A VM's disk outlasts a power cut, so the file's name must too.
+        folder = os.open(self._bundles, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+    def _write(self, outcome: Outcome, stale: list[Path]) -> None:
+        for path in stale:
+            path.unlink(missing_ok=True)
+        write_private(self._ended / outcome.id, encode(outcome))
+
+    def _load(self) -> dict[str, CreateRunner]:
+        for path in _entries(self._ended):
+            message = _read(path)
+            self._outcomes[path.name] = (
+                message
+                if isinstance(message, Outcome)
+                else RunnerEvent(path.name, gone=Departure("it has already ended"))
+            )
+        return {path.name: _read_order(path) for path in _entries(self._bundles)}
+
+
+def _read(path: Path) -> Message | None:
+    try:
+        return decode(path.read_bytes())
+    except Garbled:
+        return None  # torn by a power cut, but its name still says enough
+
+
+def _read_order(path: Path) -> CreateRunner:
+    if isinstance(order := _read(path), CreateRunner):
+        return order
+    return CreateRunner(path.name, Shape(), path.read_bytes())  # earlier agents kept only this
+
+
+def _entries(folder: Path) -> list[Path]:
+    """Return a folder's files, oldest first, once the drafts that a crash left are removed."""
+    for draft in make_private(folder).glob(".*.draft"):
+        draft.unlink()
+    return sorted(folder.iterdir(), key=lambda path: path.stat().st_mtime_ns)

@@ -1,0 +1,146 @@
+"""The guests' mailboxes, in memory only, because orders hold secrets.
+
+A job can do whatever its guest can, so each mailbox has its own token, its own allowance of
+requests, and room for just one report.
+"""
+
+import asyncio
+import contextlib
+import hmac
+from collections.abc import AsyncIterator, Callable
+from urllib.parse import quote
+
+import msgspec
+
+from hostler.agent.link.messages import Document
+from hostler.core.lifecycle.reports import read_report
+from hostler.core.model.errors import Garbled, HostlerError
+from hostler.guest.protocol import Download
+
+MAX_WAIT_S = 30
+MAX_VISITS = 8  # at once; a guest needs one for orders, one for reports and one for its watchdog
+VISITS_PER_S = 50
+VISITS_IN_BURST = 100
+
+
+class Unauthorised(HostlerError):
+    """The token is not this machine's."""
+
+
+class Unknown(HostlerError):
+    """The machine is gone."""
+
+
+class Crowded(HostlerError):
+    """The guest has too many requests open."""
+
+
+class Mailbox:
+    def __init__(self, bundle: bytes, on_report: Callable[[], None]) -> None:
+        self.bundle = bundle
+        self.report: Document | None = None
+        self.download: Download | None = None  # the last that any of its orders named
+        self._on_report = on_report
+        self._orders: Document | None = None
+        self._orders_seq = 0
+        self._changed = asyncio.Event()
+        self._closed = False
+        self._visits = 0
+        self._booked_until = 0.0
+
+    def put_orders(self, seq: int, orders: Document) -> None:
+        if self._orders is None or seq > self._orders_seq:
+            self._orders, self._orders_seq = orders, seq
+            self.download = _download_in(orders) or self.download
+            self._changed.set()
+
+    async def orders(self, after: int, wait_s: float) -> Document | None:
+        """Return the orders once they are later than `after`, or None if none come in time."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(min(wait_s, MAX_WAIT_S)):
+                while not self._closed:
+                    if self._orders is not None and self._orders_seq > after:
+                        return self._orders
+                    self._changed.clear()
+                    await self._changed.wait()
+        return None
+
+    def put_report(self, body: bytes) -> None:
+        try:
+            document = msgspec.json.decode(body, type=Document)
+        except (ValueError, RecursionError):
+            raise Garbled("not a report: expected a JSON object") from None
+        report = read_report(document)
+        if self._closed or (self.report is not None and report.seq <= self.report["seq"]):
+            return
+        # A newer guest's fields pass through, unless they nest: depth could break a later reader.
+        flat = {key: value for key, value in document.items() if not isinstance(value, list | dict)}
+        self.report = flat | msgspec.to_builtins(report)
+        self._on_report()
+
+    def close(self) -> None:
+        self._closed = True
+        self._orders = None
+        self._changed.set()
+
+    @contextlib.asynccontextmanager
+    async def visit(self) -> AsyncIterator[None]:
+        """Admit one request. A guest beyond its allowance is slowed, so it loses no report."""
+        if self._visits >= MAX_VISITS:
+            raise Crowded(f"at most {MAX_VISITS} requests may be open at once")
+        self._visits += 1
+        try:
+            now = asyncio.get_running_loop().time()
+            self._booked_until = max(self._booked_until, now) + 1 / VISITS_PER_S
+            if (delay_s := self._booked_until - now - VISITS_IN_BURST / VISITS_PER_S) > 0:
+                await asyncio.sleep(delay_s)
+            yield
+        finally:
+            self._visits -= 1
+
+
+class _Naming(msgspec.Struct):
+    """The part of orders, or of the runner in them, that names a download."""
+
+    download: Download | None = None
+    runner: "_Naming | None" = None
+
+
+def _download_in(orders: Document) -> Download | None:
+    try:
+        named = msgspec.convert(orders, _Naming)
+    except msgspec.ValidationError:
+        return None  # A newer coordinator's guest may still make sense of them.
+    return (named.runner or named).download
+
+
+class Mailboxes:
+    """Tokens are derived from `key`, so those of adopted machines still work."""
+
+    def __init__(self, key: bytes, base_url: str, *, socket: str = "", cert_pem: str = "") -> None:
+        self.socket = socket
+        self.cert_pem = cert_pem
+        self._key = key
+        self._base_url = base_url
+        self._boxes: dict[str, Mailbox] = {}
+
+    def url(self, instance_id: str) -> str:
+        return f"{self._base_url}/{quote(instance_id, safe='')}"
+
+    def token(self, instance_id: str) -> str:
+        return hmac.new(self._key, instance_id.encode(errors="replace"), "sha256").hexdigest()
+
+    def add(self, instance_id: str, mailbox: Mailbox) -> None:
+        self._boxes[instance_id] = mailbox
+
+    def remove(self, instance_id: str) -> None:
+        self._boxes.pop(instance_id).close()
+
+    def unlock(self, instance_id: str, token: str) -> Mailbox:
+        if not hmac.compare_digest(
+            token.encode(errors="replace"), self.token(instance_id).encode()
+        ):
+            raise Unauthorised("send this machine's token as a bearer token")
+        if instance_id not in self._boxes:
+            raise Unknown("this agent has no such machine")
+        return self._boxes[instance_id]

@@ -1,0 +1,133 @@
+"""The agent on a host of its own: joining, staying linked, and leaving once revoked."""
+
+import asyncio
+import random
+import re
+import socket
+from typing import NoReturn
+
+import msgspec
+import structlog
+
+from hostler.agent.daemon.agent import Daemon
+from hostler.agent.daemon.host import hosting
+from hostler.agent.link import membership
+from hostler.agent.link.channel import Channel, Link, pipe
+from hostler.agent.link.dialling import Dialler, Revoked, dialler
+from hostler.agent.link.joining import Join, Token, digest
+from hostler.agent.link.membership import Membership
+from hostler.agent.link.messages import Ack, Message, RunnerEvent, SendOrders, Status
+from hostler.agent.tasks import race
+from hostler.core.model.errors import HostlerError, NotMember
+from hostler.core.model.hosts import MAX_NAME_CHARS
+from hostler.core.model.settings import HostConfig
+from hostler.guest.protocol import Orders
+
+FIRST_RETRY_S = 1
+LONGEST_RETRY_S = 8  # a new coordinator waits only `GATHERING_S` before it spills past its agents
+STEADY_S = 10  # a link that lasts this long starts the back-off afresh
+
+# Above any seq that a coordinator reaches. A guest obeys it only once it has no job.
+_STOP = Orders(seq=2**53, wait_s=60, stop=True)
+
+log = structlog.get_logger()
+
+
+async def join(config: HostConfig, token: Token, name: str, *, allow_http: bool) -> Membership:
+    token.address.check_private(allow_http)
+    with membership.sole_agent(config.state_dir):
+        before = membership.read(config.state_dir)
+        credential = membership.credential_for(token, config.state_dir)
+        request = Join(
+            name=name or _host_name(),
+            credential_sha256=digest(credential),
+            replaces_sha256=digest(before.credential) if before else "",
+        )
+        async with dialler(token.address, config.network) as coordinator:
+            welcome = await coordinator.join(token.secret, request)
+        joined = Membership(
+            name=welcome.name,
+            installation=welcome.installation,
+            address=token.address,
+            credential=credential,
+        )
+        membership.save(joined, config.state_dir)
+    if before and before.installation != joined.installation:
+        log.warning("this host has left another installation", installation=before.installation)
+    return joined
+
+
+async def run(config: HostConfig, *, allow_http: bool) -> NoReturn:
+    """Serve until cancelled, which leaves the machines running; or until revoked."""
+    with membership.sole_agent(config.state_dir):
+        member = membership.read(config.state_dir)
+        if member is None:
+            raise NotMember(
+                f"This host has not joined a coordinator: {config.state_dir} has no credential. "
+                "Run `hostler agent token` there, and `hostler agent join TOKEN` here."
+            )
+        member.address.check_private(allow_http)
+        async with (
+            hosting(config.agent, config.network, member.installation, config.state_dir) as daemon,
+            dialler(member.address, config.network) as coordinator,
+        ):
+            log.info("agent running", agent=member.name, coordinator=member.address.url)
+            try:
+                await stay_linked(daemon, coordinator, member.credential)
+            except Revoked:
+                log.warning("this agent was revoked; it will exit once its jobs have finished")
+                await see_out(daemon)
+                raise
+
+
+async def stay_linked(daemon: Daemon, coordinator: Dialler, credential: str) -> NoReturn:
+    """Only `Revoked` ends this: anything else may be mended at the other end."""
+    now, ceiling_s = asyncio.get_running_loop().time, FIRST_RETRY_S
+
+    async def serve(channel: Channel) -> None:
+        nonlocal ceiling_s
+        log.info("connected to the coordinator")
+        began = now()
+        try:
+            await daemon.serve(channel)
+        finally:
+            if now() - began >= STEADY_S:
+                ceiling_s = FIRST_RETRY_S
+
+    while True:
+        try:
+            reason = await coordinator.link(credential, serve)
+        except Revoked:
+            raise
+        except HostlerError as error:
+            reason = str(error)
+        wait_s = ceiling_s * random.uniform(0.25, 1)
+        ceiling_s = min(ceiling_s * 2, LONGEST_RETRY_S)
+        log.warning("no link; jobs carry on", reason=reason, retry_in_s=round(wait_s, 1))
+        await asyncio.sleep(wait_s)
+
+
+async def see_out(daemon: Daemon) -> None:
+    """In the coordinator's place, tell every guest to stop, and return once all have gone."""
+    ours, theirs = pipe()
+    link, left = Link(ours), set[str]()
+
+    def hear(message: Message) -> None:
+        match message:
+            case Status():
+                left.update(event.id for event in message.machines if not event.gone)
+                for instance_id in left:
+                    link.post(SendOrders(instance_id, _STOP.seq, msgspec.to_builtins(_STOP)))
+            case RunnerEvent() if message.gone:
+                left.discard(message.id)
+            case Ack() if message.error:
+                left.discard(message.id)
+        if not left:
+            link.close("every machine has gone")
+
+    await race(link.run(hear), daemon.serve(theirs))
+
+
+def _host_name() -> str:
+    first_label = socket.gethostname().lower().partition(".")[0]
+    return re.sub(r"[^a-z0-9_]+", "-", first_label).strip("-_")[:MAX_NAME_CHARS]

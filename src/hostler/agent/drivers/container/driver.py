@@ -1,0 +1,251 @@
+"""A container's life: made, given its user data, started, waited for and removed.
+
+The engine is the only record. Names and labels carry the agent's folder, so that agents can share
+an engine, and none can so much as name a container that is not its own.
+"""
+
+import asyncio
+import contextlib
+import dataclasses
+import hashlib
+import io
+import json
+import re
+import tarfile
+from collections.abc import AsyncIterator, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import structlog
+from msgspec.structs import replace
+
+from hostler.agent.drivers.cancelling import see_through
+from hostler.agent.drivers.container import blueprint
+from hostler.agent.drivers.container.engine import CALL_S, Engine, Rejected, connect, find_socket
+from hostler.agent.drivers.container.pulls import Pulls
+from hostler.agent.drivers.container.upkeep import Upkeep
+from hostler.agent.drivers.folders import room_on_disk
+from hostler.agent.drivers.port import SOCKET, Reach, State
+from hostler.agent.files import make_private
+from hostler.agent.link.messages import Shape
+from hostler.core.model.drivers import ContainerSettings
+from hostler.core.model.errors import Refused, Unavailable
+from hostler.core.model.settings import AgentSettings, Network
+from hostler.core.ports import Room
+from hostler.guest.protocol import MAX_LOG_CHARS
+from hostler.guest.settings import Settings
+
+MIN_FREE_MIB = 1024
+PING_S = 10
+AGENT_LABEL = "hostler.agent"
+MACHINE_LABEL = "hostler.machine"
+CONTAINERD_ROOT = Path("/var/lib/containerd")  # its default, since the engine does not say
+
+_PLENTY = 1 << 16
+_PAUSE_S = 0.1
+_KILLED = 137
+# Docker's words and Podman's. Any other, such as "paused", may yet be a running job.
+_STATES = {
+    **dict.fromkeys(("created", "configured", "initialized"), State.UNSTARTED),
+    **dict.fromkeys(("exited", "stopped", "dead", "removing"), State.ENDED),
+}
+
+log = structlog.get_logger()
+
+
+@contextlib.asynccontextmanager
+async def open_driver(
+    settings: AgentSettings, folder: Path, network: Network
+) -> AsyncIterator["ContainerDriver"]:
+    """The engine pulls through a proxy of its own, so `network` has no say here."""
+    own = settings.own if isinstance(settings.own, ContainerSettings) else ContainerSettings()
+    async with (
+        connect(find_socket(own.socket)) as engine,
+        contextlib.AsyncExitStack() as stack,
+    ):
+        pulls = Pulls(engine)
+        stack.push_async_callback(pulls.close)
+        upkeep = await asyncio.to_thread(Upkeep, engine, pulls, folder / "images.json")
+        stack.push_async_callback(upkeep.close)
+        info = await engine.json("GET", "/info")
+        yield await asyncio.to_thread(
+            ContainerDriver, own, settings.image, folder, engine, upkeep, info
+        )
+
+
+class ContainerDriver:
+    reach = Reach.SOCKET
+
+    def __init__(
+        self,
+        own: ContainerSettings,
+        image: str,
+        folder: Path,
+        engine: Engine,
+        upkeep: Upkeep,
+        info: dict[str, Any],
+    ) -> None:
+        """Check the settings against the host. This blocks."""
+        self._own = own
+        self._image = image
+        self._engine = engine
+        self._upkeep = upkeep
+        self._folder = make_private(folder).resolve()
+        self._suffix = hashlib.sha256(bytes(self._folder)).hexdigest()[:8]
+        self._mailbox = (self._folder / SOCKET).parent
+        self._mailbox.mkdir(exist_ok=True)
+        self.runners = self._folder / "runners"
+        self.runners.mkdir(exist_ok=True)
+        self._storage = _storage_folders(info)
+        self._selinux = "name=selinux" in (info.get("SecurityOptions") or ())
+        self.engine = str(engine.socket.resolve())
+        self.docker = blueprint.docker_support(own)
+        breach = blueprint.breach(own, [engine.socket, self._folder, *self._storage])
+        self.isolates = not breach
+        if breach:
+            log.warning("machines are not isolated, so allow_public pools get none", why=breach)
+
+    def localise(self, settings: Settings) -> Settings:
+        return dataclasses.replace(
+            settings,
+            own_root=True,
+            home=blueprint.HOME,
+            log_file=blueprint.LOG_FILE,
+            mailbox_socket=f"{blueprint.MAILBOX}/{Path(SOCKET).name}",
+            download_cache=blueprint.RUNNERS,
+            end="",
+        )
+
+    async def room(self) -> Room:
+        await self._engine.call("GET", "/_ping", limit_s=PING_S)
+        rooms = []
+        for folder in self._storage:
+            with contextlib.suppress(OSError):  # The engine's disk may be out of our sight.
+                rooms.append(await room_on_disk(folder, MIN_FREE_MIB))
+        return min(rooms, key=lambda room: room.count, default=Room(_PLENTY))
+
+    async def create(self, instance_id: str, shape: Shape, user_data: str) -> None:
+        shape = replace(shape, image=shape.image or self._image)
+        if not shape.image:
+            raise Refused("no image is named: set agent.image, or the pool's agents.image")
+        if self._own.pull == "always":
+            await self._upkeep.pull(shape.image)
+        try:
+            await self._make(instance_id, shape)
+        except Rejected as error:
+            if error.status != 404 or self._own.pull == "always":
+                raise
+            if self._own.pull == "never":
+                raise Refused(f'{error}; with pull = "never", put {shape.image} there') from None
+            await self._upkeep.pull(shape.image)
+            await self._make(instance_id, shape)
+        path, files = self._path(instance_id), blueprint.first_files(user_data)
+        await self._engine.call("PUT", f"{path}/archive", params={"path": "/"}, data=files)
+        await self._change(f"{path}/start")
+        if self._own.pull == "missing":
+            self._upkeep.refresh_soon(shape.image)
+
+    async def list(self) -> Mapping[str, State]:
+        filters = json.dumps({"label": [f"{AGENT_LABEL}={self._suffix}"]})
+        params = {"all": "true", "filters": filters}
+        return {
+            each["Labels"][MACHINE_LABEL]: _STATES.get(each["State"], State.RUNNING)
+            for each in await self._engine.json("GET", "/containers/json", params=params)
+        }
+
+    async def ended(self, instance_id: str) -> str:
+        # A wait also returns when the engine stops, so only a look at the container counts.
+        while found := await self._inspect(instance_id):
+            if found["State"]["Status"] in _STATES:
+                return _epitaph(found)
+            await asyncio.sleep(_PAUSE_S)  # in case waits keep returning at once
+            with _unless_missing():
+                await self._engine.call("POST", f"{self._path(instance_id)}/wait", limit_s=None)
+        return "its container was removed"
+
+    async def log_tail(self, instance_id: str) -> str:
+        """The container's own output is what came before the guest's log began."""
+        path, output = self._path(instance_id), b""
+        with _unless_missing():
+            params = {"stdout": "true", "stderr": "true", "tail": "200"}
+            output = await self._engine.call("GET", f"{path}/logs", params=params)
+            output = output.replace(b"\r\n", b"\n")
+            params = {"path": blueprint.LOG_FILE}
+            output += _only_file(await self._engine.call("GET", f"{path}/archive", params=params))
+        return output[-MAX_LOG_CHARS:].decode(errors="replace")
+
+    async def destroy(self, instance_id: str) -> None:
+        path, params = self._path(instance_id), {"force": "true", "v": "true"}
+        for _ in range(round(CALL_S / _PAUSE_S)):
+            try:
+                with _unless_missing():
+                    await self._engine.call("DELETE", path, params=params)
+                self._upkeep.prune_soon()
+                return
+            except Rejected as error:
+                if "already in progress" not in str(error):
+                    raise
+            await asyncio.sleep(_PAUSE_S)
+        raise Unavailable(f"the engine has been removing {instance_id} for {CALL_S} s")
+
+    async def _make(self, instance_id: str, shape: Shape) -> None:
+        request = blueprint.container(
+            self._own, shape, self._mailbox, self.runners, selinux=self._selinux
+        )
+        request["Labels"] = {AGENT_LABEL: self._suffix, MACHINE_LABEL: instance_id}
+        params = {"name": self._name(instance_id)}
+        answer = await self._change("/containers/create", params=params, json=request)
+        # Such as a limit that this kernel cannot keep.
+        for warning in json.loads(answer).get("Warnings") or ():
+            log.warning("the container engine warns", instance=instance_id, warning=warning)
+
+    async def _change(self, path: str, **request: Any) -> bytes:
+        """The engine carries on when its caller leaves, so stay: the next `list` must be true."""
+        return await see_through(self._engine.call("POST", path, **request))
+
+    async def _inspect(self, instance_id: str) -> Any:
+        with _unless_missing():
+            return await self._engine.json("GET", f"{self._path(instance_id)}/json")
+
+    def _name(self, instance_id: str) -> str:
+        if not re.fullmatch(r"[a-zA-Z0-9][a-zA-Z0-9_.-]*", instance_id):
+            raise Refused(f"{instance_id!r} cannot name a container")
+        return f"{instance_id}-{self._suffix}"
+
+    def _path(self, instance_id: str) -> str:
+        return f"/containers/{self._name(instance_id)}"
+
+
+def _storage_folders(info: dict[str, Any]) -> tuple[Path, ...]:
+    """From Docker 29, a new installation leaves images and containers' files to containerd."""
+    kind = dict(info.get("DriverStatus") or ()).get("driver-type", "")
+    own = Path(info["DockerRootDir"])
+    return (own, CONTAINERD_ROOT) if kind.startswith("io.containerd.snapshotter") else (own,)
+
+
+@contextlib.contextmanager
+def _unless_missing() -> Iterator[None]:
+    try:
+        yield
+    except Rejected as error:
+        if error.status != 404:
+            raise
+
+
+def _epitaph(container: dict[str, Any]) -> str:
+    state, limit_mib = container["State"], container["HostConfig"]["Memory"] >> 20
+    words = f"its container exited with code {state['ExitCode']}"
+    limit = f"its limit is {limit_mib} MiB" if limit_mib else "it has no limit but the host's"
+    if state["OOMKilled"]:
+        return f"{words}; a process in it was killed for running out of memory ({limit})"
+    if state["ExitCode"] == _KILLED:  # Podman does not always tell
+        return f"{words}: it was stopped, or killed for running out of memory ({limit})"
+    return f"{words}: {state['Error']}" if state["Error"] else words
+
+
+def _only_file(archive: bytes) -> bytes:
+    """A job may have swapped the log for what is no file, and that counts as empty."""
+    with contextlib.suppress(tarfile.TarError), tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+        if (member := tar.next()) and member.isfile() and (content := tar.extractfile(member)):
+            return content.read()
+    return b""

@@ -1,0 +1,96 @@
+"""What an agent needs from a way of making machines. Each docstring is a contract with a suite.
+
+The agent makes one call at a time for a machine, and any number at once for different machines.
+Calls may raise, with the hypervisor's own words for the operator. All but `ended` bound their own
+waits. A call may be cancelled, or the agent killed, at any line: whatever exists by then must be in
+the next driver's `list`, and nothing that a cancelled `create` began may outlast the `destroy` that
+follows it. Machines never depend on the agent's process.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from enum import Enum
+from pathlib import Path
+from typing import Protocol, runtime_checkable
+
+from hostler.agent.link.messages import Docker, Shape
+from hostler.core.model.settings import AgentSettings, Network
+from hostler.core.ports import Room
+from hostler.guest.settings import Settings
+
+
+class State(Enum):
+    UNSTARTED = "unstarted"  # `create` was cut short, and the guest has certainly not run
+    RUNNING = "running"
+    ENDED = "ended"
+
+
+class Reach(Enum):
+    """How a driver's guests reach their mailboxes: what the agent serves, and `localise` gets."""
+
+    LOOPBACK = "loopback"  # `mailbox_url` is http, on the host's 127.0.0.1
+    SOCKET = "socket"  # `mailbox_socket` is `SOCKET` below the driver's folder, alone in its own
+    NETWORK = "network"  # `mailbox_url` is https, on every address; `localise` picks its host
+
+
+SOCKET = "mailbox/socket"
+
+
+class Driver(Protocol):
+    @property
+    def reach(self) -> Reach: ...
+
+    @property
+    def docker(self) -> Docker: ...
+
+    @property
+    def engine(self) -> str:
+        """Where its machines are, if not in its own folder. Any other would list none of them."""
+
+    @property
+    def isolates(self) -> bool:
+        """Whether a job is kept from the host and from other jobs."""
+
+    def localise(self, settings: Settings) -> Settings:
+        """Fill in paths, addresses and how to end, as they will be inside that machine."""
+
+    async def room(self) -> Room:
+        """Say how many more machines the host could start, whatever their shapes and its slots.
+
+        Raise if the engine does not answer.
+        """
+
+    async def create(self, instance_id: str, shape: Shape, user_data: str) -> None:
+        """Start a machine, not yet listed, that runs the user data, which is secret.
+
+        Raise `NoRoom` if the host cannot fit this shape now. Any failure may leave remains, for
+        `destroy` to clear.
+        """
+
+    async def list(self) -> Mapping[str, State]:
+        """List every machine not yet destroyed, an earlier driver's too. A partial list raises.
+
+        It may hold other people's machines: the agent tells its own by their ids.
+        """
+
+    async def ended(self, instance_id: str) -> str:
+        """Return as soon as a started machine is not running, with a few words on how it ended."""
+
+    async def log_tail(self, instance_id: str) -> str:
+        """Return at most `MAX_LOG_CHARS` from the end of a machine's output, or "" for none."""
+
+    async def destroy(self, instance_id: str) -> None:
+        """End a machine in any state, and return once nothing of it is left, or ever was."""
+
+
+@runtime_checkable
+class SharesFiles(Protocol):
+    """A driver whose machines can read a folder of the host's, and so need unpack no runner."""
+
+    @property
+    def runners(self) -> Path:
+        """Where the agent is to keep them. `localise` gives the guest this as `download_cache`."""
+
+
+# Each driver's module has one, named `open_driver`. The path is a private folder of its own.
+OpenDriver = Callable[[AgentSettings, Path, Network], AbstractAsyncContextManager[Driver]]

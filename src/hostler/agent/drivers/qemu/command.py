@@ -1,0 +1,90 @@
+"""QEMU's command line. It runs in the machine's folder, so no path is ever inside an option."""
+
+import ipaddress
+import shlex
+import sys
+
+from msgspec import Struct
+
+from hostler.agent.drivers.qemu.disks import OVERLAY, SEED
+from hostler.agent.drivers.qemu.tools import SANDBOX, Tools
+from hostler.core.model.drivers import QemuSettings
+from hostler.core.model.errors import Refused
+
+RELAY = "relay.py"
+
+_MACHINES = {
+    "x86_64": "q35,graphics=off",  # the BIOS then writes to the serial console
+    "aarch64": "virt,gic-version=max",
+}
+# Some distributions refuse the default processor, and Arm's own pointer signing is slow to emulate.
+_EMULATED_CPUS = {"x86_64": "max", "aarch64": "max,pauth-impdef=on"}
+# Nothing on the disk outlives the VM. A full host fails its writes: a paused VM would never end.
+_THROWAWAY = "cache=unsafe,discard=unmap,werror=report"
+_NETWORK = "10.0.2.0/24"
+_MAILBOX_HOST = 100
+
+
+class Vm(Struct, frozen=True, kw_only=True):
+    name: str
+    cpus: int
+    memory_mib: int
+    mailbox_port: int  # on the host's loopback
+
+
+def mailbox_address(own: QemuSettings) -> str:
+    """Return where a guest finds its mailbox. The address exists only inside its own QEMU."""
+    options = dict(each.partition("=")[::2] for each in ",".join(own.netdev_options).split(","))
+    network = options.get("net", _NETWORK)
+    try:
+        return f"{ipaddress.IPv4Network(network, strict=False)[_MAILBOX_HOST]}:80"
+    except (ValueError, IndexError):
+        raise Refused(
+            f"agent.qemu.netdev_options has net={network}: give a /24 or more, as in net={_NETWORK}"
+        ) from None
+
+
+def command_line(tools: Tools, own: QemuSettings, vm: Vm, monitor_fd: int) -> list[str]:
+    cpu = _EMULATED_CPUS[tools.arch] if tools.accelerator == "tcg" else "host"
+    options: list[tuple[str, object]] = [
+        ("-name", f"guest={_escape(vm.name)}"),
+        ("-machine", _MACHINES[tools.arch]),
+        ("-accel", tools.accelerator),
+        ("-cpu", cpu),
+        ("-smp", vm.cpus),
+        ("-m", f"{vm.memory_mib}M"),
+        ("-sandbox", tools.sandbox and SANDBOX),
+        ("-display", "none"),
+        ("-chardev", "stdio,id=console,signal=off"),
+        ("-serial", "chardev:console"),
+        ("-chardev", f"socket,id=monitor,fd={monitor_fd}"),
+        ("-mon", "chardev=monitor,mode=control"),
+        ("-drive", f"if=none,id=disk,file={OVERLAY},format=qcow2,{_THROWAWAY}"),
+        ("-device", "virtio-blk-pci,drive=disk" + ("" if own.kernel else ",bootindex=1")),
+        ("-drive", f"if=none,id=seed,file={SEED},format=raw,readonly=on"),
+        ("-device", "virtio-blk-pci,drive=seed"),
+        ("-netdev", _netdev(own, vm.mailbox_port)),
+        ("-device", "virtio-net-pci,netdev=net,romfile="),
+        ("-device", "virtio-rng-pci"),
+        # Some boot loaders need a screen, even one that nobody sees.
+        ("-vga", tools.arch == "x86_64" and not own.kernel and "std"),
+        ("-boot", "reboot-timeout=0"),  # so a BIOS with nothing to boot ends the VM
+        ("-bios", tools.firmware),
+        ("-kernel", own.kernel),
+        ("-initrd", own.initrd),
+        ("-append", own.append),
+    ]
+    words = [str(word) for option in options if option[1] for word in option]
+    # User data runs once, so a VM that rebooted would have no guest left to end it.
+    return [tools.qemu, "-nodefaults", "-no-user-config", "-no-reboot", *words, *own.args]
+
+
+def _netdev(own: QemuSettings, mailbox_port: int) -> str:
+    # Only a `cmd:` forward takes more than one connection, and it works under restrict=on too.
+    relay = shlex.join([sys.executable, "-SP", RELAY, str(mailbox_port)])
+    forward = f"guestfwd=tcp:{mailbox_address(own)}-cmd:{_escape(relay)}"
+    return ",".join(["user,id=net,ipv6=off", forward, *own.netdev_options])
+
+
+def _escape(value: str) -> str:
+    return value.replace(",", ",,")

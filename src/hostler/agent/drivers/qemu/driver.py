@@ -1,0 +1,190 @@
+"""Making, watching and ending VMs."""
+
+import asyncio
+import contextlib
+import dataclasses
+import math
+import os
+import socket
+from collections.abc import AsyncIterator, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import structlog
+from yarl import URL
+
+from hostler.agent.drivers.cancelling import see_through
+from hostler.agent.drivers.folders import folder_of, room_on_disk
+from hostler.agent.drivers.port import Reach, State
+from hostler.agent.drivers.preflight import warn_if_it_fails
+from hostler.agent.drivers.qemu import disks
+from hostler.agent.drivers.qemu.command import Vm, command_line, mailbox_address
+from hostler.agent.drivers.qemu.folder import Folder
+from hostler.agent.drivers.qemu.tools import find_tools
+from hostler.agent.drivers.sessions import Census
+from hostler.agent.files import make_private, remove_tree
+from hostler.agent.link.messages import Docker, Shape
+from hostler.core.model.drivers import QemuSettings
+from hostler.core.model.errors import NoRoom, Refused, Unavailable
+from hostler.core.model.settings import AgentSettings, Network
+from hostler.core.ports import Room
+from hostler.guest.settings import Settings
+
+DEFAULT_CPUS = 2
+DEFAULT_MEMORY_MIB = 4096  # or half of a small host's
+HOST_MEMORY_MIB = 512  # never promised to a VM
+MIN_FREE_DISK_MIB = 2048
+START_TIMEOUT_S = 30
+THREADS = 4
+
+log = structlog.get_logger()
+
+
+@contextlib.asynccontextmanager
+async def open_driver(
+    settings: AgentSettings, folder: Path, network: Network
+) -> AsyncIterator["QemuDriver"]:
+    if os.geteuid() == 0:
+        log.warning("the agent is root, so QEMU will be too: run it as a user of its own")
+    # Threads of its own, so that no VM is still being made once the driver has closed.
+    makers = ThreadPoolExecutor(THREADS)
+    try:
+        driver = await asyncio.to_thread(QemuDriver, settings, folder, makers)
+        if settings.image:
+            await warn_if_it_fails(driver.check_image, settings.image)
+        yield driver
+    finally:
+        await asyncio.to_thread(makers.shutdown, cancel_futures=True)
+
+
+class QemuDriver:
+    reach = Reach.LOOPBACK
+    docker: Docker = "isolated"
+    engine = ""
+    isolates = True
+
+    def __init__(self, settings: AgentSettings, folder: Path, makers: Executor) -> None:
+        """Check the host, and find an earlier driver's VMs. This blocks."""
+        self._own = settings.own if isinstance(settings.own, QemuSettings) else QemuSettings()
+        self._tools = find_tools(self._own)
+        self._mailbox_address = mailbox_address(self._own)
+        self._mailbox_port = 0
+        self._memory_mib = settings.memory_mib or min(
+            DEFAULT_MEMORY_MIB, (psutil.virtual_memory().total >> 20) // 2
+        )
+        self._machines = make_private(make_private(folder).resolve() / "machines")
+        self._makers = makers
+        self._census = Census()
+        self._folders = {p.name: Folder(p) for p in self._machines.iterdir() if p.is_dir()}
+        for each in self._folders.values():
+            each.load()
+        if self._tools.slow_because:
+            log.warning("VMs are emulated, and many times slower", why=self._tools.slow_because)
+        if psutil.LINUX and not self._tools.sandbox:
+            log.warning("QEMU runs without its sandbox, which its build or this kernel lacks")
+
+    def localise(self, settings: Settings) -> Settings:
+        mailbox = URL(settings.mailbox_url)
+        self._mailbox_port = mailbox.port or 0  # the same for every machine
+        return dataclasses.replace(
+            settings,
+            mailbox_url=f"http://{self._mailbox_address}{mailbox.raw_path}",
+            home="/var/lib/hostler",
+            log_file=disks.GUEST_LOG,
+            own_root=True,
+            end="poweroff",
+        )
+
+    async def check_image(self, image: str) -> None:
+        await asyncio.to_thread(disks.probe, self._tools, image)
+
+    async def room(self) -> Room:
+        return await room_on_disk(self._machines, MIN_FREE_DISK_MIB)
+
+    async def create(self, instance_id: str, shape: Shape, user_data: str) -> None:
+        path = folder_of(instance_id, self._machines)
+        vm = Vm(
+            name=instance_id,
+            cpus=math.ceil(shape.cpus or min(DEFAULT_CPUS, os.cpu_count() or 1)),
+            memory_mib=shape.memory_mib or self._memory_mib,
+            mailbox_port=self._mailbox_port,
+        )
+        # Checked and promised with no await between, or a burst would all get the same memory.
+        if (room := self._room_in_memory(vm.memory_mib)).count < 1:
+            raise NoRoom(room.limit)
+        folder = self._folders[instance_id] = Folder(path)
+        folder.memory_mib = vm.memory_mib
+        if not await see_through(self._start(folder, vm, shape.image, user_data)):
+            why = await self.ended(instance_id)
+            await self.destroy(instance_id)
+            raise Refused(why)
+
+    async def list(self) -> Mapping[str, State]:
+        folders = sorted(self._folders.items())
+        return await asyncio.to_thread(
+            lambda: {name: each.record.state() for name, each in folders}
+        )
+
+    async def ended(self, instance_id: str) -> str:
+        if (folder := self._folders.get(instance_id)) is None:
+            return "the VM is gone"
+        if folder.record.session:
+            await folder.record.session.emptied()
+        return await asyncio.to_thread(folder.ending)
+
+    async def log_tail(self, instance_id: str) -> str:
+        folder = self._folders.get(instance_id)
+        return await asyncio.to_thread(folder.console) if folder else ""
+
+    async def destroy(self, instance_id: str) -> None:
+        if folder := self._folders.get(instance_id):
+            if folder.record.session:
+                await folder.record.session.end(self._census)
+            await asyncio.to_thread(remove_tree, folder.path)
+            del self._folders[instance_id]
+
+    def _room_in_memory(self, each_mib: int) -> Room:
+        """A VM takes its memory only as it uses it, so what looks free may be spoken for."""
+        memory = psutil.virtual_memory()
+        promised_mib = sum(folder.memory_mib for folder in self._folders.values())
+        unpromised_mib = (memory.total >> 20) - HOST_MEMORY_MIB - promised_mib
+        free_mib = max(min(memory.available >> 20, unpromised_mib), 0)
+        limit = f"the host has {free_mib} MiB of memory to spare, and a VM needs {each_mib}"
+        return Room(free_mib // each_mib, limit)
+
+    async def _start(self, folder: Folder, vm: Vm, image: str, user_data: str) -> bool:
+        making = self._makers.submit(self._make, folder, vm, image, user_data)
+        return await _came_up(await asyncio.wrap_future(making))
+
+    def _make(self, folder: Folder, vm: Vm, image: str, user_data: str) -> socket.socket:
+        """Start QEMU, and return our end of its monitor."""
+        base = disks.probe(self._tools, image)
+        folder.path.mkdir(mode=0o700)
+        disks.make_overlay(self._tools, folder.path, base, self._own.disk_gb)
+        disks.make_seed(self._tools, folder.path, vm.name, user_data)
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            command = command_line(self._tools, self._own, vm, theirs.fileno())
+            folder.start(command, theirs.fileno())
+            return ours.dup()
+
+
+async def _came_up(monitor: socket.socket) -> bool:
+    """QEMU may greet early, but answers a command only once it has built the whole VM."""
+    reader, writer = await asyncio.open_unix_connection(sock=monitor)
+    try:
+        async with asyncio.timeout(START_TIMEOUT_S):
+            writer.write(b'{"execute": "qmp_capabilities"}\n')
+            async for line in reader:
+                if b'"return"' in line:
+                    return True
+    except ConnectionError:
+        pass
+    except TimeoutError:
+        raise Unavailable(
+            f"QEMU took over {START_TIMEOUT_S} s to start: check the host's load"
+        ) from None
+    finally:
+        writer.close()
+    return False

@@ -1,0 +1,66 @@
+"""One VM's folder, and the session of processes that runs in it. Everything here blocks.
+
+    disk.qcow2, seed.iso           its disks
+    relay.py, relays.lock          its way to its mailbox
+    console.log, qemu.log, status  what its keeper has kept
+    vm.json                        how to find its processes, and the memory that it was promised
+
+The folder comes first and goes last, so whatever a crash leaves is listed.
+"""
+
+import contextlib
+import re
+import sys
+from pathlib import Path
+
+from hostler.agent.drivers.qemu import keeper, relay
+from hostler.agent.drivers.qemu.command import RELAY
+from hostler.agent.drivers.sessions import SessionFile
+from hostler.agent.files import write_private
+from hostler.guest.protocol import MAX_LOG_CHARS
+
+MAX_ERROR_CHARS = 400
+
+# What firmware and init systems send to a terminal, which would act on the operator's.
+_CONTROLS = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|[0-~])|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.memory_mib = 0
+        self.record = SessionFile(path / "vm.json")
+
+    def load(self) -> None:
+        if session := self.record.load():
+            self.memory_mib = session.record.memory_mib
+
+    def start(self, command: list[str], monitor_fd: int) -> None:
+        write_private(self.path / RELAY, Path(relay.__file__).read_bytes())
+        self.record.start(
+            [sys.executable, "-SP", keeper.__file__, str(monitor_fd), *command],
+            cwd=self.path,
+            log=self.path / keeper.ERRORS,
+            pass_fds=[monitor_fd],
+            memory_mib=self.memory_mib,
+        )
+
+    def ending(self) -> str:
+        """Say how QEMU ended, with its own last words."""
+        status = self._read(keeper.STATUS)
+        if status == "0":
+            how = "the VM stopped"
+        elif status.startswith("-"):
+            how = f"QEMU was killed by signal {status[1:]}"
+        else:
+            how = f"QEMU exited with status {status}" if status else "QEMU is gone"
+        words = self._read(keeper.ERRORS).strip()[-MAX_ERROR_CHARS:]
+        return f"{how}: {words}" if words else how
+
+    def console(self) -> str:
+        return _CONTROLS.sub("", self._read(keeper.CONSOLE))[-MAX_LOG_CHARS:]
+
+    def _read(self, name: str) -> str:
+        with contextlib.suppress(FileNotFoundError):
+            return (self.path / name).read_bytes().decode(errors="replace")
+        return ""

@@ -1,0 +1,1 @@
+"""How a host joins a coordinator and talks to it. Both ends use these."""

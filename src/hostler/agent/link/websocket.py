@@ -1,0 +1,124 @@
+"""A `Channel` on a WebSocket, the same at both ends."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+
+from aiohttp import (
+    ClientError,
+    ClientWebSocketResponse,
+    WebSocketError,
+    WSMessage,
+    WSMsgType,
+    web,
+)
+
+from hostler.agent.link.channel import Channel, Closed
+from hostler.agent.tasks import race
+from hostler.core.model.errors import Garbled
+
+PING_AFTER_S = 20  # of silence; aiohttp then waits half as long for an answer
+MAX_FRAME_BYTES = 8 * 2**20
+CLOSE_TIMEOUT_S = 1
+
+_MAX_REASON_BYTES = 123  # what a close frame holds
+_BROKE = "the connection broke"
+
+
+class Pace:
+    """A bound on the work that one agent can cause. It is slowed, and nothing is dropped."""
+
+    FRAMES_PER_S = 500
+    BURST_S = 2
+    BYTES_PER_FRAME = 4096  # a larger frame counts as several
+
+    def __init__(self) -> None:
+        self._now = asyncio.get_running_loop().time
+        self._paid_until = self._now()
+
+    @property
+    def owed_s(self) -> float:
+        return self._paid_until - self._now() - self.BURST_S
+
+    def charge(self, frames: float) -> None:
+        self._paid_until = max(self._paid_until, self._now()) + frames / self.FRAMES_PER_S
+
+    async def admit(self, size_bytes: int) -> None:
+        self.charge(1 + size_bytes / self.BYTES_PER_FRAME)
+        if (owed_s := self.owed_s) > 0:
+            await asyncio.sleep(owed_s)
+
+
+class Socket:
+    """Open the WebSocket with `autoping=False`, so that pings keep to the pace too."""
+
+    def __init__(
+        self, socket: web.WebSocketResponse | ClientWebSocketResponse, pace: Pace | None = None
+    ) -> None:
+        self._socket = socket
+        self._pace = pace
+        self._reason = ""
+        self._closed = asyncio.Event()
+
+    async def carry(self, work: Callable[[Channel], Awaitable[object]]) -> str:
+        """Run `work` on this channel until either has ended, and return why the channel closed."""
+
+        async def use() -> None:
+            try:
+                await work(self)
+            except (Closed, Garbled) as error:
+                self.close(str(error))
+
+        try:
+            await race(use(), self._closed.wait())
+        finally:
+            self.close("the other end has stopped")
+            farewell = self._reason.encode(errors="replace")[:_MAX_REASON_BYTES]
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(CLOSE_TIMEOUT_S):
+                    await self._socket.close(message=farewell.decode(errors="ignore").encode())
+        return self._reason
+
+    async def send(self, frame: bytes) -> None:
+        self._check_open()
+        try:
+            await self._socket.send_bytes(frame)
+        except (OSError, ClientError):
+            # The reading side learns of it too, and may have the other end's reason.
+            await asyncio.sleep(CLOSE_TIMEOUT_S)
+            self.close(_BROKE)
+            self._check_open()
+
+    async def receive(self) -> bytes:
+        while True:
+            self._check_open()
+            message = await self._socket.receive()
+            if message.type not in (WSMsgType.BINARY, WSMsgType.PING, WSMsgType.PONG):
+                self.close(_why_closed(message))
+            elif self._pace:
+                await self._pace.admit(len(message.data))
+            self._check_open()
+            if message.type is WSMsgType.BINARY:
+                return bytes(message.data)
+            if message.type is WSMsgType.PING:
+                with contextlib.suppress(OSError, ClientError):
+                    await self._socket.pong(message.data)
+
+    def close(self, reason: str) -> None:
+        if not self._closed.is_set():
+            self._reason = reason
+            self._closed.set()
+
+    def _check_open(self) -> None:
+        if self._closed.is_set():
+            raise Closed(self._reason)
+
+
+def _why_closed(message: WSMessage) -> str:
+    if message.type is WSMsgType.TEXT:
+        return "a malformed message: frames must be binary"
+    if isinstance(message.data, TimeoutError):
+        return "the other end stopped answering pings"
+    if isinstance(message.data, WebSocketError):
+        return f"a malformed message: {message.data}"
+    return message.extra or _BROKE

@@ -1,5 +1,0 @@
-"""The `container` driver: a machine is a container of Docker's or Podman's, on this host."""
-
-from hostler.agents.drivers.container.driver import open_driver
-
-__all__ = ["open_driver"]

@@ -1,0 +1,84 @@
+"""The commands' side of the API. It speaks to the address that `serve` listens on."""
+
+import http.client
+import json
+import os
+import re
+import ssl
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from hostler.config import load_access
+from hostler.config.addresses import LOOPBACK_FOR
+from hostler.core.model.errors import Refused, Unavailable
+from hostler.web import tls
+from hostler.web.auth import admin_token
+
+TIMEOUT_S = 30
+
+_NEXT_PAGE = re.compile(r'<(/[^>]*)>; rel="next"')
+
+
+class Client:
+    def __init__(self, config_path: Path) -> None:
+        state_dir, self._server = load_access(config_path, os.environ)
+        self._token = admin_token.read(self._server, state_dir)
+        self._tls_files = tls.files(self._server, state_dir)
+        self._host = LOOPBACK_FOR.get(self._server.host, self._server.host)
+
+    def get(self, route: str) -> Any:
+        return self._fetch(f"/api/v1/{route}")[0]
+
+    def post(self, route: str, **fields: object) -> Any:
+        return self._fetch(f"/api/v1/{route}", json.dumps(fields))[0]
+
+    def check_health(self) -> None:
+        self._fetch("/healthz")
+
+    def listing(self, name: str, *, ended: bool) -> Iterator[dict[str, Any]]:
+        """A page is asked for only once it is needed."""
+        target = f"/api/v1/{name}?all=1" if ended else f"/api/v1/{name}"
+        while target:
+            document, target = self._fetch(target)
+            yield from document[name]
+
+    def _fetch(self, target: str, body: str | None = None) -> tuple[Any, str]:
+        address = f"{self._host}:{self._server.port}"
+        try:
+            with closing(self._connection()) as connection:
+                headers = {"Authorization": f"Bearer {self._token.reveal()}".encode()}
+                connection.request("POST" if body else "GET", target, body, headers)
+                response = connection.getresponse()
+                document = json.load(response)
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            raise Unavailable(
+                f"No coordinator answers at {address}: {error}. "
+                "Is `hostler serve` running with this configuration?"
+            ) from None
+        if response.status == 401:
+            raise Refused(
+                f"The coordinator at {address} refused the admin token. "
+                "Use the configuration, and the variables, that it was started with."
+            )
+        if 400 <= response.status < 500 and "error" in document:
+            raise Refused(document["error"])
+        if response.status not in (200, 202):
+            said = document.get("error", document) if isinstance(document, dict) else document
+            raise Unavailable(f"The coordinator at {address} said {response.status}: {said}")
+        link = _NEXT_PAGE.search(response.getheader("Link", ""))
+        return document, link[1] if link else ""
+
+    def _connection(self) -> http.client.HTTPConnection:
+        if self._tls_files is None:
+            return http.client.HTTPConnection(self._host, self._server.port, TIMEOUT_S)
+        # The certificate names the public address, not this one, so trust that certificate alone.
+        pinned = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        pinned.check_hostname = False
+        pinned.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        leaf, end, _ = self._tls_files[0].read_text().partition("-----END CERTIFICATE-----")
+        pinned.load_verify_locations(cadata=leaf + end)
+        return http.client.HTTPSConnection(
+            self._host, self._server.port, timeout=TIMEOUT_S, context=pinned
+        )

@@ -1,0 +1,1 @@
+"""Calling GitHub's REST API: credentials, rate limits, caches and paging."""

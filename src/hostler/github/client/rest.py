@@ -1,0 +1,205 @@
+"""Authenticated calls to the REST API, with ETags and paging."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Hashable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Generic, TypeVar, cast
+
+from msgspec import defstruct
+from msgspec.structs import replace
+from yarl import URL
+
+from hostler.core.model.errors import HostlerError, Refused, Unavailable
+from hostler.core.model.scope import Scope
+from hostler.core.model.settings import GitHubSettings, Network, Secret
+from hostler.core.ports import Clock
+from hostler.github.client.auth import Credentials, credentials_for
+from hostler.github.client.budget import MAX_WAIT_S, Budget, Priority, Ticket
+from hostler.github.client.caches import ETags, Tagged
+from hostler.github.client.etags import etag_of, reusable_body
+from hostler.github.client.messages import Reply, Request
+from hostler.github.client.routes import Permission, locate
+from hostler.github.client.share import Share
+from hostler.github.client.transport import Transport, open_transport
+
+T = TypeVar("T")
+
+PER_PAGE = 100
+MAX_PAGES = 200
+
+
+class NotFound(Refused):
+    """It does not exist, or we may not see it: GitHub does not say which."""
+
+
+@dataclass(frozen=True)
+class Errand:
+    """The requests made for one call of a port. They share one deadline for their waits.
+
+    Polling is paced, so each of its requests has a deadline of its own.
+    """
+
+    scope: Scope
+    permission: Permission
+    ticket: Ticket
+
+
+@dataclass(frozen=True)
+class Seen(Generic[T]):
+    value: T
+    at: float  # when the request was sent, be the answer a 304
+    next_page: URL | None
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    items: tuple[T, ...]
+    total: int  # of the whole listing; 0 where GitHub does not say
+    seen_at: float
+
+
+class Rest:
+    """A route is a URI template. One without a leading slash starts at the errand's scope."""
+
+    def __init__(
+        self, transport: Transport, credentials: Credentials, budget: Budget, clock: Clock
+    ) -> None:
+        self.transport = transport
+        self.credentials = credentials
+        self.budget = budget
+        self._clock = clock
+        self._etags = ETags()
+        # By route and shape: the empty listing, which is our guess for an address never yet read.
+        self._guesses: dict[tuple[str, Hashable], Tagged] = {}
+        self._shares: defaultdict[str, Share] = defaultdict(Share)  # by account
+
+    def share(self, scope: Scope) -> Share:
+        return self._shares[self.credentials.account(scope)]
+
+    def errand(self, scope: Scope, priority: Priority, permission: Permission) -> Errand:
+        account = self.credentials.account(scope)
+        return Errand(scope, permission, Ticket(account, priority, self._clock() + MAX_WAIT_S))
+
+    async def call(
+        self,
+        errand: Errand,
+        method: str,
+        route: str,
+        body: Mapping[str, Any] | None = None,
+        **variables: str,
+    ) -> Reply:
+        """Return the reply whatever its status. `failure` explains one that is of no use."""
+        return await self._send(errand, self._request(errand, method, route, variables, body))
+
+    async def get(self, errand: Errand, route: str, shape: type[T], **variables: str) -> Seen[T]:
+        return await self._get(errand, self._request(errand, "GET", route, variables), shape)
+
+    async def pages(
+        self,
+        errand: Errand,
+        route: str,
+        key: str | None,
+        item: type[T],
+        query: Mapping[str, str] | None = None,
+        **variables: str,
+    ) -> AsyncIterator[Page[T]]:
+        """Read a listing whose items lie under `key`, or with None one that is a bare array."""
+        request = self._request(errand, "GET", route, variables)
+        url = request.url.with_query({**(query or {}), "per_page": PER_PAGE})
+        shape = _page_shape(key, cast(Hashable, item))
+        for _ in range(MAX_PAGES):
+            seen = await self._get(errand, replace(request, url=url), shape)
+            items, total = (seen.value.items, seen.value.total_count) if key else (seen.value, 0)
+            yield Page(items, total, seen.at)
+            if seen.next_page is None:
+                return
+            url = seen.next_page
+        raise Unavailable(
+            f"GitHub's answer to {request} runs past {MAX_PAGES} pages. Use narrower scopes.",
+            retry_after_s=MAX_WAIT_S,
+        )
+
+    def failure(self, errand: Errand, reply: Reply) -> HostlerError:
+        if reply.status not in (401, 403, 404, 410):
+            return reply.failure(f"Check `github.url`, and the settings of {errand.scope}.")
+        error = reply.failure(self.credentials.mend(errand.scope, errand.permission, reply.status))
+        return NotFound(str(error)) if reply.status == 404 else error
+
+    def _request(
+        self,
+        errand: Errand,
+        method: str,
+        route: str,
+        variables: Mapping[str, str],
+        body: Mapping[str, Any] | None = None,
+    ) -> Request:
+        base, of_scope = locate(errand.scope)
+        if not route.startswith("/"):
+            route = f"{base}/{route}".removesuffix("/")
+        return self.transport.request(method, route, {**of_scope, **variables}, body)
+
+    async def _get(self, errand: Errand, request: Request, shape: type[T]) -> Seen[T]:
+        key = (errand.ticket.account, str(request.url))
+        kind = (request.route, cast(Hashable, shape))
+        known = self._etags.get(key) or self._guesses.get(kind)
+        reply = await self._send(errand, request, known)
+        if known and reply.status == 304:
+            return Seen(known.value, reply.sent_at, reply.next_page or known.next_page)
+        if not reply.ok:
+            raise self.failure(errand, reply)
+        value = reply.parse(shape)
+        # A bare array has no count, so a full last page keeps its ETag when another page appears.
+        may_grow = isinstance(value, tuple) and len(value) == PER_PAGE and not reply.next_page
+        if (etag := reply.headers.get("etag")) and not may_grow:
+            tagged = Tagged(etag, value, reply.next_page, reusable_body(reply))
+            self._etags.put(key, tagged)
+            if tagged.body:
+                self._guesses[kind] = tagged
+        return Seen(value, reply.sent_at, reply.next_page)
+
+    async def _send(self, errand: Errand, request: Request, known: Tagged | None = None) -> Reply:
+        if errand.ticket.priority is not Priority.POLLING:
+            return await self._send_as(errand.scope, errand.ticket, request, known)
+        share = self.share(errand.scope)
+        price = await share.take()
+        ticket = replace(errand.ticket, deadline=self._clock() + MAX_WAIT_S)
+        reply = await self._send_as(errand.scope, ticket, request, known)
+        share.settle(price, reply)
+        return reply
+
+    async def _send_as(
+        self, scope: Scope, ticket: Ticket, request: Request, known: Tagged | None
+    ) -> Reply:
+        for _ in range(2):
+            token = await self.credentials.token(scope, ticket.deadline)
+            reply = await self.budget.send(
+                ticket, replace(request, etag=_etag(known, token)), token
+            )
+            if not (reply.status in (401, 403) and self.credentials.rejected(scope, reply)):
+                break
+        return reply
+
+
+@asynccontextmanager
+async def open_rest(
+    settings: GitHubSettings, network: Network, clock: Clock
+) -> AsyncIterator[Rest]:
+    async with open_transport(settings.url, network, clock) as transport:
+        budget = Budget(transport, clock)
+        yield Rest(transport, credentials_for(settings, transport, budget), budget, clock)
+
+
+def _etag(known: Tagged | None, token: Secret) -> str:
+    if known is None:
+        return ""
+    return etag_of(known.body, token) if known.body else known.etag
+
+
+@cache
+def _page_shape(key: str | None, item: Any) -> type[Any]:
+    if key is None:
+        return tuple[item, ...]
+    fields = [("total_count", int), ("items", tuple[item, ...])]
+    return defstruct("Listing", fields, rename={"items": key}, frozen=True)

@@ -1,0 +1,1 @@
+"""Learning of jobs: from webhooks, from polling, and from the past."""

@@ -1,0 +1,1 @@
+"""The `ScaleSets` port, over the Actions service."""

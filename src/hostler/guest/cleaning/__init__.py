@@ -1,0 +1,1 @@
+"""Making a machine fit for the next run."""

@@ -1,0 +1,1 @@
+"""How a guest gets its orders and sends its reports."""

@@ -1,0 +1,202 @@
+"""The guest's mail: an agent's mailbox, and the threads that read orders and write reports.
+
+The mailbox may be away at any time. Only these threads ever wait for it, so no job can tell.
+"""
+
+import http.client
+import json
+import math
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import asdict, fields, replace
+from functools import partial
+from typing import Any, Callable, NoReturn, Optional, Protocol, Union
+from urllib.parse import urlsplit
+
+from hostler.guest.logs import log
+from hostler.guest.mail.dial import dial
+from hostler.guest.protocol import VERSION, Download, HostRunner, Orders, Report, RunnerOrder
+
+_LONG_POLL_S = 25
+_ANSWER_S = 10
+_MAX_ORDERS_BYTES = 1 << 20
+
+
+class MailboxAway(Exception):
+    """Try again shortly. That goes for refusals too: the deadline ends a forgotten machine."""
+
+
+class Mailbox(Protocol):
+    def next_orders(self, after: int) -> Optional[Orders]:
+        """Wait a while for orders with a higher `seq`."""
+
+    def put_report(self, report: Report) -> None: ...
+
+
+class AgentMailbox:
+    def __init__(self, url: str, token: str, unix_socket: str = "", cert_pem: str = "") -> None:
+        self._dial = partial(dial, url, unix_socket, cert_pem)
+        self._path = urlsplit(url).path.rstrip("/")
+        self._headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+
+    def next_orders(self, after: int) -> Optional[Orders]:
+        path = f"/orders?after={after}&wait={_LONG_POLL_S}"
+        body = self._call("GET", path, None, _LONG_POLL_S + _ANSWER_S)
+        return read_orders(body) if body else None
+
+    def put_report(self, report: Report) -> None:
+        self._call("PUT", "/report", write_report(report), _ANSWER_S)
+
+    def host_runner(self, wait_s: float) -> HostRunner:
+        """Have the host download what our orders name, and wait a while for that."""
+        wait_s = min(wait_s, _LONG_POLL_S)
+        body = self._call("GET", f"/runner?wait={wait_s:.1f}", None, wait_s + _ANSWER_S)
+        return HostRunner(**known_fields(HostRunner, json.loads(body)))
+
+    def host_archive(self, sha256: str) -> AbstractContextManager[http.client.HTTPResponse]:
+        return self._request("GET", f"/runner/{sha256}", None, _LONG_POLL_S)
+
+    def _call(self, method: str, path: str, body: Optional[bytes], timeout_s: float) -> bytes:
+        with self._request(method, path, body, timeout_s) as response:
+            return response.read(_MAX_ORDERS_BYTES)
+
+    @contextmanager
+    def _request(
+        self, method: str, path: str, body: Optional[bytes], timeout_s: float
+    ) -> Iterator[http.client.HTTPResponse]:
+        try:
+            with closing(self._dial(timeout_s)) as connection:
+                connection.request(method, self._path + path, body, self._headers)
+                response = connection.getresponse()
+                if response.status not in (200, 204):
+                    raise MailboxAway(f"it answered {response.status}")
+                yield response
+        except (OSError, http.client.HTTPException) as error:
+            raise MailboxAway(str(error)) from None
+
+
+def write_report(report: Report) -> bytes:
+    # With ASCII escapes, a log of emoji would pass the mailbox's 64 KB.
+    return json.dumps(asdict(report), ensure_ascii=False).encode(errors="replace")
+
+
+def read_orders(body: Union[str, bytes]) -> Orders:
+    try:
+        return decode_orders(json.loads(body))
+    except (
+        ValueError,
+        TypeError,
+        KeyError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
+        raise MailboxAway(f"its orders are unreadable ({error})") from None
+
+
+def decode_orders(document: dict[str, Any]) -> Orders:
+    if document.get("version", VERSION) != VERSION:
+        raise ValueError(f"this guest reads version {VERSION} only")
+    wait_s = float(document["wait_s"])
+    if not math.isfinite(wait_s):
+        raise ValueError("wait_s is not finite")
+    runner = None
+    if given := document.get("runner"):
+        runner = replace(
+            RunnerOrder(**known_fields(RunnerOrder, given)),
+            labels=tuple(given.get("labels", ())),
+            download=_download_in(given),
+        )
+    stop, release = bool(document.get("stop")), int(document.get("release", 0))
+    standby, download = bool(document.get("standby")), _download_in(document)
+    return Orders(int(document["seq"]), wait_s, runner, stop, release, standby, download)
+
+
+def _download_in(document: dict[str, Any]) -> Optional[Download]:
+    given = document.get("download")
+    return Download(**known_fields(Download, given)) if given else None
+
+
+def known_fields(kind: Any, document: dict[str, Any]) -> dict[str, Any]:
+    """Leave out what a newer Hostler has added."""
+    return {field.name: document[field.name] for field in fields(kind) if field.name in document}
+
+
+def _pauses() -> Iterator[float]:
+    yield from (0.05, 0.1, 0.25, 0.5, 1.0, 1.0, 1.0, 1.0)
+    while True:
+        yield 2.0
+
+
+def follow_orders(mailbox: Mailbox, deliver: Callable[[Orders], None]) -> NoReturn:
+    """Hand each newer `Orders` to `deliver`. This is a thread's whole work."""
+    seq, pauses, complaint = 0, _pauses(), ""
+    while True:
+        next_try_at = time.monotonic() + next(pauses)
+        try:
+            orders = mailbox.next_orders(seq)
+            if complaint:  # it is back, and a polled one never holds a call for the longest pause
+                next_try_at, complaint = 0, ""
+        except MailboxAway as error:
+            if str(error) != complaint:
+                complaint = str(error)
+                log(f"cannot read the mailbox, and will keep trying: {complaint}")
+            orders = None
+        if orders and orders.seq > seq:
+            seq, pauses, complaint = orders.seq, _pauses(), ""
+            deliver(orders)
+        elif (early_s := next_try_at - time.monotonic()) > 0:
+            time.sleep(early_s)
+        else:  # the mailbox held the call for a while, so it was there
+            pauses = _pauses()
+
+
+class Reporter:
+    """Sends `report` at once when it changes, and again with a higher `seq` as the heartbeat."""
+
+    def __init__(self, mailbox: Mailbox, heartbeat_s: float) -> None:
+        self.report = Report(seq=0)
+        self._mailbox = mailbox
+        self._heartbeat_s = heartbeat_s
+        self._witness: Callable[[], None] = lambda: None
+        self._delivered_seq = 0
+        self._changed = threading.Condition()
+
+    def start(self, witness: Callable[[], None]) -> None:
+        """Begin to send. `witness` is called for each new `seq`, before the mailbox hears it."""
+        self._witness = witness
+        self.update()
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def update(self, **changes: Any) -> None:
+        with self._changed:
+            self.report = replace(self.report, seq=self.report.seq + 1, **changes)
+            self._witness()
+            self._changed.notify_all()
+
+    def flush(self, timeout_s: float) -> bool:
+        """Wait until the mailbox has every update so far, and say whether it does."""
+        with self._changed:
+            seq = self.report.seq
+            return self._changed.wait_for(lambda: self._delivered_seq >= seq, timeout_s)
+
+    def _run(self) -> None:
+        pauses = _pauses()
+        while True:
+            with self._changed:
+                report = self.report
+            try:
+                self._mailbox.put_report(report)
+            except MailboxAway:
+                self._rest(report, min(next(pauses), self._heartbeat_s))
+            else:
+                self._delivered_seq, pauses = report.seq, _pauses()
+                self._rest(report, self._heartbeat_s)
+
+    def _rest(self, sent: Report, pause_s: float) -> None:
+        with self._changed:
+            self._changed.notify_all()
+            if not self._changed.wait_for(lambda: self.report is not sent, pause_s):
+                self.update()

@@ -1,0 +1,1 @@
+"""Making a stock image fit for a runner and its jobs."""

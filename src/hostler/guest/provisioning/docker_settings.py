@@ -1,0 +1,73 @@
+"""Docker's daemon.json, and making its networks fit a link with a small MTU.
+
+Docker gives its bridges 1500 whatever the link has, and then large packets may vanish. The daemon
+refuses to start with a key that it does not know, or one that it also has as a flag.
+"""
+
+import argparse
+import json
+import re
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+from typing import Optional
+
+from hostler.guest.provisioning.system import write
+from hostler.guest.steps import failure
+
+_USUAL_MTU = 1500
+_LEAST_MTU = 1280  # IPv6's. A link below it is not one that leads to the internet.
+_IFF_UP = 1
+_NETWORK_MTU = "com.docker.network.driver.mtu"
+_FIRST_WITH_NETWORK_DEFAULTS = 24
+
+
+def path(flags: list[str]) -> Path:
+    return Path(_parse(flags).config_file)
+
+
+def content(flags: list[str]) -> bytes:
+    return file.read_bytes() if (file := path(flags)).exists() else b""
+
+
+def small_link_mtu() -> Optional[int]:
+    """Return the least MTU among the links that are up, if that is below Docker's own."""
+    sizes = []
+    for link in Path("/sys/class/net").glob("*"):
+        with suppress(OSError):  # A container's link may go at any time.
+            if int((link / "flags").read_bytes(), 16) & _IFF_UP:
+                sizes.append(int((link / "mtu").read_bytes()))
+    return min((size for size in sizes if _LEAST_MTU <= size < _USUAL_MTU), default=None)
+
+
+def limit_mtu(flags: list[str], mtu: int) -> bool:
+    """Lower the MTU in the file, and keep the rest. Say whether new networks heed it too."""
+    given, file, old = _parse(flags), path(flags), content(flags).strip() or b"{}"
+    covers_networks = _major_version() >= _FIRST_WITH_NETWORK_DEFAULTS and not given.network_opt
+    try:
+        settings = json.loads(old)
+        if not given.mtu:
+            settings["mtu"] = min(mtu, settings.get("mtu") or mtu)
+        if covers_networks:
+            bridge = settings.setdefault("default-network-opts", {}).setdefault("bridge", {})
+            bridge[_NETWORK_MTU] = str(min(mtu, int(bridge.get(_NETWORK_MTU, mtu))))
+    except (AttributeError, TypeError, ValueError) as error:
+        mend = "mend it in the image or in the pre-runner script"
+        raise failure(f"{file} is not valid; {mend}. {error}") from None
+    if settings != json.loads(old):
+        mode = file.stat().st_mode if file.exists() else 0o644  # It may hold a proxy's password.
+        write(file, json.dumps(settings, indent=2) + "\n", mode)
+    return covers_networks
+
+
+def _parse(flags: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--config-file", default="/etc/docker/daemon.json")
+    parser.add_argument("--mtu")
+    parser.add_argument("--default-network-opt", dest="network_opt")
+    return parser.parse_known_args(flags)[0]
+
+
+def _major_version() -> int:
+    said = subprocess.run(["dockerd", "--version"], capture_output=True, timeout=30).stdout
+    return int(found[1]) if (found := re.search(rb"version (\d+)\.", said)) else 0

@@ -1,0 +1,162 @@
+"""One agent as the coordinator sees it, for the life of one link.
+
+The agent's status and events keep a mirror of its machines here, so room and listings cost no round
+trip. The mirror is also the agent's licence to speak: news of any other machine is dropped.
+"""
+
+import asyncio
+from collections.abc import Callable
+
+import msgspec
+import structlog
+from msgspec.structs import replace
+
+from hostler.agent.link.channel import Channel, Link
+from hostler.agent.link.messages import (
+    Ack,
+    CreateRunner,
+    Departure,
+    DestroyRunner,
+    Message,
+    Offer,
+    Patience,
+    RunnerEvent,
+    SendOrders,
+    Shape,
+    Status,
+    decode,
+)
+from hostler.core.lifecycle.reports import read_report
+from hostler.core.model.errors import Garbled, Unavailable
+from hostler.core.ports import Clock, Gone, Heard, News, Reconnected
+from hostler.guest.protocol import MAX_DETAIL_CHARS, MAX_LOG_CHARS, Orders
+
+STATUS_TIMEOUT_S = 10
+DESTROY_TIMEOUT_S = 60
+CREATE_TIMEOUT_S = 1800  # it may have an image to pull, and drivers bound their own waits
+
+log = structlog.get_logger()
+
+_Answer = asyncio.Future[Ack | None]  # None if the link closed first
+
+
+class Peer:
+    def __init__(
+        self, name: str, offer: Offer, link: Link, tell: Callable[[News], None], clock: Clock
+    ) -> None:
+        self.name = name
+        self.offer = offer
+        self.connected_at: float | None = clock()
+        self.left_at: float | None = None
+        self.machines: set[str] = set()
+        self._link = link
+        self._tell = tell
+        self._clock = clock
+        self._creating: dict[str, _Answer] = {}
+        self._destroying: dict[str, _Answer] = {}
+        self._orders_seq: dict[str, int] = {}
+
+    @property
+    def connected(self) -> bool:
+        return self.connected_at is not None
+
+    @property
+    def used(self) -> int:
+        """The slots taken: by the machines it has, and those it has yet to answer for."""
+        return len(self.machines | self._creating.keys() if self._creating else self.machines)
+
+    def holds(self, instance_id: str) -> bool:
+        return instance_id in self.machines or instance_id in self._creating
+
+    async def listen(self) -> None:
+        """Follow the agent until its link closes."""
+        try:
+            reason = await self._link.run(self._handle)
+            log.warning("agent disconnected", agent=self.name, reason=reason)
+        finally:
+            self.disconnect("the coordinator has stopped")
+
+    def disconnect(self, reason: str) -> None:
+        if self.connected:
+            self.connected_at, self.left_at = None, self._clock()
+            self._tell(Reconnected())
+        self._link.close(reason)
+        for waiting in (self._creating, self._destroying):
+            while waiting:
+                waiting.popitem()[1].set_result(None)
+
+    async def create(
+        self, instance_id: str, shape: Shape, bundle: bytes, patience: Patience | None
+    ) -> Ack:
+        order = CreateRunner(instance_id, shape, bundle, patience)
+        return await self._ask(order, self._creating, CREATE_TIMEOUT_S)
+
+    async def destroy(self, instance_id: str) -> None:
+        await self._ask(DestroyRunner(instance_id), self._destroying, DESTROY_TIMEOUT_S)
+
+    def send(self, instance_id: str, orders: Orders) -> None:
+        # The link keeps only the last orders posted, so stale ones must not get that far.
+        if self.holds(instance_id) and orders.seq >= self._orders_seq.get(instance_id, 0):
+            self._orders_seq[instance_id] = orders.seq
+            self._link.post(SendOrders(instance_id, orders.seq, msgspec.to_builtins(orders)))
+
+    def observe(self, event: RunnerEvent) -> None:
+        if event.report is not None and self.holds(event.id):
+            try:
+                self._tell(Heard(event.id, read_report(event.report)))
+            except Garbled as error:
+                log.warning("report dropped", agent=self.name, instance=event.id, error=str(error))
+        if event.gone is not None:
+            self._drop(event.id, event.gone)
+
+    async def _ask(
+        self, message: CreateRunner | DestroyRunner, waiting: dict[str, _Answer], timeout_s: float
+    ) -> Ack:
+        if message.id not in waiting:
+            waiting[message.id] = asyncio.get_running_loop().create_future()
+        answer = waiting[message.id]
+        self._link.post(message)
+        # This leaves the answer uncancelled, for other callers and for the count of slots.
+        await asyncio.wait([answer], timeout=timeout_s)
+        if not answer.done():
+            raise Unavailable(f"agent {self.name} has not answered in {timeout_s} s")
+        if (ack := answer.result()) is None:
+            raise Unavailable(f"agent {self.name} disconnected before it answered")
+        return ack
+
+    def _handle(self, message: Message) -> None:
+        if not self.connected:
+            return  # a newer link speaks for this agent now
+        if isinstance(message, RunnerEvent):
+            self.observe(message)
+        elif isinstance(message, Ack):
+            if answer := self._creating.pop(message.id, None):
+                answer.set_result(replace(message, error=message.error[:MAX_DETAIL_CHARS]))
+            if message.error:
+                self._drop(message.id, Departure(message.error))
+            elif answer:
+                self.machines.add(message.id)
+
+    def _drop(self, instance_id: str, gone: Departure) -> None:
+        self._orders_seq.pop(instance_id, None)
+        if answer := self._destroying.pop(instance_id, None):
+            answer.set_result(Ack(instance_id))
+        if instance_id in self.machines:
+            self.machines.remove(instance_id)
+            self._tell(Gone(instance_id, gone.detail[:MAX_DETAIL_CHARS], gone.log[-MAX_LOG_CHARS:]))
+
+
+async def read_status(channel: Channel) -> Status:
+    try:
+        async with asyncio.timeout(STATUS_TIMEOUT_S):
+            while (message := decode(await channel.receive())) is None:
+                pass
+        if isinstance(message, Status):
+            return message
+        reason = "an agent must begin with its status"
+    except TimeoutError:
+        reason = f"the agent sent no status in {STATUS_TIMEOUT_S} s"
+    except Garbled as error:
+        reason = str(error)
+    channel.close(reason)
+    raise Garbled(reason)

@@ -1,0 +1,139 @@
+"""Which hosts may take a pool's machines, and how many each."""
+
+import asyncio
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from hostler.agent.link.messages import Offer, Patience, Shape
+from hostler.core.lifecycle.deadlines import longest_guest_wait_s
+from hostler.core.model.machines import Launch, full_name
+from hostler.core.model.pools import Pool
+from hostler.core.ports import Room
+from hostler.providers.agents.backoff import Rests
+from hostler.providers.agents.peer import Peer
+
+MAX_REASONS = 3
+MARGIN_S = 60  # a guest and its coordinator get to act on a deadline before the agent does
+
+
+@dataclass
+class Host:
+    """What the coordinator knows of one agent, from link to link."""
+
+    name: str
+    rests: Rests
+    peer: Peer | None = None  # its last link, open or not
+    drained: bool = False
+    revoked: bool = False
+    changed: asyncio.Event = field(default_factory=asyncio.Event)  # it connected, or was revoked
+
+    @property
+    def live(self) -> Peer | None:
+        return self.peer if self.peer and self.peer.connected else None
+
+
+class Placement(Struct, frozen=True):
+    """The request of a launch, as it is stored."""
+
+    agent: str
+    shape: Shape
+    public: bool = False
+    patience: Patience | None = None
+    version: int = 1
+
+    @classmethod
+    def of(cls, pool: Pool, agent: str) -> "Placement":
+        needs, limits = pool.agents, pool.limits
+        waiting_s = max(limits.boot_timeout_s, longest_guest_wait_s(limits))
+        patience = Patience(
+            limits.boot_timeout_s + MARGIN_S, waiting_s + limits.job_timeout_s + MARGIN_S
+        )
+        shape = Shape(needs.image, needs.cpus, needs.memory_mib, pool.docker)
+        return cls(agent, shape, pool.allow_public, patience)
+
+    def suits(self, offer: Offer) -> bool:
+        return all(test(offer) for test, _ in _demands(self.shape.docker, self.public))
+
+
+def _demands(docker: bool, public: bool) -> Iterator[tuple[Callable[[Offer], bool], str]]:
+    """What an agent must offer, each with the words for when none does."""
+    if public:
+        yield (
+            lambda offer: offer.isolates,
+            "the pool has allow_public, and no matching agent isolates its jobs",
+        )
+    if docker:
+        yield (
+            lambda offer: offer.docker != "none",
+            "the pool has docker = true, and no matching agent can give a machine a Docker daemon",
+        )
+    if docker and public:
+        yield (
+            lambda offer: offer.docker != "privileged",
+            "the pool has allow_public, and every matching agent would need a privileged "
+            "container for docker = true",
+        )
+
+
+def matching(pool: Pool, hosts: Iterable[Host]) -> tuple[Sequence[Host], str]:
+    """Return the hosts that may serve a pool, or else why there are none."""
+    offers = [(host, peer.offer) for host in hosts if (peer := host.peer) and peer.connected]
+    if not offers:
+        return [], "no agent is connected"
+    labels = pool.agents.labels
+    if not (offers := [each for each in offers if labels <= each[1].labels]):
+        return [], f"no connected agent has the labels {', '.join(sorted(labels))}"
+    for test, why_none in _demands(pool.docker, pool.allow_public):
+        if not (offers := [(host, offer) for host, offer in offers if test(offer)]):
+            return [], why_none
+    serving = [host for host, _ in offers if not host.drained]
+    return serving, "" if serving else "every matching agent is drained"
+
+
+def free_slots(
+    pool: Pool, hosts: Iterable[Host], unresolved: Collection[Launch], installation: str
+) -> dict[str, int]:
+    """Of the hosts that have any."""
+    promised = defaultdict(list)
+    for launch in unresolved:
+        promised[launch.request["agent"]].append(launch)
+    free = {}
+    for host in hosts:
+        peer, launches = host.peer, promised.get(host.name, ())
+        assert peer
+        count = peer.offer.slots - peer.used
+        for launch in launches:
+            count -= not peer.holds(full_name(installation, launch.machine_ids[0]))
+        for rest in host.rests.current(pool.name):
+            count = min(count, int(host.rests.may_probe(rest, launches)))
+        if count > 0:
+            free[host.name] = count
+    return free
+
+
+def room_on(pool: Pool, hosts: Sequence[Host], count: int, now: float) -> Room:
+    rests = [(host.name, rest) for host in hosts for rest in host.rests.current(pool.name)]
+    reasons = [f"agent {name} is resting: {rest.reason}" for name, rest in rests[:MAX_REASONS]]
+    if len(rests) > MAX_REASONS:
+        reasons.append("more are resting")
+    if some_well := len({name for name, _ in rests}) < len(hosts):
+        reasons.append(f"every {'other ' if rests else ''}matching agent is full")
+    until = min((rest.until for _, rest in rests if rest.until > now), default=math.inf)
+    return Room(count, "; and ".join(reasons), shared=some_well, until=until)
+
+
+def spread(free: Mapping[str, int], count: int) -> list[str]:
+    """Choose a host for each machine."""
+    # Always the one with the most left, which spreads a burst evenly.
+    left = heapq.nsmallest(count, ((-slots, name) for name, slots in free.items()))  # so, a heap
+    chosen: list[str] = []
+    while len(chosen) < count and left and left[0][0] < 0:
+        lack, name = left[0]
+        heapq.heapreplace(left, (lack + 1, name))
+        chosen.append(name)
+    return chosen

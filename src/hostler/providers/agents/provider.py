@@ -1,0 +1,273 @@
+"""The coordinator's end of every agent's link: a `Provider` that places machines on hosts."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from functools import cached_property, partial
+
+import msgspec
+import structlog
+from msgspec import Struct
+
+from hostler.agent.link.channel import Channel, Closed, Link
+from hostler.agent.link.messages import Departure, RunnerEvent, launch_of
+from hostler.core.latest import LatestQueue
+from hostler.core.model.errors import Refused, Unavailable
+from hostler.core.model.machines import Instance, Launch, Machine, full_name
+from hostler.core.model.pools import Pool
+from hostler.core.ports import (
+    Clock,
+    Gone,
+    Heard,
+    Launched,
+    Listing,
+    News,
+    Reconnected,
+    Request,
+    Room,
+)
+from hostler.guest.protocol import Orders
+from hostler.providers.agents.backoff import EVERY_POOL, Rests
+from hostler.providers.agents.peer import Peer, read_status
+from hostler.providers.agents.placement import (
+    Host,
+    Placement,
+    free_slots,
+    matching,
+    room_on,
+    spread,
+)
+
+GATHERING_S = 10  # after a start, for agents to reconnect before a pool spills past them
+LOST_AFTER_S = 15  # a host that is away for this long loses its launches to others
+WRITTEN_OFF_AFTER_S = 3600  # and after this long, a machine that it was to end counts as gone
+
+log = structlog.get_logger()
+
+
+class AgentInfo(Struct, frozen=True, kw_only=True):
+    name: str
+    driver: str
+    labels: tuple[str, ...]
+    slots: int
+    used: int
+    connected: bool
+    version: str = ""  # of Hostler
+    drained: bool = False
+    resting: tuple[str, ...] = ()  # for which pools, and the host's own words on why
+
+
+class AgentsProvider:
+    def __init__(self, installation: str, bundle_for: Callable[[str], bytes], clock: Clock) -> None:
+        self._installation = installation
+        self._bundle_for = bundle_for
+        self._clock = clock
+        self._hosts: dict[str, Host] = {}
+        # By instance, the one agent that may speak for it. A record or a launch overrules a claim.
+        self._owners: dict[str, str] = {}
+        self._news: LatestQueue[tuple[str, News]] = LatestQueue()
+
+    async def admit(self, name: str, channel: Channel) -> Peer:
+        """Take an agent's full status. The caller vouches for the name, and then runs `listen`."""
+        host = self._host(name)
+        host.revoked = False
+        status = await read_status(channel)
+        if self._hosts[name] is not host:
+            channel.close(reason := "the agent has been revoked")
+            raise Closed(reason)
+        peer = Peer(name, status.offer, Link(channel), partial(self._tell, host), self._clock)
+        earlier, host.peer = host.peer, peer
+        events = {}
+        if earlier:
+            earlier.disconnect("the agent has connected again")
+            lost = Departure(f"agent {name} no longer has it")
+            events = {id_: RunnerEvent(id_, gone=lost) for id_ in sorted(earlier.machines)}
+        ours = [event for event in status.machines if launch_of(self._installation, event.id)]
+        events |= {event.id: event for event in ours}
+        if foreign := len(status.machines) - sum(self._speaks_for(name, e.id) for e in ours):
+            log.warning("agent claimed machines not its own", agent=name, count=foreign)
+        self._tell(host, Reconnected())
+        peer.machines.update(events)
+        for event in events.values():
+            peer.observe(event)
+        host.changed.set()
+        log.info("agent connected", agent=name, slots=peer.offer.slots, used=len(peer.machines))
+        return peer
+
+    def drain(self, name: str, on: bool) -> None:
+        """Say whether an agent gets nothing new. One that has yet to connect is now expected."""
+        host = self._host(name)
+        host.drained = on
+        self._tell(host, Reconnected())
+
+    def revoke(self, name: str) -> None:
+        """Drop an agent. Nothing more can be learnt of its machines, so they count as gone."""
+        old = self._host(name)
+        self._hosts[name] = host = Host(name, Rests(name, self._clock), revoked=True)
+        old.revoked = True
+        old.changed.set()
+        if old.peer:
+            old.peer.disconnect("the agent has been revoked")
+        for instance_id in [id_ for id_, owner in self._owners.items() if owner == name]:
+            self._tell(host, Gone(instance_id, f"agent {name} was revoked"))
+
+    def agents(self) -> Sequence[AgentInfo]:
+        """Describe every agent that has connected since the start, by name."""
+        return [
+            AgentInfo(
+                name=name,
+                driver=peer.offer.driver,
+                labels=tuple(sorted(peer.offer.labels)),
+                slots=peer.offer.slots,
+                used=peer.used,
+                connected=peer.connected,
+                version=peer.offer.release,
+                drained=host.drained,
+                resting=tuple(
+                    f"{f'pool {rest.pool}' if rest.pool else 'every pool'}: {rest.reason}"
+                    for rest in host.rests.current()
+                ),
+            )
+            for name, host in sorted(self._hosts.items())
+            if (peer := host.peer)
+        ]
+
+    def room(self, pool: Pool, unresolved: Collection[Launch]) -> Room:
+        now, gathered_at = self._clock(), self._began + GATHERING_S
+        awaited = (not (host.peer or host.revoked or host.drained) for host in self._hosts.values())
+        if now < gathered_at and "agents" in pool.providers[:-1] and any(awaited):
+            # Hold the pool's demand here: `prepare` puts off what has no host yet.
+            return Room(pool.max, "its agents are still connecting", until=gathered_at)
+        hosts, why_none = matching(pool, self._hosts.values())
+        free = free_slots(pool, hosts, unresolved, self._installation)
+        return room_on(pool, hosts, sum(free.values()), now) if hosts else Room(0, why_none)
+
+    def prepare(
+        self, pool: Pool, count: int, unresolved: Collection[Launch], *, standby: bool = False
+    ) -> Sequence[Request]:
+        if standby:
+            return []
+        hosts, _ = matching(pool, self._hosts.values())
+        names = spread(free_slots(pool, hosts, unresolved, self._installation), count)
+        return [Request(1, msgspec.to_builtins(Placement.of(pool, name))) for name in names]
+
+    async def launch(self, launch: Launch) -> Launched:
+        placement = msgspec.convert(launch.request, Placement)
+        instance_id = full_name(self._installation, launch.machine_ids[0])
+        self._owners[instance_id] = placement.agent
+        answer = await self._launch(launch, placement, instance_id)
+        if not answer.instances:
+            self._owners.pop(instance_id, None)
+        return answer
+
+    def excuse(self, pool: Pool, machine: Machine, reason: str) -> bool:
+        instance, name = machine.instance, full_name(self._installation, machine.id)
+        host = self._hosts.get(instance.place if instance else self._owners.get(name, ""))
+        if host is None or not host.live:
+            return host is not None
+        host.rests.failed(pool.name, machine.created_at, reason)
+        hosts, _ = matching(pool, self._hosts.values())
+        return len(pool.providers) > 1 or any(not each.rests.current(pool.name) for each in hosts)
+
+    async def stop(self, instance: Instance) -> None:
+        raise Refused("Agents keep no standbys.")
+
+    async def start(self, instance: Instance) -> None:
+        raise Refused("Agents keep no standbys.")
+
+    async def end(self, instance: Instance) -> None:
+        host = self._host(instance.place)
+        # If such a host does return with the machine, that is an orphan like any other.
+        if not (host.revoked or self._away_s(host) >= WRITTEN_OFF_AFTER_S):
+            await self._reach(host.name).destroy(instance.id)
+        self._owners.pop(instance.id, None)
+
+    async def list(self) -> Listing:
+        peers = [peer for host in self._hosts.values() if (peer := host.live)]
+        instances = tuple(
+            Instance(instance_id, launch_id, peer.name)
+            for peer in peers
+            for instance_id in sorted(peer.machines)
+            if (launch_id := launch_of(self._installation, instance_id))
+            and self._speaks_for(peer.name, instance_id)
+        )
+        seen = (name for name, host in self._hosts.items() if host.live or host.revoked)
+        return Listing(instances, frozenset(seen))
+
+    async def send(self, instance: Instance, orders: Orders) -> None:
+        self._reach(instance.place).send(instance.id, orders)
+
+    async def news(self, known: Collection[Instance] = ()) -> AsyncIterator[News]:
+        # Agents may have spoken already, so their right to is checked only as the news leaves.
+        self._owners.update((instance.id, instance.place) for instance in known)
+        while True:
+            name, news = await self._news.get()
+            if isinstance(news, Reconnected) or self._speaks_for(name, news.instance_id):
+                if isinstance(news, Gone):
+                    del self._owners[news.instance_id]
+                yield news
+
+    def readable_since(self, instance: Instance) -> float | None:
+        host = self._hosts.get(instance.place)
+        return host.peer.connected_at if host and host.peer else None
+
+    async def _launch(self, launch: Launch, placement: Placement, instance_id: str) -> Launched:
+        host = self._host(placement.agent)
+        made = Launched((Instance(instance_id, launch.id, host.name),))
+        if (peer := await self._await_return(host)) is None:
+            why = "was revoked" if host.revoked else "is not connected"
+            return Launched((), f"agent {host.name} {why}", try_again=True)
+        if not (placement.suits(peer.offer) or peer.holds(instance_id)):
+            return Launched((), f"agent {host.name} no longer suits the pool", try_again=True)
+        try:
+            bundle = self._bundle_for(launch.pool)
+        except KeyError:
+            if peer.holds(instance_id):
+                return made
+            return Launched((), f"pool {launch.pool} is no longer in the configuration")
+        ack = await peer.create(instance_id, placement.shape, bundle, placement.patience)
+        if ack.error:
+            pool = EVERY_POOL if ack.full else launch.pool
+            host.rests.failed(pool, launch.created_at, ack.error, for_room=ack.full or ack.no_room)
+            return Launched((), f"agent {host.name}: {ack.error}", try_again=True)
+        if peer.holds(instance_id):
+            host.rests.started(instance_id, launch)
+        return made
+
+    async def _await_return(self, host: Host) -> Peer | None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(LOST_AFTER_S - self._away_s(host)):
+                while not (host.live or host.revoked):
+                    host.changed.clear()
+                    await host.changed.wait()
+        return host.live
+
+    @cached_property
+    def _began(self) -> float:
+        """When the coordinator first needed its agents."""
+        return self._clock()
+
+    def _away_s(self, host: Host) -> float:
+        since = host.peer.left_at if host.peer else self._began
+        return 0 if since is None else self._clock() - since
+
+    def _host(self, name: str) -> Host:
+        if name not in self._hosts:
+            self._hosts[name] = Host(name, Rests(name, self._clock))
+        return self._hosts[name]
+
+    def _reach(self, name: str) -> Peer:
+        if (peer := self._host(name).live) is None:
+            raise Unavailable(f"agent {name} is not connected")
+        return peer
+
+    def _speaks_for(self, name: str, instance_id: str) -> bool:
+        return self._owners.setdefault(instance_id, name) == name
+
+    def _tell(self, host: Host, news: News) -> None:
+        if isinstance(news, Heard):
+            host.rests.heard(news.instance_id, news.report)
+        elif isinstance(news, Gone):
+            host.rests.gone(news.instance_id)
+        subject = "" if isinstance(news, Reconnected) else news.instance_id
+        self._news.put((type(news), host.name, subject), (host.name, news))

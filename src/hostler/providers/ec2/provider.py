@@ -1,0 +1,143 @@
+"""The `Provider` port, put together from this package's parts."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager
+
+from hostler.aws.calls import Aws
+from hostler.core.latest import LatestQueue
+from hostler.core.model.machines import Instance, Launch, Machine
+from hostler.core.model.pools import Pool
+from hostler.core.model.settings import Config
+from hostler.core.ports import Clock, Launched, Listing, News, Reconnected, Request, Room
+from hostler.guest.protocol import Orders
+from hostler.providers.ec2.instances import ALIVE, STOPPED, Instances
+from hostler.providers.ec2.launcher import Launcher
+from hostler.providers.ec2.mailboxes import Mailboxes
+from hostler.providers.ec2.readiness import Readiness
+from hostler.providers.ec2.switches import START, STOP, Switch
+from hostler.providers.ec2.terminator import Terminator
+from hostler.providers.ec2.user_data import UserData
+from hostler.providers.ec2.watching import Watching
+
+
+class Ec2Provider:
+    def __init__(
+        self,
+        aws: Aws,
+        config: Config,
+        installation: str,
+        bundle_for: Callable[[str], bytes],
+        clock: Clock,
+        environ: Mapping[str, str],
+    ) -> None:
+        self._region = aws.region
+        self._news: LatestQueue[News] = LatestQueue()
+        self._instances = instances = Instances(aws, installation)
+        self._mailboxes = mailboxes = Mailboxes(aws, config.store.table, clock)
+        user_data = UserData(aws, config, environ)
+        self._pools = {
+            pool.name: Readiness(
+                pool.name,
+                pool.ec2,
+                bundle_for(pool.name),
+                aws=aws,
+                mailboxes=mailboxes,
+                user_data=user_data,
+                clock=clock,
+                on_change=lambda: self._tell(Reconnected()),
+            )
+            for pool in config.pools
+            if pool.ec2 and "ec2" in pool.providers
+        }
+        self._launcher = Launcher(aws, installation, self._pools, user_data, clock)
+        self._watching = Watching(
+            instances, mailboxes, config.timing.heartbeat_s, clock, self._tell
+        )
+        self._terminator = Terminator(aws, instances, mailboxes, self._watching.may_lag)
+        self._starter = Switch(START, aws, instances, clock)
+        self._stopper = Switch(STOP, aws, instances, clock)
+
+    async def run(self) -> None:
+        """Do the background work, until cancelled."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._watching.follow_reports())
+            tasks.create_task(self._watching.follow_states())
+            for part in (self._terminator, self._starter, self._stopper):
+                tasks.create_task(part.run())
+            for readiness in self._pools.values():
+                tasks.create_task(readiness.run())
+
+    def room(self, pool: Pool, unresolved: Collection[Launch]) -> Room:
+        if obstacle := self._watching.obstacle:
+            return Room(0, obstacle)
+        return self._launcher.room(pool)
+
+    def prepare(
+        self, pool: Pool, count: int, unresolved: Collection[Launch], *, standby: bool = False
+    ) -> Sequence[Request]:
+        return self._launcher.prepare(pool, count, unresolved, standby=standby)
+
+    async def launch(self, launch: Launch) -> Launched:
+        launched = await self._launcher.launch(launch)
+        for instance in launched.instances:
+            self._watching.watch(instance)
+        return launched
+
+    def excuse(self, pool: Pool, machine: Machine, reason: str) -> bool:
+        return False
+
+    async def stop(self, instance: Instance) -> None:
+        await self._stopper.throw(instance)
+        await self._watching.until_stopped(instance)
+
+    async def start(self, instance: Instance) -> None:
+        self._watching.started(instance)
+        await self._starter.throw(instance)
+
+    async def end(self, instance: Instance) -> None:
+        await self._terminator.end(instance)
+        self._watching.forget(instance)
+
+    async def list(self) -> Listing:
+        """Unless it is a standby, a stopped instance is also called gone, so that it is ended."""
+        sightings = await self._instances.ours(ALIVE + STOPPED)
+        self._watching.listed(sightings)
+        instances = tuple(sighting.instance for sighting in sightings)
+        return Listing(instances, frozenset({self._region}), lags=True)
+
+    async def send(self, instance: Instance, orders: Orders) -> None:
+        await self._mailboxes.put_orders(instance, orders)
+        self._watching.ordered(instance, orders.seq)
+
+    async def news(self, known: Collection[Instance] = ()) -> AsyncIterator[News]:
+        for instance in known:
+            self._watching.watch(instance)
+        while True:
+            yield await self._news.get()
+
+    def readable_since(self, instance: Instance) -> float | None:
+        return self._watching.readable_since()
+
+    def _tell(self, news: News) -> None:
+        subject = "" if isinstance(news, Reconnected) else news.instance_id
+        self._news.put((type(news), subject), news)
+
+
+@asynccontextmanager
+async def open_provider(
+    aws: Aws,
+    config: Config,
+    installation: str,
+    bundle_for: Callable[[str], bytes],
+    clock: Clock,
+    environ: Mapping[str, str],
+) -> AsyncIterator[Ec2Provider]:
+    """It waits for nothing: until AWS has answered, a pool has no room, and is told why."""
+    provider = Ec2Provider(aws, config, installation, bundle_for, clock, environ)
+    running = asyncio.create_task(provider.run())
+    try:
+        yield provider
+    finally:
+        running.cancel()
+        await asyncio.wait([running])

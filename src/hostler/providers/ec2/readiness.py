@@ -1,0 +1,90 @@
+"""Keeping a pool ready to launch: its recipe fresh, and its bundle in the table."""
+
+import asyncio
+import hashlib
+import math
+from collections.abc import Callable
+from contextlib import suppress
+
+from hostler.aws.calls import Aws
+from hostler.core.model.errors import Refused
+from hostler.core.model.pools import Ec2Needs
+from hostler.core.ports import Clock
+from hostler.problems import Problems
+from hostler.providers.ec2.mailboxes import Mailboxes
+from hostler.providers.ec2.recipes import Recipe, look_up
+from hostler.providers.ec2.user_data import UserData
+
+REFRESH_S = 300
+MAX_RETRY_S = 30
+UPLOAD_EVERY_S = 3600
+
+
+class Readiness:
+    def __init__(
+        self,
+        pool: str,
+        needs: Ec2Needs,
+        bundle: bytes,
+        *,
+        aws: Aws,
+        mailboxes: Mailboxes,
+        user_data: UserData,
+        clock: Clock,
+        on_change: Callable[[], None],
+    ) -> None:
+        self.recipe: Recipe | None = None
+        self.bundle_sha256 = hashlib.sha256(bundle).hexdigest()
+        self._pool = pool
+        self._needs = needs
+        self._bundle = bundle
+        self._aws = aws
+        self._mailboxes = mailboxes
+        self._user_data = user_data
+        self._clock = clock
+        self._on_change = on_change
+        self._problems = Problems()
+        self._preparing = (f"get pool {pool} ready for EC2",)
+        self._upload_at = -math.inf
+        self._doubted = asyncio.Event()
+
+    @property
+    def obstacle(self) -> str:
+        """Why there is no recipe."""
+        if why := self._problems.get(self._preparing):
+            return f"pool {self._pool} cannot launch on EC2: {why}"
+        return f"launch template {self._needs.launch_template} is still being looked up"
+
+    def doubt(self) -> None:
+        """Look again now: EC2 has refused what the recipe says."""
+        self._doubted.set()
+
+    async def run(self) -> None:
+        retry_s = 1
+        while True:
+            before = self.recipe, self.obstacle
+            with self._problems.noting(self._preparing):
+                await self._refresh()
+            if before != (self.recipe, self.obstacle):
+                self._on_change()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(retry_s if self._problems else REFRESH_S):
+                    await self._doubted.wait()
+            self._doubted.clear()
+            retry_s = min(retry_s * 2, MAX_RETRY_S) if self._problems else 1
+
+    async def _refresh(self) -> None:
+        """A recipe outlasts a look-up that got no answer, but not one that was refused."""
+        try:
+            await self._upload()
+            recipe = await look_up(self._aws, self._pool, self._needs)
+            self._user_data.render(recipe.mailbox, self.bundle_sha256)  # it must fit
+        except Refused:
+            self.recipe = None
+            raise
+        self.recipe = recipe
+
+    async def _upload(self) -> None:
+        if self._clock() >= self._upload_at:
+            await self._mailboxes.put_bundle(self.bundle_sha256, self._bundle)
+            self._upload_at = self._clock() + UPLOAD_EVERY_S

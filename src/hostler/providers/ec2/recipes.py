@@ -1,0 +1,198 @@
+"""Laying a pool over its launch template: all that must be looked up before a launch."""
+
+from itertools import product
+
+from msgspec import Struct
+
+from hostler.aws.calls import Aws, AwsError, Json, Service
+from hostler.core.model.errors import Refused
+from hostler.core.model.pools import Ec2Needs
+from hostler.providers.ec2.setbacks import Choice
+
+_PLATFORMS = {"x86_64": "linux-x64", "arm64": "linux-arm64"}  # as GitHub names its downloads
+_SSM_ALIAS = "resolve:ssm:"
+_ROOT_DEVICES = ("/dev/xvda", "/dev/sda1")  # Amazon Linux has one, and Ubuntu the other
+_PROTECTIONS = ("DisableApiTermination", "DisableApiStop")  # either one blocks termination
+_TAGGED = ("instance", "volume", "network-interface")
+_SPOT = {
+    "MarketType": "spot",
+    # A persistent request would make a new instance for each one that we end.
+    "SpotOptions": {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"},
+}
+
+Tags = dict[str, dict[str, str]]  # by the type of resource
+
+
+class Recipe(Struct, frozen=True, kw_only=True):
+    choices: tuple[Choice, ...]  # in order of preference
+    platform: str
+    mailbox: str  # the id of the instances' role
+    common: Json  # the parameters of RunInstances that are the same for every choice
+    interfaces: list[Json]  # the template's
+    template_tags: Tags
+    pool_tags: dict[str, str]
+
+    def parameters(self, choice: Choice) -> Json:
+        parameters = self.common | {"InstanceType": choice.instance_type}
+        if choice.market == "spot":
+            parameters["InstanceMarketOptions"] = _SPOT
+        if choice.subnet == _subnet_of(self.interfaces):
+            return parameters
+        subnet = {"SubnetId": choice.subnet}
+        if self.interfaces:  # EC2 refuses a subnet beside interfaces
+            return parameters | {"NetworkInterfaces": [each | subnet for each in self.interfaces]}
+        return parameters | subnet
+
+    def tags(self, choice: Choice) -> Tags:
+        kinds = (*_TAGGED, "spot-instances-request") if choice.market == "spot" else _TAGGED
+        return {kind: self.template_tags.get(kind, {}) | self.pool_tags for kind in kinds}
+
+
+async def look_up(aws: Aws, pool: str, needs: Ec2Needs) -> Recipe:
+    """Raises `Refused`, with the mend, for a set-up that could launch nothing that works."""
+    version = await _template(aws, needs.launch_template)
+    template = version["LaunchTemplateData"]
+    _check_template(template, needs)
+    image = await _image(aws, needs.ami or template["ImageId"])
+    types = needs.instance_types or (template["InstanceType"],)
+    await _check_types(aws, types, image)
+    interfaces = template.get("NetworkInterfaces", [])
+    # The template's subnet goes by its id, so that a setback there does not hold for its successor.
+    places = product(needs.markets, types, needs.subnets or (_subnet_of(interfaces),))
+    return Recipe(
+        choices=tuple(Choice(pool, *place) for place in places),
+        platform=_PLATFORMS[image["Architecture"]],
+        mailbox=await _role_id(aws, template["IamInstanceProfile"]),
+        common=_common(version, image, needs),
+        interfaces=interfaces,
+        template_tags={
+            each["ResourceType"]: {tag["Key"]: tag.get("Value", "") for tag in each.get("Tags", ())}
+            for each in template.get("TagSpecifications", ())
+        },
+        pool_tags=dict(needs.tags),
+    )
+
+
+def _subnet_of(interfaces: list[Json]) -> str:
+    return str(interfaces[0].get("SubnetId", "")) if interfaces else ""
+
+
+async def _ask(service: Service, operation: str, mend: str, **parameters: object) -> Json:
+    try:
+        return await service.call(operation, **parameters)
+    except AwsError as error:
+        raise error.verdict(mend) from None
+
+
+async def _template(aws: Aws, name: str) -> Json:
+    mend = "Check ec2.launch_template and aws.region, and allow ec2:DescribeLaunchTemplateVersions"
+    which = {"LaunchTemplateId" if name.startswith("lt-") else "LaunchTemplateName": name}
+    # Not the default version, which an update of a CloudFormation stack leaves as it was.
+    reply = await _ask(
+        aws.ec2, "describe_launch_template_versions", mend, Versions=["$Latest"], **which
+    )
+    versions: list[Json] = reply["LaunchTemplateVersions"]
+    if not versions:
+        raise Refused(f"there is no launch template {name}. {mend}")
+    return versions[0]
+
+
+def _check_template(template: Json, needs: Ec2Needs) -> None:
+    it = f"launch template {needs.launch_template}"
+    if not template.get("IamInstanceProfile"):
+        raise Refused(
+            f"{it} has no instance profile, so its instances could not reach their mailboxes. "
+            "Give it the one that `hostler aws template` makes"
+        )
+    if not (needs.ami or template.get("ImageId")):
+        raise Refused(f"{it} names no AMI. Set ec2.ami")
+    if not (needs.instance_types or template.get("InstanceType")):
+        raise Refused(f"{it} names no instance type. Set ec2.instance_types")
+    if template.get("InstanceMarketOptions") and "on-demand" in needs.markets:
+        raise Refused(
+            f"{it} has market options, which no launch can turn back into on-demand. "
+            "Take them out of it, and set ec2.spot"
+        )
+
+
+async def _image(aws: Aws, ami: str) -> Json:
+    if not ami.startswith("ami-"):
+        mend = f"Check the SSM parameter {ami}, and allow ssm:GetParameter on it"
+        reply = await _ask(aws.ssm, "get_parameter", mend, Name=ami.removeprefix(_SSM_ALIAS))
+        path, ami = ami, reply["Parameter"]["Value"]
+        if not ami.startswith("ami-"):  # what it does hold may be a secret
+            raise Refused(f"the SSM parameter {path} does not hold an AMI's id. Check ec2.ami")
+    mend = "Check ec2.ami and aws.region, and allow ec2:DescribeImages"
+    images: list[Json] = (await _ask(aws.ec2, "describe_images", mend, ImageIds=[ami]))["Images"]
+    if not images:
+        raise Refused(f"there is no AMI {ami}. {mend}")
+    if images[0].get("Platform", "").lower() == "windows" or (
+        images[0]["Architecture"] not in _PLATFORMS
+    ):
+        raise Refused(f"AMI {ami} is not Linux for x86_64 or arm64. Set ec2.ami to one that is")
+    return images[0]
+
+
+async def _check_types(aws: Aws, types: tuple[str, ...], image: Json) -> None:
+    mend = "Check ec2.instance_types, and allow ec2:DescribeInstanceTypes"
+    reply = await _ask(aws.ec2, "describe_instance_types", mend, InstanceTypes=sorted(set(types)))
+    unfit = sorted(
+        each["InstanceType"]
+        for each in reply["InstanceTypes"]
+        if image["Architecture"] not in each["ProcessorInfo"]["SupportedArchitectures"]
+    )
+    if unfit:
+        raise Refused(
+            f"AMI {image['ImageId']} is for {image['Architecture']}, which {', '.join(unfit)} "
+            "cannot run. Change ec2.ami or ec2.instance_types"
+        )
+
+
+async def _role_id(aws: Aws, profile: Json) -> str:
+    name = profile.get("Name") or profile["Arn"].rpartition("/")[2]
+    mend = "Check the launch template's instance profile, and allow iam:GetInstanceProfile on it"
+    reply = await _ask(aws.iam, "get_instance_profile", mend, InstanceProfileName=name)
+    if not (roles := reply["InstanceProfile"]["Roles"]):
+        raise Refused(f"instance profile {name} has no role. Add the instances' role to it")
+    return str(roles[0]["RoleId"])
+
+
+def _common(version: Json, image: Json, needs: Ec2Needs) -> Json:
+    """A parameter may replace the template's whole, so each repeats what it does not change."""
+    template = version["LaunchTemplateData"]
+    metadata = {k: v for k, v in template.get("MetadataOptions", {}).items() if k != "State"}
+    common = {
+        "LaunchTemplate": {
+            "LaunchTemplateId": version["LaunchTemplateId"],
+            "Version": str(version["VersionNumber"]),
+        },
+        "ImageId": image["ImageId"],
+        "MetadataOptions": metadata | {"HttpEndpoint": "enabled", "HttpTokens": "required"},
+        "InstanceInitiatedShutdownBehavior": "terminate",
+        "BlockDeviceMappings": _disks(template, image, needs.disk_gb),
+    }
+    return common | {name: False for name in _PROTECTIONS if template.get(name)}
+
+
+def _disks(template: Json, image: Json, disk_gb: int | None) -> list[Json]:
+    """Settings for any other device than the AMI's own root would only add a second disk."""
+    root, disks = image["RootDeviceName"], _by_device(template)
+    meant = next((name for name in (root, *_ROOT_DEVICES) if name in disks), root)
+    ebs = disks.get(meant, {}).get("Ebs", {}) | {"DeleteOnTermination": True}
+    original = _by_device(image).get(root, {}).get("Ebs", {})
+    if (
+        "SnapshotId" in ebs
+    ):  # the console writes in that of the template's AMI, which may not be ours
+        ebs["SnapshotId"] = original.get("SnapshotId", ebs["SnapshotId"])
+    least = original.get("VolumeSize", 0)
+    if disk_gb and disk_gb < least:
+        raise Refused(f"AMI {image['ImageId']} needs a disk of {least} GB. Raise ec2.disk_gb")
+    if size := disk_gb or ebs.get("VolumeSize"):
+        ebs["VolumeSize"] = max(size, least)
+    disks[meant] = {"DeviceName": meant, "NoDevice": ""}
+    disks[root] = {"DeviceName": root, "Ebs": ebs}
+    return list(disks.values())
+
+
+def _by_device(holder: Json) -> dict[str, Json]:
+    return {disk["DeviceName"]: disk for disk in holder.get("BlockDeviceMappings", ())}

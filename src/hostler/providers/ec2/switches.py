@@ -1,0 +1,104 @@
+"""StartInstances and StopInstances: in batches, within EC2's rate limits, and only for our own."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from hostler.aws.calls import Aws, AwsError
+from hostler.aws.tags import INSTALLATION_TAG
+from hostler.core.model.errors import HostlerError, Refused, Unavailable
+from hostler.core.model.machines import Instance
+from hostler.core.ports import Clock
+from hostler.providers.ec2.bucket import Bucket
+from hostler.providers.ec2.gathering import Failures, Gathering
+from hostler.providers.ec2.instances import ENDED, Instances
+from hostler.providers.ec2.setbacks import THROTTLED, setback_of
+
+
+class Operation(Struct, frozen=True):
+    name: str
+    permission: str
+    gather_s: float
+    # EC2's default limits: a bucket's size, and what it gains each second.
+    calls: tuple[int, float]
+    instances: tuple[int, float]
+
+
+START = Operation("start_instances", "ec2:StartInstances", 0.05, (5, 2), (1000, 2))
+STOP = Operation("stop_instances", "ec2:StopInstances", 0.2, (50, 5), (1000, 20))
+
+# One instance has changed since it was described, which fails the call for all.
+_CHANGED = ("IncorrectInstanceState", "InvalidInstanceID.NotFound")
+
+
+class Switch:
+    def __init__(self, operation: Operation, aws: Aws, instances: Instances, clock: Clock) -> None:
+        self._operation = operation
+        self._aws = aws
+        self._instances = instances
+        size, per_s = operation.calls
+        # One is kept in hand, because calls can arrive closer together than they were sent.
+        self._call_tokens = Bucket(size - 1, per_s, clock)
+        self._instance_tokens = Bucket(*operation.instances, clock)
+        self._gathering = Gathering(self._switch, operation.gather_s)
+
+    async def throw(self, instance: Instance) -> None:
+        """Return once EC2 has agreed. It agrees again for an instance that it has switched."""
+        await self._gathering.join(instance)
+
+    async def run(self) -> None:
+        await self._gathering.run()
+
+    async def _switch(self, instances: dict[str, Instance]) -> Failures:
+        """A call for each type and zone, so that one's lack of capacity fails no other."""
+        seen = {each.instance.id: each for each in await self._instances.among(list(instances))}
+        failures: Failures = {}
+        kinds: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        for id_ in instances:
+            if not (sighting := seen.get(id_)):
+                failures[id_] = Refused(f"EC2 does not know {id_}")
+            elif sighting.state in ENDED:
+                failures[id_] = Refused(sighting.why)
+            elif not sighting.ours:
+                failures[id_] = Refused(f"{id_} has lost its tag {INSTALLATION_TAG}")
+            else:
+                kinds[sighting.kind].append(id_)
+        for ids in kinds.values():
+            failures |= await self._switch_alike(ids)
+        return failures
+
+    async def _switch_alike(self, ids: Sequence[str]) -> Failures:
+        """EC2 starts all of a call or none, so a refused batch is halved.
+
+        One that is refused alone speaks for the rest, whose jobs should not wait for a call each.
+        """
+        size = len(ids)
+        while batch := ids[:size]:
+            try:
+                await self._call(batch)
+            except HostlerError as error:
+                size = len(batch) // 2
+                if not (size and isinstance(error, Refused)):
+                    return dict.fromkeys(ids, error)
+            else:
+                ids = ids[size:]
+        return {}
+
+    async def _call(self, ids: Sequence[str]) -> None:
+        await asyncio.sleep(max(self._call_tokens.spend(1), self._instance_tokens.spend(len(ids))))
+        try:
+            await self._aws.ec2.call(self._operation.name, InstanceIds=list(ids))
+        except AwsError as error:
+            setback = setback_of(error)
+            if setback is THROTTLED:
+                self._call_tokens.empty()
+            if setback is None or setback is THROTTLED or error.code in _CHANGED:
+                raise Unavailable(str(error)) from None
+            if setback.kind != "set-up":
+                raise Refused(str(error)) from None
+            raise error.verdict(
+                f"Check that the credentials allow {self._operation.permission}, as the stack that "
+                "`hostler aws template` prints does, and that the launch template allows a stop."
+            ) from None

@@ -1,0 +1,1 @@
+"""Where the coordinator keeps its records. Each folder is one `Store`."""

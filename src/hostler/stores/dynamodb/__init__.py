@@ -1,0 +1,1 @@
+"""The store that several replicas can share: one DynamoDB table."""

@@ -1,0 +1,89 @@
+"""The Store port on DynamoDB. `hostler.aws.table` has the layout."""
+
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from hostler.aws import table, table_setup
+from hostler.aws.calls import Aws
+from hostler.aws.items import Items
+from hostler.core.model.jobs import JobFact
+from hostler.core.model.settings import StoreSettings
+from hostler.core.ports import Clock, R, Record
+from hostler.stores.dynamodb.inbox import APPEND_WITHIN_S, Inbox
+from hostler.stores.dynamodb.lease import Lease, LeaseTiming
+from hostler.stores.dynamodb.records import Records
+
+_LEASE_TIMING = LeaseTiming()
+
+
+@asynccontextmanager
+async def open_store(
+    aws: Aws,
+    settings: StoreSettings,
+    clock: Clock,
+    *,
+    lease_timing: LeaseTiming = _LEASE_TIMING,
+    append_within_s: float = APPEND_WITHIN_S,
+) -> AsyncIterator["DynamoDbStore"]:
+    await table_setup.ensure(aws, settings.table)
+    items = Items(aws, settings.table)
+    table.check_format(settings.table, await items.settle(table.FORMAT_KEY, table.FORMAT))
+    lease = Lease(items, lease_timing)
+    inbox = Inbox(items, clock, append_within_s)
+    records = Records(items, lease, settings.retention_s, clock)
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(lease.release)
+        stack.push_async_callback(inbox.close)
+        stack.push_async_callback(records.close)
+        yield DynamoDbStore(items, lease, inbox, records)
+
+
+class DynamoDbStore:
+    shared = True
+
+    def __init__(self, items: Items, lease: Lease, inbox: Inbox, records: Records) -> None:
+        self.lease = lease
+        self._items = items
+        self._inbox = inbox
+        self._records = records
+
+    async def take_lease(self) -> None:
+        await self.lease.take()
+
+    async def confirm_lease(self) -> None:
+        await self.lease.confirm()
+
+    async def installation(self, proposed: str) -> str:
+        return await self._items.settle(("meta", "installation"), proposed)
+
+    async def append(self, fact: JobFact) -> None:
+        await self._inbox.append(fact)
+
+    async def read_inbox(self, limit: int) -> Sequence[tuple[str, JobFact]]:
+        self._unless_deposed()
+        return await self._inbox.read(limit)
+
+    async def acknowledge(self, receipts: Collection[str]) -> None:
+        self._unless_deposed()
+        await self._inbox.acknowledge(receipts)
+
+    async def put(self, records: Sequence[Record]) -> None:
+        await self._records.put(records)
+
+    async def get(self, kind: type[R], key: str) -> R | None:
+        return await self._records.get(kind, key)
+
+    async def live(self, kind: type[R]) -> Sequence[R]:
+        return await self._records.live(kind)
+
+    async def history(self, kind: type[R], limit: int, cursor: str = "") -> tuple[Sequence[R], str]:
+        return await self._records.history(kind, limit, cursor)
+
+    async def forget(self, ended_before: float) -> None:
+        """The table's time to live does the deleting, for nothing."""
+        self._records.forgotten_before = ended_before
+
+    def _unless_deposed(self) -> None:
+        """A former leader must stop even if it has nothing to write."""
+        if self.lease.lost.is_set():
+            raise self.lease.refusal()

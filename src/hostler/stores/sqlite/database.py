@@ -1,0 +1,116 @@
+"""One connection on one thread, with group commit.
+
+Work that arrives while a transaction is being synced waits, and shares the next one. So a burst
+of webhooks costs a few syncs, and each caller still returns only once its own work is on disk.
+
+Each step of a statement lets go of the GIL, and may wait 5 ms to have it back from a busy loop. So
+like work is also done together, in few statements.
+"""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from hostler.core.model.errors import Refused, Unavailable
+from hostler.stores.sqlite import schema
+
+T = TypeVar("T")
+Item = TypeVar("Item")
+Work = Callable[[sqlite3.Connection, list[Item]], Sequence[T]]  # a result for each item
+
+MAX_WAITING = 10_000
+
+
+class _Call(NamedTuple):
+    work: Work[Any, Any]
+    item: Any
+    done: asyncio.Future[Any]
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="sqlite")
+        self._connection: sqlite3.Connection | None = None
+        self._waiting: list[_Call] = []
+        self._committer: asyncio.Task[None] | None = None
+
+    async def open(self) -> None:
+        try:
+            self._connection = await self._on_thread(lambda: schema.connect(self.path))
+        except (sqlite3.Error, OSError) as error:
+            raise Refused(
+                f"Cannot open the store {self.path}: {error}. "
+                "Check state_dir and its permissions, and that its disk has room."
+            ) from error
+
+    async def close(self) -> None:
+        if self._committer:
+            await self._committer
+        if self._connection:
+            await self._on_thread(self._connection.close)
+        self._thread.shutdown()
+
+    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """Run `work` in a transaction. If it raises, nothing of its own is kept."""
+        return await self.run_together(lambda db, _: [work(db)], None)
+
+    async def run_together(self, work: Work[Item, T], item: Item) -> T:
+        """As `run`, but neighbours in the queue with the same `work` share one call of it."""
+        if len(self._waiting) >= MAX_WAITING:
+            raise Unavailable(f"The store {self.path} is too far behind. Check its disk.")
+        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._waiting.append(_Call(work, item, done))
+        if self._committer is None or self._committer.done():
+            self._committer = asyncio.create_task(self._commit_waiting())
+        return await done
+
+    async def _commit_waiting(self) -> None:
+        while self._waiting:
+            group, self._waiting = self._waiting, []
+            results = await self._on_thread(self._commit, group)
+            for (_, _, done), result in zip(group, results, strict=True):
+                if done.cancelled():
+                    continue
+                if isinstance(result, Exception):
+                    done.set_exception(result)
+                else:
+                    done.set_result(result)
+
+    def _commit(self, group: list[_Call]) -> list[Any]:
+        connection = self._connection
+        assert connection is not None
+        try:
+            with connection:
+                connection.execute("BEGIN")
+                return [
+                    result
+                    for work, calls in groupby(group, key=lambda call: call.work)
+                    for result in _attempt(work, connection, [call.item for call in calls])
+                ]
+        except sqlite3.Error as error:
+            message = f"The store {self.path} failed: {error}. Check its disk."
+            return [Unavailable(message) for _ in group]
+
+    async def _on_thread(self, call: Callable[..., T], *args: object) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, call, *args)
+
+
+def _attempt(
+    work: Work[Any, Any], connection: sqlite3.Connection, items: list[Any]
+) -> Sequence[Any]:
+    """One caller's mistake is its own; a failure of the database is the whole group's."""
+    connection.execute("SAVEPOINT work")
+    try:
+        results = work(connection, items)
+    except sqlite3.Error:
+        raise
+    except Exception as error:
+        connection.execute("ROLLBACK TO work")
+        results = [error] * len(items)
+    connection.execute("RELEASE work")
+    return results

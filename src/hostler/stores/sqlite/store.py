@@ -1,0 +1,182 @@
+"""The Store port on one SQLite file. The lease is a file lock, which dies with its process."""
+
+import fcntl
+import math
+import sqlite3
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import ExitStack, asynccontextmanager
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import structlog
+from msgspec import DecodeError, json
+
+from hostler.core.model.errors import Superseded
+from hostler.core.model.jobs import JobFact
+from hostler.core.ports import KINDS, R, Record
+from hostler.stores.sqlite.database import Database
+
+log = structlog.get_logger()
+
+# Retention deletes this many rows at a time, so that webhooks never wait long behind it.
+_FORGET_AT_ONCE = 1000
+_ROWS_AT_ONCE = 100  # an old SQLite takes 999 values in a statement
+
+
+@asynccontextmanager
+async def open_store(path: Path) -> AsyncIterator["SqliteStore"]:
+    database = Database(path)
+    with ExitStack() as locks:
+        try:
+            await database.open()
+            yield SqliteStore(database, locks)
+        finally:
+            await database.close()
+
+
+class SqliteStore:
+    shared = False
+
+    def __init__(self, database: Database, locks: ExitStack) -> None:
+        self._database = database
+        self._locks = locks
+        self._leased = False
+
+    async def take_lease(self) -> None:
+        if self._leased:
+            return
+        # A file of its own: closing any descriptor of the database would drop SQLite's locks.
+        path = self._database.path.resolve()
+        lock = self._locks.enter_context(path.with_name(f"{path.name}.lock").open("a"))
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Superseded(
+                f"Another hostler serve is already using {path}. "
+                "Stop it, or give this one another state_dir."
+            ) from None
+        self._leased = True
+
+    async def confirm_lease(self) -> None:
+        if not self._leased:
+            raise Superseded("This process does not hold the lock on the store.")
+
+    async def installation(self, proposed: str) -> str:
+        def work(db: sqlite3.Connection) -> str:
+            db.execute("INSERT OR IGNORE INTO meta VALUES ('installation', ?)", (proposed,))
+            (value,) = db.execute("SELECT value FROM meta WHERE name = 'installation'").fetchone()
+            return str(value)
+
+        return await self._database.run(work)
+
+    async def append(self, fact: JobFact) -> None:
+        await self._database.run_together(_append, json.encode(fact))
+
+    async def read_inbox(self, limit: int) -> Sequence[tuple[str, JobFact]]:
+        rows = await self._rows("SELECT receipt, fact FROM inbox ORDER BY receipt LIMIT ?", limit)
+        facts = []
+        for receipt, body in rows:
+            try:
+                facts.append((str(receipt), json.decode(body, type=JobFact)))
+            except DecodeError as error:
+                # Polling will find its job. Kept, it would hold up every fact behind it.
+                log.warning("dropped an unreadable fact", receipt=receipt, error=str(error))
+                await self.acknowledge([str(receipt)])
+        return facts
+
+    async def acknowledge(self, receipts: Collection[str]) -> None:
+        rows = [(int(receipt),) for receipt in receipts]
+        await self._database.run(
+            lambda db: _for_rows(db, "DELETE FROM inbox WHERE receipt IN ({})", rows)
+        )
+
+    async def put(self, records: Sequence[Record]) -> None:
+        if not self._leased:
+            raise Superseded(f"This process does not hold {self._database.path}.")
+        await self._database.run(partial(_put, records))
+
+    async def get(self, kind: type[R], key: str) -> R | None:
+        stored = await self._database.run_together(_find, (KINDS[kind], key))
+        return json.decode(stored.body, type=kind) if stored else None
+
+    async def live(self, kind: type[R]) -> Sequence[R]:
+        return await self._select(kind, "ended_at IS NULL")
+
+    async def history(self, kind: type[R], limit: int, cursor: str = "") -> tuple[Sequence[R], str]:
+        ended_at, _, key = cursor.partition("_")
+        page = await self._select(
+            kind,
+            "(ended_at, key) < (?, ?) ORDER BY ended_at DESC, key DESC LIMIT ?",
+            float(ended_at) if cursor else math.inf,
+            key,
+            limit + 1,
+        )
+        if len(page) <= limit:
+            return page, ""
+        last = page[limit - 1]
+        return page[:limit], f"{last.ended_at!r}_{last.key}"
+
+    async def forget(self, ended_before: float) -> None:
+        def work(kind: str, db: sqlite3.Connection) -> int:
+            return db.execute(
+                "DELETE FROM records WHERE rowid IN"
+                " (SELECT rowid FROM records WHERE kind = ? AND ended_at < ? LIMIT ?)",
+                (kind, ended_before, _FORGET_AT_ONCE),
+            ).rowcount
+
+        for kind in KINDS.values():
+            while await self._database.run(partial(work, kind)) == _FORGET_AT_ONCE:
+                pass
+
+    async def _select(self, kind: type[R], condition: str, *values: object) -> list[R]:
+        query = f"SELECT body FROM records WHERE kind = ? AND {condition}"
+        rows = await self._rows(query, KINDS[kind], *values)
+        return [json.decode(body, type=kind) for (body,) in rows]
+
+    async def _rows(self, query: str, *values: object) -> list[sqlite3.Row]:
+        return await self._database.run(lambda db: db.execute(query, values).fetchall())
+
+
+class _Stored(NamedTuple):
+    version: int
+    body: bytes
+
+
+def _append(db: sqlite3.Connection, facts: list[bytes]) -> list[None]:
+    _for_rows(db, "INSERT INTO inbox (fact) {}", [(fact,) for fact in facts])
+    return [None] * len(facts)
+
+
+def _find(db: sqlite3.Connection, names: list[tuple[str, str]]) -> list[_Stored | None]:
+    query = (
+        "SELECT kind, key, version, body"
+        " FROM ({}) CROSS JOIN records ON kind = column1 AND key = column2"
+    )
+    found = {(kind, key): _Stored(*rest) for kind, key, *rest in _for_rows(db, query, names)}
+    return [found.get(name) for name in names]
+
+
+def _put(records: Sequence[Record], db: sqlite3.Connection) -> None:
+    names = [(KINDS[type(record)], record.key) for record in records]
+    latest, rows = dict(zip(names, _find(db, names), strict=True)), []
+    for name, record in zip(names, records, strict=True):
+        stored, new = latest[name], _Stored(record.version, json.encode(record))
+        if stored == new:
+            continue
+        if new.version != (stored.version if stored else 0) + 1:
+            raise Superseded(f"Another writer changed {' '.join(name)}.")
+        latest[name] = new
+        rows.append((*name, new.version, record.ended_at, new.body))
+    _for_rows(db, "INSERT OR REPLACE INTO records {}", rows)
+
+
+def _for_rows(db: sqlite3.Connection, statement: str, rows: Sequence[tuple[Any, ...]]) -> list[Any]:
+    """Run a statement with the rows as a VALUES clause in place of its `{}`. Return its rows."""
+    found = []
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        some = rows[start : start + _ROWS_AT_ONCE]
+        marks = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
+        found += db.execute(statement.format(f"VALUES {marks}"), [*chain(*some)]).fetchall()
+    return found

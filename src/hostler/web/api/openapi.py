@@ -1,0 +1,254 @@
+"""`/api/v1/openapi.json`. A test holds it against the router, and real replies against it.
+
+It leaves out what only Hostler itself calls: the dashboard's files and session, and `/agent/`.
+"""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import Annotated, Any
+
+import msgspec
+from aiohttp import web
+from msgspec import Meta, Struct, defstruct
+
+from hostler import __version__
+from hostler.coordinator.operator.views import (
+    JobDetail,
+    JobView,
+    MachineDetail,
+    MachineView,
+    PoolView,
+)
+from hostler.core.costs import By
+from hostler.providers.agents.provider import AgentInfo
+from hostler.web.api import charts, search
+from hostler.web.api.agents import Agent, Drain, Invite, Revoke, UnusedToken
+from hostler.web.api.control import Retirement
+from hostler.web.api.costs import Costs
+from hostler.web.replies import reply
+
+_V1 = "/api/v1"
+_Json = dict[str, Any]
+
+
+def _shape(title: str, /, **fields: object) -> type[Struct]:
+    """For a reply that its handler builds as a dictionary."""
+    return defstruct(title, list(fields.items()))
+
+
+def _whole(least: int, most: int | None = None) -> object:
+    return Annotated[int, Meta(ge=least, le=most)]
+
+
+class Failure(Struct):
+    error: str
+
+
+class _Operation(Struct):
+    id: str
+    route: str
+    summary: str
+    gives: object  # `str` stands for Prometheus's text
+    takes: object = None
+    query: Mapping[str, object] = {}
+    accepted: object = None  # the body of a 202
+    public: bool = False
+
+
+_STATUS = _shape(
+    "Overview",
+    installation=str,
+    version=str,
+    leader=str | None,
+    pools=list[PoolView],
+    agents=list[AgentInfo],
+    problems=list[str],
+)
+_LISTING = {"all": bool, "cursor": str}
+_PAGED = 'With `all`, ended ones too: follow `Link: rel="next"`.'
+_SEARCH = {
+    "q": str,
+    "pool": str,
+    "status": str,
+    "limit": _whole(1, search.MAX_ROWS),
+    "offset": _whole(0),
+}
+
+_OPERATIONS = (
+    _Operation(
+        "deliver",
+        "POST /webhook",
+        "For GitHub, which signs the body in X-Hub-Signature-256.",
+        _shape("Receipt", stored=bool),
+        takes=_Json,
+        public=True,
+    ),
+    _Operation(
+        "health",
+        "GET /healthz",
+        "Whether it takes webhooks.",
+        _shape("Health", ok=bool),
+        public=True,
+    ),
+    _Operation("metrics", "GET /metrics", "The leader's metrics.", str),
+    _Operation("replicaMetrics", "GET /metrics/replica", "This replica's own metrics.", str),
+    _Operation("describe", f"GET {_V1}/openapi.json", "This description.", _Json),
+    _Operation("status", f"GET {_V1}/status", "Pools, agents and problems.", _STATUS),
+    _Operation("pausePool", f"POST {_V1}/pools/{{name}}/pause", "Start no more jobs.", PoolView),
+    _Operation("resumePool", f"POST {_V1}/pools/{{name}}/resume", "Undo a pause.", PoolView),
+    _Operation(
+        "listMachines",
+        f"GET {_V1}/machines",
+        f"Live machines. {_PAGED}",
+        _shape("Machines", machines=list[MachineView]),
+        query=_LISTING,
+    ),
+    _Operation("getMachine", f"GET {_V1}/machines/{{id}}", "One machine.", MachineDetail),
+    _Operation(
+        "retireMachine",
+        f"POST {_V1}/machines/{{id}}/retire",
+        "End a machine after its job; with `force`, at once.",
+        MachineDetail,
+        takes=Retirement,
+    ),
+    _Operation(
+        "listJobs",
+        f"GET {_V1}/jobs",
+        f"Open jobs. {_PAGED}",
+        _shape("Jobs", jobs=list[JobView]),
+        query=_LISTING,
+    ),
+    _Operation("getJob", f"GET {_V1}/jobs/{{id}}", "One job, and why it waits.", JobDetail),
+    _Operation(
+        "listAgents",
+        f"GET {_V1}/agents",
+        "Hosts that have joined, and tokens that none has used.",
+        _shape("Agents", agents=list[Agent], tokens=list[UnusedToken]),
+    ),
+    _Operation(
+        "inviteAgent",
+        f"POST {_V1}/agents/tokens",
+        "Make a token with which one host can join.",
+        _shape("Invitation", token=str, expires_at=float, warnings=list[str]),
+        takes=Invite,
+    ),
+    _Operation(
+        "drainAgent",
+        f"POST {_V1}/agents/{{name}}/drain",
+        "Give a host no more machines, or undo that.",
+        _shape("Drained", name=str, draining=bool),
+        takes=Drain,
+    ),
+    _Operation(
+        "revokeAgent",
+        f"POST {_V1}/agents/{{name}}/revoke",
+        "End a host's credential, or an unused token by its name or id.",
+        _shape("Revoked", name=str, revoked=bool),
+        takes=Revoke,
+    ),
+    _Operation(
+        "costs",
+        f"GET {_V1}/costs",
+        "Machine time and money. `since` is a length of time, such as 7d.",
+        Costs,
+        query={"since": str, "by": By},
+        accepted=_shape("Unfinished", unfinished=str),
+    ),
+    _Operation(
+        "charts",
+        f"GET {_V1}/charts",
+        "Waits and machine time.",
+        _shape("Chart", step_s=int, points=list[charts.Point]),
+        query={"hours": _whole(1, charts.MAX_HOURS)},
+    ),
+    *(
+        _Operation(
+            f"search{name.title()}",
+            f"GET {_V1}/search/{name}",
+            f"One filtered page of {name}.",
+            page,
+            query=_SEARCH,
+        )
+        for name, page in (
+            ("machines", search.Page[MachineView]),
+            ("jobs", search.Page[JobView]),
+            ("claims", search.Page[search.ClaimView]),
+        )
+    ),
+)
+
+
+def routes() -> list[web.RouteDef]:
+    async def describe(_: web.Request) -> web.Response:
+        return reply(description())
+
+    return [web.get(f"{_V1}/openapi.json", describe)]
+
+
+@cache
+def description() -> _Json:
+    shapes = [Failure, *(s for o in _OPERATIONS for s in (o.gives, o.takes, o.accepted) if s)]
+    found, components = msgspec.json.schema_components(
+        shapes, ref_template="#/components/schemas/{name}"
+    )
+    schemas = dict(zip(shapes, found, strict=True))
+    paths: dict[str, _Json] = {}
+    for operation in _OPERATIONS:
+        method, path = operation.route.split()
+        paths.setdefault(path, {})[method.lower()] = _describe(operation, schemas)
+    return {
+        "openapi": "3.1.0",
+        "info": {
+            "title": "Hostler",
+            "version": __version__,
+            "description": "Times are seconds since the epoch. Replies may gain fields.",
+        },
+        "security": [{"token": []}],
+        "paths": paths,
+        "components": {
+            "schemas": components,
+            "securitySchemes": {
+                "token": {
+                    "type": "http",
+                    "scheme": "bearer",
+                    "description": "The admin token or, to GET, the read-only token.",
+                }
+            },
+        },
+    }
+
+
+def _describe(operation: _Operation, schemas: Mapping[object, _Json]) -> _Json:
+    def body(shape: object, meaning: str) -> _Json:
+        kind = "text/plain" if shape is str else "application/json"
+        return {"description": meaning, "content": {kind: {"schema": schemas[shape]}}}
+
+    in_path = (
+        {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+        for name in re.findall(r"{(\w+)}", operation.route)
+    )
+    in_query = (
+        {"name": name, "in": "query", "schema": msgspec.json.schema(kind)}
+        for name, kind in operation.query.items()
+    )
+    described: _Json = {
+        "operationId": operation.id,
+        "summary": operation.summary,
+        "parameters": [*in_path, *in_query],
+        "responses": {
+            "200": body(operation.gives, "Done."),
+            "default": body(
+                Failure,
+                "400 bad request, 401 no valid token, 403 read-only token, 404 no such thing, "
+                "409 refused, 503 try again.",
+            ),
+        },
+    }
+    if operation.accepted:
+        described["responses"]["202"] = body(operation.accepted, "Not finished: ask again.")
+    if operation.takes:
+        described["requestBody"] = body(operation.takes, "JSON.")
+    if operation.public:
+        described["security"] = []
+    return described

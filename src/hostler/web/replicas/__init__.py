@@ -1,0 +1,1 @@
+"""Getting a request to the replica that leads."""

@@ -1,0 +1,1 @@
+"""Taking GitHub's deliveries."""

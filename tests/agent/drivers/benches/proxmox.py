@@ -1,0 +1,38 @@
+import contextlib
+
+from hostler.agent.drivers import handover
+from hostler.agent.drivers.proxmox import api, driver, open_driver
+from hostler.core.model.drivers import ProxmoxSettings
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import AgentSettings
+from tests.agent.drivers.bench import Bench
+from tests.fakes.proxmox import TOKEN, FakeProxmox
+from tests.support.sandbox import require_sandbox
+
+
+@contextlib.asynccontextmanager
+async def stand_in(monkeypatch, folder):
+    require_sandbox()
+    monkeypatch.setattr(handover, "RETRY_S", 0.01)
+    monkeypatch.setattr(api, "FIRST_POLL_S", 0.005)
+    monkeypatch.setattr(api, "LONGEST_POLL_S", 0.02)
+    monkeypatch.setattr(driver, "POLL_S", 0.02)
+    async with FakeProxmox(folder / "pve") as pve:
+        pve.add_template(9000, "debian")
+        yield pve
+
+
+def settings_for(pve, image="debian", **own):
+    usual = {"token": Secret(TOKEN), "fingerprint": pve.fingerprint, "agent_address": "127.0.0.1"}
+    own = ProxmoxSettings(url=pve.url, node="pve", **usual | own)
+    return AgentSettings(
+        driver="proxmox", labels=frozenset({"linux"}), slots=2, image=image, own=own
+    )
+
+
+@contextlib.asynccontextmanager
+async def open_bench(request, folder):
+    async with stand_in(request.getfixturevalue("monkeypatch"), folder) as pve:
+        yield Bench(
+            settings=settings_for(pve), open_driver=open_driver, ending="poweroff", keeps_log=False
+        )

@@ -1,5 +1,0 @@
-from tests.agents.drivers.benches import container
-
-
-def open_bench(request, folder):
-    return container.open_bench(request, folder, "podman")

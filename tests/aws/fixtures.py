@@ -1,0 +1,56 @@
+import functools
+import time
+import uuid
+
+import botocore.session
+import pytest
+
+from hostler.aws import calls
+from hostler.core.model.settings import AwsSettings, Network, StoreSettings
+from hostler.stores.dynamodb.lease import LeaseTiming
+from hostler.stores.dynamodb.store import open_store
+from tests.fakes.dynamodb_proxy import DynamoDbProxy
+from tests.providers.ec2.rig import ec2_rig
+
+# Reading the SDK's service models afresh would take most of each test's time.
+_create_loader = functools.cache(botocore.session.create_loader)
+
+
+@pytest.fixture
+async def dynamodb(dynamodb_url):
+    """The way to the emulator, with its faults and its record of calls."""
+    async with DynamoDbProxy(dynamodb_url) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+async def aws(dynamodb, monkeypatch):
+    """Real boto3. Services other than DynamoDB lead nowhere, unless an earlier fixture says so."""
+    monkeypatch.setattr(botocore.session, "create_loader", _create_loader)
+    monkeypatch.setenv("AWS_ENDPOINT_URL_DYNAMODB", dynamodb.url)
+    async with calls.connect(AwsSettings(), Network()) as aws:
+        yield aws
+
+
+@pytest.fixture
+def table_name():
+    """Of a table that does not exist yet."""
+    return f"test-{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def connect(aws, table_name):
+    """Each call opens the store as another process would. No lease runs out unless it asks."""
+
+    def connect(clock=time.time, retention_s=3600, renew_s=600, patience_s=600, **options):
+        settings = StoreSettings(kind="dynamodb", table=table_name, retention_s=retention_s)
+        timing = LeaseTiming(renew_s, patience_s)
+        return open_store(aws, settings, clock, lease_timing=timing, **options)
+
+    return connect
+
+
+@pytest.fixture
+async def rig(tmp_path, dynamodb_url):
+    async with ec2_rig(tmp_path, dynamodb_url) as rig:
+        yield rig

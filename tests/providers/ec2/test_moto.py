@@ -1,0 +1,63 @@
+"""The provider's requests, held against an EC2 that somebody else wrote."""
+
+import base64
+
+import pytest
+
+from tests.fakes.ec2 import TEMPLATE
+from tests.providers.ec2.rig import ec2_rig
+
+
+@pytest.fixture
+def moto_env():
+    from moto.server import ThreadedMotoServer  # here, so that only one worker pays for it
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    url = "http://{}:{}".format(*server.get_host_and_port())
+    yield {f"AWS_ENDPOINT_URL_{service}": url for service in ("EC2", "IAM", "SSM")}
+    server.stop()
+
+
+async def test_moto_understands_every_request(tmp_path, dynamodb_url, moto_env):
+    async with ec2_rig(tmp_path, dynamodb_url, moto_env) as rig:
+        ec2, iam = rig.aws.ec2.call, rig.aws.iam.call
+        role = (await iam("create_role", RoleName="ci", AssumeRolePolicyDocument="{}"))["Role"]
+        profile = (await iam("create_instance_profile", InstanceProfileName="ci"))[
+            "InstanceProfile"
+        ]
+        await iam("add_role_to_instance_profile", InstanceProfileName="ci", RoleName="ci")
+        data = {"IamInstanceProfile": {"Arn": profile["Arn"]}, "InstanceType": "t3.micro"}
+        await ec2("create_launch_template", LaunchTemplateName=TEMPLATE, LaunchTemplateData=data)
+        linux = [{"Name": "name", "Values": ["ubuntu*amd64*"]}]
+        image = (await ec2("describe_images", Filters=linux))["Images"][0]["ImageId"]
+        await rig.aws.ssm.call("put_parameter", Name="/ci/ami", Value=image, Type="String")
+        subnet = (await ec2("describe_subnets"))["Subnets"][1]["SubnetId"]
+
+        room = await rig.start(
+            ami="/ci/ami",
+            instance_types=("m5.large",),
+            subnets=(subnet,),
+            disk_gb=100,
+            markets=("spot",),
+            heartbeat_s=5,
+        )
+        assert room.count, room.limit
+        instance = await rig.instance()
+        assert instance.mailbox == role["RoleId"]
+        assert (await rig.provider.list()).instances == (instance,)
+
+        (made,) = (await ec2("describe_instances"))["Reservations"][0]["Instances"]
+        assert (made["ImageId"], made["InstanceType"]) == (image, "m5.large")
+        assert (made["SubnetId"], made["InstanceLifecycle"]) == (subnet, "spot")
+        (disk,) = made["BlockDeviceMappings"]
+        (volume,) = (await ec2("describe_volumes", VolumeIds=[disk["Ebs"]["VolumeId"]]))["Volumes"]
+        assert volume["Size"] == 100
+        assert {"Key": "hostler:launch", "Value": instance.launch_id} in volume["Tags"]
+        reply = await ec2(
+            "describe_instance_attribute", InstanceId=instance.id, Attribute="userData"
+        )
+        assert base64.b64decode(reply["UserData"]["Value"]).startswith(b"#!")
+
+        await rig.provider.end(instance)
+        assert (await rig.provider.list()).instances == ()

@@ -1,0 +1,117 @@
+"""What is particular to SQLite. The rest is in the Store contract."""
+
+import asyncio
+import sqlite3
+import stat
+from contextlib import ExitStack, closing
+
+import pytest
+from msgspec.structs import replace
+
+from hostler.core.model.errors import Refused, Superseded, Unavailable
+from hostler.core.model.jobs import Job
+from hostler.stores.sqlite import open_store, schema
+from hostler.stores.sqlite.database import Database
+from hostler.stores.sqlite.store import SqliteStore
+from tests.core.samples import fact, job
+
+
+def pragma(path, statement):
+    with closing(sqlite3.connect(path)) as db:
+        return db.execute(f"PRAGMA {statement}").fetchone()
+
+
+async def test_the_file_is_private_versioned_and_in_wal_mode(tmp_path):
+    async with open_store(path := tmp_path / "db"):
+        assert pragma(path, "journal_mode") == ("wal",)
+        assert pragma(path, "user_version") == (schema.VERSION,)
+        assert stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+async def test_a_file_from_a_later_version_is_refused_and_left_alone(tmp_path):
+    pragma(path := tmp_path / "db", "user_version = 99")
+    before = path.read_bytes()
+    with pytest.raises(Refused, match="Upgrade Hostler"):
+        await open_store(path).__aenter__()
+    assert path.read_bytes() == before
+
+
+async def test_a_file_that_is_no_database_is_refused_and_left_alone(tmp_path):
+    (path := tmp_path / "db").write_text("precious " * 100)
+    with pytest.raises(Refused, match="not a database"):
+        await open_store(path).__aenter__()
+    assert path.read_text() == "precious " * 100
+
+
+async def test_the_lease_is_the_files_under_any_name(tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path / "db")
+    async with open_store(tmp_path / "db") as first, open_store(tmp_path / "link") as second:
+        await first.take_lease()
+        with pytest.raises(Superseded, match="already using"):
+            await second.take_lease()
+
+
+@pytest.fixture
+async def database(tmp_path):
+    database = Database(tmp_path / "db")
+    await database.open()
+    yield database
+    await database.close()
+
+
+@pytest.fixture
+async def store(database):
+    with ExitStack() as locks:
+        store = SqliteStore(database, locks)
+        await store.take_lease()
+        yield store
+
+
+async def test_writes_that_arrive_together_share_a_commit(database, store):
+    statements = []
+    await database.run(lambda db: db.set_trace_callback(statements.append))
+    statements.clear()
+    await asyncio.gather(*(store.append(fact(id=number)) for number in range(200)))
+    assert statements.count("COMMIT") == 1
+
+
+async def test_a_full_disk_fails_the_write_and_then_recovers(database, store):
+    await database.run(lambda db: db.execute("PRAGMA max_page_count = 1").fetchall())
+    with pytest.raises(Unavailable, match="full"):
+        await store.append(fact(name="x" * 100_000))
+    await database.run(lambda db: db.execute("PRAGMA max_page_count = 9999").fetchall())
+    await store.append(fact())
+    assert len(await store.read_inbox(9)) == 1
+
+
+async def test_retention_clears_more_than_one_batch(tmp_path):
+    async with open_store(tmp_path / "db") as store:
+        await store.take_lease()
+        await store.put([replace(job("completed", id=n), version=1) for n in range(2500)])
+        await store.forget(ended_before=1)
+        assert await store.history(Job, 9) == ([], "")
+
+
+async def test_an_unreadable_fact_holds_up_no_other(database, store):
+    await database.run(lambda db: db.execute("INSERT INTO inbox (fact) VALUES (x'7b')"))
+    await store.append(fact(id=2))
+    assert [found.id for _, found in await store.read_inbox(9)] == [2]
+    assert await database.run(lambda db: db.execute("SELECT count(*) FROM inbox").fetchone()) == (
+        1,
+    )
+
+
+async def test_like_work_shares_statements_and_each_caller_gets_its_own_answer(database, store):
+    statements = []
+    jobs = [replace(job(id=number), version=1) for number in range(1, 251)]
+    await database.run(lambda db: db.set_trace_callback(statements.append))
+    await store.put(jobs[::2])
+    assert await asyncio.gather(*(store.get(Job, each.key) for each in jobs)) == [
+        each if each.id % 2 else None for each in jobs
+    ]
+    await asyncio.gather(*(store.append(fact(id=each.id)) for each in jobs))
+    inbox = await store.read_inbox(999)
+    assert [found.id for _, found in inbox] == [each.id for each in jobs]
+    await store.acknowledge([receipt for receipt, _ in inbox[:-1]])
+    assert await store.read_inbox(999) == inbox[-1:]
+    assert len(statements) < 50

@@ -19,12 +19,12 @@ from msgspec.structs import replace
 from hostler.agent.link.messages import Offer, RunnerEvent, encode
 from hostler.agent.link.messages import Status as AgentStatus
 from hostler.core.model.jobs import JobFact, JobStatus, fold
-from hostler.core.model.machines import Fate, Instance, Machine, Runner, Status, full_name
+from hostler.core.model.machines import Instance, Machine, Runner, Status, Termination, full_name
 from hostler.core.model.pools import Limits, Price
 from hostler.core.model.schedules import DAY_S
 from hostler.core.model.scope import Repository, Scope
 from hostler.core.ports import KINDS, Heard, Launched, Listing, Registration
-from hostler.core.spec_hash import makeup
+from hostler.core.spec_hash import spec_hash
 from hostler.guest.protocol import Ending, Report, RunnerOrder, Signal
 from hostler.providers.agents.provider import AgentsProvider
 from hostler.stores.sqlite import schema
@@ -33,6 +33,7 @@ INSTALLATION, ACME = "hostler-abc123", Scope("acme")
 POOLS, REPOSITORIES, JOBS_PER_RUN, MACHINES_PER_HOST = 5, 200, 10, 10
 HISTORY_S = 29 * DAY_S
 # Late in a UTC day, when a budget has the most to read.
+
 NOW = 1_800_000_000 // DAY_S * DAY_S + 23 * 3600
 _PRICE = Price("agents", 0.1)
 FIRST_LIVE = 10_000_000  # past jobs and machines have lower numbers
@@ -63,10 +64,11 @@ class Shape(NamedTuple):
 def write_history(config, jobs):
     """Copies of one job and its machine, made by SQLite itself and spread evenly in time."""
     # Each copy has its own number and times in place of these.
+
     number, began_at, ended_at = 7_777_777, 1_234_567_590.5, 1_234_567_890.5
     machine = _machine(number, Status.RUNNING, began_at, busy=True)
     job = replace(_job(number, began_at, JobStatus.COMPLETED, machine), started_at=began_at)
-    machine = replace(machine, fate=Fate(Status.COMPLETED, "its job ended", ended_at))
+    machine = replace(machine, termination=Termination(Status.COMPLETED, "its job ended", ended_at))
     machine = machine.to(Status.TERMINATING, ended_at, "").to(Status.COMPLETED, ended_at, "")
     copy = """
         WITH RECURSIVE past(n, at) AS (
@@ -90,7 +92,7 @@ def write_history(config, jobs):
 
 def write_fleet(config, shape):
     """In place of whatever an earlier run left."""
-    made_of = {pool.name: makeup(pool, "agents", config) for pool in config.pools}
+    made_of = {pool.name: spec_hash(pool, "agents", config) for pool in config.pools}
     numbers, records = count(FIRST_LIVE), []
     for _ in range(shape.busy):
         machine = _machine(number := next(numbers), Status.RUNNING, NOW - number % 600, busy=True)
@@ -98,7 +100,7 @@ def write_fleet(config, shape):
     records += (_machine(next(numbers), Status.RUNNING, NOW - 5) for _ in range(shape.listening))
     records += (_machine(next(numbers), Status.PENDING, NOW - 5) for _ in range(shape.booting))
     records += (_job(next(numbers), NOW, JobStatus.QUEUED) for _ in range(shape.queued))
-    records = [replace(r, makeup=made_of[r.pool]) if type(r) is Machine else r for r in records]
+    records = [replace(r, spec_hash=made_of[r.pool]) if type(r) is Machine else r for r in records]
     rows = ((KINDS[type(r)], r.key, json.encode(replace(r, version=1))) for r in records)
     with closing(schema.connect(config.state_dir / schema.FILE)) as db:
         db.execute("BEGIN")
@@ -190,6 +192,7 @@ class Fleet:
         self._reports = {}  # by instance, whose id is also its runner's name
         self._numbers = count(2 * FIRST_LIVE)
         # By pool, the oldest first.
+
         self._queued, self._booting, self._registering, self._listening, self._busy = (
             [deque() for _ in range(POOLS)] for _ in range(5)
         )
@@ -264,7 +267,7 @@ class Fleet:
         if report := self._reports.get(instance.id):
             self._reports[instance.id] = changed(report, orders_seq=orders.seq)
 
-    async def news(self, known=()):
+    async def events(self, known=()):
         while True:
             yield await self._news.get()
             self._news.task_done()

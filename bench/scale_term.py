@@ -65,7 +65,7 @@ class Term:
             self.samples["still"].append(await self._pass())
 
         live = ctx.records.machines.live.values()
-        assert not ctx.chores.problems, ctx.chores.problems
+        assert not ctx.work_queue.problems, ctx.work_queue.problems
         assert len(live) == before.total(), (before, Counter(m.status for m in live))
         assert len(ctx.records.machines.lingering) >= (1 + ROUNDS) * changes // 7
 
@@ -95,7 +95,7 @@ class Term:
         while True:
             await self._ctx.records.saved()
             await self._pass()
-            if len(self._ctx.chores._running) == 1:
+            if len(self._ctx.work_queue._running) == 1:
                 return
 
     @contextmanager

@@ -32,6 +32,7 @@ FULL_FOR_S = 15
 PATIENCE_S = 180  # for anything to recover
 SAMPLE_EVERY_S = 3
 
+
 AGENT = '[agent]\ndriver = "process"\nimage = "../runner"\nslots = 12\n'
 TABLES = """
 [timing]
@@ -53,6 +54,7 @@ max = 4
 idle_timeout = "15s"
 """
 # What is sampled, its unit, and the most that it may grow by.
+
 GAUGES = (("memory", "MiB", 3), ("descriptors", "", 10), ("tasks", "", 20), ("objects", "k", 10))
 
 
@@ -162,6 +164,7 @@ class Soak:
 
         with self.serve.disk.full():
             # SQLite goes on until it has used up the room that its files already have.
+
             felt = await eventually(refused)
             running = sum(job.status == "in_progress" for job in self.jobs)
             await asyncio.sleep(FULL_FOR_S)

@@ -29,6 +29,7 @@ SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 def pytest_configure():
     """Savings for the tests alone. The benchmarks import this file too, and must pay in full."""
     # Each TLS context would parse all the system's authorities, and nothing here is theirs.
+
     os.environ["SSL_CERT_FILE"] = os.devnull
     gc.set_threshold(50_000)
     Serve.forks = True

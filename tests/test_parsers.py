@@ -17,10 +17,11 @@ from hostler.agent.link.trust import Trust
 from hostler.config.errors import Mistake
 from hostler.config.values import duration_s
 from hostler.core.lifecycle.reports import MAX_SEQ, read_report
-from hostler.core.model.errors import Garbled, Refused
+from hostler.core.model.errors import Malformed, Refused
 from hostler.core.model.jobs import JobFact
 from hostler.core.timer import spoken
-from hostler.github.jobs.webhooks import Malformed, parse
+from hostler.github.jobs import webhooks
+from hostler.github.jobs.webhooks import parse
 from hostler.guest.mail.mailbox import MailboxAway, read_orders, write_report
 from hostler.guest.protocol import (
     MAX_DETAIL_CHARS,
@@ -35,6 +36,7 @@ seeded = settings(
     derandomize=True, max_examples=50, deadline=None, suppress_health_check=list(HealthCheck)
 )
 DEEP = b"[" * 100_000
+
 
 texts = st.text(max_size=12)
 counts = st.integers(0, MAX_SEQ)
@@ -90,7 +92,7 @@ EVENT = {
 def test_a_webhook_is_malformed_or_gives_a_fact_that_can_be_stored(body, as_form):
     kind = "application/x-www-form-urlencoded" if as_form else "application/json"
     body = urlencode({"payload": body}).encode() if as_form else body
-    with suppress(Malformed):
+    with suppress(webhooks.Malformed):
         fact = parse("workflow_job", kind, body, 1.0)
         assert msgspec.json.decode(msgspec.json.encode(fact), type=JobFact | None) == fact
 
@@ -132,7 +134,7 @@ events = st.builds(messages.RunnerEvent, id=texts, report=st.none() | documents)
 )
 @example(b'{"type":"runner_event","version":1,"id":"m","report":{"x":' + DEEP)
 def test_an_agents_message_is_garbled_or_can_be_passed_on(data):
-    with suppress(Garbled):
+    with suppress(Malformed):
         if message := messages.decode(data):
             assert type(messages.decode(messages.encode(message))) is type(message)
 
@@ -156,7 +158,7 @@ def test_an_agents_message_decodes_as_it_was_encoded(message):
 @example(b'{"seq": 1, "log": ' + DEEP)
 def test_a_report_is_garbled_or_is_bounded_and_can_be_stored(data):
     frame = b'{"type": "runner_event", "version": 1, "id": "m", "report": %b}' % data
-    with suppress(Garbled):
+    with suppress(Malformed):
         report = read_report(messages.decode(frame).report)
         assert len(report.detail) <= MAX_DETAIL_CHARS
         assert len(report.log) <= MAX_LOG_CHARS

@@ -5,9 +5,10 @@ from contextlib import contextmanager
 
 import structlog
 
-from hostler.core.model.errors import HostlerError, Superseded
+from hostler.core.model.errors import HostlerError, LeaseLost
 
 log = structlog.get_logger()
+
 
 Key = tuple[str, ...]  # what is being done, then to what
 
@@ -23,7 +24,7 @@ class Problems(dict[Key, str]):
         """
         try:
             yield
-        except Superseded:
+        except LeaseLost:
             raise
         except Exception as error:
             expected = isinstance(error, HostlerError)

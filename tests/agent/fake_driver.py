@@ -5,8 +5,8 @@ import dataclasses
 from collections import Counter
 
 from hostler.agent.drivers.port import Reach, State
-from hostler.core.model.errors import NoRoom, Refused, Unavailable
-from hostler.core.ports import Room
+from hostler.core.model.errors import NoCapacity, Refused, Unavailable
+from hostler.core.ports import Capacity
 from hostler.guest.protocol import MAX_LOG_CHARS
 
 
@@ -23,10 +23,10 @@ class FakeDriver:
     reach = Reach.LOOPBACK
     engine = ""
 
-    def __init__(self, *, isolates=True, docker="isolated", capacity=1000):
+    def __init__(self, *, isolates=True, docker="isolated", slots=1000):
         self.docker = docker
         self.isolates = isolates
-        self.capacity = capacity
+        self.slots = slots
         self.fits = lambda shape: True
         self.machines = {}
         self.settings = {}  # what each guest was told
@@ -48,13 +48,13 @@ class FakeDriver:
         self.settings[settings.instance_id] = dataclasses.replace(settings, home="/var/lib/guest")
         return self.settings[settings.instance_id]
 
-    async def room(self):
-        return Room(self.capacity - len(self.machines), "the host is out of memory")
+    async def capacity(self):
+        return Capacity(self.slots - len(self.machines), "the host is out of memory")
 
     async def create(self, instance_id, shape, user_data):
         assert instance_id not in self.machines, f"{instance_id} was created twice"
         if not self.fits(shape):
-            raise NoRoom("that shape does not fit")
+            raise NoCapacity("that shape does not fit")
         machine = self.machines[instance_id] = FakeMachine(shape, user_data)
         error = self.create_error
         if shape.image in self.missing_images:

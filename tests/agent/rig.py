@@ -83,7 +83,7 @@ async def start(provider, launch_id, agent="local"):
 
 
 async def hear(provider, wanted):
-    async for news in provider.news():
+    async for news in provider.events():
         assert not isinstance(news, Gone), news
         if isinstance(news, Heard) and wanted(news.report):
             return news.report
@@ -91,7 +91,7 @@ async def hear(provider, wanted):
 
 
 async def gone(provider):
-    return await anext(news async for news in provider.news() if isinstance(news, Gone))
+    return await anext(news async for news in provider.events() if isinstance(news, Gone))
 
 
 async def news_so_far(provider, known=()):
@@ -100,6 +100,6 @@ async def news_so_far(provider, known=()):
     news = []
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(0.001):
-            async for item in provider.news(known):
+            async for item in provider.events(known):
                 news.append(item)
     return news

@@ -7,7 +7,7 @@ from hostler import __version__
 from hostler.agent.link.messages import Shape
 from hostler.core.model.errors import Unavailable
 from hostler.core.model.machines import Instance
-from hostler.core.ports import Launched, Listing, Room
+from hostler.core.ports import Capacity, Launched, Listing
 from hostler.providers.agents.provider import LOST_AFTER_S, AgentInfo
 from tests.agent.rig import Host, id_of, launch, pool, start
 from tests.support.virtual import clock, virtual_time
@@ -17,15 +17,15 @@ FULL = "every matching agent is full"
 
 @virtual_time
 async def test_room_says_why_there_is_no_more(provider, tmp_path):
-    assert provider.room(pool(), []) == Room(0, "no agent is connected")
+    assert provider.capacity(pool(), []) == Capacity(0, "no agent is connected")
     async with Host(tmp_path, slots=1).agent(provider):
-        assert provider.room(pool("linux", "gpu"), []) == Room(
+        assert provider.capacity(pool("linux", "gpu"), []) == Capacity(
             0, "no connected agent has the labels gpu, linux"
         )
-        assert provider.room(pool("linux"), []).count == 1
+        assert provider.capacity(pool("linux"), []).count == 1
         await start(provider, "a")
-        assert provider.room(pool("linux"), []) == Room(0, FULL, shared=True)
-    assert provider.room(pool(), []) == Room(0, "no agent is connected")
+        assert provider.capacity(pool("linux"), []) == Capacity(0, FULL, shared=True)
+    assert provider.capacity(pool(), []) == Capacity(0, "no agent is connected")
 
 
 @virtual_time
@@ -48,7 +48,7 @@ async def test_machines_go_to_the_matching_agent_with_most_free_slots(provider, 
 async def test_a_public_pool_is_placed_only_where_jobs_are_isolated(provider, tmp_path):
     public = pool(allow_public=True)
     async with Host(tmp_path, "bare", slots=9, isolates=False).agent(provider):
-        room = provider.room(public, [])
+        room = provider.capacity(public, [])
         assert (room.count, room.shared, "allow_public" in room.limit) == (0, False, True)
         async with Host(tmp_path, "vms", slots=1).agent(provider):
             assert [r.body["agent"] for r in provider.prepare(public, 5, [])] == ["vms"]
@@ -58,12 +58,20 @@ async def test_a_public_pool_is_placed_only_where_jobs_are_isolated(provider, tm
 async def test_a_launch_takes_one_slot_at_every_stage(provider, host):
     host.driver.create_s = 10
     async with host.agent(provider):
-        assert provider.room(pool(), [launch("a")]).count == 3
+        assert provider.capacity(pool(), [launch("a")]).count == 3
         starting = asyncio.create_task(start(provider, "a"))
         await asyncio.sleep(1)
-        assert provider.room(pool(), [launch("a")]).count == provider.room(pool(), []).count == 3
+        assert (
+            provider.capacity(pool(), [launch("a")]).count
+            == provider.capacity(pool(), []).count
+            == 3
+        )
         await starting
-        assert provider.room(pool(), [launch("a")]).count == provider.room(pool(), []).count == 3
+        assert (
+            provider.capacity(pool(), [launch("a")]).count
+            == provider.capacity(pool(), []).count
+            == 3
+        )
 
 
 @virtual_time
@@ -124,10 +132,12 @@ async def test_docker_goes_where_it_can_be_given_and_never_privileged_to_the_pub
         return {request.body["agent"] for request in provider.prepare(pool, 99, [])}
 
     async with Host(tmp_path, "plain", docker="none").agent(provider):
-        assert "no matching agent can give a machine a Docker" in provider.room(private, []).limit
+        assert (
+            "no matching agent can give a machine a Docker" in provider.capacity(private, []).limit
+        )
         async with Host(tmp_path, "privileged", docker="privileged").agent(provider):
             assert (places(private), places(public)) == ({"privileged"}, set())
-            assert "privileged container" in provider.room(public, []).limit
+            assert "privileged container" in provider.capacity(public, []).limit
             async with Host(tmp_path, "vms").agent(provider):
                 assert places(public) == {"vms"}
                 [request] = provider.prepare(public, 1, [])
@@ -142,11 +152,11 @@ async def test_a_drained_agent_keeps_its_machines_and_gets_no_more(provider, hos
         instance = await start(provider, "a")
     provider.drain("local", True)
     async with host.agent(provider):
-        assert provider.room(pool(), []) == Room(0, "every matching agent is drained")
+        assert provider.capacity(pool(), []) == Capacity(0, "every matching agent is drained")
         assert (provider.prepare(pool(), 1, []), provider.agents()[0].drained) == ([], True)
         assert (await provider.list()).instances == (instance,)
         provider.drain("local", False)
-        assert provider.room(pool(), []).count == 3
+        assert provider.capacity(pool(), []).count == 3
 
 
 @virtual_time
@@ -166,18 +176,18 @@ async def test_a_host_with_no_room_rests_for_every_pool_and_is_probed_with_one(p
         return replace(launch(name), created_at=clock())
 
     other = pool(name="other")
-    host.driver.capacity = 0
+    host.driver.slots = 0
     async with host.agent(provider):
         for name, rest_s in (("a", 2), ("b", 4), ("c", 8)):
             assert (await provider.launch(now(name))).try_again
             limit = "agent local is resting: the host is out of memory"
-            assert provider.room(other, []) == Room(0, limit, until=clock() + rest_s)
+            assert provider.capacity(other, []) == Capacity(0, limit, until=clock() + rest_s)
             await asyncio.sleep(rest_s)
-            assert [provider.room(other, due).count for due in ([], [now("x")])] == [1, 0]
+            assert [provider.capacity(other, due).count for due in ([], [now("x")])] == [1, 0]
         assert provider.agents()[0].resting == ("every pool: the host is out of memory",)
-        host.driver.capacity = 9
+        host.driver.slots = 9
         await provider.launch(now("d"))
-        assert (provider.room(other, []).count, provider.agents()[0].resting) == (3, ())
+        assert (provider.capacity(other, []).count, provider.agents()[0].resting) == (3, ())
 
 
 @virtual_time
@@ -192,9 +202,9 @@ async def test_a_shape_that_does_not_fit_waits_for_room_and_holds_up_no_other(
     async with host.agent(provider):
         small = await start(provider, "a")
         assert (await provider.launch(big("b"))).try_again
-        assert [provider.room(pool(name=name), []).count for name in ("big", "linux")] == [0, 3]
+        assert [provider.capacity(pool(name=name), []).count for name in ("big", "linux")] == [0, 3]
         await asyncio.sleep(0.1)
         await provider.end(small)
-        assert provider.room(pool(name="big"), []).count == 1
+        assert provider.capacity(pool(name="big"), []).count == 1
         assert (await provider.launch(big("c"))).instances
         assert provider.agents()[0].resting == ()

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from hostler import github
 from hostler.app import service
 from hostler.cli import main
-from hostler.core.model.errors import Refused, Superseded
+from hostler.core.model.errors import LeaseLost, Refused
 from hostler.stores.sqlite.store import SqliteStore
 from tests.support.serve import ON_DEMAND, TOKEN
 from tests.support.waiting import until
@@ -95,7 +95,7 @@ async def test_a_write_in_flight_ends_before_the_next_term_begins(serve, running
 
 async def test_a_follower_leads_with_the_file_that_it_reloaded(serve, running, monkeypatch):
     async def anothers(_):
-        raise Superseded("Another replica leads.")
+        raise LeaseLost("Another replica leads.")
 
     monkeypatch.setattr("hostler.coordinator.runtime.leadership.TRY_EVERY_S", 0.01)
     async with running() as it:

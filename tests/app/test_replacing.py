@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from hostler.core.model.pools import AgentNeeds, Ec2Needs
 from hostler.core.model.settings import AgentSettings
 from hostler.core.scheduler.limits import Pause
-from hostler.core.spec_hash import makeup, outdated
+from hostler.core.spec_hash import drifted, spec_hash
 from tests.fakes.world import World, config, pool
 from tests.support.virtual import virtual_time
 
@@ -18,7 +18,7 @@ EC2 = Ec2Needs(launch_template="runners", instance_types=("a", "b"))
 
 def of(provider="agents", agent=None, **keys):
     made = pool(**{"providers": ("agents", "ec2"), "ec2": EC2} | keys)
-    return makeup(made, provider, replace(config(made), agent=agent))
+    return spec_hash(made, provider, replace(config(made), agent=agent))
 
 
 def agent(image):
@@ -40,7 +40,7 @@ def agent(image):
     ids=lambda change: list(change)[-1],
 )
 def test_what_a_machine_is_made_from_outdates_it(change):
-    assert outdated(of(change.get("provider", "agents")), of(**change))
+    assert drifted(of(change.get("provider", "agents")), of(**change))
 
 
 def test_sizes_limits_preferences_and_what_it_does_not_use_do_not():
@@ -53,8 +53,8 @@ def test_sizes_limits_preferences_and_what_it_does_not_use_do_not():
 def test_an_upgrade_outdates_nothing():
     """If these change, so must the format's number."""
     assert (of(), of("ec2")) == ("1:45bb5084", "1:48809ea5")
-    assert not outdated("", of())
-    assert not outdated("2:0123abcd", of())
+    assert not drifted("", of())
+    assert not drifted("2:0123abcd", of())
 
 
 @virtual_time

@@ -13,6 +13,7 @@ from tests.fakes.dynamodb_proxy import DynamoDbProxy
 from tests.providers.ec2.rig import ec2_rig
 
 # Reading the SDK's service models afresh would take most of each test's time.
+
 _create_loader = functools.cache(botocore.session.create_loader)
 
 

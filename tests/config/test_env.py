@@ -4,7 +4,7 @@ import pytest
 
 from hostler import config
 from hostler.core.profile import profile
-from hostler.core.spec_hash import makeup
+from hostler.core.spec_hash import spec_hash
 
 MACHINE = {"HOME": "/home/runner", "PATH": "/bin", "USER": "runner"}
 COORDINATOR = {"HOME": "/root", "PATH": "/sbin", "TOKEN": "pa$HOME$$x"}
@@ -72,7 +72,7 @@ def test_a_mistake_is_named_without_its_value(refusal, text, said):
 def test_a_change_drifts_machines_and_a_new_order_does_not(load):
     def fingerprint(text):
         loaded = load(pool=text)
-        return makeup(loaded.pools[0], "agents", loaded)
+        return spec_hash(loaded.pools[0], "agents", loaded)
 
     assert fingerprint("env = {}") == fingerprint("")
     assert fingerprint("env = { A = 1, B = 2 }") == fingerprint('env = { B = "2", A = 1 }')

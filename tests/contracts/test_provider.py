@@ -92,7 +92,7 @@ def start(request, tmp_path):
             rig.news = []
 
             async def listen():
-                async for item in rig.provider.news():
+                async for item in rig.provider.events():
                     rig.news.append(item)
 
             listener = asyncio.create_task(listen())
@@ -138,11 +138,11 @@ async def test_launches_add_up_and_take_room_once(start):
     async with start() as rig:
         provider, launches = rig.provider, prepare(rig, 3)
         assert sum(launch.count for launch in launches) == 3
-        before, meanwhile = provider.room(rig.pool, []), provider.room(rig.pool, launches)
+        before, meanwhile = provider.capacity(rig.pool, []), provider.capacity(rig.pool, launches)
         for launch in launches:
             assert len((await provider.launch(launch)).instances) == launch.count
-        after = provider.room(rig.pool, [])
-        assert meanwhile.count == provider.room(rig.pool, launches).count == after.count
+        after = provider.capacity(rig.pool, [])
+        assert meanwhile.count == provider.capacity(rig.pool, launches).count == after.count
         if rig.slots:
             assert (before.count, after.count) == (rig.slots, rig.slots - 3)
             assert after.limit
@@ -164,13 +164,13 @@ async def test_a_replay_makes_nothing_more_even_while_the_first_is_under_way(sta
 @in_its_time
 async def test_ending_may_be_repeated_and_needs_no_instance(start):
     async with start() as rig:
-        room = rig.provider.room(rig.pool, [])
+        room = rig.provider.capacity(rig.pool, [])
         instance = await launch_one(rig)
         never_was = Instance(instance.id.replace("0", "9"), "l9", instance.place)
         for each in (instance, instance, never_was):
             await rig.provider.end(each)
         assert (await rig.provider.list()).instances == ()
-        assert rig.provider.room(rig.pool, []) == room
+        assert rig.provider.capacity(rig.pool, []) == room
 
 
 @in_its_time

@@ -11,14 +11,14 @@ import pytest_asyncio
 from msgspec.structs import replace
 
 from hostler.aws import calls
-from hostler.core.forecast import Lesson
+from hostler.core.forecast import ForecastState
 from hostler.core.forecast.rhythm import Rhythm
 from hostler.core.forecast.spares import Experience
 from hostler.core.lifecycle.interruptions import suspected
-from hostler.core.model.errors import Superseded
+from hostler.core.model.errors import LeaseLost
 from hostler.core.model.hosts import Host
 from hostler.core.model.jobs import Job
-from hostler.core.model.machines import Fate, Instance, Launch, Machine, Status
+from hostler.core.model.machines import Instance, Launch, Machine, Status, Termination
 from hostler.core.model.scale_sets import Session
 from hostler.core.model.scope import Scope
 from hostler.core.model.settings import AwsSettings, Network, StoreSettings
@@ -65,6 +65,7 @@ async def aws(dynamodb_url):
 @pytest.fixture
 def connect_to_dynamodb(aws):
     # The samples ended in 1970, and the emulator deletes what has expired.
+
     settings = StoreSettings(table=f"test-{uuid.uuid4().hex}", retention_s=2 * time.time())
     timing = LeaseTiming(renew_s=0.1)
     return lambda: dynamodb.open_store(aws, settings, time.time, lease_timing=timing)
@@ -84,7 +85,11 @@ def first(record, **fields):
 async def test_everything_survives_a_restart(connect):
     records = [
         first(job(name="näme \N{ROCKET}\n'; --", id=2**63 - 1)),
-        first(machine(instance=Instance("i", "l", "p"), fate=Fate(Status.FAILED, "why", 1.5))),
+        first(
+            machine(
+                instance=Instance("i", "l", "p"), termination=Termination(Status.FAILED, "why", 1.5)
+            )
+        ),
         Launch(
             id="l", pool="p", provider="x", count=2, request={"a": [1.5]}, created_at=1, version=1
         ),
@@ -92,7 +97,9 @@ async def test_everything_survives_a_restart(connect):
         first(Session(id="s", pool="p", scope=Scope("acme"), set_id=1)),
         first(suspected(job(), "l", 1.5)),
         first(Pause(id="p", pool="p", created_at=1.5)),
-        first(Lesson(id="l", knowledge=Experience("p", Rhythm(1.5, bursts=0.1)), learned_at=2)),
+        first(
+            ForecastState(id="l", knowledge=Experience("p", Rhythm(1.5, bursts=0.1)), learned_at=2)
+        ),
     ]
     async with connect() as store:
         await store.take_lease()
@@ -130,9 +137,9 @@ async def test_facts_appended_at_once_are_all_kept(store):
 
 async def test_a_second_writer_may_append_but_neither_lead_nor_put(store, connect):
     async with connect() as second:
-        with pytest.raises(Superseded):
+        with pytest.raises(LeaseLost):
             await second.take_lease()
-        with pytest.raises(Superseded):
+        with pytest.raises(LeaseLost):
             await second.put([first(job())])
         await second.append(fact())
     await store.take_lease()
@@ -142,12 +149,12 @@ async def test_a_second_writer_may_append_but_neither_lead_nor_put(store, connec
 async def test_only_the_holder_has_its_lease_confirmed(connect):
     async with connect() as second:
         async with connect() as holder:
-            with pytest.raises(Superseded):
+            with pytest.raises(LeaseLost):
                 await holder.confirm_lease()
             await holder.take_lease()
-            with pytest.raises(Superseded):
+            with pytest.raises(LeaseLost):
                 await second.take_lease()
-            with pytest.raises(Superseded):
+            with pytest.raises(LeaseLost):
                 await second.confirm_lease()
             await holder.confirm_lease()
         await second.take_lease()
@@ -159,9 +166,9 @@ async def test_a_write_needs_the_next_version_and_may_be_repeated(store):
     await store.put([original])
     await store.put([original])
     for version in (1, 3):
-        with pytest.raises(Superseded):
+        with pytest.raises(LeaseLost):
             await store.put([replace(original, name="other", version=version)])
-    with pytest.raises(Superseded):
+    with pytest.raises(LeaseLost):
         await store.put([replace(job(id=2), version=2)])
     assert list(await store.live(Job)) == [original]
 
@@ -172,7 +179,7 @@ async def test_of_racing_writes_exactly_one_wins(store):
     results = await asyncio.gather(*(store.put([each]) for each in rivals), return_exceptions=True)
     winners = [each for each, result in zip(rivals, results, strict=True) if result is None]
     assert winners == [await store.get(Job, "1")]
-    assert sum(isinstance(result, Superseded) for result in results) == 15
+    assert sum(isinstance(result, LeaseLost) for result in results) == 15
 
 
 async def test_a_record_that_ends_moves_from_live_to_history(store):
@@ -211,7 +218,7 @@ async def test_of_racing_takers_exactly_one_leads(connect):
         takes = (each.take_lease() for each in rivals)
         results = await asyncio.gather(*takes, return_exceptions=True)
     assert len(set(ids)) == 1
-    assert Counter(map(type, results)) == {type(None): 1, Superseded: 5}
+    assert Counter(map(type, results)) == {type(None): 1, LeaseLost: 5}
 
 
 async def test_a_record_that_has_ended_may_still_change(store):

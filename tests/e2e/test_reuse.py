@@ -13,6 +13,7 @@ from tests.support.waiting import until
 POOL = '[[pools]]\nname = "warm"\nreuse = true\nregistration = "{}"\n'
 TOOLS = "../../_tool"
 # The runner itself would kill a process that still had its tracking variable.
+
 FIRST = f"""
 touch built; mkdir -p {TOOLS}; touch {TOOLS}/node
 RUNNER_TRACKING_ID= setsid sleep 600 >/dev/null 2>&1 & echo $! >{TOOLS}/stray

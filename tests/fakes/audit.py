@@ -20,20 +20,20 @@ class Audited(Coordinator):
             return
         for table in (self._ctx.records.machines, self._ctx.records.jobs):
             keys = [record.key for record in table]
-            for agenda in table._agendas:
-                audit(agenda, keys, timer.now)
+            for index in table._indexes:
+                audit(index, keys, timer.now)
 
 
-def audit(agenda, keys, now):
+def audit(index, keys, now):
     """It only reads, so that it cannot do for the agenda what a duty forgot."""
     for key in keys:
-        if key in agenda._touched or (due_at := agenda._due_at.get(key, math.inf)) <= now:
+        if key in index._invalid or (due_at := index._due_at.get(key, math.inf)) <= now:
             continue
-        record, timer = agenda._find(key), Timer(now)
-        heading, filed = record and agenda._rule(record, timer), agenda._headings.get(key)
-        if heading is None or heading is False:
+        record, timer = index._find(key), Timer(now)
+        group, filed = record and index._rule(record, timer), index._groups.get(key)
+        if group is None or group is False:
             right = filed is None
         else:
-            right = filed == heading and agenda._filed[heading][key] is record
-        assert right, f"{agenda._rule} now gives {heading}, not {filed}, for {record}"
-        assert due_at <= timer.wake_at, f"{agenda._rule} would be asked too late about {record}"
+            right = filed == group and index._filed[group][key] is record
+        assert right, f"{index._rule} now gives {group}, not {filed}, for {record}"
+        assert due_at <= timer.wake_at, f"{index._rule} would be asked too late about {record}"

@@ -18,7 +18,9 @@ class IntentFirst:
         return await self._port.launch(launch)
 
     async def stop(self, instance):
-        wanted = (m.instance for m in self._machines() if m.status is Status.STANDBY or m.fate)
+        wanted = (
+            m.instance for m in self._machines() if m.status is Status.STANDBY or m.termination
+        )
         self._check(instance in wanted, f"stop {instance.id}")
         return await self._port.stop(instance)
 

@@ -4,7 +4,7 @@ import asyncio
 
 from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.machines import Instance
-from hostler.core.ports import Gone, Heard, Launched, Listing, Reconnected, Request, Room
+from hostler.core.ports import Capacity, Gone, Heard, Launched, Listing, Reconnected, Request
 from tests.fakes.guest import SimulatedGuest
 
 LATENCY_S = 0.1
@@ -80,13 +80,13 @@ class FakeProvider:
         self.guests.pop(instance_id).power_off()
         self._tell(Gone(instance_id))
 
-    def room(self, pool, unresolved):
+    def capacity(self, pool, unresolved):
         promised = sum(launch.count for launch in unresolved if launch.id not in self._answers)
         free = self.slots - len(self.instances) - promised if self._since is not None else 0
-        return Room(max(0, free), "every host is full", shared=True)
+        return Capacity(max(0, free), "every host is full", shared=True)
 
     def prepare(self, pool, count, unresolved, *, standby=False):
-        count = min(count, self.room(pool, unresolved).count)
+        count = min(count, self.capacity(pool, unresolved).count)
         if self._github.clock() < self.put_off_until:
             return []
         sizes = [min(self.batch, count - n) for n in range(0, count, self.batch)]
@@ -108,7 +108,7 @@ class FakeProvider:
         await self._call()
         return self._answers[launch.id]
 
-    def excuse(self, pool, machine, reason):
+    def on_boot_failure(self, pool, machine, reason):
         return False
 
     async def stop(self, instance):
@@ -157,7 +157,7 @@ class FakeProvider:
         if guest := self.guests.get(instance.id):
             guest.receive(orders)
 
-    async def news(self, known=()):
+    async def events(self, known=()):
         """What happened while nobody was reading is lost."""
         self._news = asyncio.Queue()
         self.reconnect()

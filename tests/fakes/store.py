@@ -4,7 +4,7 @@ import asyncio
 import itertools
 from dataclasses import dataclass, field
 
-from hostler.core.model.errors import Superseded, Unavailable
+from hostler.core.model.errors import LeaseLost, Unavailable
 
 LATENCY_S = 0.002
 
@@ -49,13 +49,13 @@ class MemoryStore:
     async def take_lease(self):
         await self._call()
         if self.disk.holder not in (None, self):
-            raise Superseded("another coordinator holds the store")
+            raise LeaseLost("another coordinator holds the store")
         self.disk.holder = self
 
     async def confirm_lease(self):
         await self._alive.wait()
         if self.disk.holder is not self:
-            raise Superseded("no lease")
+            raise LeaseLost("no lease")
 
     async def installation(self, proposed):
         await self._call()
@@ -77,14 +77,15 @@ class MemoryStore:
 
     async def put(self, records):
         # One at a time, and not in the caller's order, so that a crash leaves an awkward subset.
+
         for record in sorted(records, key=lambda record: record.key[::-1]):
             await self._call()
             if self.disk.holder is not self:
-                raise Superseded("no lease")
+                raise LeaseLost("no lease")
             stored = self.disk.records.get((type(record), record.key))
             if stored != record:
                 if record.version != (stored.version if stored else 0) + 1:
-                    raise Superseded(f"version {record.version} of {record.key}")
+                    raise LeaseLost(f"version {record.version} of {record.key}")
                 self.disk.records[type(record), record.key] = record
                 self.disk.writes += 1
 

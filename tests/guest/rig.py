@@ -25,7 +25,9 @@ PROFILE = Profile(
     boot_timeout_s=100, job_timeout_s=100, heartbeat_s=0.2, watchdog_s=0.1, report_grace_s=2
 )
 
+
 # What a scripted program can say. Marks are files through which it and the test signal each other.
+
 PRELUDE = """#!/bin/bash
 mark() { echo "${2-}" >"$MARKS/.$1" && mv "$MARKS/.$1" "$MARKS/$1"; }
 await() { until [ -e "$MARKS/$1" ]; do sleep 0.03; done; }
@@ -62,6 +64,7 @@ class Rig:
         self.move_to(folder / "machine")
         self.settings = replace(self.settings, end="processes")
         # PYTHONPATH carries the guard that keeps the machine on loopback.
+
         self.env = {name: os.environ[name] for name in ("PATH", "PYTHONPATH")}
         self.env["MARKS"] = str(self.marks)
 
@@ -159,6 +162,7 @@ class Rig:
         until_sync(lambda: not self.processes())
         assert not Path(self.home).exists()
         # A killed guest's last request may be overtaken by its watchdog's first.
+
         by_seq = {each.seq: each for each in self.mailbox.reports}
         assert len(by_seq) == len(self.mailbox.reports), "a seq was used twice"
         return by_seq[max(by_seq)]

@@ -14,11 +14,13 @@ from tests.guest.rig import JIT, PRELUDE
 ONCE = replace(JIT, reuse=True)
 BY_TOKEN = RunnerOrder("r1", token="token-51", url="http://127.0.0.1:9", labels=("7",), reuse=True)
 
+
 CONFIG = """
 [ ! -e .runner ] || exit 1
 mark config "$*"; echo "$ACTIONS_RUNNER_INPUT_TOKEN"; touch .runner .credentials
 """
 # Each listener takes one job. The Nth begins at the mark startN, and ends at finishN.
+
 JOB = """
 echo >>$MARKS/listeners; export N=$(($(wc -l <$MARKS/listeners)))
 listen; await start$N; say "Running job: ${NAME-build}"; bin/Runner.Worker

@@ -18,6 +18,7 @@ from tests.support.waiting import until
 ONCE = replace(JIT, reuse=True)
 GIB = 1 << 30
 
+
 LITTER = """
 mkdir -p _work/api/api/locked _work/_tool/node _work/_temp _diag
 touch _work/api/api/locked/file _work/_tool/node/20 _diag/Worker.log
@@ -27,6 +28,7 @@ ln -s "$OUTSIDE" _work/link; ln -s "$OUTSIDE" _work/api/api/link
 echo EVIL=1 >>.env; ln -s "$OUTSIDE/precious" .path
 """
 # Each of its objects is a file, named by its id.
+
 DOCKER = """
 case $1 in version) exit;; ps | rm) kind=container;; *) kind=$1; shift;; esac
 cd /run/docker/$kind || exit

@@ -19,6 +19,7 @@ PATIENCE_S = 600
 GATE = "10.0.2.102:80"
 LISTENER = PRELUDE + "MARKS=/var/tmp; listen; job"
 # The image has nothing that answers a power button, so the test's hanging up stands for that.
+
 STOP = f"cat </dev/tcp/{GATE.replace(':', '/')}; systemctl poweroff"
 SCRIPT = f"""
 mkdir -p /opt/runner/bin && cd /opt/runner/bin
@@ -27,6 +28,7 @@ echo '#!/bin/true' >Runner.Worker
 chmod +x Runner.*
 systemd-run --no-block bash -c {shlex.quote(STOP)}
 """
+
 
 pytestmark = [
     pytest.mark.timeout(2 * PATIENCE_S),

@@ -8,7 +8,7 @@ from hostler import config
 from hostler.aws import calls
 from hostler.core.model.settings import AwsSettings, Network, StoreSettings
 from hostler.core.ports import KINDS
-from hostler.core.spec_hash import makeup
+from hostler.core.spec_hash import spec_hash
 from hostler.stores import sqlite
 from hostler.stores.dynamodb import store as dynamodb
 
@@ -41,6 +41,6 @@ def spec_hashes(path, environ):
     """By pool and provider."""
     loaded = config.load(path, environ)
     return {
-        pool.name: {provider: makeup(pool, provider, loaded) for provider in pool.providers}
+        pool.name: {provider: spec_hash(pool, provider, loaded) for provider in pool.providers}
         for pool in loaded.pools
     }

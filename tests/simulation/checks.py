@@ -3,7 +3,7 @@
 from collections import Counter
 from itertools import groupby
 
-from hostler.core.forecast import Lesson
+from hostler.core.forecast import ForecastState
 from hostler.core.model.machines import Machine, Status
 
 
@@ -79,7 +79,7 @@ def leftovers(simulation):
         if runner not in simulation.foreign:
             yield f"registration left: {runner.name}"
     for record in simulation.disk.records.values():
-        if record.ended_at is None and not isinstance(record, Lesson):
+        if record.ended_at is None and not isinstance(record, ForecastState):
             yield f"record left: {type(record).__name__} {record.key}"
     if simulation.disk.inbox:
         yield "fact left in the inbox"

@@ -7,7 +7,7 @@ from inspect import iscoroutinefunction
 
 from msgspec.structs import replace
 
-from hostler.core.model.errors import Superseded, Unavailable
+from hostler.core.model.errors import LeaseLost, Unavailable
 from hostler.core.ports import Gone, Listing, Reconnected, Removal
 from tests.fakes.github import FakeRunners
 from tests.fakes.provider import FakeProvider
@@ -26,6 +26,7 @@ ACTS = (
 )  # the calls that change the world
 TIMEOUT_S = 8
 # As the lease on DynamoDB.
+
 RENEW_S = 2
 CERTAIN_S = 8
 PATIENCE_S = 10
@@ -107,7 +108,7 @@ class LeasedStore(Remote):
         while self._renewed_at is not None and clock() - self._renewed_at > CERTAIN_S:
             await asyncio.sleep(0.5)
         if self._renewed_at is None:
-            raise Superseded("another replica has taken the lease")
+            raise LeaseLost("another replica has taken the lease")
 
     async def keep_lease(self):
         while True:
@@ -115,7 +116,7 @@ class LeasedStore(Remote):
             if self._renewed_at is not None:
                 try:
                     await self._renew(self._beat)
-                except Superseded:
+                except LeaseLost:
                     self._renewed_at = None
                 except Unavailable:
                     continue
@@ -132,7 +133,7 @@ class LeasedStore(Remote):
 
     async def _beat(self):
         if self._disk.holder is not self._port:
-            raise Superseded("another replica holds the lease")
+            raise LeaseLost("another replica holds the lease")
         self._disk.renewed_at = clock()
 
 
@@ -184,7 +185,7 @@ class RemoteCloud(Remote):
         super().__init__(cloud, route)
         self._skew_s = skew_s
 
-    async def news(self, known=()):
+    async def events(self, known=()):
         queue = asyncio.Queue()
 
         def hear(news):

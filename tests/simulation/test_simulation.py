@@ -44,7 +44,7 @@ def ignoring_max(patch):
 
 
 def passing_a_machine_on_uncleaned(patch):
-    real = reuse.Lending._from_pool
+    real = reuse.ReuseAllocator._from_pool
 
     def from_pool(self, job):
         for machines in self._claimed.values():
@@ -52,7 +52,7 @@ def passing_a_machine_on_uncleaned(patch):
                 return self.actions.append(Register(machines.pop().id, self._need(job), "bug"))
         return real(self, job)
 
-    patch.setattr(reuse.Lending, "_from_pool", from_pool)
+    patch.setattr(reuse.ReuseAllocator, "_from_pool", from_pool)
 
 
 def owning_every_runner(patch):

@@ -9,6 +9,7 @@ from tests.support.programs import require
 
 TIMEOUT_MS = 30_000
 
+
 _FLAGS = (
     "--disable-background-networking",
     "--disable-component-update",

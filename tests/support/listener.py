@@ -12,11 +12,12 @@ from hostler.core.model.jobs import Job, JobStatus
 from hostler.core.model.machines import Machine
 from hostler.core.model.pools import Limits
 from hostler.core.model.scope import Repository
-from hostler.web.replicas.addresses import Whereabouts
+from hostler.web.replicas.addresses import LeaderAddress
 from tests.support.serve import free_port
 
 ADMIN, READER = "admin-token-71c3", "read-token-09be"
 REPOSITORY = Repository("acme/api", public=False)
+
 
 _CONFIG = """
 [server]
@@ -49,7 +50,7 @@ async def leading(config):
     """Give the term's `Context`."""
     async with app.assemble(config) as replica, app.term(replica, config) as coordinator:
         context = coordinator._ctx
-        saving = asyncio.create_task(context.records.write_through(context.chores))
+        saving = asyncio.create_task(context.records.write_through(context.work_queue))
         try:
             yield context
         finally:
@@ -59,7 +60,7 @@ async def leading(config):
 @asynccontextmanager
 async def following(config, leaders_config):
     server = leaders_config.server
-    card = Whereabouts(server, server.admin_token, bytes).card()
+    card = LeaderAddress(server, server.admin_token, bytes).card()
     async with app.assemble(config) as replica:
         replica.office.follow(msgspec.json.encode(card).decode())
         yield replica

@@ -11,6 +11,7 @@ def require(program, *probe):
     """Return the program's path, or skip. Under `.ci/run`, which installs them all, fail."""
     path = shutil.which(program)
     # A version manager's shim is on the PATH even when the program behind it is not.
+
     if path and (not probe or subprocess.run([path, *probe], capture_output=True).returncode == 0):
         return path
     return unavailable(f"{program} is not installed")

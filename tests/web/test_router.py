@@ -15,7 +15,7 @@ from aiohttp import web
 from hostler.core.model.settings import Secret, ServerSettings
 from hostler.web import tls
 from hostler.web.replicas import forwarding, router
-from hostler.web.replicas.addresses import Whereabouts
+from hostler.web.replicas.addresses import LeaderAddress
 from hostler.web.server import listening
 from tests.support.serve import free_port
 
@@ -29,8 +29,8 @@ async def start(tmp_path, monkeypatch):
         async def start(*routes, **keys):
             server = ServerSettings(port=free_port(), **keys)
             certificate = tls.certificate(server, tmp_path)
-            here = Whereabouts(server, Secret("t"), certificate.sha256 if certificate else bytes)
-            desk = router.Office(here.url, await enter(forwarding.forwarder("")))
+            here = LeaderAddress(server, Secret("t"), certificate.sha256 if certificate else bytes)
+            desk = router.LeaderRouter(here.url, await enter(forwarding.forwarder("")))
             app = web.Application()
             app.router.add_route("*", "/{_:.*}", desk.handle)
             await enter(listening(app, server, certificate and certificate.context))
@@ -138,4 +138,4 @@ def test_a_wildcard_listener_is_known_by_an_address_that_others_can_reach(monkey
     stats = {name: SimpleNamespace(isup=name != "down") for name in interfaces}
     monkeypatch.setattr(psutil, "net_if_addrs", lambda: interfaces)
     monkeypatch.setattr(psutil, "net_if_stats", lambda: stats)
-    assert Whereabouts(ServerSettings(**keys), Secret("t"), bytes).url == url
+    assert LeaderAddress(ServerSettings(**keys), Secret("t"), bytes).url == url

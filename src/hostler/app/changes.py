@@ -7,6 +7,7 @@ import msgspec
 from hostler.core.model.settings import Config, Secret
 
 # What `assemble` reads, as the file spells it.
+
 _READ_AT_START = (
     "name",
     "state_dir",

@@ -13,6 +13,7 @@ from hostler.providers.agents.provider import AgentsProvider
 
 RECONNECT_S = 1
 
+
 log = structlog.get_logger()
 
 

@@ -29,9 +29,9 @@ from hostler.stores.sqlite import schema
 from hostler.web import tls
 from hostler.web.auth import admin_token
 from hostler.web.metrics import ReplicaMetrics
-from hostler.web.replicas.addresses import Whereabouts
+from hostler.web.replicas.addresses import LeaderAddress
 from hostler.web.replicas.forwarding import forwarder
-from hostler.web.replicas.router import Office
+from hostler.web.replicas.router import LeaderRouter
 from hostler.web.server import application, listening
 from hostler.web.webhook.refusals import Refusals
 
@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from hostler.aws.calls import Aws
     from hostler.stores.dynamodb.lease import Lease
     from hostler.stores.dynamodb.store import DynamoDbStore
+
 
 log = structlog.get_logger()
 
@@ -51,7 +52,7 @@ class Replica:
     installation: str
     intake: Intake
     admin_token: Secret
-    office: Office
+    office: LeaderRouter
     refusals: Refusals
     reload_problems: list[str]  # why the last reload changed nothing, if so
     metrics: ReplicaMetrics
@@ -60,6 +61,7 @@ class Replica:
     daemon: Daemon | None = None  # of `[agent]`
     agent_name: str = LOCAL
     # To run beside its terms. Only a shared store has any.
+
     duties: list[Callable[[], Coroutine[None, None, None]]] = field(default_factory=list)
 
 
@@ -85,8 +87,8 @@ async def assemble(config: Config) -> AsyncIterator[Replica]:
 
         token = admin_token.ensure(server, state_dir)
         certificate = tls.certificate(server, state_dir)
-        here = Whereabouts(server, token, certificate.sha256 if certificate else bytes)
-        office = Office(here.url, await enter(forwarder(config.network.ca_pem)))
+        here = LeaderAddress(server, token, certificate.sha256 if certificate else bytes)
+        office = LeaderRouter(here.url, await enter(forwarder(config.network.ca_pem)))
         reload_problems: list[str] = []
         replica = Replica(
             clock=clock,
@@ -123,7 +125,9 @@ async def assemble(config: Config) -> AsyncIterator[Replica]:
         yield replica
 
 
-def _join_the_others(replica: Replica, lease: "Lease", here: Whereabouts, state_dir: Path) -> None:
+def _join_the_others(
+    replica: Replica, lease: "Lease", here: LeaderAddress, state_dir: Path
+) -> None:
     lease.card = lambda: msgspec.json.encode(here.card()).decode()
     lease.on_sighting = replica.office.follow
     replica.duties.append(partial(_check_fits, lease, replica.office, here, state_dir))
@@ -139,7 +143,9 @@ def _join_the_others(replica: Replica, lease: "Lease", here: Whereabouts, state_
         replica.duties.append(agent.run)
 
 
-async def _check_fits(lease: "Lease", office: Office, here: Whereabouts, state_dir: Path) -> None:
+async def _check_fits(
+    lease: "Lease", office: LeaderRouter, here: LeaderAddress, state_dir: Path
+) -> None:
     """Only against a live leader: a dead one's state_dir may have gone with it."""
     await lease.contested.wait()
     if office.leader:
@@ -147,6 +153,8 @@ async def _check_fits(lease: "Lease", office: Office, here: Whereabouts, state_d
 
 
 # boto3 is an extra, and slow to import, so only those who use AWS import it.
+
+
 async def _open_dynamodb(
     stack: AsyncExitStack, config: Config, clock: Clock
 ) -> tuple["Aws", "DynamoDbStore"]:
@@ -169,6 +177,7 @@ def _prepare(state_dir: Path) -> None:
     except OSError as error:
         raise Refused(f"Cannot make {state_dir}: {error.strerror}. Change state_dir.") from None
     # A folder that was already there may have other users, so its mode is not ours to change.
+
     if is_open:
         log.warning(
             "state_dir holds the admin token and the store, and is open to other users",

@@ -12,11 +12,12 @@ from hostler.app.replica import Replica
 from hostler.app.term import term
 from hostler.coordinator import Coordinator
 from hostler.coordinator.runtime.leadership import take_turns
-from hostler.core.model.errors import HostlerError, Refused, Superseded, Unavailable
+from hostler.core.model.errors import HostlerError, LeaseLost, Refused, Unavailable
 from hostler.core.model.machines import Status
 from hostler.core.model.settings import Config
 
 log = structlog.get_logger()
+
 
 ANSWER_WITHIN_S = 2
 SAVE_WITHIN_S = 3
@@ -89,7 +90,7 @@ class Service:
         try:
             coordinator = await stack.enter_async_context(term(self._replica, config))
         except Exception as error:
-            if config is self._proven or isinstance(error, Superseded | Unavailable):
+            if config is self._proven or isinstance(error, LeaseLost | Unavailable):
                 raise
             if self._config is config:
                 self._refuse(error)

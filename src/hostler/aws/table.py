@@ -26,7 +26,9 @@ FORMAT = "1"
 FORMAT_KEY = ("meta", "format")
 EXPIRES_AT = "expires_at"
 
+
 # These are both CreateTable's parameters and the properties of an AWS::DynamoDB::Table.
+
 DEFINITION: dict[str, Any] = {
     "BillingMode": "PAY_PER_REQUEST",
     "AttributeDefinitions": [
@@ -39,6 +41,7 @@ DEFINITION: dict[str, Any] = {
     ],
 }
 # Its TimeToLiveSpecification, which the API sets by a call of its own.
+
 TIME_TO_LIVE = {"AttributeName": EXPIRES_AT, "Enabled": True}
 
 

@@ -33,6 +33,7 @@ _GITHUBS_WORD_FOR = {
 }
 _IMAGE_IS_A = {"process": "folder", "qemu": "file"}  # to the others it is a name
 
+
 Locate = Callable[[str], Path | None]
 
 

@@ -9,6 +9,7 @@ from hostler.config.schema import File
 
 _SPELLINGS = ("pools", "runners", "label_mappings")
 # What machines are made from. These may name files and variables that only the coordinator has.
+
 _OF_A_POOL = {
     *("pre_runner_script", "pre_runner_script_file", "cleanup_script", "cleanup_script_file"),
     *("runner_group", "user", "env"),

@@ -10,10 +10,14 @@ from hostler.config.errors import Mistake
 
 MAX_FILE_BYTES = 1024 * 1024
 
+
 # How ELF, Mach-O, gzip and zip files start.
+
 _BINARY_FILES = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\x1f\x8b", b"PK\x03\x04")
 
+
 # Strings and comments are matched only to step over them: a script's lines may start with "[[".
+
 _STRING_COMMENT_OR_HEADER = re.compile(
     r'''"""(?:\\.|[^\\])*?"{3,5}|"(?:\\.|[^"\\])*"'''
     r"""|'''.*?'{3,5}|'[^']*'"""

@@ -35,6 +35,7 @@ def load_github(path: Path | None, environ: Mapping[str, str]) -> GitHubAccess:
             table = reader.table(GitHubTable, keys)
         url, auth = table.url, _in_file(table)
         # The file's credentials go to the file's address, whatever the environment names.
+
         if not auth and "url" not in keys and (name := _first_set(_ADDRESSES, environ)):
             with at(name):
                 url = addresses.github_url(environ[name])

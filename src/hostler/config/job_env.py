@@ -13,6 +13,7 @@ def job_env(pairs: dict[str, str]) -> tuple[tuple[str, str], ...]:
     for name in pairs:
         if not _NAME.fullmatch(name):
             # What follows the first stray character may be a value, as in "TOKEN=...".
+
             start = re.split(r"(?<=\W)", name, flags=re.ASCII)[0][:32]
             raise Mistake(
                 f"has a name that starts {start!a}; a name is letters, digits and _, "

@@ -15,7 +15,9 @@ from hostler.config.schema import File, Form, Kind, ScheduleKeys, Table
 
 SHIPPED = Path(__file__).with_name("hostler.schema.json")
 
+
 Json = dict[str, Any]
+
 
 _TEXT: Json = {"type": "string"}
 _NUMBER_OR_TEXT: Json = {"type": ["number", "string"]}

@@ -12,6 +12,7 @@ from hostler.config.errors import Mistake
 from hostler.config.schema import File, Kind, Table
 
 # Other programs' words for our keys, where spelling would not lead to them.
+
 _ALSO_CALLED = {
     **dict.fromkeys(["tz", "zone"], "time_zone"),
     **dict.fromkeys(["start", "end", "from", "to", "until", "time", "times", "cron"], "hours"),
@@ -34,6 +35,7 @@ def keys_of(table: type[Table]) -> dict[str, Key]:
     keys = {}
     for field in structs.fields(table):
         # The Kind of `Annotated[T, Kind]`, or the T of `T`, `T | None` and `tuple[T, ...]`.
+
         parts = get_args(field.type) or (field.type,)
         holds = parts[-1] if isinstance(parts[-1], Kind) else parts[0]
         keys[field.name] = Key(holds, get_origin(field.type) is tuple, field.required)

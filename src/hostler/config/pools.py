@@ -105,6 +105,7 @@ def _in_order(file: File, text: str) -> Iterator[tuple[str, Spelling]]:
         for spelling in (name for name in section if name in remaining):
             if isinstance(section[spelling], dict):
                 # TOML would quietly give it to an earlier pool than the one that it follows.
+
                 raise Mistake(
                     f"has a [{spelling}.*] table below a pool of another spelling; move it up, or "
                     "start its header like that pool's",

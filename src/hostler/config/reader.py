@@ -79,6 +79,7 @@ class Reader:
         if form is Form.SCRIPT:
             return variables.expand_script(text, self.environ)
         # An empty twin must not pass for a secret that was left out on purpose.
+
         return variables.expand(text, self.environ, secret=form in (Form.SECRET, Form.TWIN))
 
     def path(self, text: str) -> Path | None:

@@ -81,7 +81,9 @@ def resolve(file: File, text: str, reader: Reader) -> Config:
         network = resolve_network(file.network, urlsplit(file.github.url).scheme, reader.environ)
     with at("github.url"):
         # Released files load if `no_proxy` covers the address without spelling it out, as a range
+
         # does. They must go on loading, so they get a warning instead.
+
         spelt = tuple(entry for entry in network.no_proxy if entry.lstrip("*.") in file.github.url)
         check_private(file.github.url, structs.replace(network, no_proxy=spelt))
     with at("github"):

@@ -48,6 +48,7 @@ _LABELS = Kind(Form.LIST, values.labels)
 _WORDS = Kind(Form.LIST, values.words)
 _MARKETS = Kind(Form.SCALAR, aws.markets, (True, False, "only"))
 
+
 Flag = Annotated[bool, Kind(Form.SCALAR, values.flag, (True, False))]
 Size = Annotated[int, _SIZE]
 GivenSize = Annotated[int | None, _SIZE]

@@ -13,6 +13,7 @@ _TO = r"\s*[-\u2010-\u2015]\s*|\s+to\s+"
 _SETS_OF_DAYS = {"weekdays": "mon-fri", "weekend": "sat-sun", "weekends": "sat-sun"}
 _TIME = re.compile(r"([01]?[0-9]|2[0-4])(?::([0-5][0-9]))?")
 # The database has these, but as fixed offsets, which is seldom what is meant.
+
 _WITHOUT_DAYLIGHT_SAVING = {"est": "America/New_York", "mst": "America/Denver"}
 
 
@@ -58,6 +59,7 @@ def time_zone(text: str) -> ZoneInfo:
     close = [name for name in zones if name.endswith(f"/{typed}")]
     close = close or get_close_matches(typed[:64], zones, n=1, cutoff=0.8)
     # An offset's nearest name would mislead: Etc/GMT+1 is an hour behind UTC.
+
     if close and "/" in close[0] and not re.search("[0-9]", typed):
         raise Mistake(f'is not a known time zone; did you mean "{zones[close[0]]}"?')
     raise Mistake('is not a known time zone; give an IANA name, such as "Europe/Berlin" or "UTC"')

@@ -14,6 +14,7 @@ _SET_BY_THE_GUEST = ("INSTANCE_ID", "TABLE_NAME", "GH_OWNER", "GH_REPO")
 _SET_BY_THE_MACHINE = ("HOME", "HOSTNAME", "LOGNAME", "PATH", "PWD", "SHELL", "TMPDIR", "USER")
 LEFT_FOR_THE_SHELL = _SET_BY_THE_GUEST + _SET_BY_THE_MACHINE
 
+
 _REFERENCE = re.compile(r"(?P<escape>\$\$\{)|\$\{(?:(?P<name>[A-Za-z_][A-Za-z0-9_]*)\})?")
 _MACHINES_NAME = "|".join(FILLED_IN_ON_THE_MACHINE)
 _FOR_THE_MACHINE = re.compile(rf"(?<!\$)(\$(?:\{{(?:{_MACHINES_NAME})\}}|(?:{_MACHINES_NAME})\b))")
@@ -44,6 +45,7 @@ def expand_for_jobs(text: str, environ: Mapping[str, str]) -> str:
     parts = _FOR_THE_MACHINE.split(text)
     parts[::2] = [expand(part, environ).replace("$", "$$") for part in parts[::2]]
     # Braces keep the text that follows from becoming part of the name.
+
     parts[1::2] = [f"${{{part.strip('${}')}}}" for part in parts[1::2]]
     return "".join(parts)
 

@@ -18,6 +18,7 @@ from hostler.core.model.settings import AgentSettings, Config
 from hostler.core.network import bypasses_proxy, is_loopback
 
 # Schedules are tried in January and in July, since zones shift against each other in between.
+
 _SEASONS = (1_799_020_800, 1_814_745_600)
 _PASTED_INTO_SCRIPTS = {
     "[\u00a0\u200b\u202f\ufeff]": "an invisible character that bash does not take for a space",
@@ -107,6 +108,7 @@ def _about_agent(agent: AgentSettings) -> Iterator[str]:
 
 def _about_slots(agent: AgentSettings, pools: tuple[Pool, ...]) -> Iterator[str]:
     # A pool that can go on to EC2 does not run short.
+
     served = [pool for pool in pools if serves(agent, pool) and not pool.ec2]
     for sizes in _sizes_together(served):
         standing = sum(map(_standing, sizes))

@@ -7,7 +7,7 @@ from hostler.coordinator.demand.polling import Polling
 from hostler.coordinator.demand.runner_groups import Access
 from hostler.coordinator.demand.runs import Runs
 from hostler.coordinator.demand.scale_sets import Listening
-from hostler.coordinator.machines.interruptions import Losses
+from hostler.coordinator.machines.interruptions import Interruptions
 from hostler.coordinator.machines.launching import Launching
 from hostler.coordinator.machines.liveness import Reports
 from hostler.coordinator.machines.orders import Ordering
@@ -30,6 +30,7 @@ from hostler.core.ports import Reconnected
 from hostler.core.timer import Timer
 
 # Changes gather while the loop rests, so that no flood of them gets over a third of the processor.
+
 _REST_PER_PASS = 2
 _REST_S = 0.01, 1  # the shortest and the longest
 
@@ -53,7 +54,7 @@ class Coordinator:
         self._switching = Switching(ctx, self._retiring)
         self._sweeping = Sweeping(ctx, self._reports, self._retiring)
         self._runs = Runs(ctx, self._inbox)
-        self._losses = Losses(ctx, self._retiring)
+        self._interruptions = Interruptions(ctx, self._retiring)
         self._access = Access(ctx)
         self._listening = Listening(ctx)
         self.control = Control(ctx, self._retiring)
@@ -67,7 +68,7 @@ class Coordinator:
             self._runs,
             self._listening,
             self._access,
-            ceilings=[self.control.ceiling, self._budgeting.ceiling],
+            pool_limits=[self.control.pool_limit, self._budgeting.pool_limit],
         )
         self.views = Views(ctx, self._scaling, self._access, self._budgeting, self._sizing)
         self.unseen_s = self._polling.unseen_s
@@ -89,19 +90,19 @@ class Coordinator:
     async def run(self) -> None:
         """Run until cancelled. Stopping at any instant is safe, and leaves every job running."""
         ctx = self._ctx
-        async with ctx.chores.tasks as tasks:
-            tasks.create_task(ctx.records.write_through(ctx.chores))
+        async with ctx.work_queue.tasks as tasks:
+            tasks.create_task(ctx.records.write_through(ctx.work_queue))
             tasks.create_task(self._inbox.run())
             tasks.create_task(self._access.run())
             tasks.create_task(self._polling.run())
             tasks.create_task(self._listening.run())
             tasks.create_task(self._sweeping.run())
             for name in ctx.providers:
-                ctx.chores.ensure(("hear news", name), self._listen, name)
+                ctx.work_queue.ensure(("hear news", name), self._listen, name)
             while True:
                 ctx.wake.clear()
                 timer = Timer(ctx.clock())
-                with ctx.chores.noting(("make a pass",)):
+                with ctx.work_queue.noting(("make a pass",)):
                     self._pass(timer)
                 rest_s = _REST_PER_PASS * (ctx.clock() - timer.now)
                 await asyncio.sleep(min(max(rest_s, _REST_S[0]), _REST_S[1]))
@@ -110,21 +111,21 @@ class Coordinator:
 
     def _pass(self, timer: Timer) -> None:
         self._sizing.step(timer)
-        hearing = self._reports.hearing(timer)
-        self._losses.step(hearing, timer)
+        liveness = self._reports.liveness(timer)
+        self._interruptions.step(liveness, timer)
         self._runs.step(timer)
         self._budgeting.step(timer)
-        self._scaling.step(hearing, timer)
+        self._scaling.step(liveness, timer)
         self._forecasting.step(self._scaling.outlooks, timer)
         self._launching.step(timer)
         self._switching.step(timer)
         self._registering.step(timer)
         self._ordering.step(timer)
-        self._retiring.step(hearing, timer)
+        self._retiring.step(liveness, timer)
         self._polling.step(timer)
 
     async def _listen(self, provider: str) -> None:
-        async for news in self._ctx.providers[provider].news(self._ctx.instances_of(provider)):
+        async for news in self._ctx.providers[provider].events(self._ctx.instances_of(provider)):
             if isinstance(news, Reconnected):
                 self._sweeping.relist(provider)
             else:

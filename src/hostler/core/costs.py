@@ -140,6 +140,7 @@ def work(machine: Machine, jobs: Iterable[Job]) -> Iterator[tuple[Job | None, fl
             start, end = min(latest_at, start or math.inf), min(end, _job_over_at(machine))
             latest_at = None
         # With no word of its start, it is taken to have begun as soon as it could.
+
         spans.append((job, start or min(job.created_at, job.queued_at), end))
     if latest_at is not None:
         spans.append((None, latest_at, _job_over_at(machine)))
@@ -160,6 +161,6 @@ def _job_over_at(machine: Machine) -> float:
 
 
 def _stopped_at(machine: Machine) -> float:
-    if machine.fate and (machine.status is Status.TERMINATING or machine.status in ENDED):
-        return machine.fate.since
+    if machine.termination and (machine.status is Status.TERMINATING or machine.status in ENDED):
+        return machine.termination.since
     return machine.ended_at or math.inf

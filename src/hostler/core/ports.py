@@ -11,8 +11,8 @@ from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
 
-from hostler.core.forecast import Lesson
-from hostler.core.lifecycle.interruptions import Loss
+from hostler.core.forecast import ForecastState
+from hostler.core.lifecycle.interruptions import Interruption
 from hostler.core.model.errors import Unavailable
 from hostler.core.model.hosts import Host
 from hostler.core.model.jobs import Job, JobFact, Run
@@ -25,18 +25,20 @@ from hostler.guest.protocol import Download, Orders, Report, RunnerOrder
 
 Clock = Callable[[], float]  # seconds since the epoch
 
-Record = Job | Machine | Launch | Host | Session | Pause | Loss | Lesson
-R = TypeVar("R", Job, Machine, Launch, Host, Session, Pause, Loss, Lesson)
+
+Record = Job | Machine | Launch | Host | Session | Pause | Interruption | ForecastState
+R = TypeVar("R", Job, Machine, Launch, Host, Session, Pause, Interruption, ForecastState)
 # As stored.
+
 KINDS: dict[type[Record], str] = {
     Job: "job",
     Machine: "machine",
     Launch: "launch",
     Host: "host",
     Session: "session",
-    Loss: "loss",
+    Interruption: "loss",
     Pause: "pause",
-    Lesson: "lesson",
+    ForecastState: "lesson",
 }
 
 
@@ -48,10 +50,10 @@ class Store(Protocol):
         """Whether replicas can use it together."""
 
     async def take_lease(self) -> None:
-        """Become the one writer of records, or raise `Superseded`."""
+        """Become the one writer of records, or raise `LeaseLost`."""
 
     async def confirm_lease(self) -> None:
-        """Return once no other can have taken the lease yet, or raise `Superseded`.
+        """Return once no other can have taken the lease yet, or raise `LeaseLost`.
 
         That is at once for a holder in good health. While the store is down, it waits.
         """
@@ -72,7 +74,7 @@ class Store(Protocol):
         """Write records, each with a `version` one above the stored one, or 1 if it is new.
 
         Repeating a write changes nothing. Any other version, or a writer without the lease, gets
-        `Superseded`. Each record is written whole, but a failure may leave any subset written.
+        `LeaseLost`. Each record is written whole, but a failure may leave any subset written.
         """
 
     async def get(self, kind: type[R], key: str) -> R | None:
@@ -91,7 +93,7 @@ class Store(Protocol):
         """Let records that ended before this time go."""
 
 
-class Room(Struct, frozen=True):
+class Capacity(Struct, frozen=True):
     """How many more machines a provider can make for a pool."""
 
     count: int
@@ -106,6 +108,7 @@ class Request(Struct, frozen=True):
     count: int
     body: dict[str, Any]
     # For one machine whose user data can carry first orders: its platform, such as "linux-x64".
+
     first_orders_for: str = ""
 
 
@@ -140,13 +143,13 @@ class Reconnected(Struct, frozen=True):
     """A place has come into view or left it, so its room and its listing may have changed."""
 
 
-News = Heard | Gone | Reconnected
+ProviderEvent = Heard | Gone | Reconnected
 
 
 class Provider(Protocol):
     """Makes, lists, switches and ends this installation's instances, and carries their mail."""
 
-    def room(self, pool: Pool, unresolved: Collection[Launch]) -> Room:
+    def capacity(self, pool: Pool, unresolved: Collection[Launch]) -> Capacity:
         """Say what is left, once this provider's unresolved launches have had their share."""
 
     def prepare(
@@ -162,7 +165,7 @@ class Provider(Protocol):
     async def launch(self, launch: Launch) -> Launched:
         """Make the launch's instances. The answer is definite; a replay makes no more."""
 
-    def excuse(self, pool: Pool, machine: Machine, reason: str) -> bool:
+    def on_boot_failure(self, pool: Pool, machine: Machine, reason: str) -> bool:
         """Hear of a failed boot. True: `room` now allows for it, so the pool need not back off."""
 
     async def stop(self, instance: Instance) -> None:
@@ -183,7 +186,7 @@ class Provider(Protocol):
     async def send(self, instance: Instance, orders: Orders) -> None:
         """Put orders in a mailbox. They may be lost; the guest's next report shows that."""
 
-    def news(self, known: Collection[Instance] = ()) -> AsyncIterator[News]:
+    def events(self, known: Collection[Instance] = ()) -> AsyncIterator[ProviderEvent]:
         """Stream news to one reader, of the `known` instances and of any launched or listed.
 
         Of an instance's reports, all but the last may be skipped.

@@ -16,12 +16,13 @@ from hostler.core.model.settings import Config
 
 _FORMAT = "1:"  # raise it whenever the same file would give another fingerprint
 
+
 _OF_A_POOL = ("runner_group", "pre_runner_script", "cleanup_script", "user", "sudo", "docker")
 _OF_AN_AGENT = ("image", "cpus", "memory_mib")
 _OF_EC2 = ("launch_template", "ami", "instance_types", "subnets", "disk_gb", "markets", "tags")
 
 
-def makeup(pool: Pool, provider: str, config: Config) -> str:
+def spec_hash(pool: Pool, provider: str, config: Config) -> str:
     """Of the machines that a provider would make for a pool now."""
     network = config.network
     parts = _chosen(pool, *_OF_A_POOL, "labels", "env") | _chosen(network, "ca_pem")
@@ -32,6 +33,7 @@ def makeup(pool: Pool, provider: str, config: Config) -> str:
         parts["unwanted"] = provider
     elif provider == "agents":
         # Only the agent in this file is known here; the pool's own keys overrule it.
+
         agent = config.agent
         own = _chosen(agent, *_OF_AN_AGENT) if agent and pool.agents.labels <= agent.labels else {}
         parts["agents"] = own | _chosen(pool.agents, *_OF_AN_AGENT, "labels")
@@ -40,7 +42,7 @@ def makeup(pool: Pool, provider: str, config: Config) -> str:
     return _FORMAT + hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:8]
 
 
-def outdated(made: str, wanted: str) -> bool:
+def drifted(made: str, wanted: str) -> bool:
     """What another release recorded, in another format or not at all, proves no change."""
     return made.startswith(_FORMAT) and wanted.startswith(_FORMAT) and made != wanted
 

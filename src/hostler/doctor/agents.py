@@ -16,9 +16,12 @@ from hostler.providers.agents.placement import MAX_REASONS
 from hostler.providers.agents.provider import AgentInfo
 
 # It blocks, and gives the document at /api/v1/status, or None if no coordinator is running.
+
 ReadStatus = Callable[[], object]
 
+
 # The status does not show an engine's runtime, so each gets the benefit of the doubt.
+
 _ANY_ENGINE = ContainerSettings(runtime="sysbox-runc")
 
 

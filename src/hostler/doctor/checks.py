@@ -17,7 +17,9 @@ from hostler.github.client.payloads import printable
 LIMIT_S = 20  # above the time-outs for connecting, whose errors say more
 MAX_MESSAGE_CHARS = 2000
 
+
 Outcome = Literal["ok", "warning", "failure", "skipped"]
+
 
 _logged: ContextVar[list[str]] = ContextVar("logged")
 
@@ -64,6 +66,7 @@ def skipped(message: str) -> Verdict:
 async def run(checks: Sequence[Check], limit_s: float) -> list[Finding]:
     """A check comes after those that it needs, and the findings keep that order."""
     # Beside each verdict is the check that holds up those who need this one, if any does.
+
     tasks: dict[Check, asyncio.Task[tuple[Verdict, Check | None]]] = {}
 
     async def in_turn(check: Check) -> tuple[Verdict, Check | None]:

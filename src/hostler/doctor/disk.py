@@ -56,6 +56,7 @@ def _store(path: Path) -> Verdict:
     if not os.access(path, os.R_OK | os.W_OK):
         return failure(f"This user cannot write to {path}. Run Hostler as its owner, or chown it.")
     # Even a reader would leave a write-ahead log behind, so it heeds one only if there is one.
+
     mode = "mode=ro" if path.with_name(f"{path.name}-wal").exists() else "immutable=1"
     try:
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", uri=True)) as store:

@@ -99,6 +99,7 @@ class RestRunners:
 
     async def _remove_named(self, errand: Errand, name: str) -> Removal:
         # An older server ignores the filter and lists everyone's runners.
+
         for each in await self._listing(errand, {"name": name}):
             if each.name == name:
                 return await self._delete(errand, each.id)
@@ -135,6 +136,7 @@ async def jit_failure(rest: Rest, errand: Errand, reply: Reply) -> HostlerError:
     if reply.status == 422 or (reply.status == 404 and "group" in reply.complaint.lower()):
         return reply.failure("Check the pool's `labels` and `runner_group`.")
     # A 404 hides a scope that we may not see, too. If its runners show, the endpoint is absent.
+
     if reply.status == 404 and (await rest.call(errand, "GET", "actions/runners")).ok:
         return reply.failure(
             "GitHub Enterprise Server has just-in-time runners from version 3.10. On an older "

@@ -8,6 +8,7 @@ import structlog
 
 log = structlog.get_logger()
 
+
 CHECK_EVERY_S = 3600
 
 

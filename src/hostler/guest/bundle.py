@@ -19,13 +19,16 @@ _FOLDER = Path(__file__).parent
 _NOT_BUNDLED = ("bundle.py", "start.py")
 _ENDS = ("", "processes", "poweroff")
 
+
 _PACKAGE = """\
 from hostler.guest.importer import install
 
 install(__spec__.loader, {packages!r})
 """
 
+
 # The profile has a line to itself, so that no traceback quotes it.
+
 _MAIN = """\
 from hostler.guest.main import main
 
@@ -33,7 +36,9 @@ PROFILE = {profile!r}
 main(PROFILE)
 """
 
+
 # In plain text, they would not fit in EC2's 16 KB beside a JIT config and an authority.
+
 _START_FILES = ("mail/rows.py", "mail/aws.py", "start.py")
 _AGENT_START_FILES = ("mail/dial.py", *_START_FILES)
 _START = """\
@@ -52,6 +57,7 @@ def build_bundle(profile: Profile) -> bytes:
     }
 
     # Entries carry no date, and are not compressed because that varies with the build of zlib.
+
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         for name in sorted(files):

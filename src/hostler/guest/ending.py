@@ -66,6 +66,7 @@ def _end_processes(home: Path, family: Family) -> None:
     remove_folder(home)
     if not all_dead and family.group is not None:
         # One signal to the group outruns any forking, but it takes us along, so it comes last.
+
         os.killpg(family.group, signal.SIGKILL)
 
 

@@ -29,6 +29,7 @@ from hostler.guest.watchdog import Notes
 class Life:
     def __init__(self, machine: Machine, notes: Notes) -> None:
         # The watchdog acts on the deadline. The guest comes to it later, if the watchdog is dead.
+
         machine.deadline.slack_s = machine.grace_s
         self._machine = machine
         self._notes = notes

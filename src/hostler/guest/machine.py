@@ -46,6 +46,7 @@ class Machine:
         self.settings = settings
         self.profile = profile
         # What one party allows another to act first: the coordinator, the watchdog, the listener.
+
         self.grace_s = max(2 * profile.watchdog_s, 2.0)
         self.bell = Bell()
         self.runner = Runner(Path(settings.home, "runner.log"), family)

@@ -26,6 +26,7 @@ def main(profile_json: str) -> NoReturn:
     family, watchdog_pid = Family(), os.getpid()
 
     # A fork before any thread exists costs far less than a second interpreter.
+
     adopt_orphans()
     from_guest, to_watchdog = os.pipe()
     guest_pid = os.fork()
@@ -43,6 +44,7 @@ def main(profile_json: str) -> NoReturn:
         Life(machine, Notes(to_watchdog, machine)).run()
 
     # Whichever of the two is the last one left ends the machine.
+
     if os.getppid() != watchdog_pid and not machine.stopping:
         end_machine(machine, family)
     os._exit(0)

@@ -142,6 +142,7 @@ def list_from_proc() -> list[Process]:
     table = []
     for name in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
         # The fields follow the program's name, which is in brackets and may hold anything.
+
         if fields := read_proc(int(name), "stat").rpartition(")")[2].split(None, 20):
             state, parent, group, started = fields[0], fields[1], fields[2], fields[19]
             table.append(Process(int(name), int(parent), int(group), state, "", int(started)))
@@ -177,6 +178,7 @@ class Bell:
         signal.set_wakeup_fd(self._clapper, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         # A shell's background job ignores SIGINT and SIGQUIT; a handler spares our children that.
+
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
             signal.signal(number, self._terminate)
 

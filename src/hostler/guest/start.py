@@ -100,11 +100,13 @@ def main() -> None:
         settings_file.write_text(json.dumps(settings))
     except BaseException:
         # `bootstrap.sh` powers off next, whatever comes of this.
+
         if aws and settings["end"] == "poweroff" and settings["instance_id"]:
             aws.terminate(settings["instance_id"])
         raise
     if pipe := os.environ.pop(READY_FD, ""):
         # The guest loads meanwhile. It cannot do the waiting, for it may be of an older release.
+
         sys.path.insert(0, str(bundle))
         import_module("hostler.guest.main")
         await_host(pipe)

@@ -82,6 +82,7 @@ class Steps:
         self, user: Optional[Account], base: Optional[Mapping[str, str]] = None
     ) -> dict[str, str]:
         # Made afresh, because the pre-runner script may add to the system's authorities.
+
         return prepare_environment(self._machine.settings, self._machine.profile, user, base)
 
     def log_in(self, user: Account) -> dict[str, str]:

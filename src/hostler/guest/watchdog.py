@@ -132,6 +132,7 @@ class Watchdog:
         machine.deadline.take(note["deadline"])
         machine.runner.pid = note["pid"]
         # We read on from where the guest has got to. One that is stuck must not keep us there.
+
         if (progress := Progress(*note["progress"])) != self._noted:
             machine.runner.progress = self._noted = progress
         machine.secrets = note["secrets"]

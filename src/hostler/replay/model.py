@@ -15,13 +15,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hostler.core.forecast import Forecast, Kind, Seen
-from hostler.core.model.actions import Grow, Retire
+from hostler.core.model.actions import LaunchMachines, Retire
 from hostler.core.model.jobs import PastJob
 from hostler.core.model.machines import Machine, Runner, Status
 from hostler.core.model.pools import Pool, Price
 from hostler.core.model.schedules import DAY_S, scheduled
 from hostler.core.model.scope import Repository, Scope
-from hostler.core.ports import Room
+from hostler.core.ports import Capacity
 from hostler.core.scheduler.matching import candidates
 from hostler.core.scheduler.plan import Snapshot, capacity, plan
 from hostler.core.timer import Timer
@@ -63,6 +63,7 @@ def replay(
     if not (jobs := sorted(jobs, key=lambda job: job.queued_at)):
         return Replayed([Outcome(pool=pool.name) for pool in pools], [])
     # Fixed sizes are ready when the first job comes.
+
     return _Replay(pools, boot_s, start=jobs[0].queued_at - boot_s).run(jobs, progress)
 
 
@@ -79,7 +80,7 @@ class _Fleet:
         self.queue: deque[PastJob] = deque()
         self.wake_at = self.resize_at = self._plan_at = -math.inf
         self._boot_s = boot_s
-        self._rooms = {provider: Room(1_000_000_000)}
+        self._rooms = {provider: Capacity(1_000_000_000)}
         self._ids = map(str, count())
         self._booting = OrderedDict[str, Machine]()  # both in the order of their launch
         self._listening = OrderedDict[str, Machine]()
@@ -105,6 +106,7 @@ class _Fleet:
         """Return the jobs that start."""
         started = self._serve(now)
         # A machine that boots and takes a waiting job at once changes no level.
+
         if self._listening or now >= self._plan_at:
             self._decide(now)
         booting = _first(self._booting)
@@ -139,7 +141,7 @@ class _Fleet:
         self._plan_at = decided.wake_at
         self._bounded = bool(self.pool.min) or decided.target == self.pool.max
         for action in decided.actions:
-            if isinstance(action, Grow):
+            if isinstance(action, LaunchMachines):
                 self._launch(action, now)
             elif isinstance(action, Retire):
                 self._spend(action.machine_id, now)
@@ -161,7 +163,7 @@ class _Fleet:
             rooms=self._rooms,
         )
 
-    def _launch(self, action: Grow, now: float) -> None:
+    def _launch(self, action: LaunchMachines, now: float) -> None:
         limits = replace(self.pool.limits, boot_timeout_s=math.inf)
         for _, machine_id in zip(action.needs, self._ids, strict=False):
             self._booting[machine_id] = Machine(
@@ -197,6 +199,7 @@ class _Replay:
 
     def run(self, jobs: Sequence[PastJob], progress: Callable[[int], None]) -> Replayed:
         # A trace's own ids may be missing or repeated.
+
         future = deque(replace(job, id=n, run_id=job.run_id or -n) for n, job in enumerate(jobs, 1))
         fleets, give_up_at = list(self._fleets.values()), jobs[-1].queued_at + _GIVE_UP_S
         while future or self._endings or self._now < give_up_at:
@@ -234,6 +237,7 @@ class _Replay:
 
     def _queue(self, job: PastJob, jobs: Sequence[PastJob]) -> None:
         # The run matters only to a label that names it, and is otherwise kept out of the cache.
+
         named = any(label.endswith(str(job.run_id)) for label in job.labels)
         fleets, now = self._matching(job.labels, job.run_id if named else 0), self._now
         kind = Kind(job.repository, job.workflow, job.name)

@@ -22,6 +22,7 @@ from hostler.replay.trace import MAX_JOBS, BadTrace, Trace, merged
 
 T = TypeVar("T")
 
+
 MAX_BYTES = 128 * 2**20
 MAX_TITLE_LINES = 20
 MAX_SPAN_DAYS = 731
@@ -29,6 +30,7 @@ COLUMNS = (
     *("job_id", "run_id", "workflow", "job_name", "labels", "queued_at", "duration_s"),
     "repository",
 )
+
 
 _NEEDED = ("queued_at", "duration_s")
 _BY_LETTERS = {column.replace("_", ""): column for column in COLUMNS}
@@ -48,6 +50,7 @@ def read(file: IO[bytes], name: str, dates: DateOrder | None = None) -> Trace:
     if len(data) > MAX_BYTES:
         raise BadTrace(f"{name} is larger than {MAX_BYTES // 2**20} MiB; replay a shorter period")
     # Names only have to differ from each other, so those in a legacy encoding need no guess at it.
+
     sheet = _Sheet(data.decode(json.detect_encoding(data), "backslashreplace"), name)
     notes: list[str] = []
     columns = zip(
@@ -79,6 +82,7 @@ def read(file: IO[bytes], name: str, dates: DateOrder | None = None) -> Trace:
 
 def write(jobs: Iterable[PastJob], file: IO[str]) -> None:
     # All text is quoted, for spreadsheets that also split at semicolons.
+
     writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(COLUMNS)
     for job in jobs:
@@ -177,6 +181,7 @@ def _column(heading: str) -> str:
 def _ids(sheet: _Sheet, column: str) -> Sequence[int | None]:
     ids = sheet.column(column, cells.identifier)
     # Saved once more in another format, 7.26E+10 looks whole again: 72600000000.
+
     if all(not each or (each > 10**9 and each % 10**5 == 0) for each in ids):
         return [None if each else each for each in ids]
     return ids
@@ -215,6 +220,7 @@ def _moments(sheet: _Sheet, dates: DateOrder | None, notes: list[str]) -> list[f
 def _durations(sheet: _Sheet) -> list[float]:
     with_point, with_comma = (partial(cells.duration_s, point=point) for point in ".,")
     # Where a point may stand between thousands, spreadsheets put semicolons between cells.
+
     if sheet.delimiter != ";" and sheet.all_match("duration_s", "[^,]*"):
         return sheet.column("duration_s", with_point)
     doubt = "may have decimals or thousands; save that column with no mark between thousands"

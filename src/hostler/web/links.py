@@ -23,7 +23,7 @@ from hostler.agent.link.joining import (
     Welcome,
 )
 from hostler.agent.link.websocket import Pace, Socket
-from hostler.core.model.errors import Garbled, HostlerError
+from hostler.core.model.errors import HostlerError, Malformed
 from hostler.core.model.hosts import Host
 from hostler.core.model.settings import Secret
 from hostler.providers.agents.provider import AgentsProvider
@@ -36,6 +36,7 @@ CONNECTION_FRAMES = 250  # what connecting costs of an agent's pace
 _MAX_WORD_CHARS = 64
 _MAX_REASON_CHARS = 500
 _MAX_SLOTS = 2**31
+
 
 log = structlog.get_logger()
 
@@ -108,6 +109,7 @@ class Links:
         process = request.headers.get(PROCESS_HEADER, "")
         if line.socket and line.process != process:
             # To let it in would be to take the other's machines for lost.
+
             return error(
                 409,
                 f"Agent {host.name} is already connected. After a crash this clears in 30 s. "
@@ -137,7 +139,7 @@ class Links:
         async def follow(channel: Channel) -> None:
             try:
                 peer = await self._provider.admit(host.name, channel)
-            except Garbled as cause:
+            except Malformed as cause:
                 log.warning("agent turned away", agent=host.name, reason=str(cause))
                 raise
             line.error = ""

@@ -6,7 +6,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from hostler.core.model.errors import Garbled, Refused, Superseded, Unavailable, Unknown
+from hostler.core.model.errors import LeaseLost, Malformed, Refused, Unavailable, Unknown
 
 API_TIMEOUT_S = 20
 
@@ -29,7 +29,7 @@ async def answer(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         async with asyncio.timeout(API_TIMEOUT_S):
             return await handler(request)
-    except Garbled as cause:
+    except Malformed as cause:
         return error(400, str(cause))
     except Unknown as cause:
         return error(404, str(cause))
@@ -37,7 +37,7 @@ async def answer(request: web.Request, handler: Handler) -> web.StreamResponse:
         return error(404, "Nothing has that name or path.")
     except Refused as cause:
         return error(409, str(cause))
-    except (Unavailable, Superseded, TimeoutError) as cause:
+    except (Unavailable, LeaseLost, TimeoutError) as cause:
         return error(503, str(cause) or "The store is not answering.")
 
 

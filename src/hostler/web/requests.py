@@ -7,10 +7,11 @@ import msgspec
 from aiohttp import StreamReader, web
 from aiohttp.http import HttpProcessingError
 
-from hostler.core.model.errors import Garbled
+from hostler.core.model.errors import Malformed
 
 MAX_BODY_BYTES = 4096
 CUT_SHORT = (ConnectionError, HttpProcessingError, web.RequestPayloadError)  # from reading a body
+
 
 T = TypeVar("T")
 
@@ -24,20 +25,20 @@ def whole_number(request: web.Request, name: str, *, default: int, least: int, m
     text = request.query.get(name) or str(default)
     if text.isdecimal() and len(text) <= len(str(most)) and least <= int(text) <= most:
         return int(text)
-    raise Garbled(f"`{name}` must be a whole number from {least} to {most}.")
+    raise Malformed(f"`{name}` must be a whole number from {least} to {most}.")
 
 
 async def body(request: web.Request, shape: type[T]) -> T:
     try:
         whole = await up_to(MAX_BODY_BYTES, request.content)
     except CUT_SHORT:
-        raise Garbled("The body did not arrive whole.") from None
+        raise Malformed("The body did not arrive whole.") from None
     if whole is None:
-        raise Garbled(f"The body is over {MAX_BODY_BYTES} bytes.")
+        raise Malformed(f"The body is over {MAX_BODY_BYTES} bytes.")
     try:
         return msgspec.json.decode(whole or b"{}", type=shape)
     except (ValueError, RecursionError) as cause:
-        raise Garbled(f"The body is not what this route takes: {cause}.") from None
+        raise Malformed(f"The body is not what this route takes: {cause}.") from None
 
 
 async def up_to(limit: int, stream: StreamReader) -> bytes | None:

@@ -18,7 +18,7 @@ from hostler.web.auth.login import Login
 from hostler.web.auth.sessions import Sessions
 from hostler.web.in_flight import InFlight
 from hostler.web.metrics import ReplicaMetrics
-from hostler.web.replicas.router import Office
+from hostler.web.replicas.router import LeaderRouter
 from hostler.web.replies import error, reply
 from hostler.web.webhook.refusals import Refusals
 from hostler.web.webhook.route import EVENT_HEADER, Webhook
@@ -26,13 +26,14 @@ from hostler.web.webhook.route import EVENT_HEADER, Webhook
 DELIVERIES_WITHIN_S = 5
 SHUTDOWN_TIMEOUT_S = 2
 
+
 _DELIVERIES = web.AppKey("deliveries", InFlight)
 _NO_TOKEN_NEEDED = ("/webhook", "/healthz", JOIN_PATH, LINK_PATH)
 _WRONG_PATH = "Webhooks go to the path /webhook. Change the payload URL on GitHub."
 
 
 def application(
-    office: Office,
+    office: LeaderRouter,
     *,
     intake: Intake,
     refusals: Refusals,
@@ -110,6 +111,7 @@ async def listening(
 ) -> AsyncIterator[int]:
     """Serve `app`, and give the port."""
     # A signature covers the bytes as sent, and a small compressed body can be a huge one.
+
     runner = web.AppRunner(
         app,
         access_log=None,
@@ -129,6 +131,7 @@ async def listening(
             ) from None
         yield runner.addresses[0][1]
         # GitHub never retries, and once aiohttp is cleaning up it reads no more of any body.
+
         await site.stop()
         if deliveries := app.get(_DELIVERIES):
             await deliveries.finish(DELIVERIES_WITHIN_S)

@@ -42,7 +42,7 @@ async def test_a_replay_at_any_stage_makes_no_second_machine(provider, host):
     async with host.agent(provider):
         assert await start(provider, "a") == INSTANCE
         assert await news_so_far(provider) == [Reconnected(), Gone(A, "it powered off")]
-        assert provider.room(pool(), []).count == 4
+        assert provider.capacity(pool(), []).count == 4
     assert (host.driver.starts, host.driver.machines) == ({A: 1}, {})
 
 
@@ -121,7 +121,7 @@ async def test_the_agent_keeps_to_its_slots_and_to_its_drivers_room(provider, tm
         assert [len(answer.instances) for answer in answers] == [1, 1, 0]
         assert "slots = 2" in answers[2].shortfall
         await provider.end(INSTANCE)
-        host.driver.capacity = 1
+        host.driver.slots = 1
         assert "out of memory" in (await provider.launch(launch("d"))).shortfall
 
 
@@ -132,7 +132,7 @@ async def test_end_waits_out_a_driver_that_fails_and_the_slot_stays_taken(provid
         host.driver.destroy_error = "VM is locked"
         ending = asyncio.create_task(provider.end(INSTANCE))
         await asyncio.sleep(20)
-        assert (ending.done(), provider.room(pool(), []).count) == (False, 3)
+        assert (ending.done(), provider.capacity(pool(), []).count) == (False, 3)
         host.driver.destroy_error = ""
         await ending
         assert not host.driver.machines
@@ -173,8 +173,8 @@ async def test_an_unexplained_end_brings_the_log_and_the_slot_is_free_by_then(pr
         await start(provider, "a")
         await news_so_far(provider)
         host.driver.stop(A, log="python3: not found")
-        assert await anext(provider.news()) == Gone(A, "it powered off", "python3: not found")
-        assert (provider.room(pool(), []).count, host.driver.machines) == (4, {})
+        assert await anext(provider.events()) == Gone(A, "it powered off", "python3: not found")
+        assert (provider.capacity(pool(), []).count, host.driver.machines) == (4, {})
 
 
 @virtual_time
@@ -296,6 +296,7 @@ async def test_with_no_coordinator_dead_machines_go_once_no_job_can_be_running(p
         await beat_for(120)
         assert machines.keys() == {dead, alive}
     # The next agent cannot know which of them had orders.
+
     async with host.daemon():
         await beat_for(limits.job_timeout_s + 3600)
         assert machines.keys() == {dead, alive}

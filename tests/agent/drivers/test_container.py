@@ -193,7 +193,7 @@ async def test_what_cannot_start_says_why_and_stays_unstarted(engine, opener):
 
 async def test_a_full_disk_leaves_no_room(engine, opener, monkeypatch):
     monkeypatch.setattr(driver, "MIN_FREE_MIB", 1 << 40)
-    room = await (await opener(engine)).room()
+    room = await (await opener(engine)).capacity()
     assert (room.count, str(engine.folder) in room.limit) == (0, True)
 
 
@@ -402,6 +402,7 @@ async def test_an_image_made_on_the_host_is_not_replaced_by_a_registrys(
     assert await image_id(engine, registry.image) == await image_id(engine, made)
 
     # Where the operator asks for the registry's, the one that we did not pull is still not removed.
+
     built = await image_id(engine, made)
     engine.cli("rmi", made)
     opened = await opener(engine, image=registry.image, pull="always", mounts=HOST_PROGRAMS)

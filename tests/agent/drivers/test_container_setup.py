@@ -72,10 +72,13 @@ async def test_room_notices_that_the_engine_has_stopped(tmp_path):
     await web.UnixSite(runner, tmp_path / "docker.sock").start()
     settings = AgentSettings(driver="container", labels=frozenset(), slots=1)
     async with open_driver(settings, tmp_path / "state", Network()) as opened:
-        assert (opened.engine, (await opened.room()).count > 0) == (f"{tmp_path}/docker.sock", True)
+        assert (opened.engine, (await opened.capacity()).count > 0) == (
+            f"{tmp_path}/docker.sock",
+            True,
+        )
         await runner.cleanup()
         with pytest.raises(Unavailable, match="cannot reach the container engine"):
-            await opened.room()
+            await opened.capacity()
 
 
 async def test_containerds_store_counts_as_the_engines_disk(tmp_path, monkeypatch):
@@ -93,7 +96,7 @@ async def test_containerds_store_counts_as_the_engines_disk(tmp_path, monkeypatc
     own = ContainerSettings(mounts=(Mount(str(store), "/others", read_only=True),))
     settings = AgentSettings(driver="container", labels=frozenset(), slots=1, own=own)
     async with open_driver(settings, tmp_path / "state", Network()) as opened:
-        room = await opened.room()
+        room = await opened.capacity()
         assert (room.count, str(store) in room.limit, opened.isolates) == (0, True, False)
     await runner.cleanup()
 

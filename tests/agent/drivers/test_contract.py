@@ -26,6 +26,7 @@ from tests.support.waiting import until
 
 pytestmark = pytest.mark.timeout(400)  # an emulated VM, on a busy host
 
+
 BENCHES = sorted(path.stem for path in Path(__file__).with_name("benches").glob("[!_]*.py"))
 
 
@@ -85,7 +86,7 @@ async def trial(request, tmp_path):
 async def test_machines_outlive_their_driver_and_are_listed_until_destroyed(trial):
     bench, (a, b) = trial.bench, trial.ids
     async with trial.driver() as driver:
-        assert (await driver.room()).count > 0
+        assert (await driver.capacity()).count > 0
         await asyncio.gather(
             trial.create(driver, a, bench.lasting), trial.create(driver, b, bench.ending)
         )

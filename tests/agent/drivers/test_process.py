@@ -25,7 +25,9 @@ SETSID = (
     f"{sys.executable} -ISc 'import os, sys; os.setsid(); os.execvp(sys.argv[1], sys.argv[1:])'"
 )
 
+
 # Agents that are killed at the first line of a create, at the second, and so on to the last.
+
 DOOMED_AGENT = """
 import os, sys
 from pathlib import Path
@@ -257,7 +259,7 @@ async def test_files_that_cannot_be_removed_are_set_aside_and_tried_again(
 
 async def test_a_disk_that_is_nearly_full_leaves_no_room(driver, monkeypatch):
     monkeypatch.setattr(process, "MIN_FREE_MIB", 2**40)
-    room = await driver.room()
+    room = await driver.capacity()
     assert (room.count, "MiB free" in room.limit) == (0, True)
 
 

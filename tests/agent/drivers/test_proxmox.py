@@ -10,7 +10,7 @@ from hostler.agent.drivers import handover
 from hostler.agent.drivers.port import State
 from hostler.agent.drivers.proxmox import open_driver
 from hostler.agent.link.messages import Shape
-from hostler.core.model.errors import NoRoom, Refused, Unavailable
+from hostler.core.model.errors import NoCapacity, Refused, Unavailable
 from hostler.core.model.secret import Secret
 from hostler.core.model.settings import Network
 from hostler.demo.runner import install
@@ -301,10 +301,10 @@ async def test_a_burst_is_promised_memory_once_by_each_shape_or_its_templates(pv
     pve.free_memory = 5 * GIB
     burst = (driver.create(name, Shape(memory_mib=4096), LASTING) for name in "ab")
     outcomes = await asyncio.gather(*burst, return_exceptions=True)
-    assert {type(outcome) for outcome in outcomes} == {type(None), NoRoom}
-    with pytest.raises(NoRoom, match="of memory left, and a VM needs 2048"):
+    assert {type(outcome) for outcome in outcomes} == {type(None), NoCapacity}
+    with pytest.raises(NoCapacity, match="of memory left, and a VM needs 2048"):
         await driver.create("c", Shape(), LASTING)
-    assert (await driver.room()).count > 0
+    assert (await driver.capacity()).count > 0
     await driver.create("d", Shape(memory_mib=512), LASTING)
     assert pve.count("clone") == 2
 
@@ -312,9 +312,9 @@ async def test_a_burst_is_promised_memory_once_by_each_shape_or_its_templates(pv
 async def test_room_is_by_storage(pve, driver):
     await driver.create("a", Shape(), LASTING)
     pve.free_space["local-lvm"] = 4 * GIB
-    room = await driver.room()
+    room = await driver.capacity()
     assert (room.count, room.limit) == (0, "storage local-lvm has 4 GiB free, and a VM needs 5")
-    with pytest.raises(NoRoom, match="4 GiB free"):
+    with pytest.raises(NoCapacity, match="4 GiB free"):
         await driver.create("b", Shape(), LASTING)
     assert pve.count("clone") == 1
 

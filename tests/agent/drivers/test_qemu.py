@@ -16,7 +16,7 @@ from hostler.agent.drivers import qemu, sessions
 from hostler.agent.drivers.port import State
 from hostler.agent.drivers.qemu import keeper
 from hostler.agent.link.messages import Shape
-from hostler.core.model.errors import NoRoom, Refused
+from hostler.core.model.errors import NoCapacity, Refused
 from hostler.core.model.settings import AgentSettings, Network
 from hostler.guest.protocol import MAX_LOG_CHARS
 from tests.agent.drivers.benches._handover import diagnose
@@ -26,6 +26,7 @@ from tests.support.waiting import until
 HALT = bytes.fromhex("fa f4 ebfd")  # cli; hlt, for ever
 SERIAL = bytes.fromhex("baf803")  # mov dx, 0x3f8
 # mov al, "x"; mov bx, 5; five times, 65,536 of `out dx, al`; then "!"
+
 FLOOD = SERIAL + bytes.fromhex("b078 bb0500 31c9 ee e2fd 4b 75f8 b021 ee") + HALT
 SECRET = "t0ken-7f3a"
 
@@ -188,24 +189,24 @@ async def test_memory_is_promised_once_even_in_a_burst_or_after_a_restart(host, 
     driver, shape = await host.open(), host.image()
     burst = (driver.create(name, shape, "") for name in "abc")
     *made, refusal = await asyncio.gather(*burst, return_exceptions=True)
-    assert (made, type(refusal)) == ([None, None], NoRoom)
+    assert (made, type(refusal)) == ([None, None], NoCapacity)
     assert str(refusal) == "the host has 32 MiB of memory to spare, and a VM needs 64"
 
     driver = await host.open()
-    with pytest.raises(NoRoom, match="has 32 MiB"):
+    with pytest.raises(NoCapacity, match="has 32 MiB"):
         await driver.create("c", shape, "")
     await driver.destroy("a")
-    with pytest.raises(NoRoom, match="has 96 MiB"):
+    with pytest.raises(NoCapacity, match="has 96 MiB"):
         await driver.create("c", Shape(shape.image, memory_mib=97), "")
     memory.available = 63 << 20
-    with pytest.raises(NoRoom, match="has 63 MiB"):
+    with pytest.raises(NoCapacity, match="has 63 MiB"):
         await driver.create("c", shape, "")
-    assert (await driver.room()).count > 0, "a smaller shape may yet fit"
+    assert (await driver.capacity()).count > 0, "a smaller shape may yet fit"
 
 
 async def test_a_full_disk_leaves_no_room(host, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=100 << 20))
-    room = await (await host.open()).room()
+    room = await (await host.open()).capacity()
     assert room.count == 0
     assert "has 100 MiB free" in room.limit
 

@@ -15,7 +15,7 @@ from hostler.agent.drivers.port import State
 from hostler.agent.drivers.tart import open_driver
 from hostler.agent.link.messages import Shape
 from hostler.core.model.drivers import TartSettings
-from hostler.core.model.errors import NoRoom, Refused, Unavailable
+from hostler.core.model.errors import NoCapacity, Refused, Unavailable
 from hostler.core.model.settings import Network
 from hostler.demo.runner import install
 from tests.agent.drivers.benches._handover import LASTING, abandon, run_job, user_data
@@ -24,6 +24,7 @@ from tests.fakes.tart_guests import GATEWAY
 from tests.support.waiting import until
 
 LINUX = frozenset({"linux"})
+
 
 AGENT = """
 import asyncio, pathlib, sys
@@ -143,9 +144,9 @@ async def test_other_peoples_macos_guests_count_and_linux_ones_do_not(tart, open
     ]
     await until(lambda: tart.vms["ubuntu"] and tart.vms["theirs"])
     async with opened() as driver:
-        assert (await driver.room()).count == 1
+        assert (await driver.capacity()).count == 1
         await driver.create("a", Shape(), LASTING)
-        room = await driver.room()
+        room = await driver.capacity()
         assert (room.count, room.limit) == (0, "a Mac may run 2 macOS guests, and has a, theirs")
         assert (await driver.list()).keys() == {"a"}
     tart.close()
@@ -165,8 +166,8 @@ async def test_a_third_guest_fails_in_apples_words_and_its_clone_is_removed(tart
 async def test_nothing_is_cloned_onto_a_full_disk(tart, opened, monkeypatch):
     monkeypatch.setattr("hostler.agent.drivers.tart.driver.MIN_FREE_GIB", 1 << 30)
     async with opened() as driver:
-        assert (await driver.room()).count == 0
-        with pytest.raises(NoRoom, match=f"the disk of {tart.home} has"):
+        assert (await driver.capacity()).count == 0
+        with pytest.raises(NoCapacity, match=f"the disk of {tart.home} has"):
             await driver.create("a", Shape(), LASTING)
     assert not pid_of(tart, "clone")
 
@@ -228,7 +229,7 @@ async def test_a_relay_that_leads_nowhere_does_not_pass_for_the_agent(opened, mo
 async def test_a_listing_that_meets_a_deletion_is_repeated(tart, opened):
     async with opened() as driver:
         tart.fail_once("list", "Error: The file “disk.img” could not be opened: no such file.")
-        assert (await driver.room()).count == 2
+        assert (await driver.capacity()).count == 2
 
 
 @pytest.mark.parametrize("verb", ["clone", "run"])

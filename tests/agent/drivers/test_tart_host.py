@@ -69,20 +69,20 @@ async def test_softnet_without_root_is_reported_before_any_vm_is_made(tart, open
 async def test_softnet_may_have_root_by_sudo(tart, opened):
     tart.allow_sudo(tart.softnet)
     async with opened(own=SOFTNET.own) as driver:
-        assert (await driver.room()).count
+        assert (await driver.capacity()).count
         await driver.create("a", Shape(), LASTING)
 
 
 async def test_softnet_is_checked_again_after_an_upgrade_or_its_removal(tart, opened):
     tart.softnet.chmod(0o4755)
     async with opened(own=SOFTNET.own) as driver:
-        assert (await driver.room()).count
+        assert (await driver.capacity()).count
         tart.softnet.chmod(0o755)
         with pytest.raises(Refused, match="softnet needs root"):
-            await driver.room()
+            await driver.capacity()
         tart.softnet.unlink()
         with pytest.raises(Refused, match="brew install cirruslabs/cli/softnet"):
-            await driver.room()
+            await driver.capacity()
 
 
 async def test_doctor_warns_of_day_long_leases_unless_softnet_shortens_them(tart, tmp_path):

@@ -99,7 +99,7 @@ async def test_a_name_is_taken_until_its_agent_is_revoked(hub, tmp_path):
     await hub.roster.revoke("a")
     await new.join(token, "a")
     async with hub.linked(new):
-        assert hub.provider.room(pool("linux"), ()).count == 4
+        assert hub.provider.capacity(pool("linux"), ()).count == 4
         with pytest.raises(Revoked):
             await old.link(None)
 
@@ -127,14 +127,14 @@ async def test_drain_revocation_and_tokens_survive_a_restart(tmp_path):
         await hub.roster.drain("a", True)
         await hub.roster.revoke("b")
     async with hub.running(), hub.linked(drained):
-        assert hub.provider.room(pool("linux"), ()).count == 0
+        assert hub.provider.capacity(pool("linux"), ()).count == 0
         await hub.roster.drain("a", False)
-        assert hub.provider.room(pool("linux"), ()).count == 4
+        assert hub.provider.capacity(pool("linux"), ()).count == 4
         with pytest.raises(Revoked, match="Agent b was revoked"):
             await revoked.link(None)
         await revoked.join(token, "b")
     async with hub.running(), hub.linked(revoked):
-        assert hub.provider.room(pool("linux"), ()).count == 4
+        assert hub.provider.capacity(pool("linux"), ()).count == 4
 
 
 async def test_plain_http_off_loopback_is_refused_before_anything_is_sent(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 from hostler import __version__
 from hostler.agent.link.channel import PIPE_FRAMES, Closed, pipe
 from hostler.agent.link.messages import MAX_MACHINES, CreateRunner, SendOrders, Shape
-from hostler.core.model.errors import Garbled
+from hostler.core.model.errors import Malformed
 from hostler.core.model.machines import Instance
 from hostler.core.ports import Gone, Heard, Reconnected
 from hostler.guest.protocol import MAX_LOG_CHARS, Orders, Report
@@ -126,7 +126,7 @@ async def test_a_coordinator_speaks_version_1(provider):
 async def test_an_agent_that_cannot_be_understood_is_told_why(provider, frame, reason):
     ours, theirs = pipe()
     await ours.send(frame)
-    with pytest.raises(Garbled, match=reason):
+    with pytest.raises(Malformed, match=reason):
         await provider.admit("odd", theirs)
     with pytest.raises(Closed, match=reason):
         await ours.receive()
@@ -199,7 +199,7 @@ async def test_the_records_overrule_an_agent_that_claims_a_machine_first(provide
 
 @virtual_time
 async def test_a_status_is_bounded(provider):
-    with pytest.raises(Garbled, match=f"length <= {MAX_MACHINES}"):
+    with pytest.raises(Malformed, match=f"length <= {MAX_MACHINES}"):
         await connect(provider, "vast", *[A] * (MAX_MACHINES + 1))
 
 

@@ -15,7 +15,7 @@ def arc(**keys):
     return pool("arc", ("arc", "linux"), scale_set=True, **keys)
 
 
-async def hearing(world):
+async def liveness(world):
     sets = world.scale_sets.state.sets
     await world.until(lambda: any(each.session for each in sets.values()))
     return next(iter(sets.values()))
@@ -31,7 +31,7 @@ async def test_each_job_gets_one_machine_with_no_webhook_or_poll(must_acquire, l
     async with World(arc()) as world:
         world.delays = lambda action, job: []
         world.scale_sets.state.must_acquire, world.scale_sets.lag_s = must_acquire, lag_s
-        await hearing(world)
+        await liveness(world)
         await world.finish(*(world.queue(seconds, ["arc"]) for seconds in (1, 5, 60, 200)))
         await nothing_left(world)
         assert len(world.provider.made) == 4
@@ -41,7 +41,7 @@ async def test_each_job_gets_one_machine_with_no_webhook_or_poll(must_acquire, l
 @virtual_time
 async def test_webhooks_launch_nothing_more_spill_nothing_and_explain_the_wait():
     async with World(pool("plain", ("linux", "x64")), arc(max=2), slots=1) as world:
-        await hearing(world)
+        await liveness(world)
         first, second = world.queue(100), world.queue(100)
         await world.until(lambda: "in_progress" in (first.status, second.status))
         await asyncio.sleep(70)
@@ -108,7 +108,7 @@ async def test_a_change_of_labels_waits_for_running_jobs_and_strands_none():
 @virtual_time
 async def test_the_session_ends_with_the_term():
     async with World(arc()) as world:
-        found = await hearing(world)
+        found = await liveness(world)
         await asyncio.sleep(1)
         await world.crash()
         assert found.session is None
@@ -127,7 +127,7 @@ async def test_a_session_that_opens_as_the_term_ends_is_closed(monkeypatch):
 
         monkeypatch.setattr(world.scale_sets, "open", slowly)
         await world.start(arc())
-        found = await hearing(world)
+        found = await liveness(world)
         await world.crash()
         assert found.session is None
 
@@ -135,7 +135,7 @@ async def test_a_session_that_opens_as_the_term_ends_is_closed(monkeypatch):
 @virtual_time
 async def test_a_session_is_not_forgotten_while_github_refuses_to_close_it():
     async with World(arc()) as world:
-        found = await hearing(world)
+        found = await liveness(world)
         await asyncio.sleep(1)
         first, world.scale_sets.outage = found.session, Refused("Forbidden")
         await asyncio.sleep(70)
@@ -146,7 +146,7 @@ async def test_a_session_is_not_forgotten_while_github_refuses_to_close_it():
 @virtual_time
 async def test_a_session_that_only_ever_fails_is_replaced(monkeypatch):
     async with World(arc()) as world:
-        found = await hearing(world)
+        found = await liveness(world)
         broken, receive = found.session, world.scale_sets.receive
 
         async def failing(session, capacity):
@@ -163,7 +163,7 @@ async def test_a_session_that_only_ever_fails_is_replaced(monkeypatch):
 async def test_a_new_leader_ends_a_dead_ones_session_and_counts_no_job_twice():
     async with World(arc()) as world:
         world.delays = lambda action, job: []
-        found = await hearing(world)
+        found = await liveness(world)
         running, short = world.queue(300, ["arc"]), world.queue(20, ["arc"])
         await world.until(lambda: running.status == short.status == "in_progress")
         await asyncio.sleep(1)
@@ -184,7 +184,7 @@ async def test_a_new_leader_ends_a_dead_ones_session_and_counts_no_job_twice():
 async def test_a_stale_count_lets_its_machines_go_and_a_lost_session_is_replaced():
     async with World(arc()) as world:
         world.delays = lambda action, job: []
-        found = await hearing(world)
+        found = await liveness(world)
         job = world.queue(labels=["arc"])
         await world.until(lambda: world.provider.instances)
         world.scale_sets.outage = Unavailable("down")
@@ -198,7 +198,7 @@ async def test_a_stale_count_lets_its_machines_go_and_a_lost_session_is_replaced
 @virtual_time
 async def test_a_pool_that_is_no_longer_a_set_is_seen_out(after):
     async with World(arc(min=2)) as world:
-        found = await hearing(world)
+        found = await liveness(world)
         job = world.queue(200, ["arc"])
         await world.until(lambda: job.status == "in_progress" and world.listening)
         world.scale_sets.outage = Unavailable("killed")
@@ -214,7 +214,7 @@ async def test_a_pool_that_is_no_longer_a_set_is_seen_out(after):
 @virtual_time
 async def test_the_sweep_removes_our_orphans_from_a_set_and_no_others():
     async with World(arc()) as world:
-        found = await hearing(world)
+        found = await liveness(world)
         for name in (f"{INSTALLATION}-lost-1", "arc-runner-x"):
             world.scale_sets.state.register(found, name)
         await asyncio.sleep(400)
@@ -248,7 +248,7 @@ async def test_a_dead_hosts_machine_holds_up_no_later_job(heard_its_end, within)
 @virtual_time
 async def test_a_job_that_its_set_is_never_given_goes_to_a_plain_pool():
     async with World(pool("plain", ("linux", "x64")), arc()) as world:
-        found = await hearing(world)
+        found = await liveness(world)
         await asyncio.sleep(5)
         found.labels = ["arc"]  # GitHub drops the further label
         job = world.queue(10, ["linux"])
@@ -264,7 +264,7 @@ async def test_a_job_that_its_set_is_never_given_goes_to_a_plain_pool():
 async def test_a_job_that_its_sets_group_excludes_goes_to_a_plain_pool_at_once():
     async with World(pool("plain", ("linux", "x64")), arc(runner_group="few")) as world:
         group = world.github.add_runner_group("acme", "few", ["acme/other"])
-        found = await hearing(world)
+        found = await liveness(world)
         await asyncio.sleep(70)
         world.scale_sets.state.move(found, group.id)
         await world.finish(world.queue(1, ["linux"]), within=60)
@@ -273,7 +273,7 @@ async def test_a_job_that_its_sets_group_excludes_goes_to_a_plain_pool_at_once()
 @virtual_time
 async def test_a_full_set_passes_nothing_on():
     async with World(pool("plain", ("linux", "x64")), arc(max=1)) as world:
-        await hearing(world)
+        await liveness(world)
         await world.finish(world.queue(300), world.queue(1), within=600)
         await nothing_left(world)
         assert {machine.pool for machine in world.ended} == {"arc"}

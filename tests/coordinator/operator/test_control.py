@@ -8,8 +8,8 @@ import pytest
 from hostler.core.model.errors import Unknown
 from hostler.core.model.machines import MAX_STEPS, Status
 from hostler.core.model.scope import Scope
-from hostler.core.ports import Room
-from hostler.core.scheduler.limits import Ceiling
+from hostler.core.ports import Capacity
+from hostler.core.scheduler.limits import PoolLimit
 from hostler.core.scheduler.plan import Snapshot, plan
 from tests.core.samples import machine
 from tests.fakes.world import World, pool
@@ -90,7 +90,9 @@ async def test_a_pause_stops_a_claim_after_its_running_job(registration):
 
 def test_a_ceiling_that_is_not_closed_drops_spares_and_still_serves_jobs():
     def actions(**seen):
-        snapshot = Snapshot(rooms={"agents": Room(9)}, ceiling=Ceiling("why", closed=False), **seen)
+        snapshot = Snapshot(
+            rooms={"agents": Capacity(9)}, pool_limit=PoolLimit("why", closed=False), **seen
+        )
         return plan(pool(min=2, warm=2), snapshot, 1).actions
 
     assert [len(grow.needs) for grow in actions(wanted={Scope("acme"): 1})] == [1]

@@ -13,7 +13,7 @@ from tests.support.virtual import clock, virtual_time
 
 def put(table, key, name="linux", at=0):
     table.live[key] = Pause(id=key, pool=name, created_at=at)
-    table.touch(key)
+    table.invalidate(key)
 
 
 def test_a_rule_is_asked_only_about_what_has_changed_or_fallen_due():
@@ -24,16 +24,16 @@ def test_a_rule_is_asked_only_about_what_has_changed_or_fallen_due():
         return timer.reached(record.created_at) and record.pool
 
     put(table, "old")
-    agenda = table.agenda(rule)
+    index = table.index(rule)
     put(table, "moved")
     put(table, "later", at=10)
     timer = Timer(1)
-    assert [record.key for record in agenda.all(timer)] == ["old", "moved"]
+    assert [record.key for record in index.all(timer)] == ["old", "moved"]
     assert timer.wake_at == 10
 
     asked.clear()
     put(table, "moved", "mac")
-    filed = agenda.by_heading(Timer(10))
+    filed = index.by_group(Timer(10))
     assert {name: list(filed[name]) for name in filed} == {
         "linux": ["old", "later"],
         "mac": ["moved"],
@@ -43,27 +43,27 @@ def test_a_rule_is_asked_only_about_what_has_changed_or_fallen_due():
 
 def test_deadlines_that_no_longer_hold_wake_nothing_and_do_not_pile_up():
     table = Table()
-    agenda = table.agenda(lambda record, timer: timer.reached(record.created_at))
+    index = table.index(lambda record, timer: timer.reached(record.created_at))
     put(table, "first", at=5000)
     for at in range(6000, 7000):
         put(table, "restless", at=at)
-        agenda.all(Timer(0))
-    assert len(agenda._alarms) < 10
+        index.all(Timer(0))
+    assert len(index._alarms) < 10
 
     del table.live["first"]
-    table.touch("first")
-    assert agenda.all(timer := Timer(0)) == []
+    table.invalidate("first")
+    assert index.all(timer := Timer(0)) == []
     assert timer.wake_at == 6999
 
 
 def test_the_audit_finds_a_change_that_nobody_told_the_agenda_of():
     table, wanted = Table(), set()
-    agenda = table.agenda(lambda record, _: record.key in wanted)
+    index = table.index(lambda record, _: record.key in wanted)
     put(table, "a")
-    agenda.all(Timer(0))
+    index.all(Timer(0))
     wanted.add("a")
     with pytest.raises(AssertionError, match="now gives True"):
-        audit(agenda, ["a"], 0)
+        audit(index, ["a"], 0)
 
 
 @virtual_time

@@ -6,7 +6,7 @@ import dataclasses
 import pytest
 from msgspec.structs import replace
 
-from hostler.core.model.errors import Superseded, Unavailable
+from hostler.core.model.errors import LeaseLost, Unavailable
 from hostler.core.model.machines import Status
 from hostler.core.model.settings import StoreSettings
 from tests.fakes.world import INSTALLATION, World, pool
@@ -19,6 +19,7 @@ from tests.support.waiting import until
 async def test_a_crash_after_any_write_loses_no_job_and_leaks_nothing(first_orders):
     async def serve_three_jobs(crash_at=None):
         # With no polling, only what the store kept can bring a job back.
+
         async with World(pool(max=3, idle_timeout_s=10), boot_s=0.5) as world:
             world.provider.first_orders, world.provider.batch = (
                 first_orders,
@@ -128,7 +129,7 @@ async def test_with_the_store_down_webhooks_fail_jobs_run_on_and_nothing_is_laun
 
 @virtual_time
 async def test_a_coordinator_that_has_lost_the_store_stops_before_it_acts():
-    with pytest.RaisesGroup(Superseded):
+    with pytest.RaisesGroup(LeaseLost):
         async with World() as world:
             world.disk.holder = "another"
             world.queue()

@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from hostler.coordinator.scaling.forecasting import SAVE_EVERY_S
-from hostler.core.forecast import Lesson
+from hostler.core.forecast import ForecastState
 from hostler.core.model.pools import Price, Schedule
 from hostler.core.model.settings import StoreSettings
 from tests.fakes import audit
@@ -27,7 +27,9 @@ def view(world):
 
 
 def lessons(world):
-    return [r for r in world.disk.records.values() if isinstance(r, Lesson) and not r.ended_at]
+    return [
+        r for r in world.disk.records.values() if isinstance(r, ForecastState) and not r.ended_at
+    ]
 
 
 async def bursts(world, count, size=3):

@@ -161,7 +161,7 @@ async def test_a_bad_image_is_probed_ever_more_rarely_and_holds_up_no_other_pool
 @virtual_time
 async def test_a_host_that_offers_more_than_it_can_run_is_used_as_its_machines_end(tmp_path):
     async with Fleet(tmp_path, pool(), slots={"mac": 3}) as world:
-        world.hosts["mac"].driver.capacity = 2
+        world.hosts["mac"].driver.slots = 2
         assert await run(world, 6, seconds=300, within=3 * 320) == {"mac": 6}
 
 

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from hostler.core.lifecycle.deadlines import GUEST_CANCELS_WITHIN_S, overdue
-from hostler.core.model.machines import ENDED, NEXT, Fate, IllegalTransition, Status
+from hostler.core.model.machines import ENDED, NEXT, IllegalTransition, Status, Termination
 from hostler.core.model.pools import Limits
 from hostler.core.timer import Timer, spoken
 from tests.core.samples import machine
@@ -32,8 +32,8 @@ def test_there_is_no_way_back_from_terminating():
 @pytest.mark.parametrize("busy", [False, True])
 @pytest.mark.parametrize("status", sorted(set(Status) - ENDED - {Status.TERMINATING}))
 def test_every_live_status_has_a_deadline(status, busy):
-    fate = Fate(Status.RETIRED, "surplus", 0) if status is Status.DRAINING else None
-    subject, timer = machine(status=status, busy=busy, fate=fate), Timer(1)
+    termination = Termination(Status.RETIRED, "surplus", 0) if status is Status.DRAINING else None
+    subject, timer = machine(status=status, busy=busy, termination=termination), Timer(1)
     assert overdue(subject, None, timer) is None
     assert timer.wake_at < math.inf
     assert overdue(subject, None, Timer(timer.wake_at)) is not None

@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hostler.core.lifecycle.backoff import Backoff
-from hostler.core.lifecycle.deadlines import Hearing
-from hostler.core.model.actions import Grow, Register, Retire, Terminate
-from hostler.core.model.machines import Fate, Status
+from hostler.core.lifecycle.deadlines import Liveness
+from hostler.core.model.actions import LaunchMachines, Register, Retire, Terminate
+from hostler.core.model.machines import Status, Termination
 from hostler.core.model.scope import Scope
-from hostler.core.ports import Room
+from hostler.core.ports import Capacity
 from hostler.core.scheduler.plan import Snapshot, plan
 from tests.core.samples import ACME, machine
 from tests.fakes.world import pool
@@ -18,12 +18,14 @@ OTHER = Scope("other")
 
 
 def decide(subject, machines=(), queued=0, now=1, room=1000, **seen):
-    seen = {"wanted": {ACME: queued}, "rooms": {"agents": Room(room, "hosts are full")}} | seen
+    seen = {"wanted": {ACME: queued}, "rooms": {"agents": Capacity(room, "hosts are full")}} | seen
     return plan(subject, Snapshot(machines=machines, **seen), now)
 
 
 def launched(decided):
-    return sum(len(action.needs) for action in decided.actions if isinstance(action, Grow))
+    return sum(
+        len(action.needs) for action in decided.actions if isinstance(action, LaunchMachines)
+    )
 
 
 def named(decided, kind):
@@ -83,7 +85,7 @@ def test_a_plan_names_what_holds_it_back():
 
 
 def test_providers_are_filled_in_order_of_preference():
-    rooms = {"first": Room(2), "second": Room(9)}
+    rooms = {"first": Capacity(2), "second": Capacity(9)}
     decided = decide(pool(providers=("first", "second")), queued=5, rooms=rooms)
     assert [(a.provider, len(a.needs)) for a in decided.actions] == [("first", 2), ("second", 3)]
 
@@ -98,7 +100,7 @@ def test_a_pool_that_backs_off_sends_one_probe_at_a_time():
 
 
 def test_a_machine_that_cannot_be_ended_holds_its_place_only_for_a_while():
-    stuck = [machine(status="terminating", fate=Fate(Status.RETIRED, "", 0))]
+    stuck = [machine(status="terminating", termination=Termination(Status.RETIRED, "", 0))]
     assert launched(decide(pool(max=1), stuck, queued=1, now=119)) == 0
     assert launched(decide(pool(max=1), stuck, queued=1, now=120)) == 1
 
@@ -116,7 +118,7 @@ def test_no_plan_ends_a_busy_machine_passes_the_limit_or_acts_twice(states, most
     ]
     silent = {f"m{n}" for n, (_, is_silent) in enumerate(states) if is_silent}
     decided = decide(
-        pool(max=most), machines, queued, now, hearing=dict.fromkeys(silent, Hearing.SILENT)
+        pool(max=most), machines, queued, now, liveness=dict.fromkeys(silent, Liveness.SILENT)
     )
     busy = {each.id for each in machines if each.busy}
     assert not named(decided, Terminate)

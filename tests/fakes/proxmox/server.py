@@ -11,7 +11,9 @@ from tests.fakes.proxmox.cluster import GIB, Cluster, Failure
 
 TOKEN = "ci@pve!a=5ec2e700-0000-4000-8000-000000000000"
 
+
 # Any one of a key's privileges lets it be set.
+
 _PRIVILEGES_BY_KEY = {
     **dict.fromkeys(("tags", "onboot", "reboot", "protection", "agent"), "VM.Config.Options"),
     **dict.fromkeys(("sockets", "cores", "vcpus", "cpu"), "VM.Config.CPU"),
@@ -20,25 +22,45 @@ _PRIVILEGES_BY_KEY = {
 }
 _VM = r"nodes/(?P<node>\w+)/qemu/(?P<vmid>\d+)"
 # The method, the path, the handler, the privilege that it needs and the parameters that it takes.
+
 _ROUTES = [
+
     ("GET", "access/permissions", "permissions", "", "path"),
+
     ("GET", "cluster/nextid", "nextid", "", "vmid"),
+
     ("GET", "cluster/resources", "resources", "", "type"),
+
     ("GET", r"nodes/(?P<node>\w+)/status", "node_status", "Sys.Audit", ""),
+
     ("GET", r"nodes/\w+/storage/(?P<name>[\w-]+)/status", "storage", "Datastore.AllocateSpace", ""),
+
     ("GET", r"nodes/(?P<node>\w+)/tasks", "active_tasks", "", "source typefilter"),
+
     ("GET", r"nodes/(?P<node>\w+)/tasks/(?P<upid>[^/]+)/status", "task_status", "", ""),
+
     ("GET", r"nodes/(?P<node>\w+)/qemu", "list", "", ""),
+
     ("GET", f"{_VM}/config", "config", "VM.Audit", ""),
+
     ("PUT", f"{_VM}/config", "configure", "", " ".join(["digest", *_PRIVILEGES_BY_KEY])),
+
     ("PUT", f"{_VM}/resize", "resize", "VM.Config.Disk", "digest disk size"),
+
     ("POST", f"{_VM}/clone", "clone", "VM.Clone",
+
      "newid name description pool full storage target"),
+
     ("POST", f"{_VM}/status/start", "start", "VM.PowerMgmt", ""),
+
     ("POST", f"{_VM}/status/stop", "stop", "VM.PowerMgmt", ""),
+
     ("DELETE", _VM, "destroy", "VM.Allocate", "purge destroy-unreferenced-disks"),
+
     ("POST", f"{_VM}/agent/exec", "exec", "VM.GuestAgent.Unrestricted", "command input-data"),
+
     ("GET", f"{_VM}/agent/exec-status", "exec_status", "VM.GuestAgent.Unrestricted", "pid"),
+
 ]  # fmt: skip
 
 

@@ -28,7 +28,9 @@ from tests.support.waiting import until
 
 BUNDLE = b"a bundle"
 
+
 # Reading the SDK's models again for every test would take most of these tests' time.
+
 _load_model = functools.cache(JSONFileLoader().load_file)
 
 
@@ -82,18 +84,20 @@ class Rig:
                 self.aws, self.config, INSTALLATION, lambda _: BUNDLE, self.clock, self.env
             )
         )
-        self.first_room = self.room()
+        self.first_room = self.capacity()
         if listen:
             self._running.callback(asyncio.create_task(self._listen(known)).cancel)
-        await until(lambda: not self.room().limit.endswith(("being looked up", "yet to be read")))
-        return self.room()
+        await until(
+            lambda: not self.capacity().limit.endswith(("being looked up", "yet to be read"))
+        )
+        return self.capacity()
 
     async def stop(self):
         await self._running.aclose()
         self.news.clear()
 
     async def _listen(self, known):
-        async for item in self.provider.news(known):
+        async for item in self.provider.events(known):
             self.news.append(item)
 
     def told(self, kind):
@@ -106,8 +110,8 @@ class Rig:
         readiness.doubt()
         await until(lambda: readiness.recipe != before)
 
-    def room(self):
-        return self.provider.room(self.pool, [])
+    def capacity(self):
+        return self.provider.capacity(self.pool, [])
 
     def prepare(self, count, unresolved=(), **options):
         requests = self.provider.prepare(self.pool, count, unresolved, **options)

@@ -69,17 +69,17 @@ async def test_choices_without_capacity_rest_while_the_next_are_tried_and_then_c
 async def test_a_partial_fill_keeps_what_it_got_and_says_when_to_ask_again(rig):
     await rig.start()
     rig.ec2.capacity[TYPES[0], ZONES[0], "on-demand"] = 4
-    answer, room = await rig.launch(10), rig.room()
+    answer, room = await rig.launch(10), rig.capacity()
     assert (len(answer.instances), answer.try_again, room.count) == (4, True, 0)
     assert "gave 4 of 10" in room.limit
     rig.skipped_s += room.until - rig.clock()
-    assert rig.room().count > 0
+    assert rig.capacity().count > 0
 
 
 async def test_a_quota_holds_for_every_subnet_and_is_not_called_a_lack_of_capacity(rig):
     await rig.start(subnets=SUBNETS)
     rig.ec2.vcpu_quota["on-demand"] = 0
-    answer, room = await rig.launch(), rig.room()
+    answer, room = await rig.launch(), rig.capacity()
     assert (answer.try_again, room.count, room.limit) == (True, 0, answer.shortfall)
     assert "VcpuLimitExceeded" in room.limit
     assert "Service Quotas" in room.limit
@@ -104,7 +104,7 @@ async def test_a_set_up_error_in_every_choice_costs_few_calls_and_fewer_registra
     registrations = explained = 0
     for _ in range(100):  # five minutes
         rig.skipped_s += 3
-        explained += "iam:PassRole" in rig.room().limit
+        explained += "iam:PassRole" in rig.capacity().limit
         for request in rig.provider.prepare(rig.pool, 1, []):
             registrations += bool(request.first_orders_for)
             assert (await rig.provider.launch(rig.stored(request))).try_again
@@ -125,7 +125,7 @@ async def test_a_throttled_launch_is_shown_and_replayed_with_its_token(rig):
     rig.ec2.fail("RunInstances", "RequestLimitExceeded")
     with pytest.raises(Unavailable, match="throttling"):
         await rig.provider.launch(launch)
-    assert "throttling" in rig.room().limit
+    assert "throttling" in rig.capacity().limit
     rig.skipped_s += 2
     assert len((await rig.provider.launch(launch)).instances) == 10
     assert rig.requests[0] == rig.requests[1]
@@ -136,7 +136,7 @@ async def test_an_error_of_ec2s_own_settles_nothing(rig):
     rig.ec2.fail("RunInstances", "InternalError")
     with pytest.raises(Unavailable, match="InternalError"):
         await rig.launch()
-    assert rig.room().count > 0
+    assert rig.capacity().count > 0
 
 
 async def lose_the_reply(rig, count):
@@ -253,7 +253,7 @@ async def test_a_refused_replay_is_accepted_once_nothing_can_have_launched(
     rig.skipped_s += after_s
     answer = await rig.provider.launch(launch)
     assert (answer.instances, answer.try_again) == ((), True)
-    assert then in rig.room().limit
+    assert then in rig.capacity().limit
 
 
 async def test_ids_and_states_together_stay_within_the_limit_on_filter_values(rig):

@@ -14,7 +14,7 @@ async def ask_for(rig, count):
     """Launch as the coordinator would, until there are enough or the pool has no room."""
     made = []
     for _ in range(30):
-        if len(made) == count or not rig.room().count:
+        if len(made) == count or not rig.capacity().count:
             return [rig.ec2.instances[instance.id] for instance in made]
         rig.skipped_s += 1.5  # in which EC2's rate limit allows three more calls
         for answer in await asyncio.gather(
@@ -38,7 +38,7 @@ async def test_a_burst_beyond_the_quota_gets_all_that_the_quota_allows(
     await rig.start(markets=(market,))
     assert len(await ask_for(rig, 20)) == 7
     assert len(rig.requests) <= 12
-    assert "quota" in rig.room().limit
+    assert "quota" in rig.capacity().limit
 
 
 async def test_batches_grow_again_once_the_quota_is_raised(rig):
@@ -63,7 +63,7 @@ async def test_the_spot_quota_is_used_up_before_the_rest_of_a_burst_goes_on_dema
 async def test_a_burst_gets_the_last_addresses_of_a_subnet(rig):
     await rig.start(subnets=(rig.ec2.add_subnet(addresses=3).id,))
     assert len(await ask_for(rig, 20)) == 3
-    assert "no free address" in rig.room().limit
+    assert "no free address" in rig.capacity().limit
 
 
 async def test_a_full_subnet_does_not_shrink_the_batches_of_another(rig):
@@ -114,8 +114,8 @@ async def test_a_templates_subnet_that_lacks_the_type_is_named_and_its_mend_work
     use(SUBNETS[0])
     await rig.start()
     assert await ask_for(rig, 1) == []
-    assert f"does not offer on-demand m7i.large in {SUBNETS[0]}" in rig.room().limit
-    assert "ec2.subnets" in rig.room().limit
+    assert f"does not offer on-demand m7i.large in {SUBNETS[0]}" in rig.capacity().limit
+    assert "ec2.subnets" in rig.capacity().limit
     use(SUBNETS[1])
     await rig.look_up_again()
     assert [each.subnet.id for each in await ask_for(rig, 1)] == [SUBNETS[1]]
@@ -139,5 +139,5 @@ async def test_on_the_free_plan_each_other_type_is_asked_once_and_the_mend_is_gi
 
     await rig.start(subnets=SUBNETS)
     assert await ask_for(rig, 1) == []
-    assert "free plan does not allow m7i.large" in rig.room().limit
-    assert "m7i-flex.large" in rig.room().limit
+    assert "free plan does not allow m7i.large" in rig.capacity().limit
+    assert "m7i-flex.large" in rig.capacity().limit

@@ -73,14 +73,14 @@ async def test_while_dynamodb_is_down_there_is_no_room_and_no_silence(rig):
     await rig.start()
     instance = await rig.instance()
     rig.dynamodb.down = True
-    await until(lambda: rig.room().count == 0)
-    assert "DynamoDB cannot be read" in rig.room().limit
+    await until(lambda: rig.capacity().count == 0)
+    assert "DynamoDB cannot be read" in rig.capacity().limit
     assert rig.provider.readable_since(instance) is None
 
     rig.news.clear()
     back_at, rig.dynamodb.down = rig.clock(), False
     await until(lambda: rig.told(Reconnected))
-    assert rig.room().count > 0
+    assert rig.capacity().count > 0
     assert rig.provider.readable_since(instance) >= back_at
 
 
@@ -91,4 +91,4 @@ async def test_a_read_that_hangs_is_a_break_in_hearing_before_it_fails(rig):
     await rig.rounds(1)
     rig.skipped_s += 3
     assert rig.provider.readable_since(instance) is None
-    assert rig.room().count > 0
+    assert rig.capacity().count > 0

@@ -173,7 +173,7 @@ async def test_a_mended_template_is_noticed_without_a_restart(rig):
     assert (await rig.start(launch_template="new")).count == 0
     rig.news.clear()
     rig.ec2.add_template("new")
-    await until(lambda: rig.room().count and rig.told(Reconnected))
+    await until(lambda: rig.capacity().count and rig.told(Reconnected))
 
 
 async def test_a_refresh_that_gets_no_answer_stops_no_launch(rig):

@@ -74,10 +74,12 @@ async def test_it_allows_every_call_of_the_store_and_the_provider(
     assert unseen <= {"GetParametersByPath", *iam.LEFT_TO_THE_STACK}
     assert iam.denials(ec2, dynamodb, launch_template="stack", table=table_name) == []
     # An upgrade of Hostler does not need the stack to be deployed again.
+
     assert (
         iam.denials(ec2, dynamodb, body=RELEASED, launch_template="stack", table=table_name) == []
     )
     # The same calls, under another installation's stack.
+
     refused = {
         each.action for each in iam.denials(ec2, dynamodb, launch_template="stack", Name="other")
     }
@@ -86,7 +88,7 @@ async def test_it_allows_every_call_of_the_store_and_the_provider(
 
 
 async def launch_and_end(pool, store, provider):
-    await until(lambda: provider.room(pool, ()).count)
+    await until(lambda: provider.capacity(pool, ()).count)
     (request,) = provider.prepare(pool, 1, (), standby=bool(pool.ec2.standby))
     launch = Launch(
         id=pool.name,
@@ -143,4 +145,5 @@ def test_the_source_names_no_operation_that_its_policy_lacks(tmp_path, folder, h
         if not any(iam.names_action(statement, f"{service}:{name}") for statement in allowing)
     }
     # IAM judges a transaction by its parts.
+
     assert lacking <= iam.LEFT_TO_THE_STACK | {"TransactWriteItems"}

@@ -6,7 +6,7 @@ import os
 import pytest
 from msgspec.structs import replace
 
-from hostler.core.model.errors import Superseded, Unavailable
+from hostler.core.model.errors import LeaseLost, Unavailable
 from hostler.core.model.jobs import Job
 from tests.core.samples import fact, job
 from tests.fakes.dynamodb_proxy import error
@@ -19,7 +19,7 @@ HASTY = {"renew_s": 0.02, "patience_s": 0.1}
 async def test_a_second_coordinator_is_told_who_holds_the_table(connect, table_name):
     async with connect(renew_s=0.02) as holder, connect(renew_s=0.02) as second:
         await holder.take_lease()
-        with pytest.raises(Superseded, match=f"{table_name}: process {os.getpid()} on "):
+        with pytest.raises(LeaseLost, match=f"{table_name}: process {os.getpid()} on "):
             await second.take_lease()
         await holder.put([JOB])
 
@@ -36,9 +36,10 @@ async def test_a_frozen_holder_is_replaced_whatever_the_clocks_say_and_fenced_ou
         await frozen.take_lease()
         await taker.take_lease()
         # Enough at once to try every fence.
+
         puts = (frozen.put([replace(JOB, id=number)]) for number in range(8))
         results = await asyncio.gather(*puts, return_exceptions=True)
-        assert {type(result) for result in results} == {Superseded}
+        assert {type(result) for result in results} == {LeaseLost}
         assert "has taken over" in str(results[0])
         assert await taker.live(Job) == []
         await taker.put([JOB])
@@ -49,7 +50,7 @@ async def test_a_former_holder_does_not_release_the_new_ones_lease(connect):
         async with connect() as frozen:
             await frozen.take_lease()
             await taker.take_lease()
-        with pytest.raises(Superseded):
+        with pytest.raises(LeaseLost):
             await third.take_lease()
 
 
@@ -61,7 +62,7 @@ async def test_a_holder_that_was_cut_off_learns_of_its_loss_and_can_lead_again(c
             await second.take_lease()
             dynamodb.intercept = lambda call: None
             await until(first.lease.lost.is_set)
-            with pytest.raises(Superseded):
+            with pytest.raises(LeaseLost):
                 await first.read_inbox(1)
             await first.append(fact())
         await first.take_lease()
@@ -92,7 +93,7 @@ async def test_a_holder_that_cannot_renew_is_not_confirmed_until_it_knows(connec
         assert not confirming.done()
         dynamodb.intercept = lambda call: None
         await asyncio.wait([confirming])
-        assert isinstance(confirming.exception(), Superseded if taken else type(None))
+        assert isinstance(confirming.exception(), LeaseLost if taken else type(None))
 
 
 async def test_time_in_an_outage_does_not_count_against_the_holder(connect, dynamodb):

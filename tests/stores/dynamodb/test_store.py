@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from hostler.aws.items import MAX_BODY_BYTES
 from hostler.core.lifecycle.reports import read_report
-from hostler.core.model.errors import Refused, Superseded, Unavailable
+from hostler.core.model.errors import LeaseLost, Refused, Unavailable
 from hostler.core.model.jobs import Job, JobStatus, fold
 from hostler.core.model.machines import Instance, Launch, Machine, Status
 from hostler.github.client.payloads import JobPayload
@@ -139,6 +139,7 @@ async def test_a_write_whose_replies_are_lost_can_be_repeated(store, dynamodb):
 
 async def test_a_batch_that_failed_part_way_loses_nothing_and_can_be_repeated(store, dynamodb):
     # Its request is not equal to itself once it has been through JSON.
+
     launch = Launch(id="l", pool="p", provider="x", count=1, request={"a": (1,)}, created_at=1)
     await store.put([replace(launch, version=1), *jobs(60)])
     ending = [replace(launch, version=2, ended_at=NOW), *jobs(60, 2, ended_at=NOW)]
@@ -157,7 +158,7 @@ async def test_a_batch_that_failed_part_way_loses_nothing_and_can_be_repeated(st
 
 async def test_a_repeat_does_not_hide_a_conflict_in_the_same_batch(store):
     await store.put(jobs(2))
-    with pytest.raises(Superseded, match="job 1"):
+    with pytest.raises(LeaseLost, match="job 1"):
         await store.put([*jobs(1), jobs(2, name="other")[1]])
 
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 import pytest
 from msgspec.structs import replace
 
-from hostler.core.model.errors import Refused, Superseded, Unavailable
+from hostler.core.model.errors import LeaseLost, Refused, Unavailable
 from hostler.core.model.jobs import Job
 from hostler.stores.sqlite import open_store, schema
 from hostler.stores.sqlite.database import Database
@@ -47,7 +47,7 @@ async def test_the_lease_is_the_files_under_any_name(tmp_path):
     (tmp_path / "link").symlink_to(tmp_path / "db")
     async with open_store(tmp_path / "db") as first, open_store(tmp_path / "link") as second:
         await first.take_lease()
-        with pytest.raises(Superseded, match="already using"):
+        with pytest.raises(LeaseLost, match="already using"):
             await second.take_lease()
 
 

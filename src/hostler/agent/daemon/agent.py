@@ -17,7 +17,7 @@ import structlog
 from msgspec.structs import replace
 
 from hostler import __version__
-from hostler.agent.daemon.hosted import Tenant
+from hostler.agent.daemon.hosted import HostedMachine
 from hostler.agent.daemon.ledger import Ledger, Outcome
 from hostler.agent.daemon.mailbox import Mailbox, Mailboxes
 from hostler.agent.daemon.runner_cache import RunnerCache
@@ -37,13 +37,14 @@ from hostler.agent.link.messages import (
     launch_of,
 )
 from hostler.agent.tasks import cancel, race
-from hostler.core.model.errors import HostlerError, NoRoom
+from hostler.core.model.errors import HostlerError, NoCapacity
 from hostler.core.model.settings import AgentSettings
 from hostler.guest.bundle import render_user_data
 from hostler.guest.settings import Settings
 
 FIRST_RETRY_S = 1
 LONGEST_RETRY_S = 60
+
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -73,7 +74,7 @@ class Daemon:
         self._mailboxes = mailboxes
         self._ledger = ledger
         self._runners = runners
-        self._machines: dict[str, Tenant] = {}
+        self._machines: dict[str, HostedMachine] = {}
         self._remains: set[str] = set()  # of failed creates: each holds a slot until it is cleared
         self._untold: list[RunnerEvent] = []  # one a slot at most: nothing is made without a link
         self._link: Link | None = None
@@ -157,24 +158,26 @@ class Daemon:
         else:
             self._post(self._ledger.outcome(instance_id) or never)
 
-    async def _live(self, machine: Tenant, order: CreateRunner) -> None:
+    async def _live(self, machine: HostedMachine, order: CreateRunner) -> None:
         has_room = False
         try:
-            if (room := await self._driver.room()).count < 1:
-                raise NoRoom(room.limit)
+            if (room := await self._driver.capacity()).count < 1:
+                raise NoCapacity(room.limit)
             await self._ledger.keep(order)
             has_room = True
             await race(self._create(order), machine.until_doomed())
         except Exception as error:
             why = _blame("could not create a machine", machine.id, error)
-            refusal = Ack(machine.id, why, full=not has_room, no_room=isinstance(error, NoRoom))
+            refusal = Ack(machine.id, why, full=not has_room, no_room=isinstance(error, NoCapacity))
             # The refusal waits for no driver: what broke the create may well break the destroy.
+
             await self._ledger.save(refusal)
             self._release(machine, refusal)
             if has_room:
                 self._clear(machine.id)
             return
         # An interrupted create is no fault of the host's, so it too is told as made and then gone.
+
         machine.started = True
         self._post(Ack(machine.id))
         self._relay(machine.id)
@@ -200,7 +203,7 @@ class Daemon:
         )
         await self._driver.create(order.id, shape, user_data)
 
-    async def _see_out(self, machine: Tenant) -> None:
+    async def _see_out(self, machine: HostedMachine) -> None:
         endings = [machine.until_doomed()]
         if not machine.doomed.is_set():
             endings += [machine.until_dead(), _persist(self._driver.ended, machine.id)]
@@ -208,6 +211,7 @@ class Daemon:
         explained = machine.mailbox.report and machine.mailbox.report["ending"]
         gone = Departure(detail, "" if explained else await self._log_tail(machine.id))
         # First the ledger: once the driver forgets the machine, nothing else would stop a replay.
+
         await self._ledger.save(machine.event(gone))
         await _persist(self._driver.destroy, machine.id)
         await self._ledger.save(machine.event(gone))
@@ -232,7 +236,7 @@ class Daemon:
             _blame("could not read a machine's log", instance_id, error)
             return ""
 
-    def _release(self, machine: Tenant, outcome: Outcome) -> None:
+    def _release(self, machine: HostedMachine, outcome: Outcome) -> None:
         self._mailboxes.remove(machine.id)
         self._runners.dismiss(machine.id)
         del self._machines[machine.id]
@@ -246,9 +250,9 @@ class Daemon:
         self._spawn(self._ledger.save(outcome))
         self._post(outcome)
 
-    def _add(self, order: CreateRunner) -> Tenant:
+    def _add(self, order: CreateRunner) -> HostedMachine:
         mailbox = Mailbox(order.bundle, partial(self._relay, order.id))
-        machine = self._machines[order.id] = Tenant(order.id, mailbox, order.patience)
+        machine = self._machines[order.id] = HostedMachine(order.id, mailbox, order.patience)
         self._mailboxes.add(order.id, mailbox)
         self._runners.admit(order.id)
         return machine

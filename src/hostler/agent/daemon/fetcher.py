@@ -42,6 +42,7 @@ class Route(msgspec.Struct, frozen=True):
         tls = ssl.create_default_context()
         if self.ca_pem:
             # Bundles name their authorities in comments, and `ssl` takes only ASCII.
+
             tls.load_verify_locations(cadata=self.ca_pem.encode("ascii", "ignore").decode())
         return urllib.request.build_opener(_Proxy(self), urllib.request.HTTPSHandler(context=tls))
 

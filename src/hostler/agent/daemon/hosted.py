@@ -9,7 +9,7 @@ from hostler.core.timer import spoken
 
 
 @dataclass
-class Tenant:
+class HostedMachine:
     id: str
     mailbox: Mailbox
     patience: Patience | None

@@ -28,13 +28,17 @@ from hostler.agent.link.messages import (
     encode,
     launch_of,
 )
-from hostler.core.model.errors import Garbled, Refused
+from hostler.core.model.errors import Malformed, Refused
 
 # Replays come within seconds of a launch, or as soon as there is a link again. No new machines
+
 # are made meanwhile, so a count is a safer bound than an age.
+
 MAX_OUTCOMES = 2000
 
+
 log = structlog.get_logger()
+
 
 Outcome = Ack | RunnerEvent  # a refusal, or the event that the machine is gone
 
@@ -113,6 +117,7 @@ class Ledger:
     def _keep(self, order: CreateRunner) -> None:
         write_private(self._bundles / order.id, encode(order))
         # A VM's disk outlasts a power cut, so the file's name must too.
+
         folder = os.open(self._bundles, os.O_RDONLY)
         try:
             os.fsync(folder)
@@ -138,7 +143,7 @@ class Ledger:
 def _read(path: Path) -> Message | None:
     try:
         return decode(path.read_bytes())
-    except Garbled:
+    except Malformed:
         return None  # torn by a power cut, but its name still says enough
 
 

@@ -14,7 +14,7 @@ import msgspec
 
 from hostler.agent.link.messages import Document
 from hostler.core.lifecycle.reports import read_report
-from hostler.core.model.errors import Garbled, HostlerError
+from hostler.core.model.errors import HostlerError, Malformed
 from hostler.guest.protocol import Download
 
 MAX_WAIT_S = 30
@@ -69,11 +69,12 @@ class Mailbox:
         try:
             document = msgspec.json.decode(body, type=Document)
         except (ValueError, RecursionError):
-            raise Garbled("not a report: expected a JSON object") from None
+            raise Malformed("not a report: expected a JSON object") from None
         report = read_report(document)
         if self._closed or (self.report is not None and report.seq <= self.report["seq"]):
             return
         # A newer guest's fields pass through, unless they nest: depth could break a later reader.
+
         flat = {key: value for key, value in document.items() if not isinstance(value, list | dict)}
         self.report = flat | msgspec.to_builtins(report)
         self._on_report()

@@ -29,7 +29,7 @@ from hostler.agent.daemon.runner_cache import RunnerCache
 from hostler.agent.drivers.port import Reach
 from hostler.agent.files import write_private
 from hostler.agent.link import certificates
-from hostler.core.model.errors import Garbled, Refused
+from hostler.core.model.errors import Malformed, Refused
 from hostler.logs import http_server_log
 
 HOST = "127.0.0.1"
@@ -43,9 +43,11 @@ SHUTDOWN_S = 0.05
 BIND_TRIES = 10
 BIND_PAUSE_S = 0.2
 
+
 log = structlog.get_logger()
 
-_STATUSES = {Garbled: 400, Unauthorised: 401, Unknown: 404, Crowded: 429}
+
+_STATUSES = {Malformed: 400, Unauthorised: 401, Unknown: 404, Crowded: 429}
 _Action = Callable[[web.Request, Mailbox], Awaitable[web.StreamResponse]]
 
 
@@ -183,7 +185,7 @@ def _poll_in(request: web.Request) -> _Poll:
     try:
         return msgspec.convert(dict(request.query), _Poll, strict=False)
     except ValueError:
-        raise Garbled("after must be a whole number, and wait a number of seconds") from None
+        raise Malformed("after must be a whole number, and wait a number of seconds") from None
 
 
 def _read_address(path: Path) -> _Address:
@@ -213,11 +215,14 @@ def _secure(folder: Path) -> tuple[ssl.SSLContext, str]:
 
 def _listen_at(path: Path) -> socket.socket:
     # Running containers have this very folder mounted, so only the socket in it is replaced. Any
+
     # user in a container may connect; on the host, the folders above keep others out.
+
     path.parent.mkdir(exist_ok=True)
     path.parent.chmod(0o755)
     path.unlink(missing_ok=True)
     # A socket's address holds about 100 bytes, and a state folder may be deeper than that.
+
     with tempfile.TemporaryDirectory(dir="/tmp") as short:
         (way := Path(short, "way")).symlink_to(path.parent.absolute())
         listener = socket.create_server(str(way / path.name), family=socket.AF_UNIX)

@@ -27,8 +27,11 @@ FIRST_RETRY_S = 1
 LONGEST_RETRY_S = 8  # a new coordinator waits only `GATHERING_S` before it spills past its agents
 STEADY_S = 10  # a link that lasts this long starts the back-off afresh
 
+
 # Above any seq that a coordinator reaches. A guest obeys it only once it has no job.
+
 _STOP = Orders(seq=2**53, wait_s=60, stop=True)
+
 
 log = structlog.get_logger()
 

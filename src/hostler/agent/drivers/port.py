@@ -15,7 +15,7 @@ from typing import Protocol, runtime_checkable
 
 from hostler.agent.link.messages import Docker, Shape
 from hostler.core.model.settings import AgentSettings, Network
-from hostler.core.ports import Room
+from hostler.core.ports import Capacity
 from hostler.guest.settings import Settings
 
 
@@ -54,7 +54,7 @@ class Driver(Protocol):
     def localise(self, settings: Settings) -> Settings:
         """Fill in paths, addresses and how to end, as they will be inside that machine."""
 
-    async def room(self) -> Room:
+    async def capacity(self) -> Capacity:
         """Say how many more machines the host could start, whatever their shapes and its slots.
 
         Raise if the engine does not answer.
@@ -63,7 +63,7 @@ class Driver(Protocol):
     async def create(self, instance_id: str, shape: Shape, user_data: str) -> None:
         """Start a machine, not yet listed, that runs the user data, which is secret.
 
-        Raise `NoRoom` if the host cannot fit this shape now. Any failure may leave remains, for
+        Raise `NoCapacity` if the host cannot fit this shape now. Any failure may leave remains, for
         `destroy` to clear.
         """
 
@@ -93,4 +93,5 @@ class SharesFiles(Protocol):
 
 
 # Each driver's module has one, named `open_driver`. The path is a private folder of its own.
+
 OpenDriver = Callable[[AgentSettings, Path, Network], AbstractAsyncContextManager[Driver]]

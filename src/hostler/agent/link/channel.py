@@ -13,7 +13,7 @@ from typing import Protocol
 from hostler.agent.link.messages import Message, Update, decode, encode
 from hostler.agent.tasks import race
 from hostler.core.latest import LatestQueue
-from hostler.core.model.errors import Garbled, HostlerError
+from hostler.core.model.errors import HostlerError, Malformed
 
 PIPE_FRAMES = 64
 ONLY_A_TEST = "it was only a test, by hostler doctor"  # a reason for closing that is no error
@@ -50,7 +50,7 @@ class Link:
         reason = "the other end has stopped"
         try:
             await race(self._read(handle), self._write())
-        except (Closed, Garbled) as error:
+        except (Closed, Malformed) as error:
             reason = str(error)
         finally:
             self.close(reason)

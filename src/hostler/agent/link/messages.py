@@ -15,15 +15,17 @@ from typing import Annotated, Any, Literal, get_args
 import msgspec
 from msgspec import Meta, Struct
 
-from hostler.core.model.errors import Garbled
+from hostler.core.model.errors import Malformed
 
 VERSION = 1
 MAX_MACHINES = 10_000  # in one status
 MAX_LABELS = 100
 
+
 Document = dict[str, Any]
 _Word = Annotated[str, Meta(max_length=256)]
 # Whether a machine can run a Docker daemon, and whether it is then still isolated.
+
 Docker = Literal["none", "privileged", "isolated"]
 
 
@@ -139,13 +141,13 @@ def decode(data: bytes) -> Message | None:
     try:
         envelope = _envelopes.decode(data)
         if envelope.version != VERSION:
-            raise Garbled(
+            raise Malformed(
                 f"agent protocol versions {envelope.version} and {VERSION} cannot work together: "
                 "upgrade the older of the agent and the coordinator"
             )
         return _messages.decode(data) if envelope.type in _TYPES else None
     except (ValueError, RecursionError) as error:
-        raise Garbled(f"a malformed message: {error}") from None
+        raise Malformed(f"a malformed message: {error}") from None
 
 
 def launch_of(installation: str, instance_id: str) -> str | None:

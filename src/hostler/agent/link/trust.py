@@ -36,6 +36,7 @@ def in_certificate(path: Path, ca_pem: str) -> tuple[Trust, list[str]]:
         return Trust(sha256=leaf.fingerprint(hashes.SHA256())), []
     known = [*_authorities(ca_pem, system=True), *chain]
     # The highest that can be found, since intermediates are replaced more often than roots.
+
     top = leaf
     for _ in range(_MAX_CHAIN):
         top = next((each for each in known if _issued(top, by=each)), top)
@@ -60,6 +61,7 @@ def in_proxy(ca_pem: str) -> tuple[Trust, list[str]]:
 def context(trust: Trust, ca_pem: str) -> ssl.SSLContext:
     tls = _context(ca_pem, system=True)
     # An authority need not be a root; and private ones often fail the strict checks of form.
+
     tls.verify_flags = tls.verify_flags & ~ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
     for authority in trust.authorities:
         tls.load_verify_locations(cadata=authority)
@@ -76,6 +78,7 @@ def _context(ca_pem: str, *, system: bool) -> ssl.SSLContext:
 def _authorities(ca_pem: str, *, system: bool) -> list[x509.Certificate]:
     found = []
     # Some old public roots break today's rules, and are not worth a warning or a failure.
+
     with warnings.catch_warnings(action="ignore"):
         for der in _context(ca_pem, system=system).get_ca_certs(binary_form=True):
             with contextlib.suppress(ValueError):

@@ -15,11 +15,12 @@ from aiohttp import (
 
 from hostler.agent.link.channel import Channel, Closed
 from hostler.agent.tasks import race
-from hostler.core.model.errors import Garbled
+from hostler.core.model.errors import Malformed
 
 PING_AFTER_S = 20  # of silence; aiohttp then waits half as long for an answer
 MAX_FRAME_BYTES = 8 * 2**20
 CLOSE_TIMEOUT_S = 1
+
 
 _MAX_REASON_BYTES = 123  # what a close frame holds
 _BROKE = "the connection broke"
@@ -66,7 +67,7 @@ class Socket:
         async def use() -> None:
             try:
                 await work(self)
-            except (Closed, Garbled) as error:
+            except (Closed, Malformed) as error:
                 self.close(str(error))
 
         try:
@@ -85,6 +86,7 @@ class Socket:
             await self._socket.send_bytes(frame)
         except (OSError, ClientError):
             # The reading side learns of it too, and may have the other end's reason.
+
             await asyncio.sleep(CLOSE_TIMEOUT_S)
             self.close(_BROKE)
             self._check_open()

@@ -18,6 +18,7 @@ from hostler.web.auth import admin_token
 
 TIMEOUT_S = 30
 
+
 _NEXT_PAGE = re.compile(r'<(/[^>]*)>; rel="next"')
 
 
@@ -74,6 +75,7 @@ class Client:
         if self._tls_files is None:
             return http.client.HTTPConnection(self._host, self._server.port, TIMEOUT_S)
         # The certificate names the public address, not this one, so trust that certificate alone.
+
         pinned = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         pinned.check_hostname = False
         pinned.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN

@@ -12,6 +12,7 @@ from hostler.core.model.settings import AppAuth, Secret
 
 Keep = Callable[[str, Secret], str]  # stores a secret under a name like this one, and says where
 
+
 _COMMENT_COLUMN = 34
 _DRIVERS = {
     "container": "a Docker or Podman container for each job",
@@ -21,6 +22,7 @@ _DRIVERS = {
 
 def compose(answers: Answers, keep: Keep) -> str:
     # [github] is worked out first, so that a new App's key is stored before anything can fail.
+
     github = list(_github(answers, keep))
     parts = [
         ["# Test with `hostler doctor`, run with `hostler serve`. Keys: docs/configuration.md."],

@@ -22,6 +22,7 @@ from hostler.github.client.routes import MANAGE_RUNNERS, READ_ACTIONS
 
 GITHUB = "https://github.com"
 
+
 _HOST_OF_SCOPE = re.compile(r"git@([^:/]+):|(https?://[^/]+)|([^/.]+\.[^/]+)/")
 _IMAGE_QUESTIONS = {
     "qemu": "The path of a cloud image (qcow2 or raw)",

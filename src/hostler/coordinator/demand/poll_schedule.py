@@ -34,7 +34,7 @@ class Place:
         return self.repository.name.lower()
 
 
-class Rota:
+class PollSchedule:
     def __init__(self, poll_s: float, can_spare: Callable[[Repository], bool]) -> None:
         self.places: dict[str, Place] = {}  # by name, in lower case
         self._poll_s = poll_s

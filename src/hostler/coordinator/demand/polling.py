@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import structlog
 
 from hostler.coordinator.demand.inbox import Inbox
-from hostler.coordinator.demand.poll_schedule import HINT_LIFE_S, Place, Rota
-from hostler.coordinator.demand.verifying import Doubts
+from hostler.coordinator.demand.poll_schedule import HINT_LIFE_S, Place, PollSchedule
+from hostler.coordinator.demand.verifying import Verifier
 from hostler.coordinator.runtime.context import Context
 from hostler.coordinator.runtime.work_queue import wait_up_to
 from hostler.core.model.errors import Refused
@@ -19,6 +19,7 @@ from hostler.core.timer import Timer
 
 log = structlog.get_logger()
 
+
 HURRY_EVERY_S = 3
 ACTIVE_FOR_S = 3600  # after a repository's last job for one of our pools
 JOBS_RECALLED = 1000  # from history, at start-up
@@ -29,17 +30,17 @@ class Polling:
     def __init__(self, ctx: Context, inbox: Inbox) -> None:
         self._ctx = ctx
         self._pools = [pool for pool in ctx.config.pools if not pool.scale_set]
-        self._doubts = Doubts(ctx, inbox)
-        self._rota = Rota(ctx.config.timing.poll_s, ctx.jobs.can_spare)
+        self._verifier = Verifier(ctx, inbox)
+        self._schedule = PollSchedule(ctx.config.timing.poll_s, ctx.jobs.can_spare)
         self._changed = asyncio.Event()  # the rota has
         ctx.records.watchers.append(self._note)
 
     async def run(self) -> None:
-        ctx, tasks = self._ctx, self._ctx.chores.tasks
+        ctx, tasks = self._ctx, self._ctx.work_queue.tasks
         for job in ctx.records.jobs.live.values():
             self._note(job, soon=True)
-        tasks.create_task(ctx.chores.persist(("recall recent jobs",), self._recall))
-        tasks.create_task(self._doubts.run())
+        tasks.create_task(ctx.work_queue.persist(("recall recent jobs",), self._recall))
+        tasks.create_task(self._verifier.run())
         scopes = dict.fromkeys(scope for pool in self._pools for scope in pool.scopes)
         for scope in scopes:
             tasks.create_task(self._keep_listing(scope))
@@ -49,27 +50,27 @@ class Polling:
         while True:
             self._changed.clear()
             timer = Timer(ctx.clock())
-            for place in self._rota.turns(timer):
+            for place in self._schedule.turns(timer):
                 tasks.create_task(self._take_turn(place))
             wait_s = min(timer.wake_at - timer.now, ctx.config.timing.poll_s)
             await wait_up_to(wait_s, self._changed)
 
     def step(self, timer: Timer) -> None:
-        self._doubts.step(timer)
+        self._verifier.step(timer)
 
     def hurry(self, repository: Repository, timer: Timer) -> None:
         """Poll one repository out of turn, unless that was done a moment ago."""
-        place = self._rota.places.get(repository.name.lower())
+        place = self._schedule.places.get(repository.name.lower())
         if place is None or timer.reached(place.hurried_at + HURRY_EVERY_S):
             self._wake(repository, until=timer.now, soon=True).hurried_at = timer.now
             timer.reached(timer.now + HURRY_EVERY_S)  # so that the caller can ask again
 
     def unseen_s(self) -> dict[str, float]:
-        return self._rota.unseen_s(self._ctx.clock())
+        return self._schedule.unseen_s(self._ctx.clock())
 
     def _wake(self, repository: Repository, *, until: float, soon: bool) -> Place:
         self._changed.set()
-        return self._rota.wake(repository, self._ctx.clock(), until=until, soon=soon)
+        return self._schedule.wake(repository, self._ctx.clock(), until=until, soon=soon)
 
     def _note(self, record: Job | Machine, *, soon: bool = False) -> None:
         if isinstance(record, Job) and record.pool and self._serves(record.repository):
@@ -85,27 +86,28 @@ class Polling:
         while left > 0:
             jobs, cursor = await self._ctx.store.history(Job, left, cursor)
             for job in jobs:
-                place = self._rota.places.get(job.repository.name.lower())
+                place = self._schedule.places.get(job.repository.name.lower())
                 self._note(job, soon=place is None)
             left = left - len(jobs) if jobs and cursor else 0
 
     async def _keep_listing(self, scope: Scope) -> None:
         ctx, known = self._ctx, None
         while True:
-            with ctx.chores.noting(("list repositories", scope.path)):
+            with ctx.work_queue.noting(("list repositories", scope.path)):
                 listing = await self._list(scope)
                 if listing != known:
                     known = listing
                     served = {each: at for each, at in listing.items() if self._serves(each)}
-                    self._rota.relist(scope, served, ctx.clock())
+                    self._schedule.relist(scope, served, ctx.clock())
                     self._changed.set()
-            ctx.chores.keep_problems("poll repository", self._rota.places)
+            ctx.work_queue.keep_problems("poll repository", self._schedule.places)
             await asyncio.sleep(ctx.config.timing.poll_s)
 
     async def _list(self, scope: Scope) -> Mapping[Repository, float]:
         if scope.kind != "enterprise":
             return await self._ctx.jobs.repositories(scope)
         # GitHub lists no repositories for an enterprise, so take the pools' word for them.
+
         return {
             Repository(name, public=False, enterprise=scope.owner): 0
             for pool in self._ctx.config.pools
@@ -118,7 +120,7 @@ class Polling:
         ctx, noted = self._ctx, False
         url, name = f"{ctx.config.server.url}/webhook", str(scope or "the App")
         while True:
-            with ctx.chores.noting(("read the delivery log", name)):
+            with ctx.work_queue.noting(("read the delivery log", name)):
                 try:
                     for each in filter(self._serves, await ctx.jobs.undelivered(scope, url)):
                         self._wake(each, until=ctx.clock() + HINT_LIFE_S, soon=True)
@@ -130,10 +132,10 @@ class Polling:
 
     async def _take_turn(self, place: Place) -> None:
         seen = False
-        with self._ctx.chores.noting(("poll repository", place.key)):
+        with self._ctx.work_queue.noting(("poll repository", place.key)):
             await self._poll(place)
             seen = True
-        self._rota.done(place, seen=seen)
+        self._schedule.done(place, seen=seen)
         self._changed.set()
 
     async def _poll(self, place: Place) -> None:
@@ -142,9 +144,9 @@ class Polling:
         if ours := next((job for job in known if job.pool), None):
             self._note(ours)
         facts = await self._ctx.jobs.of_open_runs(place.repository)
-        await self._doubts.learn(*filter(self._concerns_us, facts))
+        await self._verifier.learn(*filter(self._concerns_us, facts))
         listed = {fact.id for fact in facts}
-        self._doubts.missed((job.key for job in known if job.id not in listed), place.polled_at)
+        self._verifier.missed((job.key for job in known if job.id not in listed), place.polled_at)
 
     def _concerns_us(self, fact: JobFact) -> bool:
         records = self._ctx.records

@@ -15,6 +15,7 @@ from hostler.core.scheduler.matching import candidates
 from hostler.core.timer import Timer
 
 # Long enough for a webhook or a poll to say that the set's runner has taken the job after all.
+
 PASS_ON_AFTER_S = 120
 _MATCHES_CACHED = 10_000
 
@@ -30,7 +31,7 @@ class Routing:
         self._plain = lru_cache(_MATCHES_CACHED)(partial(candidates, plain))
         self._left_at: dict[int, float] = {}  # by job, when its sets first had nothing waiting
         self._passed: set[int] = set()
-        self._queued = ctx.records.jobs.agenda(self._kind_of_pool)
+        self._queued = ctx.records.jobs.index(self._kind_of_pool)
 
     def review(self, unoccupied: Collection[str], timer: Timer) -> None:
         """`unoccupied` names the sets that have room, and no assigned job that has yet to start."""

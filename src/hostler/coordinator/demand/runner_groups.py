@@ -16,6 +16,7 @@ from hostler.core.scheduler.matching import scope_for
 
 log = structlog.get_logger()
 
+
 READ_EVERY_S = 60
 
 
@@ -35,7 +36,7 @@ class Access:
         groups = {(scope, pool.runner_group) for pool in pools for scope in pool.scopes}
         while groups:
             for scope, name in sorted(groups):
-                with self._ctx.chores.noting(("read runner group", scope.path, name)):
+                with self._ctx.work_queue.noting(("read runner group", scope.path, name)):
                     await self._read(scope, name)
             await asyncio.sleep(READ_EVERY_S)
 

@@ -15,9 +15,11 @@ from hostler.core.model.machines import Claim, Machine
 from hostler.core.timer import Timer
 
 # A run with no open job is read again after half the time that it has had none, within these.
+
 SOONEST_S = 0.5
 LATEST_S = 15
 # When one witness says that a job has ended, the other has this long before we ask GitHub.
+
 PATIENCE_S = 1
 LIST_EVERY_S = 3
 
@@ -35,14 +37,15 @@ class Runs:
         self._inbox = inbox
         self._readings: dict[int, _Reading] = {}
         # Each by run.
-        self._holding = ctx.records.machines.agenda(_run_holding)
-        self._asking = ctx.records.jobs.agenda(self._run_asking)
-        self._unsettled = ctx.records.machines.agenda(_run_unsettled)
+
+        self._holding = ctx.records.machines.index(_run_holding)
+        self._asking = ctx.records.jobs.index(self._run_asking)
+        self._unsettled = ctx.records.machines.index(_run_unsettled)
 
     def step(self, timer: Timer) -> None:
-        holding, asking = self._holding.by_heading(timer), self._asking.by_heading(timer)
-        unsettled = self._unsettled.by_heading(timer)
-        active = self._ctx.records.jobs_by_run.by_heading(timer)
+        holding, asking = self._holding.by_group(timer), self._asking.by_group(timer)
+        unsettled = self._unsettled.by_group(timer)
+        active = self._ctx.records.jobs_by_run.by_group(timer)
         claims = {run_id: claim_of(next(iter(jobs.values()))) for run_id, jobs in asking.items()}
         for run_id, machines in holding.items():
             if claim := next(iter(machines.values())).claim:
@@ -53,10 +56,12 @@ class Runs:
             self.known.pop(run_id, None)
         for run_id, claim in claims.items():
             if self._due(run_id, run_id in active, timer):
-                self._ctx.chores.ensure(("read run", str(run_id)), self._read, claim)
+                self._ctx.work_queue.ensure(("read run", str(run_id)), self._read, claim)
             listed_at = self._readings[run_id].listed_at
             if run_id in unsettled and timer.reached(listed_at + LIST_EVERY_S):
-                self._ctx.chores.ensure(("list the jobs of run", str(run_id)), self._list, claim)
+                self._ctx.work_queue.ensure(
+                    ("list the jobs of run", str(run_id)), self._list, claim
+                )
 
     def _run_asking(self, job: Job, _: Timer) -> int | None:
         pool = self._ctx.pools.get(job.pool)
@@ -82,6 +87,7 @@ class Runs:
         run = await self._ctx.jobs.read_run(claim.repository, claim.run_id)
         if self._readings.get(claim.run_id) is reading:
             # A run that cannot be found cannot be trusted, either.
+
             self.known[claim.run_id] = run or Run(completed=True, fork=True)
 
     async def _list(self, claim: Claim) -> None:

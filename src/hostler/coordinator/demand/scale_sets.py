@@ -7,7 +7,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from hostler.coordinator.runtime.context import Context
-from hostler.core.lifecycle.deadlines import Hearing
+from hostler.core.lifecycle.deadlines import Liveness
 from hostler.core.model import scale_sets
 from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.jobs import JobStatus
@@ -20,7 +20,7 @@ CLOSE_WITHIN_S = 3  # a session that is left open is the next leader's to close
 AFTER_EMPTY_S = 1  # in case something on the way answers a long poll at once
 
 
-def listening_chore(pool_name: str) -> tuple[str, str]:
+def listening_work_key(pool_name: str) -> tuple[str, str]:
     return "listen to the scale set", pool_name
 
 
@@ -42,7 +42,7 @@ class Listening:
         ctx = self._ctx
         for session in ctx.records.sessions.live.values():
             if session.pool not in self._pools:
-                ctx.chores.ensure(("close session", session.id), self._close, session)
+                ctx.work_queue.ensure(("close session", session.id), self._close, session)
         try:
             async with asyncio.TaskGroup() as tasks:
                 for pool in self._pools.values():
@@ -50,11 +50,11 @@ class Listening:
         finally:
             await self._let_go()
 
-    def waiting(self, hearing: Mapping[str, Hearing], timer: Timer) -> dict[str, Sequence[float]]:
+    def waiting(self, liveness: Mapping[str, Liveness], timer: Timer) -> dict[str, Sequence[float]]:
         """By pool, since when each job has waited, taking it that the oldest start first."""
         for name, count in self._counts.items():
             times = self._waiting[name]
-            number = scale_sets.waiting(count, self._ctx.records.machines_in(name), hearing, timer)
+            number = scale_sets.waiting(count, self._ctx.records.machines_in(name), liveness, timer)
             times += [timer.now] * (number - len(times))
             del times[: len(times) - number]
         return dict(self._waiting)
@@ -70,7 +70,7 @@ class Listening:
 
     async def _listen(self, pool: Pool) -> None:
         while True:
-            await self._ctx.chores.persist(listening_chore(pool.name), self._hear, pool)
+            await self._ctx.work_queue.persist(listening_work_key(pool.name), self._hear, pool)
 
     async def _hear(self, pool: Pool) -> None:
         session = self._sessions.get(pool.name) or await self._open(pool)
@@ -87,6 +87,7 @@ class Listening:
             raise
         except Unavailable:
             # A fault that outlasts the count may lie with this session, so try a new one.
+
             if self._ctx.clock() >= self._counts[pool.name].heard_at + scale_sets.STALE_AFTER_S:
                 del self._sessions[pool.name]
             raise
@@ -97,11 +98,13 @@ class Listening:
         await ctx.records.saved()
         for old in earlier:
             # Its record stays until a new session opens: it may yet be what stands in the way.
+
             with suppress(Refused):
                 await self._sets.close(old)
                 self._forget(old)
         await ctx.records.saved()
         # If the term ends meanwhile, `_let_go` still needs the id that this call brings.
+
         opening = self._openings[pool.name] = asyncio.create_task(
             self._sets.open(pool, ctx.installation)
         )
@@ -113,8 +116,8 @@ class Listening:
         ctx.records.put(session)
         over = (m.id for m in ctx.records.machines_in(pool.name) if scale_sets.job_is_over(m))
         self._counts[pool.name] = Count(assigned, ctx.clock(), frozenset(over))
-        ctx.chores.problems.pop(listening_chore(pool.name), None)
-        ctx.chores.ensure(("update the scale set", pool.name), self._align, pool)
+        ctx.work_queue.problems.pop(listening_work_key(pool.name), None)
+        ctx.work_queue.ensure(("update the scale set", pool.name), self._align, pool)
         return session
 
     async def _align(self, pool: Pool) -> None:

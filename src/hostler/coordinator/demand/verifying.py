@@ -17,17 +17,23 @@ from hostler.core.timer import Timer
 
 REREAD_EVERY_S = 30
 # GitHub also says "not found" of what we may not see, and now and then by mistake.
+
 MISSING_FOR_S = 900
+
 
 OLD_AFTER_S = 900
 REVIEW_EVERY_S = 60
 OLD_JOBS_PER_REVIEW = 5
 
+
 # A read that keeps failing waits for this part of the time that it has failed, up to a limit.
+
 PAUSE_PER_FAILING = 0.1
 MAX_PAUSE_S = 900
 
+
 # GitHub's own limits, and a little more. Past them, an open record can only be a lost event.
+
 _EXPIRY_S = {
     JobStatus.QUEUED: 25 * 3600,
     JobStatus.IN_PROGRESS: 6 * DAY_S,
@@ -42,23 +48,23 @@ class _Sightings(Struct):
     failing_since: float | None = None
 
 
-class Doubts:
+class Verifier:
     def __init__(self, ctx: Context, inbox: Inbox) -> None:
         self._ctx = ctx
         self._inbox = inbox
         self._sightings: defaultdict[str, _Sightings] = defaultdict(_Sightings)  # by job
-        self._agenda = ctx.records.jobs.agenda(lambda job, _: job.doubted_at is not None)
+        self._index = ctx.records.jobs.index(lambda job, _: job.doubted_at is not None)
 
     async def run(self) -> None:
         while True:
             await asyncio.sleep(REVIEW_EVERY_S)  # first, so that after a restart polls have a say
-            with self._ctx.chores.noting(("review old jobs",)):
+            with self._ctx.work_queue.noting(("review old jobs",)):
                 await self._expire()
                 self._doubt_oldest()
 
     def step(self, timer: Timer) -> None:
-        for job in self._agenda.all(timer):
-            self._ctx.chores.ensure(("read job", job.key), self._settle, job.key)
+        for job in self._index.all(timer):
+            self._ctx.work_queue.ensure(("read job", job.key), self._settle, job.key)
 
     async def learn(self, *facts: JobFact) -> None:
         """Fold what GitHub has just said, which also shows that these jobs still exist."""
@@ -130,7 +136,7 @@ class Doubts:
         running_here = (
             job.status is JobStatus.IN_PROGRESS and job.machine_id in records.machines.live
         )
-        yet_to_be_tried = job.status is JobStatus.QUEUED and job.pool and job.resting_since is None
+        yet_to_be_tried = job.status is JobStatus.QUEUED and job.pool and job.held_since is None
         if running_here or yet_to_be_tried or now - sightings.missing_since < MISSING_FOR_S:
             records.put(replace(job, doubted_at=None))
         else:

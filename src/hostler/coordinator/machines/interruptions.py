@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from hostler.coordinator.machines.retiring import Retiring
 from hostler.coordinator.runtime.context import Context
 from hostler.core.lifecycle import interruptions
-from hostler.core.lifecycle.deadlines import Hearing
-from hostler.core.lifecycle.interruptions import Loss
+from hostler.core.lifecycle.deadlines import Liveness
+from hostler.core.lifecycle.interruptions import Interruption
 from hostler.core.model.errors import Refused
 from hostler.core.model.jobs import Job
 from hostler.core.model.machines import Machine, Status
@@ -21,50 +21,55 @@ from hostler.core.timer import Timer, spoken
 
 log = structlog.get_logger()
 
+
 EVIDENCE_WITHIN_S = 600
 LOOK_EVERY_S = 30
 RERUN_WITHIN_S = 24 * 3600
 
+
 _UNHEARD = {
-    Hearing.SILENT: "its heartbeat stopped",
-    Hearing.UNREACHABLE: "its host went out of reach",
+    Liveness.SILENT: "its heartbeat stopped",
+    Liveness.UNREACHABLE: "its host went out of reach",
 }
 _DONE = "Hostler has re-run it."
 
 
-class Losses:
+class Interruptions:
     def __init__(self, ctx: Context, retiring: Retiring) -> None:
         self._ctx = ctx
         self._retiring = retiring
         self._looked_at: dict[int, float] = {}  # by run
 
-    def step(self, hearing: Mapping[str, Hearing], timer: Timer) -> None:
-        ctx, turns = self._ctx, dict[int, Loss]()
+    def step(self, liveness: Mapping[str, Liveness], timer: Timer) -> None:
+        ctx, turns = self._ctx, dict[int, Interruption]()
         for loss in sorted(ctx.records.losses.live.values(), key=lambda loss: loss.created_at):
             if loss.cause:
                 turns.setdefault(loss.run_id, loss)
-            elif self._has_evidence(loss, hearing, timer):
-                ctx.chores.ensure(("judge a lost job", loss.id), self._judge, loss)
+            elif self._has_evidence(loss, liveness, timer):
+                ctx.work_queue.ensure(("judge a lost job", loss.id), self._judge, loss)
         self._looked_at = {run_id: self._looked_at.get(run_id, 0) for run_id in turns}
         for run_id, loss in turns.items():
             if timer.reached(self._looked_at[run_id] + LOOK_EVERY_S):
-                ctx.chores.ensure(("re-run a job of run", str(run_id)), self._rerun, loss.id)
+                ctx.work_queue.ensure(("re-run a job of run", str(run_id)), self._rerun, loss.id)
 
-    def _has_evidence(self, loss: Loss, hearing: Mapping[str, Hearing], timer: Timer) -> bool:
+    def _has_evidence(
+        self, loss: Interruption, liveness: Mapping[str, Liveness], timer: Timer
+    ) -> bool:
         """Whether the machine's record now says all that it is going to."""
         machine = self._ctx.records.machines.live.get(self._ctx.machine_id_in(loss.runner_name))
         if machine is None or machine.status is Status.TERMINATING or not _held(machine, loss):
             return True
-        if machine.id not in hearing:
+        if machine.id not in liveness:
             return timer.reached(loss.created_at + EVIDENCE_WITHIN_S)
-        if lost := _UNHEARD.get(hearing[machine.id]):
+        if lost := _UNHEARD.get(liveness[machine.id]):
             # GitHub has given its job up, so the guest's last word is no longer evidence of work.
+
             machine = replace(machine, lost=lost, guest_busy=False)
-            if not (machine.fate and machine.fate.reason == f"{lost} during its job"):
+            if not (machine.termination and machine.termination.reason == f"{lost} during its job"):
                 self._retiring.retire(machine, Status.FAILED, f"{lost} during its job")
         return bool(lost)
 
-    async def _judge(self, loss: Loss) -> None:
+    async def _judge(self, loss: Interruption) -> None:
         ctx = self._ctx
         machine = await ctx.recall(Machine, ctx.machine_id_in(loss.runner_name))
         if not (machine and _held(machine, loss) and (cause := interruptions.cause(machine))):
@@ -87,7 +92,7 @@ class Losses:
             await self._note(loss, rerun=outcome)
             ctx.records.put(replace(ctx.records.losses.live[loss_id], ended_at=ctx.clock()))
 
-    async def _attempt(self, loss: Loss) -> str:
+    async def _attempt(self, loss: Interruption) -> str:
         """Return what came of it, for the job's record; or "" to look again later."""
         ctx = self._ctx
         if ctx.clock() - loss.created_at >= RERUN_WITHIN_S:
@@ -112,11 +117,11 @@ class Losses:
             await self._note(loss, rerun=f"Its re-run is refused so far. {refusal}")
             raise
 
-    async def _note(self, loss: Loss, **changes: str) -> None:
+    async def _note(self, loss: Interruption, **changes: str) -> None:
         if job := await self._ctx.recall(Job, str(loss.job_id)):
             self._ctx.records.put(replace(job, **changes))
 
 
-def _held(machine: Machine, loss: Loss) -> bool:
+def _held(machine: Machine, loss: Interruption) -> bool:
     """Whether this was its last job. A reused machine may have gone on, and been lost later."""
     return not machine.use.runners or machine.job_id == loss.job_id

@@ -8,12 +8,12 @@ from hostler.coordinator.machines.liveness import Reports
 from hostler.coordinator.machines.registering import Registering
 from hostler.coordinator.machines.retiring import Retiring
 from hostler.coordinator.runtime.context import Context
-from hostler.core.model.actions import Call, Grow, Need, Restock
+from hostler.core.model.actions import LaunchMachines, LaunchStandby, Need, StartStandby
 from hostler.core.model.errors import Refused
 from hostler.core.model.jobs import Job
 from hostler.core.model.machines import Instance, Launch, Machine, Standby, Status, Use
 from hostler.core.model.pools import Pool
-from hostler.core.ports import Launched, Request, Room
+from hostler.core.ports import Capacity, Launched, Request
 from hostler.core.timer import Timer
 
 ASK_AGAIN_S = 0.25  # when a provider has put a launch off
@@ -29,43 +29,46 @@ class Launching:
         self._registering = registering
         self._retiring = retiring
         # By launch, the platform for its first orders. After a restart, it does without.
+
         self._first_orders_for: dict[str, str] = {}
-        self._agenda = ctx.records.machines.agenda(
+        self._index = ctx.records.machines.index(
             lambda machine, _: machine.status is Status.PENDING and machine.instance is None
         )
 
-    def rooms(self, pool: Pool) -> dict[str, Room]:
+    def rooms(self, pool: Pool) -> dict[str, Capacity]:
         providers = self._ctx.providers
-        return {name: providers[name].room(pool, self._unresolved(name)) for name in pool.providers}
+        return {
+            name: providers[name].capacity(pool, self._unresolved(name)) for name in pool.providers
+        }
 
-    def grow(self, pool: Pool, action: Grow, queue: Sequence[Job], timer: Timer) -> None:
+    def grow(self, pool: Pool, action: LaunchMachines, queue: Sequence[Job], timer: Timer) -> None:
         """Each claim has launches of its own, so that its instances can carry its run's id."""
         by_run: dict[int | None, list[Need]] = {}
         for need in action.needs:
             by_run.setdefault(need.claim.run_id if need.claim else None, []).append(need)
         provider = self._ctx.providers[action.provider]
-        makeup = self._ctx.makeups[pool.name][action.provider]
+        spec_hash = self._ctx.spec_hashes[pool.name][action.provider]
         for run_id, needs in by_run.items():
             jobs = self._unmapped([j for j in queue if not pool.reuse or j.run_id == run_id])
             for request in provider.prepare(pool, len(needs), self._unresolved(action.provider)):
                 launch = self._new_launch(pool, action.provider, request, run_id)
                 for machine_id in launch.machine_ids:
-                    machine = _machine(machine_id, launch, pool, makeup, action.reason)
+                    machine = _machine(machine_id, launch, pool, spec_hash, action.reason)
                     self._expect(machine, needs.pop(0), next(jobs, None))
             if needs:
                 timer.reached(timer.now + ASK_AGAIN_S)
 
-    def restock(self, pool: Pool, action: Restock, timer: Timer) -> None:
-        name, makeup = action.provider, self._ctx.makeups[pool.name][action.provider]
+    def restock(self, pool: Pool, action: LaunchStandby, timer: Timer) -> None:
+        name, spec_hash = action.provider, self._ctx.spec_hashes[pool.name][action.provider]
         provider = self._ctx.providers[name]
         for request in provider.prepare(pool, action.count, self._unresolved(name), standby=True):
             launch = self._new_launch(pool, name, request, run_id=None)
             for machine_id in launch.machine_ids:
-                machine = _machine(machine_id, launch, pool, makeup, action.reason)
+                machine = _machine(machine_id, launch, pool, spec_hash, action.reason)
                 self._ctx.records.put(replace(machine, standby=Standby()))
         timer.reached(timer.now + ASK_AGAIN_FOR_STANDBYS_S)
 
-    def call(self, action: Call, queue: Sequence[Job]) -> None:
+    def call(self, action: StartStandby, queue: Sequence[Job]) -> None:
         now, jobs = self._ctx.clock(), self._unmapped(queue)
         for machine in map(self._ctx.records.machines.live.__getitem__, action.machine_ids):
             assert machine.standby is not None
@@ -89,6 +92,7 @@ class Launching:
         )
         self._ctx.records.put(launch)
         # Jobs can read user data, and a registration token would still work for them.
+
         if request.first_orders_for and pool.registration == "jit" and (run_id or not pool.reuse):
             self._first_orders_for[launch.id] = request.first_orders_for
         return launch
@@ -107,8 +111,8 @@ class Launching:
     def step(self, timer: Timer) -> None:
         records = self._ctx.records
         for launch in records.launches.live.values():
-            self._ctx.chores.ensure(("launch", launch.id), self._resolve, launch.id)
-        for machine in self._agenda.all(timer):
+            self._ctx.work_queue.ensure(("launch", launch.id), self._resolve, launch.id)
+        for machine in self._index.all(timer):
             if machine.launch_id not in records.launches.live:
                 reason = "the coordinator stopped before it had saved the launch"
                 self._retiring.terminate(machine, Status.RETIRED, reason)
@@ -147,7 +151,7 @@ class Launching:
 
     def _awaited(self, launch: Launch) -> bool:
         """Once no machine waits for it, a replay could only make orphans."""
-        return any(machine.fate is None for machine in self._unbound(launch))
+        return any(machine.termination is None for machine in self._unbound(launch))
 
     def _settle(self, launch: Launch, answer: Launched) -> None:
         """An instance left over, because a crash lost its machine, is the sweep's to end."""
@@ -157,6 +161,7 @@ class Launching:
                 self._bind(machine, instance)
             elif machine.status is Status.PENDING:
                 # No job waits for a standby, so whoever is at fault, the next try must back off.
+
                 excused = answer.try_again and not machine.in_stock
                 outcome = Status.RETIRED if excused else Status.FAILED
                 reason = f"it could not be launched: {answer.shortfall}"
@@ -171,7 +176,7 @@ class Launching:
         self._reports.apply(instance.id)
 
 
-def _machine(machine_id: str, launch: Launch, pool: Pool, makeup: str, reason: str) -> Machine:
+def _machine(machine_id: str, launch: Launch, pool: Pool, spec_hash: str, reason: str) -> Machine:
     return Machine(
         id=machine_id,
         pool=pool.name,
@@ -179,7 +184,7 @@ def _machine(machine_id: str, launch: Launch, pool: Pool, makeup: str, reason: s
         launch_id=launch.id,
         limits=pool.limits,
         price=pool.price_on(launch.provider),
-        makeup=makeup,
+        spec_hash=spec_hash,
         created_at=launch.created_at,
         since=launch.created_at,
         reason=reason,

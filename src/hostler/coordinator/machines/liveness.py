@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from hostler.coordinator.machines.retiring import Retiring
 from hostler.coordinator.runtime.context import Context
 from hostler.core.lifecycle import progress
-from hostler.core.lifecycle.deadlines import Hearing
+from hostler.core.lifecycle.deadlines import Liveness
 from hostler.core.model.jobs import JobStatus
 from hostler.core.model.machines import Machine, Status
 from hostler.core.ports import Gone, Heard
@@ -22,6 +22,7 @@ from hostler.guest.protocol import Report
 MISSED_HEARTBEATS = 6
 MIN_SILENCE_S = 10
 # A guest whose reports change faster than this is heard at this pace: the latest one stands.
+
 CHANGE_EVERY_S, CHANGES_AT_ONCE = 0.5, 200
 
 
@@ -46,11 +47,12 @@ class Reports:
         self._retiring = retiring
         self._silence_s = max(MISSED_HEARTBEATS * ctx.config.timing.heartbeat_s, MIN_SILENCE_S)
         # By instance, since news can come before the launch's answer has bound it to a machine.
+
         self._last: dict[str, _Last] = {}
         self._places: dict[tuple[str, str], _Place] = {}  # by provider and place
-        self._by_place = ctx.records.machines.agenda(lambda machine, _: _place_of(machine))
-        self._unheard = ctx.records.machines.agenda(self._hearing_of)
-        self._hearing: dict[str, Hearing] = {}
+        self._by_place = ctx.records.machines.index(lambda machine, _: _place_of(machine))
+        self._unheard = ctx.records.machines.index(self._liveness_of)
+        self._liveness: dict[str, Liveness] = {}
         self._began = ctx.clock()
 
     def latest(self, machine: Machine) -> Report | None:
@@ -64,10 +66,10 @@ class Reports:
         if isinstance(news, Heard):
             before, last.at, last.report = last.applied, now, news.report
             plain = before and vars(before) | {"seq": news.report.seq} == vars(news.report)
-            if plain and not (machine and machine.id in self._hearing):
+            if plain and not (machine and machine.id in self._liveness):
                 return
         if machine:
-            self._ctx.records.machines.touch(machine.id)
+            self._ctx.records.machines.invalidate(machine.id)
         if isinstance(news, Gone):
             last.gone = news
         elif last.paced_to > now + CHANGES_AT_ONCE * CHANGE_EVERY_S:
@@ -86,20 +88,20 @@ class Reports:
         if last and last.gone and (machine := machine_of(instance_id)):
             self._vanished(machine, last.gone, watched=last.report is not None)
 
-    def hearing(self, timer: Timer) -> dict[str, Hearing]:
+    def liveness(self, timer: Timer) -> dict[str, Liveness]:
         """By id, the machines that are not simply being heard."""
         self._review_places(timer)
-        before, unheard = self._hearing, self._unheard.by_heading(timer)
-        self._hearing = {key: hearing for hearing in unheard for key in unheard[hearing]}
-        for key in before | self._hearing:
-            if before.get(key) is not self._hearing.get(key):
-                self._ctx.records.machines.touch(key)
-        return self._hearing
+        before, unheard = self._liveness, self._unheard.by_group(timer)
+        self._liveness = {key: liveness for liveness in unheard for key in unheard[liveness]}
+        for key in before | self._liveness:
+            if before.get(key) is not self._liveness.get(key):
+                self._ctx.records.machines.invalidate(key)
+        return self._liveness
 
     def _review_places(self, timer: Timer) -> None:
         """No news need say that a place has gone out of reach, so every pass asks about each."""
         before, self._places = self._places, {}
-        for key, machines in self._by_place.by_heading(timer).items():
+        for key, machines in self._by_place.by_group(timer).items():
             machine, known = next(iter(machines.values())), before.get(key)
             assert machine.instance is not None
             since = self._ctx.providers[machine.provider].readable_since(machine.instance)
@@ -111,28 +113,31 @@ class Reports:
                 )
             if self._places[key] != known:
                 for machine_id in machines:
-                    self._unheard.touch(machine_id)
+                    self._unheard.invalidate(machine_id)
 
-    def _hearing_of(self, machine: Machine, timer: Timer) -> Hearing | None:
+    def _liveness_of(self, machine: Machine, timer: Timer) -> Liveness | None:
         if not (machine.instance and (key := _place_of(machine))):
             return None
         place, last = self._places[key], self._last.get(machine.instance.id)
         if not place.readable:
             lasting = timer.reached(place.since + self._silence_s)
-            return Hearing.UNREACHABLE if lasting else Hearing.AWAITED
+            return Liveness.UNREACHABLE if lasting else Liveness.AWAITED
         heard_at = last.at if last else machine.since
         # On a whole second, so that one pass sees to many machines, nearly all heard by then.
+
         due_at = math.ceil(max(place.since, heard_at) + self._silence_s)
         if heard_at < place.since and not timer.reached(due_at):
-            return Hearing.AWAITED
-        return Hearing.SILENT if _owes_heartbeats(machine, last) and timer.reached(due_at) else None
+            return Liveness.AWAITED
+        return (
+            Liveness.SILENT if _owes_heartbeats(machine, last) and timer.reached(due_at) else None
+        )
 
     def may_be_alive(self, instance_id: str) -> bool:
         """Whether its guest has not fallen silent. One yet to boot has boot_timeout instead."""
         machine = self._ctx.records.machine_of(instance_id)
         if machine is None or machine.stopped:
             return False
-        return self._hearing.get(machine.id) is not Hearing.SILENT
+        return self._liveness.get(machine.id) is not Liveness.SILENT
 
     def forget_strangers(self) -> None:
         """Drop old news of instances that no machine is bound to."""
@@ -169,12 +174,12 @@ class Reports:
         started = machine.job_started_at is not None
         detail = f": {gone.detail}" if gone.detail else ""
         machine = replace(machine, lost=f"its instance vanished{detail}")
-        if machine.job_status is JobStatus.COMPLETED and not machine.fate:
+        if machine.job_status is JobStatus.COMPLETED and not machine.termination:
             outcome, reason = Status.COMPLETED, "its job ended"
         elif machine.interrupted:
             outcome, reason = progress.interruption(machine)
-        elif machine.fate and not machine.busy:
-            outcome, reason = machine.fate.status, machine.fate.reason
+        elif machine.termination and not machine.busy:
+            outcome, reason = machine.termination.status, machine.termination.reason
         elif watched or machine.status in (Status.PENDING, Status.STANDBY):
             when = "during its job" if started else "while it had no job"
             outcome, reason = Status.FAILED, f"its instance vanished {when}{detail}"

@@ -28,10 +28,11 @@ class Ordering:
         self._reports = reports
         self._releases = releases
         # By machine. No record of a machine holds them: after a restart, they are minted again.
+
         self._credentials: dict[str, RunnerOrder] = {}
         self._sent: dict[str, _Sent] = {}
         self._fixed: set[str] = set()  # the pools that have a `min`
-        self._agenda = ctx.records.machines.agenda(self._due)
+        self._index = ctx.records.machines.index(self._due)
         ctx.records.watchers.append(self._note)
 
     def holds_credentials(self, machine: Machine) -> bool:
@@ -39,15 +40,15 @@ class Ordering:
 
     def hand_over(self, machine_id: str, credentials: RunnerOrder) -> None:
         self._credentials[machine_id] = credentials
-        self._agenda.touch(machine_id)
+        self._index.invalidate(machine_id)
 
     def step(self, timer: Timer) -> None:
         self._drop_spent_credentials()
         self._review_fixed_pools()
-        for machine in self._agenda.all(timer):
+        for machine in self._index.all(timer):
             if (report := self._reports.latest(machine)) and machine.instance:
                 key = ("send orders", machine.id)
-                self._ctx.chores.ensure(key, self._send, machine.id, machine.instance, report)
+                self._ctx.work_queue.ensure(key, self._send, machine.id, machine.instance, report)
 
     def _note(self, record: Job | Machine) -> None:
         if isinstance(record, Machine) and record.ended_at is not None:
@@ -59,19 +60,20 @@ class Ordering:
             report = machine and self._reports.latest(machine)
             if not machine or machine.leaving or (report and machine.has_taken(report)):
                 del self._credentials[machine_id]
-                self._agenda.touch(machine_id)
+                self._index.invalidate(machine_id)
 
     def _review_fixed_pools(self) -> None:
         before, self._fixed = self._fixed, {p.name for p in self._ctx.pools.values() if p.min}
         for name in sorted(before ^ self._fixed):
             for machine in self._ctx.records.machines_in(name):
-                self._agenda.touch(machine.id)
+                self._index.invalidate(machine.id)
 
     def _due(self, machine: Machine, timer: Timer) -> bool:
         report = self._reports.latest(machine)
         if report is None or not _takes_orders(machine, report):
             return False
         # A machine that GitHub will not let us retire is left to its watchdog, which sees more.
+
         wanted = machine.available or machine.in_stock or machine.status is Status.DRAINING
         if not (sent := self._sent.get(machine.id)):
             return wanted or machine.busy  # its mailbox may still hold its runner's credentials
@@ -88,8 +90,8 @@ class Ordering:
             seq,
             wait_s=guest_wait_s(machine, fixed=machine.pool in self._fixed),
             runner=self._credentials.get(machine.id),
-            stop=machine.fate is not None and draining,
-            release=machine.use.claims + (draining and machine.fate is None),
+            stop=machine.termination is not None and draining,
+            release=machine.use.claims + (draining and machine.termination is None),
             standby=machine.in_stock,
         )
 
@@ -100,6 +102,7 @@ class Ordering:
             return
         now, sent = self._ctx.clock(), self._sent.get(machine_id)
         # Counting from the clock keeps a restarted coordinator ahead of its own earlier orders.
+
         seq = max(int(now * 1000), report.orders_seq + 1, sent.orders.seq + 1 if sent else 0)
         orders = self._orders(machine, seq)
         await self._ctx.providers[machine.provider].send(
@@ -107,7 +110,7 @@ class Ordering:
         )
         if machine_id in self._ctx.records.machines.live:
             self._sent[machine_id] = _Sent(orders, now)
-            self._agenda.touch(machine_id)
+            self._index.invalidate(machine_id)
 
     async def _download_for(self, machine_id: str, report: Report) -> Download | None:
         """A standby fetches the runner before it is stopped, so that no job waits for that."""

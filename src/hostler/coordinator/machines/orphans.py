@@ -12,20 +12,26 @@ import structlog
 from hostler.coordinator.machines.liveness import Reports
 from hostler.coordinator.machines.retiring import Retiring
 from hostler.coordinator.runtime.context import Context
-from hostler.core.model.machines import Fate, Instance, Machine, Runner, Status
+from hostler.core.model.machines import Instance, Machine, Runner, Status, Termination
 from hostler.core.model.pools import Limits
 from hostler.core.model.scope import Scope
 from hostler.core.ports import Gone, ListedRunner, Listing, PartlyListed, Removal
 
 log = structlog.get_logger()
 
+
 # However short `orphan_grace` is, a listing from GitHub or a cloud may be a minute or two old.
+
 MIN_LAG_S = 120
 # GitHub lists 100 runners a call. At one call in this long, a sweep of thousands takes a tenth of
+
 # the smallest hourly quota.
+
 PAGE, REST_PER_PAGE_S = 100, 7.2
 # A job that idle runners do not take may be waiting for a sweep to find them offline. So it can
+
 # bring this many forward, and later ones make up the rest.
+
 EARLY_SWEEPS = 2
 
 
@@ -56,6 +62,7 @@ class Sweeping:
         self._sizes: dict[Scope, int] = {}  # how many runners each had when it was last listed
         self._registered: set[str] | None = None  # by the last sweep that listed every scope
         # Nothing is known of an orphan's pool, so its job gets the longest time that any could.
+
         self._orphan_limits = Limits(
             job_timeout_s=max(pool.limits.job_timeout_s for pool in ctx.config.pools)
         )
@@ -68,9 +75,9 @@ class Sweeping:
                 registered = await self._sweep_scopes()
                 self._owed_s, self._rested_s = max(0, self._owed_s) + self._rest_s, 0
             for name in ctx.providers:
-                with ctx.chores.noting(("list instances", name)):
+                with ctx.work_queue.noting(("list instances", name)):
                     self._adopt_orphans(name, await self._list(name), registered)
-            with ctx.chores.noting(("drop old history",)):
+            with ctx.work_queue.noting(("drop old history",)):
                 await ctx.store.forget(ctx.clock() - ctx.config.store.retention_s)
             self._reports.forget_strangers()
             ctx.records.evict()
@@ -84,7 +91,7 @@ class Sweeping:
         async def work() -> None:
             await self._list(provider)
 
-        self._ctx.chores.ensure(("list instances", provider), work)
+        self._ctx.work_queue.ensure(("list instances", provider), work)
 
     @property
     def _rest_s(self) -> float:
@@ -95,7 +102,7 @@ class Sweeping:
             return True
         may_borrow = self._owed_s <= EARLY_SWEEPS * self._rest_s and self._rested_s >= self._lag_s
         jobs = self._ctx.records.jobs.live.values()
-        return may_borrow and any(job.resting_since is not None for job in jobs)
+        return may_borrow and any(job.held_since is not None for job in jobs)
 
     async def _list(self, provider: str) -> Listing:
         expected = self._ctx.instances_of(provider)
@@ -104,6 +111,7 @@ class Sweeping:
         absent = [i.id for i in expected if i.place in listing.places and i.id not in listed]
         for instance_id, age_s in self._absent.ages(provider, absent, self._ctx.clock()).items():
             # No bound on the lag is promised, so a guest that is still heard outweighs it.
+
             lasting = age_s >= self._lag_s
             if not listing.lags or (lasting and not self._reports.may_be_alive(instance_id)):
                 self._reports.hear(Gone(instance_id))
@@ -117,7 +125,7 @@ class Sweeping:
         self._sizes = {scope: self._sizes.get(scope, 0) for scope in unswept}
         left: list[str] = []
         for scope in list(unswept):
-            with ctx.chores.noting(("sweep runners", scope.path)):
+            with ctx.work_queue.noting(("sweep runners", scope.path)):
                 try:
                     listed = await ctx.runners.list(scope)
                 except PartlyListed as partly:
@@ -128,6 +136,7 @@ class Sweeping:
         if unswept:
             return None
         # A long listing can miss a runner, so it takes two to show that one has gone.
+
         before = self._registered
         self._registered = {ctx.machine_id_in(name).partition("-")[0] for name in left}
         return None if before is None else before | self._registered
@@ -209,7 +218,7 @@ class Sweeping:
                 since=now,
                 reason=reason,
                 instance=instance,
-                fate=Fate(Status.RETIRED, reason, now),
+                termination=Termination(Status.RETIRED, reason, now),
             )
         )
         self._reports.apply(instance.id)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from hostler.coordinator.machines.liveness import Reports
 from hostler.coordinator.machines.orders import Ordering
 from hostler.coordinator.machines.releases import Releases
-from hostler.coordinator.machines.retiring import Retiring, runner_chore
+from hostler.coordinator.machines.retiring import Retiring, runner_work_key
 from hostler.coordinator.runtime.context import Context
 from hostler.core.lifecycle import claims
 from hostler.core.model.actions import Need
@@ -19,8 +19,10 @@ from hostler.core.timer import Timer
 from hostler.guest.protocol import Download, Orders, RunnerOrder
 
 # No launch waits longer than this for its first orders: the mailbox can bring them later.
+
 FIRST_ORDERS_TIMEOUT_S = 5
 # An unused JIT config has been seen to lapse in five minutes. A slower boot gets a new one.
+
 FIRST_ORDERS_KEEP_S = 240
 
 
@@ -38,8 +40,8 @@ class Registering:
         self._ordering = ordering
         self._retiring = retiring
         self._releases = releases
-        self._agenda = ctx.records.machines.agenda(lambda m, _: m.status is Status.REGISTERING)
-        self._waiting = ctx.records.machines.agenda(_awaits_any_job)
+        self._index = ctx.records.machines.index(lambda m, _: m.status is Status.REGISTERING)
+        self._waiting = ctx.records.machines.index(_awaits_any_job)
 
     def with_runner(self, machine: Machine, need: Need) -> Machine:
         name, use = full_name(self._ctx.installation, machine.id), machine.use
@@ -58,7 +60,9 @@ class Registering:
         """Give a claim's machine a runner for its next job."""
         assert machine.runner is not None
         if machine.runner.id is None:
-            self._ctx.chores.ensure(runner_chore(machine), self._replace_runner, machine, reason)
+            self._ctx.work_queue.ensure(
+                runner_work_key(machine), self._replace_runner, machine, reason
+            )
         else:  # it had a JIT config, and GitHub removes such a runner after its job
             self._register_next(machine, reason)
 
@@ -95,10 +99,11 @@ class Registering:
 
     def step(self, timer: Timer) -> None:
         self._releases.step()
-        for machine in self._agenda.all(timer):
+        for machine in self._index.all(timer):
             if self._needs_credentials(machine):
-                self._ctx.chores.ensure(runner_chore(machine), self._mint, machine.id)
+                self._ctx.work_queue.ensure(runner_work_key(machine), self._mint, machine.id)
         # GitHub may stop giving an outdated runner jobs without telling it so.
+
         for machine in self._waiting.all(timer):
             if version := self._releases.superseding(machine, timer):
                 self._retiring.retire(machine, Status.RETIRED, f"runner {version} was released")
@@ -107,6 +112,7 @@ class Registering:
         if machine.status is not Status.REGISTERING or not machine.available:
             return False
         # Only the guest knows whether it has them, from first orders or an earlier coordinator.
+
         report = self._reports.latest(machine)
         lacks = report is not None and not machine.has_taken(report)
         held = self._ordering.holds_credentials(machine)
@@ -126,6 +132,7 @@ class Registering:
             order = await self._issue(machine, download)
         except Refused as refusal:
             # The pool backs off, rather than hold machines until somebody mends this.
+
             if machine_id in live and live[machine_id].available:
                 reason = f"GitHub refused its runner: {refusal}"
                 self._retiring.retire(live[machine_id], Status.FAILED, reason)

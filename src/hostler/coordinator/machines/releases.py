@@ -26,6 +26,7 @@ KEEP_S = 3600
 RETRY_S = 60
 WAIT_S = 2  # for an answer that a machine could do without
 
+
 log = structlog.get_logger()
 
 
@@ -41,6 +42,7 @@ class _Release:
     failed: bool = False  # the last reading did
     read: asyncio.Event = field(default_factory=asyncio.Event)  # set when a reading ends
     # By pool, a runner that has failed since the last reading: its version, and when it was issued.
+
     refusals: dict[str, tuple[str, float]] = field(default_factory=dict)
 
     def met_by(self, installed: str) -> bool:
@@ -79,6 +81,7 @@ class Releases:
         if (release := self._release(scope, platform)) is None:
             return None
         # The token that GHES wants for a download is short-lived.
+
         needs_token = release.download and release.download.token and not release.met_by(installed)
         due = self._ctx.clock() >= release.due_at
         if not release.failed and (due or needs_token or release.refusals):
@@ -119,7 +122,7 @@ class Releases:
 
     def _start_reading(self, release: _Release) -> None:
         key = ("read the runner's release", f"{release.scope} {release.platform}")
-        self._ctx.chores.ensure(key, self._read, release)
+        self._ctx.work_queue.ensure(key, self._read, release)
 
     async def _read(self, release: _Release) -> None:
         refusals, keep_s = dict(release.refusals), KEEP_S

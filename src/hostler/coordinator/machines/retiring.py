@@ -11,16 +11,16 @@ from msgspec.structs import replace
 
 from hostler.coordinator.runtime.context import Context
 from hostler.core.lifecycle import backoff, claims
-from hostler.core.lifecycle.deadlines import Hearing
+from hostler.core.lifecycle.deadlines import Liveness
 from hostler.core.model.errors import Unavailable
 from hostler.core.model.jobs import JobStatus
-from hostler.core.model.machines import NEXT, Fate, Machine, Runner, Status
+from hostler.core.model.machines import NEXT, Machine, Runner, Status, Termination
 from hostler.core.ports import Removal
 from hostler.core.scheduler import standbys
 from hostler.core.timer import Timer
 
 
-def runner_chore(machine: Machine) -> tuple[str, str]:
+def runner_work_key(machine: Machine) -> tuple[str, str]:
     """Registering and removing share a key, so that neither can overtake the other."""
     return "update the runner", machine.id
 
@@ -28,21 +28,21 @@ def runner_chore(machine: Machine) -> tuple[str, str]:
 class Retiring:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
-        self._hearing: Mapping[str, Hearing] = {}
-        self._agenda = ctx.records.machines.agenda(_has_steps_left, lingering=True)
+        self._liveness: Mapping[str, Liveness] = {}
+        self._index = ctx.records.machines.index(_has_steps_left, lingering=True)
 
     def retire(self, machine: Machine, outcome: Status, reason: str) -> None:
         if machine.runner is None or machine.instance is None:
             self.terminate(machine, outcome, reason)
         else:
-            self._ctx.records.put(self._fated(machine, outcome, reason))
+            self._ctx.records.put(self._with_termination(machine, outcome, reason))
 
     def release(self, machine: Machine, reason: str) -> None:
         """The same steps, but the guest cleans the machine and does not end it."""
         self._ctx.records.put(claims.released(machine, reason, self._ctx.clock()))
 
     def terminate(self, machine: Machine, outcome: Status, reason: str) -> None:
-        machine = self._fated(machine, outcome, reason)
+        machine = self._with_termination(machine, outcome, reason)
         self._ctx.records.put(machine.to(Status.TERMINATING, self._ctx.clock(), reason))
 
     def drain(self, machine: Machine) -> None:
@@ -60,34 +60,39 @@ class Retiring:
     def close(self, machine_id: str, *, confirmed: bool) -> None:
         """End a terminating machine's record. An instance that outlives it is an orphan."""
         if machine := self._ctx.records.machines.live.get(machine_id):
-            assert machine.fate is not None
+            assert machine.termination is not None
             doubt = "" if confirmed else "; its provider never confirmed that the instance is gone"
-            reason = machine.fate.reason + doubt
-            self._ctx.records.put(machine.to(machine.fate.status, self._ctx.clock(), reason))
+            reason = machine.termination.reason + doubt
+            self._ctx.records.put(machine.to(machine.termination.status, self._ctx.clock(), reason))
 
-    def step(self, hearing: Mapping[str, Hearing], timer: Timer) -> None:
-        self._hearing = hearing
-        for machine in self._agenda.all(timer):
+    def step(self, liveness: Mapping[str, Liveness], timer: Timer) -> None:
+        self._liveness = liveness
+        for machine in self._index.all(timer):
             if self._may_deregister(machine):
-                self._ctx.chores.ensure(runner_chore(machine), self._deregister, machine.id)
+                self._ctx.work_queue.ensure(runner_work_key(machine), self._deregister, machine.id)
             # An unresolved launch may yet give the machine an instance to end.
+
             launched = machine.instance or machine.launch_id not in self._ctx.records.launches.live
             if machine.status is Status.TERMINATING and launched:
-                self._ctx.chores.ensure(("end machine", machine.id), self._end, machine)
+                self._ctx.work_queue.ensure(("end machine", machine.id), self._end, machine)
 
-    def _fated(self, machine: Machine, outcome: Status, reason: str) -> Machine:
+    def _with_termination(self, machine: Machine, outcome: Status, reason: str) -> Machine:
         now, backoffs = self._ctx.clock(), self._ctx.backoffs
         # GitHub may have closed the job of a broken worker, and so given its machine a fate.
-        is_news = machine.fate is None or machine.worker_broken
+
+        is_news = machine.termination is None or machine.worker_broken
         failure = is_news and outcome in (Status.FAILED, Status.TIMEOUT)
         if standbys.fails(machine, outcome):
             failures = self._ctx.standby_failures
             failures[machine.pool] = failures[machine.pool].after(machine, reason, now)
         elif failure and backoff.booting(machine, now):
             name, pool = machine.pool, self._ctx.pools.get(machine.pool)
-            if not (pool and self._ctx.providers[machine.provider].excuse(pool, machine, reason)):
+            if not (
+                pool
+                and self._ctx.providers[machine.provider].on_boot_failure(pool, machine, reason)
+            ):
                 backoffs[name] = backoff.after_failure(backoffs.get(name), machine, reason, now)
-        return replace(machine, fate=Fate(outcome, reason, now), reason=reason)
+        return replace(machine, termination=Termination(outcome, reason, now), reason=reason)
 
     def _may_deregister(self, machine: Machine) -> bool:
         if not _runner_must_go(machine):
@@ -95,9 +100,10 @@ class Retiring:
         if not machine.busy:
             return True
         # GitHub has been known to call a busy runner idle, and would then let us remove it.
+
         if machine.job_status is JobStatus.IN_PROGRESS:
             return False
-        silent = self._hearing.get(machine.id) is Hearing.SILENT
+        silent = self._liveness.get(machine.id) is Liveness.SILENT
         return silent or machine.overstays_since is not None
 
     async def _deregister(self, machine_id: str) -> None:

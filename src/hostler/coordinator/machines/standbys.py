@@ -14,13 +14,13 @@ class Switching:
     def __init__(self, ctx: Context, retiring: Retiring) -> None:
         self._ctx = ctx
         self._retiring = retiring
-        self._agenda = ctx.records.machines.agenda(lambda machine, _: _switch_due(machine))
+        self._index = ctx.records.machines.index(lambda machine, _: _switch_due(machine))
 
     def step(self, timer: Timer) -> None:
-        for verb, machines in self._agenda.by_heading(timer).items():
+        for verb, machines in self._index.by_group(timer).items():
             for machine_id in machines:
                 key = f"{verb} standby", machine_id
-                self._ctx.chores.ensure(key, self._switch, machine_id, verb)
+                self._ctx.work_queue.ensure(key, self._switch, machine_id, verb)
 
     async def _switch(self, machine_id: str, verb: str) -> None:
         await self._ctx.records.saved()

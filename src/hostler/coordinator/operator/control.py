@@ -12,12 +12,14 @@ from hostler.coordinator.runtime.context import Context
 from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.machines import Machine, Status
 from hostler.core.model.pools import Pool
-from hostler.core.scheduler.limits import Ceiling, Pause
+from hostler.core.scheduler.limits import Pause, PoolLimit
 from hostler.core.timer import Timer
 
 log = structlog.get_logger()
 
+
 # How long a forced removal waits for the provider, before it lets the record go regardless.
+
 FORCE_WITHIN_S = 10
 
 
@@ -26,9 +28,9 @@ class Control:
         self._ctx = ctx
         self._retiring = retiring
 
-    def ceiling(self, pool: Pool, _: Timer) -> Ceiling | None:
+    def pool_limit(self, pool: Pool, _: Timer) -> PoolLimit | None:
         paused = self._ctx.records.pause_of(pool.name)
-        return Ceiling(f"pool {pool.name} is paused") if paused else None
+        return PoolLimit(f"pool {pool.name} is paused") if paused else None
 
     async def pause(self, name: str) -> Pool:
         ctx, pool = self._ctx, search.pool(self._ctx, name)
@@ -52,7 +54,7 @@ class Control:
         if machine := records.machines.live.get(found.id):
             if force:
                 await self._remove(machine)
-            elif machine.fate is None:
+            elif machine.termination is None:
                 self._retiring.retire(machine, Status.RETIRED, "an operator retired it")
         await records.saved()
         return records.machines.get(found.id) or found

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Mapping
 
 from hostler.coordinator.demand.runner_groups import Access
-from hostler.coordinator.demand.scale_sets import listening_chore
-from hostler.coordinator.machines.retiring import runner_chore
+from hostler.coordinator.demand.scale_sets import listening_work_key
+from hostler.coordinator.machines.retiring import runner_work_key
 from hostler.coordinator.runtime.context import Context
 from hostler.coordinator.scaling.pools import Scaling
 from hostler.coordinator.scaling.sizing import Sizing
@@ -45,6 +45,7 @@ class Explanations:
         for name, outlook in self._outlooks.items():
             covered = outlook.plan.covered
             # The most urgent jobs get the machines that have booted.
+
             unbooted = max(supply[name, False], covered - supply[name, True])
             if not self.backing_off(name):
                 for job in outlook.queue[unbooted:covered]:
@@ -86,7 +87,7 @@ class Explanations:
         closed = [self._closed(pool.name) for pool in matching]
         if all(closed) and job.id not in self._taken:
             return f"It is waiting because {' and '.join(closed)}."
-        if job.resting_since is not None:
+        if job.held_since is not None:
             return (
                 "GitHub did not give it to an idle runner. The likely cause is max-parallel, a "
                 "concurrency group, or a runner group that is closed to its repository. It is "
@@ -98,8 +99,8 @@ class Explanations:
         """GitHub takes some minutes to give up on a job whose runner has gone."""
         machine = self._ctx.records.machines.get(job.machine_id)
         if machine and machine.job_id == job.id:
-            if machine.fate and not machine.busy:
-                return f"It is over, though GitHub has yet to say so: {machine.fate.reason}."
+            if machine.termination and not machine.busy:
+                return f"It is over, though GitHub has yet to say so: {machine.termination.reason}."
             limit_s = machine.limits.job_timeout_s
             if self._ctx.clock() - (machine.job_started_at or math.inf) >= limit_s:
                 return f"It has reached job_timeout ({spoken(limit_s)}), and is being cancelled."
@@ -110,7 +111,7 @@ class Explanations:
         return outlook.closed if outlook else ""
 
     def _of_set(self, name: str) -> str:
-        if problem := self._ctx.chores.problems.get(listening_chore(name)):
+        if problem := self._ctx.work_queue.problems.get(listening_work_key(name)):
             return f"It is for scale set {name}, which Hostler cannot hear. {problem}"
         outlook, start = self._outlooks.get(name), f"It is for scale set {name}"
         if closed := self._closed(name):
@@ -118,6 +119,7 @@ class Explanations:
         if outlook and outlook.plan.covered < outlook.waiting:
             return f"{start}, whose jobs are waiting because {self.obstacle(name).rstrip('.')}."
         # GitHub assigns a set no more than its max, so the others are in no count of ours.
+
         pool = self._ctx.pools[name]
         full = outlook and outlook.plan.target >= pool.max
         if full and (scheduled := self._sizing.about_max(name)):
@@ -135,7 +137,7 @@ class Explanations:
         if taker := self._taken.get(job.id):
             return f"Machine {taker.id} has probably taken it. GitHub has yet to say so."
         machine = self._ctx.records.machines.live.get(job.machine_id)
-        if machine and (problem := self._ctx.chores.problems.get(runner_chore(machine))):
+        if machine and (problem := self._ctx.work_queue.problems.get(runner_work_key(machine))):
             return f"Its machine cannot get a runner yet. {problem}"
         if job.id in causes:
             return f"It is waiting because {causes[job.id].rstrip('.')}."

@@ -115,7 +115,7 @@ class Views:
 
     def problems(self) -> list[str]:
         """What is failing now, and being retried."""
-        return list(dict.fromkeys(self._ctx.chores.problems.values()))[:MAX_PROBLEMS]
+        return list(dict.fromkeys(self._ctx.work_queue.problems.values()))[:MAX_PROBLEMS]
 
     def longest_waits_s(self) -> dict[str, float]:
         """By pool, of the jobs that ask it for a machine. A held job does not, while it rests."""
@@ -154,6 +154,7 @@ class Views:
             return None
         view = self._job(job, self._explanations.causes())
         # Until GitHub names the runner, the job's machine is only a guess.
+
         named = job.runner_name and job.machine_id
         machine = await search.by_id(self._ctx, job.machine_id) if named else None
         spent = timeline.seconds(job, machine, self._ctx.clock())

@@ -9,13 +9,13 @@ from random import Random
 
 from hostler.coordinator.demand.intake import Intake
 from hostler.coordinator.runtime.records import LINGER_S, Records
-from hostler.coordinator.runtime.work_queue import Chores
+from hostler.coordinator.runtime.work_queue import WorkQueue
 from hostler.core.lifecycle.backoff import Backoff
 from hostler.core.model.machines import Instance
 from hostler.core.model.settings import Config
 from hostler.core.ports import Clock, Jobs, Provider, R, Runners, ScaleSets, Store
 from hostler.core.scheduler.standbys import Failures
-from hostler.core.spec_hash import makeup
+from hostler.core.spec_hash import spec_hash
 
 
 def random_id(random: Random, length: int) -> str:
@@ -37,13 +37,13 @@ class Context:
 
     def __post_init__(self) -> None:
         self.pools = {pool.name: pool for pool in self.config.pools}  # as sized now
-        self.makeups = {
-            name: {provider: makeup(pool, provider, self.config) for provider in self.providers}
+        self.spec_hashes = {
+            name: {provider: spec_hash(pool, provider, self.config) for provider in self.providers}
             for name, pool in self.pools.items()
         }
         self.wake = asyncio.Event()  # asks for a pass
         self.records = Records(self.store, self.clock, self.wake.set)
-        self.chores = Chores(self.random, self.wake.set)
+        self.work_queue = WorkQueue(self.random, self.wake.set)
         self.backoffs: dict[str, Backoff] = {}  # by pool; a restart probes afresh
         self.standby_failures: defaultdict[str, Failures] = defaultdict(Failures)  # likewise
 

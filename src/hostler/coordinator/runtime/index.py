@@ -4,7 +4,8 @@ A duty gives a rule, which files one record under a heading or leaves it out. Th
 what that rule would make of the whole table, but it asks again only about a record that has
 changed, or for which a moment has come that the rule asked its timer about.
 
-So a rule changes nothing, and whoever changes anything else that it reads must `touch` the record.
+So a rule changes nothing, and whoever changes anything else that it reads must `invalidate` the
+record.
 """
 
 import heapq
@@ -19,54 +20,55 @@ H = TypeVar("H", bound=Hashable)
 Rule = Callable[[R, Timer], H | Literal[False] | None]
 
 
-class Agenda(Generic[R, H]):
+class Index(Generic[R, H]):
     def __init__(self, find: Callable[[str], R | None], rule: Rule[R, H]) -> None:
         self._find: Callable[[str], R | None] = find
         self._rule: Rule[R, H] = rule
         self._filed: dict[H, dict[str, R]] = {}
         self._alarms: list[tuple[float, str]] = []  # a heap; those not in `_due_at` are void
         # By record.
-        self._touched: dict[str, None] = {}  # not a set, whose order no seed would replay
-        self._headings: dict[str, H] = {}
+
+        self._invalid: dict[str, None] = {}  # not a set, whose order no seed would replay
+        self._groups: dict[str, H] = {}
         self._due_at: dict[str, float] = {}
 
-    def by_heading(self, timer: Timer) -> Mapping[H, Mapping[str, R]]:
+    def by_group(self, timer: Timer) -> Mapping[H, Mapping[str, R]]:
         """Good until the next call. No heading is empty."""
         self._ring(timer.now)
         own = Timer(timer.now)
-        for key in self._touched:
+        for key in self._invalid:
             own.wake_at = math.inf
             self._refile(key, own)
-        self._touched.clear()
+        self._invalid.clear()
         timer.reached(self._next_alarm())
         return self._filed
 
-    def under(self, heading: H, timer: Timer) -> list[R]:
-        return list(self.by_heading(timer).get(heading, {}).values())
+    def under(self, group: H, timer: Timer) -> list[R]:
+        return list(self.by_group(timer).get(group, {}).values())
 
     def all(self, timer: Timer) -> list[R]:
-        return [record for filed in self.by_heading(timer).values() for record in filed.values()]
+        return [record for filed in self.by_group(timer).values() for record in filed.values()]
 
-    def touch(self, key: str) -> None:
-        self._touched[key] = None
+    def invalidate(self, key: str) -> None:
+        self._invalid[key] = None
 
     def forget(self, key: str) -> None:
         self._unfile(key)
-        self._touched.pop(key, None)
+        self._invalid.pop(key, None)
         self._due_at.pop(key, None)
 
     def _refile(self, key: str, timer: Timer) -> None:
         record = self._find(key)
-        heading = None if record is None else self._rule(record, timer)
-        if record is None or heading is None or heading is False:
-            if key in self._headings:
+        group = None if record is None else self._rule(record, timer)
+        if record is None or group is None or group is False:
+            if key in self._groups:
                 self._unfile(key)
-        elif self._headings.get(key) == heading:
-            self._filed[heading][key] = record
+        elif self._groups.get(key) == group:
+            self._filed[group][key] = record
         else:
             self._unfile(key)
-            self._headings[key] = heading
-            self._filed.setdefault(heading, {})[key] = record
+            self._groups[key] = group
+            self._filed.setdefault(group, {})[key] = record
 
         if timer.wake_at == math.inf:
             self._due_at.pop(key, None)
@@ -75,16 +77,16 @@ class Agenda(Generic[R, H]):
             heapq.heappush(self._alarms, (timer.wake_at, key))
 
     def _unfile(self, key: str) -> None:
-        if (heading := self._headings.pop(key, None)) is not None:
-            del self._filed[heading][key]
-            if not self._filed[heading]:
-                del self._filed[heading]
+        if (group := self._groups.pop(key, None)) is not None:
+            del self._filed[group][key]
+            if not self._filed[group]:
+                del self._filed[group]
 
     def _ring(self, now: float) -> None:
         while self._next_alarm() <= now:
             _, key = heapq.heappop(self._alarms)
             del self._due_at[key]
-            self.touch(key)
+            self.invalidate(key)
 
     def _next_alarm(self) -> float:
         if len(self._alarms) > 2 * len(self._due_at):  # most deadlines are hours off, and void soon

@@ -9,13 +9,15 @@ from collections.abc import Awaitable, Callable
 
 import structlog
 
-from hostler.core.model.errors import HostlerError, Superseded, Unavailable
+from hostler.core.model.errors import HostlerError, LeaseLost, Unavailable
 from hostler.core.ports import Store
 
 log = structlog.get_logger()
 
+
 TRY_EVERY_S = 1
 # A leader that cannot reach the store may have been replaced. It lets go of its agents by then.
+
 STEP_DOWN_AFTER_S = 30
 
 
@@ -28,7 +30,7 @@ async def take_turns(store: Store, term: Callable[[], Awaitable[None]]) -> None:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(_watch_lease(store))
                 await term()
-        except* (Superseded, Unavailable) as errors:
+        except* (LeaseLost, Unavailable) as errors:
             log.warning("no longer leading", because=_first_words(errors))
         await asyncio.sleep(TRY_EVERY_S)
 

@@ -8,10 +8,10 @@ from typing import Any, Generic
 
 from msgspec.structs import replace
 
-from hostler.coordinator.runtime.index import Agenda, H, Rule
-from hostler.coordinator.runtime.work_queue import Chores
-from hostler.core.forecast import Lesson
-from hostler.core.lifecycle.interruptions import Loss
+from hostler.coordinator.runtime.index import H, Index, Rule
+from hostler.coordinator.runtime.work_queue import WorkQueue
+from hostler.core.forecast import ForecastState
+from hostler.core.lifecycle.interruptions import Interruption
 from hostler.core.model.jobs import Job
 from hostler.core.model.machines import Launch, Machine
 from hostler.core.model.scale_sets import Session
@@ -20,7 +20,9 @@ from hostler.core.scheduler.limits import Pause
 from hostler.core.timer import Timer
 
 # Ended records stay in memory this long, for the late news that names them.
+
 LINGER_S = 120
+
 
 _Key = tuple[type[Record], str]
 Watcher = Callable[[Job | Machine], None]
@@ -30,7 +32,7 @@ class Table(Generic[R]):
     def __init__(self) -> None:
         self.live: dict[str, R] = {}
         self.lingering: dict[str, R] = {}
-        self._agendas: list[Agenda[R, Any]] = []
+        self._indexes: list[Index[R, Any]] = []
 
     def get(self, key: str) -> R | None:
         return self.live.get(key) or self.lingering.get(key)
@@ -38,23 +40,23 @@ class Table(Generic[R]):
     def __iter__(self) -> Iterator[R]:
         return chain(self.live.values(), self.lingering.values())
 
-    def agenda(self, rule: Rule[R, H], *, lingering: bool = False) -> Agenda[R, H]:
+    def index(self, rule: Rule[R, H], *, lingering: bool = False) -> Index[R, H]:
         """An agenda of the live records, and if asked of those that have just ended."""
-        agenda = Agenda(self.get if lingering else self.live.get, rule)
-        self._agendas.append(agenda)
+        index = Index(self.get if lingering else self.live.get, rule)
+        self._indexes.append(index)
         for record in self:
-            agenda.touch(record.key)
-        return agenda
+            index.invalidate(record.key)
+        return index
 
-    def touch(self, key: str) -> None:
+    def invalidate(self, key: str) -> None:
         """Have every agenda look at a record again: it has changed, or what is known of it has."""
-        for agenda in self._agendas:
-            agenda.touch(key)
+        for index in self._indexes:
+            index.invalidate(key)
 
     def evict(self, key: str) -> None:
         del self.lingering[key]
-        for agenda in self._agendas:
-            agenda.forget(key)
+        for index in self._indexes:
+            index.forget(key)
 
 
 class Records:
@@ -64,25 +66,25 @@ class Records:
         self.launches = Table[Launch]()
         self.sessions = Table[Session]()
         self.inherited: frozenset[str] = frozenset()  # machines that another replica may have led
-        self.losses = Table[Loss]()
+        self.losses = Table[Interruption]()
         self.pauses = Table[Pause]()
-        self.lessons = Table[Lesson]()
+        self.lessons = Table[ForecastState]()
         self.watchers: list[Watcher] = []  # told of each step in the life of a job or a machine
         self._tables: dict[type[Any], Table[Any]] = {
             Job: self.jobs,
             Machine: self.machines,
             Launch: self.launches,
             Session: self.sessions,
-            Loss: self.losses,
+            Interruption: self.losses,
             Pause: self.pauses,
-            Lesson: self.lessons,
+            ForecastState: self.lessons,
         }
         self._store = store
         self._clock = clock
         self._on_change = on_change
         self._by_instance: dict[str, str] = {}
-        self._by_pool = self.machines.agenda(lambda machine, _: machine.pool, lingering=True)
-        self.jobs_by_run = self.jobs.agenda(lambda job, _: job.run_id)
+        self._by_pool = self.machines.index(lambda machine, _: machine.pool, lingering=True)
+        self.jobs_by_run = self.jobs.index(lambda job, _: job.run_id)
         self._endings: deque[tuple[float, _Key]] = deque()
 
         self._versions: dict[_Key, int] = {}  # as stored
@@ -142,12 +144,12 @@ class Records:
         await (self._next_write if self._unsaved else self._last_write).wait()
         await self._store.confirm_lease()
 
-    async def write_through(self, chores: Chores) -> None:
+    async def write_through(self, work_queue: WorkQueue) -> None:
         while True:
             await self._changed.wait()
             self._changed.clear()
             self._next_batch()
-            await chores.persist(("save records",), self._write_batch)
+            await work_queue.persist(("save records",), self._write_batch)
             self.evict()
 
     async def flush(self) -> None:
@@ -175,7 +177,7 @@ class Records:
 
     def _file(self, record: Record) -> None:
         table = self._tables[type(record)]
-        table.touch(record.key)
+        table.invalidate(record.key)
         instance = record.instance if isinstance(record, Machine) else None
         if record.ended_at is None:
             table.live[record.key] = record

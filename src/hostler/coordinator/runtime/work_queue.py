@@ -11,6 +11,7 @@ from hostler.problems import Key, Problems
 
 P = ParamSpec("P")
 
+
 FIRST_RETRY_S = 1
 MAX_RETRY_S = 60
 MAX_RETRY_AFTER_S = 3600
@@ -20,12 +21,13 @@ async def wait_up_to(timeout_s: float, event: asyncio.Event) -> None:
     if event.is_set():
         return
     # Not `wait_for`, which on Python 3.11 can swallow a cancellation that comes as it times out.
+
     with suppress(TimeoutError):
         async with asyncio.timeout(timeout_s):
             await event.wait()
 
 
-class Chores:
+class WorkQueue:
     """Retries have no count: a chore looks at the records first, and ends when they say so."""
 
     def __init__(self, random: Random, on_done: Callable[[], None]) -> None:

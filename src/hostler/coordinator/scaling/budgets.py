@@ -16,11 +16,12 @@ from hostler.core.model.jobs import Job
 from hostler.core.model.machines import Machine
 from hostler.core.model.pools import Pool
 from hostler.core.model.schedules import DAY_S
-from hostler.core.scheduler.limits import Ceiling
+from hostler.core.scheduler.limits import PoolLimit
 from hostler.core.timer import Timer
 
 SPARES_UNTIL = 0.8  # of the budget; the rest is kept for jobs
 REVIEW_EVERY_S = 1  # at most, however many passes there are
+
 
 _Stops = Literal["spares", "launches"] | None
 
@@ -48,6 +49,7 @@ class Budgeting:
         self._reviewed_at = -math.inf
         self._meters: dict[str, _Meter] = {}  # by live machine
         # By pool.
+
         self._ended: defaultdict[str, float] = defaultdict(float)  # what its ended machines cost
         self._spent: defaultdict[str, float] = defaultdict(float)  # and its live ones, at a review
         self._per_second: defaultdict[str, float] = defaultdict(float)
@@ -74,20 +76,22 @@ class Budgeting:
         """As of the last review, which is what the last pass went by."""
         if not pool.daily_budget:
             return None
-        ceiling = self.ceiling(pool, Timer(self._ctx.clock()))
-        stops: _Stops = None if ceiling is None else "launches" if ceiling.closed else "spares"
+        pool_limit = self.pool_limit(pool, Timer(self._ctx.clock()))
+        stops: _Stops = (
+            None if pool_limit is None else "launches" if pool_limit.closed else "spares"
+        )
         return Budget(pool.daily_budget, round(self._spent[pool.name], 6), stops)
 
-    def ceiling(self, pool: Pool, timer: Timer) -> Ceiling | None:
+    def pool_limit(self, pool: Pool, timer: Timer) -> PoolLimit | None:
         if not (budget := pool.daily_budget):
             return None
         free = frozenset(price.provider for price in pool.prices if not price.hourly)
         whose = f"its daily_budget of {budget:.10g} for today (UTC)"
         if self._has_spent(pool, budget, timer):
-            return Ceiling(f"pool {pool.name} has spent {whose}", exempt=free)
+            return PoolLimit(f"pool {pool.name} has spent {whose}", exempt=free)
         if self._has_spent(pool, budget * SPARES_UNTIL, timer):
             why = f"pool {pool.name} has spent over {SPARES_UNTIL:.0%} of {whose}"
-            return Ceiling(why, closed=False, exempt=free)
+            return PoolLimit(why, closed=False, exempt=free)
         return None
 
     def _has_spent(self, pool: Pool, amount: float, timer: Timer) -> bool:

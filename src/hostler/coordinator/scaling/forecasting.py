@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from hostler.coordinator.runtime.context import Context
 from hostler.coordinator.scaling.pools import Outlook
-from hostler.core.forecast import Forecast, Kind, Knowledge, Lesson, Seen, subject
+from hostler.core.forecast import Forecast, ForecastState, Kind, Knowledge, Seen, subject
 from hostler.core.lifecycle import timeline
 from hostler.core.model.jobs import Job, JobStatus
 from hostler.core.model.machines import Machine
@@ -15,6 +15,7 @@ from hostler.core.timer import Timer
 
 SAVE_EVERY_S = 300  # which is as much learning as a crash can lose
 # A job that polling first finds running was probably given a spare, if it is no older than this.
+
 _FRESH_S = 300
 _SET_BACK_S = 10  # a smaller step of the clock passes unnoticed
 
@@ -59,9 +60,10 @@ class Forecasting:
             lesson = stored.pop(subject(knowledge), None)
             if lesson is None or lesson.knowledge != knowledge:
                 key = lesson.id if lesson else ctx.new_id()
-                records.put(Lesson(id=key, knowledge=knowledge, learned_at=now))
+                records.put(ForecastState(id=key, knowledge=knowledge, learned_at=now))
         for about, lesson in stored.items():
             # Others are kept for a while, in case "auto" has left the file by a slip.
+
             forgotten = self._wanted and isinstance(about, Kind)
             if forgotten or lesson.learned_at < now - ctx.config.store.retention_s:
                 records.put(replace(lesson, ended_at=now))
@@ -83,6 +85,7 @@ class Forecasting:
             forecast.queued(_seen(job, now))
         if job.status is JobStatus.IN_PROGRESS:
             # One that had to be offered a runner again was being held by GitHub.
+
             wait_s = None if job.offers else max(0, job.changed_at - job.queued_at)
             forecast.routed(job.id, job.pool, now)
             forecast.started(job.id, now, wait_s)

@@ -18,23 +18,23 @@ from hostler.coordinator.machines.registering import Registering
 from hostler.coordinator.machines.retiring import Retiring
 from hostler.coordinator.runtime.context import Context
 from hostler.core.lifecycle import backoff
-from hostler.core.lifecycle.deadlines import Hearing
+from hostler.core.lifecycle.deadlines import Liveness
 from hostler.core.model.actions import (
     Action,
-    Call,
     Continue,
-    Grow,
+    LaunchMachines,
+    LaunchStandby,
     Register,
     Release,
-    Restock,
     Retire,
+    StartStandby,
     Terminate,
 )
 from hostler.core.model.jobs import Job
 from hostler.core.model.machines import Machine
 from hostler.core.model.pools import Limits, Pool
 from hostler.core.scheduler import demand, held
-from hostler.core.scheduler.limits import CeilingSource, lowest
+from hostler.core.scheduler.limits import LimitSource, lowest
 from hostler.core.scheduler.plan import Plan, Snapshot, capacity, only_works, plan
 from hostler.core.timer import Timer
 
@@ -61,7 +61,7 @@ class Scaling:
         runs: Runs,
         listening: Listening,
         access: Access,
-        ceilings: Sequence[CeilingSource],
+        pool_limits: Sequence[LimitSource],
     ) -> None:
         self.outlooks: dict[str, Outlook] = {}
         self.taken: dict[int, Machine] = {}  # by queued job, the machine presumed to have it
@@ -73,23 +73,23 @@ class Scaling:
         self._runs = runs
         self._listening = listening
         self._routing = Routing(ctx, access)
-        self._ceilings = ceilings
-        self._hearing: Mapping[str, Hearing] = {}
+        self._limits = pool_limits
+        self._liveness: Mapping[str, Liveness] = {}
         machines = ctx.records.machines
-        self._machines = machines.agenda(self._standing)
-        self._working_for = machines.agenda(self._claim_worked_for)
-        self._takers = machines.agenda(demand.has_unnamed_job, lingering=True)
+        self._machines = machines.index(self._standing)
+        self._working_for = machines.index(self._claim_worked_for)
+        self._takers = machines.index(demand.has_unnamed_job, lingering=True)
 
-    def step(self, hearing: Mapping[str, Hearing], timer: Timer) -> None:
-        self._hearing = hearing
+    def step(self, liveness: Mapping[str, Liveness], timer: Timer) -> None:
+        self._liveness = liveness
         machines: dict[str, list[Machine]] = defaultdict(list)
         working: dict[str, dict[str, int]] = defaultdict(dict)
-        for (name, working_on), filed in self._machines.by_heading(timer).items():
+        for (name, working_on), filed in self._machines.by_group(timer).items():
             if working_on:
                 working[name][working_on] = len(filed)
             else:
                 machines[name] = list(filed.values())
-        assigned = self._listening.waiting(hearing, timer)
+        assigned = self._listening.waiting(liveness, timer)
         self._routing.review(self._listening.unoccupied(timer), timer)
         self._review_backoffs(timer)
         self._review_stalls(machines, timer)
@@ -100,13 +100,13 @@ class Scaling:
                 machines=machines[name],
                 working=sum(working[name].values()),
                 working_on=working[name],
-                working_for=self._working_for.by_heading(timer),
-                hearing=hearing,
-                makeups=self._ctx.makeups[name],
+                working_for=self._working_for.by_group(timer),
+                liveness=liveness,
+                spec_hashes=self._ctx.spec_hashes[name],
                 backoff=backoffs.get(name),
                 standby_failures=self._ctx.standby_failures[name],
                 runs=self._runs.known,
-                ceiling=lowest(ceiling(pools[name], timer) for ceiling in self._ceilings),
+                pool_limit=lowest(pool_limit(pools[name], timer) for pool_limit in self._limits),
             )
             for name in pools
         }
@@ -117,6 +117,7 @@ class Scaling:
         waiting |= assigned
         crowded: set[str] = set()
         # Pools may share a provider's room: it goes to fixed sizes first, then to the oldest job.
+
         for pool in sorted(
             pools.values(), key=lambda p: _precedence(p, seen[p.name], waiting[p.name])
         ):
@@ -133,9 +134,10 @@ class Scaling:
                 crowded |= {provider for provider, room in after.items() if room.shared}
 
         # Orphans, and machines of pools that have left the file: finish their jobs, then go.
+
         for name in sorted(machines.keys() - pools.keys()):
             closed = Pool(name=name, labels=(), scopes=(), max=0, providers=(), limits=_NO_IDLING)
-            self._plan(closed, Snapshot(machines=machines[name], hearing=hearing), timer)
+            self._plan(closed, Snapshot(machines=machines[name], liveness=liveness), timer)
 
     def _standing(self, machine: Machine, timer: Timer) -> tuple[str, str | None]:
         """Its pool; and its provider, if it need only be counted."""
@@ -146,7 +148,7 @@ class Scaling:
 
     def _only_works(self, machine: Machine, timer: Timer) -> bool:
         inherited = machine.id in self._ctx.records.inherited
-        return machine.id not in self._hearing and only_works(machine, timer, inherited=inherited)
+        return machine.id not in self._liveness and only_works(machine, timer, inherited=inherited)
 
     def _review_backoffs(self, timer: Timer) -> None:
         backoffs = self._ctx.backoffs
@@ -169,7 +171,7 @@ class Scaling:
 
     def _queues(self, seen: Mapping[str, Snapshot], timer: Timer) -> dict[str, list[Job]]:
         records, pools = self._ctx.records, self._ctx.pools
-        queued = [job for job in self._queued(timer) if job.resting_since is None]
+        queued = [job for job in self._queued(timer) if job.held_since is None]
         taken = demand.presumed_taken(queued, self._takers.all(timer), pools, timer)
         self.taken.clear()
         self.taken.update(taken)
@@ -206,11 +208,11 @@ class Scaling:
     def _record(self, pool: Pool, action: Action, queue: Sequence[Job], timer: Timer) -> None:
         live = self._ctx.records.machines.live
         match action:
-            case Grow():
+            case LaunchMachines():
                 self._launching.grow(pool, action, queue, timer)
-            case Restock():
+            case LaunchStandby():
                 self._launching.restock(pool, action, timer)
-            case Call():
+            case StartStandby():
                 self._launching.call(action, queue)
             case Register(machine_id, need, reason):
                 self._registering.register(live[machine_id], need, reason)

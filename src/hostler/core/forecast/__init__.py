@@ -20,12 +20,13 @@ from hostler.core.forecast.spares import Experience, Spares
 from hostler.core.model.pools import Pool
 from hostler.core.timer import Timer
 
-__all__ = ["Forecast", "Kind", "Knowledge", "Lesson", "Reasoning", "Seen", "subject"]
+__all__ = ["Forecast", "ForecastState", "Kind", "Knowledge", "Reasoning", "Seen", "subject"]
+
 
 Knowledge = Experience | Habit
 
 
-class Lesson(Struct, frozen=True, kw_only=True):
+class ForecastState(Struct, frozen=True, kw_only=True):
     """What has been learned of one pool, or of one kind of job, as it is stored."""
 
     id: str

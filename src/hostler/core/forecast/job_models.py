@@ -71,6 +71,7 @@ class Habit(Struct, frozen=True, dict=True, tag="habit"):
         ages_s, step_s = self._ages_s, to_s - from_s
         first, last = bisect(ages_s, from_s), bisect(ages_s, to_s)
         # One more than were seen, so that the oldest of all is not taken for a law.
+
         open_s = step_s * (len(ages_s) - last + 1) + sum(ages_s[first:last])
         open_s -= from_s * (last - first)
         odds: dict[str, dict[int, float]] = {}

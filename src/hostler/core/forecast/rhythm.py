@@ -16,7 +16,9 @@ from hostler.core.model.schedules import DAY_S
 
 _QUARTER_S, HOUR_S = 900, 3600
 # Two guesses are the plain rate of late. Two are the usual week, scaled to how busy it has lately
+
 # been. Two find what runs on a timetable: this quarter of an hour on other days, and the gaps.
+
 _PLAIN_S, _WEEKLY_S = (600, HOUR_S), (6 * HOUR_S, 7 * DAY_S)
 _SPANS_S = _PLAIN_S + _WEEKLY_S
 _FIRST_TRUST = (2, 2, 2, 4, 0.5, 0.5)
@@ -89,6 +91,7 @@ class Rhythm(Struct, dict=True):
     def sizes(self) -> dict[int, float]:
         """By number of jobs, the share of bursts that have it."""
         # One outsized burst is no reason to keep that many machines. A second is.
+
         usual = math.ceil(_OUTSIZED * self.mean_size)
         reached = self.reached[:usual] + [max(0, min(n, 2 * n - 2)) for n in self.reached[usual:]]
         steps = zip(reached, [*reached[1:], 0], strict=False)

@@ -19,6 +19,7 @@ from hostler.core.forecast.threshold import Aim
 
 _FIRST_BOOT_S, _LEAST_BOOT_S, _BOOTS_KEPT = 60, 1, 20
 # A review costs more with each wave and spare, while one more or less matters less.
+
 _FEW, _REST_S, _LONGEST_REST_S = 30, 0.02, 3
 _ONE_BURST = 1 / 8  # of a boot: runs that come within this are one burst
 
@@ -82,6 +83,7 @@ class Spares:
             past.rhythm.note_job(burst.jobs, burst.weight)
             burst.jobs += 1
         # The first job of a wave ends the watch for it, but the rest are a moment behind.
+
         self.count = max(0, self.count - 1)
         self._hold_until = now + TOGETHER_S
 

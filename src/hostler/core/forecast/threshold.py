@@ -64,10 +64,12 @@ class Aim(Struct):
         off = max(-_MOST_OFF, min(self.over_s / basis_s, _MOST_OFF))
         self.over_s = off * basis_s
         # Gentle near the target, since a bar that wanders wastes time.
+
         correction = math.exp(-0.15 * math.sinh(20 * off))
         share, total = target_s / miss_s, sum(self.foreseen)
         may_wait = share * correction * total
         # No bar would have caught those that were given no chance, so none goes down for them.
+
         unforeseen = self.foreseen[0]
         may_wait = max(may_wait, unforeseen + _LEAST_SHARE * share * (total - unforeseen))
         below = list(accumulate(self.foreseen, initial=0))

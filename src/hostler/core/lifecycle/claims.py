@@ -11,6 +11,7 @@ from hostler.core.model.machines import Claim, Machine, Status, Use
 from hostler.guest.protocol import Report, Signal
 
 # How long GitHub has to name a job that the guest has begun, or to confirm its end.
+
 ACCOUNT_WITHIN_S = 60
 
 
@@ -29,6 +30,7 @@ def after_report(machine: Machine, report: Report, now: float) -> Machine:
     machine = _using(machine, jobs_begun=max(report.jobs, machine.use.jobs_begun))
     if more and machine.use.unnamed > 0:
         # While GitHub says that a job is running, no report can start its clock again.
+
         still_open = machine.job_status is JobStatus.IN_PROGRESS
         machine = _job_over(machine, now) if still_open else _unnamed_job(machine, now)
     if report.busy:
@@ -77,7 +79,7 @@ def released(machine: Machine, reason: str, now: float) -> Machine:
 
 def _returned(machine: Machine, now: float) -> Machine:
     use, claim = machine.use, machine.claim
-    if not (claim and use.clean and settled(machine)) or machine.fate or use.taint:
+    if not (claim and use.clean and settled(machine)) or machine.termination or use.taint:
         return machine
     use = Use(
         claims=use.claims + 1,

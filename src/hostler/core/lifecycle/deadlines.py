@@ -11,20 +11,25 @@ from hostler.core.timer import Timer, spoken
 from hostler.guest.protocol import REGISTER_AGAIN_S, REPORT_GRACE_S
 
 # However low `max_age` is, a machine that has just become ready gets its chance of a job.
+
 _FIRST_CHANCE_S = 60
 _FIXED_POOL_OUTLASTS_S = 3600
 _MIN_OUTLASTS_S = 10
 # A standby's start may take as long as making it did, or this. A launch would have been quicker.
+
 _START_S = 120
 # The guest ends a job at its limit, and lets it report. We step in only if the guest has not.
+
 GUEST_CANCELS_WITHIN_S = 2 * REPORT_GRACE_S
 # A runner exits within seconds of closing its job. After this long, it is stuck.
+
 OVERSTAY_S = 60
 # AWS refuses a clock that is five minutes out, so two replicas' differ by no more than this.
+
 REPLICAS_DIFFER_S = 600
 
 
-class Hearing(Enum):
+class Liveness(Enum):
     """What we know of a guest that is not simply being heard."""
 
     AWAITED = auto()  # we have only just begun to listen, so its record may be out of date
@@ -49,31 +54,33 @@ def _wait_s(due_s: float, *, fixed: bool) -> float:
 
 
 def overdue(
-    machine: Machine, hearing: Hearing | None, timer: Timer, *, inherited: bool = False
+    machine: Machine, liveness: Liveness | None, timer: Timer, *, inherited: bool = False
 ) -> Retire | Terminate | None:
     """An inherited machine's times are by another's clock, which must not cut a job short."""
-    if machine.status is Status.TERMINATING or hearing is Hearing.AWAITED:
+    if machine.status is Status.TERMINATING or liveness is Liveness.AWAITED:
         return None
-    silent = hearing is Hearing.SILENT
+    silent = liveness is Liveness.SILENT
     allowed_s = machine.limits.job_timeout_s + GUEST_CANCELS_WITHIN_S
     allowed_s += REPLICAS_DIFFER_S * inherited
     started_at = machine.job_started_at if machine.busy else None
     if started_at is not None and timer.reached(started_at + allowed_s):
         return Terminate(machine.id, Status.TIMEOUT, timed_out(machine))
     if (closed_at := machine.overstays_since) and timer.reached(closed_at + OVERSTAY_S):
-        return _overstayed(machine, heard=hearing is None)
-    if machine.fate is None:
+        return _overstayed(machine, heard=liveness is None)
+    if machine.termination is None:
         return _time_to_retire(machine, silent, timer)
 
     draining = machine.status is Status.DRAINING
     abandoned = draining and silent and machine.job_status is not JobStatus.IN_PROGRESS
     # A job that we cannot see gets its full time too, from the last moment that it could begin:
+
     # when the registration went, or else when the guest's own deadline passed.
+
     last_start = machine.since
     if not draining:
-        last_start = machine.fate.since + guest_wait_s(machine, fixed=True)
+        last_start = machine.termination.since + guest_wait_s(machine, fixed=True)
     if abandoned or (not machine.busy and timer.reached(last_start + allowed_s)):
-        return Terminate(machine.id, machine.fate.status, machine.fate.reason)
+        return Terminate(machine.id, machine.termination.status, machine.termination.reason)
     return None
 
 
@@ -86,11 +93,11 @@ def _overstayed(machine: Machine, *, heard: bool) -> Retire | Terminate | None:
     if heard:
         outcome = Status.FAILED
         reason = f"its runner was still at work {spoken(OVERSTAY_S)} after GitHub closed its job"
-    elif machine.fate:
-        outcome, reason = machine.fate.status, machine.fate.reason
+    elif machine.termination:
+        outcome, reason = machine.termination.status, machine.termination.reason
     else:  # "busy" is only the last that we heard from it
         outcome, reason = Status.COMPLETED, "its job ended"
-    if machine.fate is None:
+    if machine.termination is None:
         return Retire(machine.id, outcome, reason)
     gone = machine.runner is None or machine.runner.removed
     return Terminate(machine.id, outcome, reason) if gone else None
@@ -114,6 +121,7 @@ def _time_to_retire(machine: Machine, silent: bool, timer: Timer) -> Retire | No
     if machine.status is Status.STANDBY and not machine.stopped:
         return _unless_done("stop", machine, machine.since, timer)
     # While GitHub has yet to issue its credentials, the machine is only waiting.
+
     if machine.status is Status.REGISTERING and machine.runner and machine.runner.issued_at:
         began = max(machine.since, machine.runner.issued_at)
         if machine.use.jobs_begun and timer.reached(began + REGISTER_AGAIN_S):

@@ -14,7 +14,7 @@ from hostler.core.model.machines import ENDED, Machine, Status
 from hostler.core.model.scope import Repository
 
 
-class Loss(Struct, frozen=True, kw_only=True):
+class Interruption(Struct, frozen=True, kw_only=True):
     """A job that was cut short on a machine of ours, until we know why and have dealt with it."""
 
     id: str
@@ -35,8 +35,8 @@ class Loss(Struct, frozen=True, kw_only=True):
         return self.id
 
 
-def suspected(job: Job, loss_id: str, now: float) -> Loss:
-    return Loss(
+def suspected(job: Job, loss_id: str, now: float) -> Interruption:
+    return Interruption(
         id=loss_id,
         job_id=job.id,
         pool=job.pool,
@@ -50,7 +50,7 @@ def suspected(job: Job, loss_id: str, now: float) -> Loss:
 
 def cause(machine: Machine) -> str:
     """How the machine was lost, or "" if its record does not say that it was."""
-    if machine.fate and machine.fate.status is Status.TIMEOUT:
+    if machine.termination and machine.termination.status is Status.TIMEOUT:
         return ""
     return "its spot instance was taken back" if machine.interrupted else machine.lost
 
@@ -58,26 +58,28 @@ def cause(machine: Machine) -> str:
 def cleared(machine: Machine, fact: JobFact) -> Machine:
     """A machine that seemed to vanish had only ended itself unheard, if its job ran its course."""
     ran_its_course = fact.conclusion in ("success", "failure") and not fact.cut_short
-    if not (ran_its_course and machine.lost and machine.fate) or machine.claim:
+    if not (ran_its_course and machine.lost and machine.termination) or machine.claim:
         return machine
     return _corrected(replace(machine, lost=""), Status.COMPLETED, "its job ended")
 
 
 def blamed(machine: Machine) -> Machine:
     """A machine that went just after GitHub had closed its job did not end in good order."""
-    if machine.fate is None or machine.fate.status is Status.FAILED:
+    if machine.termination is None or machine.termination.status is Status.FAILED:
         return machine
     return _corrected(machine, Status.FAILED, f"{cause(machine)} during its job")
 
 
 def _corrected(machine: Machine, outcome: Status, reason: str) -> Machine:
     """Not a step in its life, but a better account of its end."""
-    fate = machine.fate and replace(machine.fate, status=outcome, reason=reason)
+    termination = machine.termination and replace(
+        machine.termination, status=outcome, reason=reason
+    )
     status = outcome if machine.status in ENDED else machine.status
-    return replace(machine, fate=fate, status=status, reason=reason)
+    return replace(machine, termination=termination, status=status, reason=reason)
 
 
-def lost_before(loss: Loss, jobs: Sequence[JobFact]) -> bool:
+def lost_before(loss: Interruption, jobs: Sequence[JobFact]) -> bool:
     """Whether an earlier attempt at the same job was cut short too, by all its run's jobs.
 
     Ids change with each attempt, even for jobs that are only carried over. So a name says which job
@@ -89,7 +91,7 @@ def lost_before(loss: Loss, jobs: Sequence[JobFact]) -> bool:
     return any(job.cut_short and job.attempt < attempt for job in namesakes)
 
 
-def standing(loss: Loss, jobs: Sequence[JobFact]) -> JobFact | None:
+def standing(loss: Interruption, jobs: Sequence[JobFact]) -> JobFact | None:
     """The lost execution as the latest attempt has it; None once another has taken its place."""
     latest = max((job.attempt for job in jobs), default=0)
     wanted = latest, loss.name, loss.runner_name

@@ -29,9 +29,11 @@ def advanced(machine: Machine, report: Report, now: float) -> Machine:
     machine = replace(machine, worker_broken=report.worker_broken)
     if machine.status is Status.PENDING and (listening or report.signal is Signal.UD_OK):
         status = Status.REGISTERING if machine.runner else Status.IDLE
-        machine = machine.to(status, now, machine.reason if machine.fate else "it booted")
+        machine = machine.to(status, now, machine.reason if machine.termination else "it booted")
     if machine.status is Status.REGISTERING and listening:
-        machine = machine.to(Status.RUNNING, now, machine.reason if machine.fate else "registered")
+        machine = machine.to(
+            Status.RUNNING, now, machine.reason if machine.termination else "registered"
+        )
     if machine.claim:
         return claims.after_report(machine, report, now)
     if worked and machine.status in (Status.RUNNING, Status.DRAINING):
@@ -39,6 +41,7 @@ def advanced(machine: Machine, report: Report, now: float) -> Machine:
         machine = replace(machine, guest_busy=report.busy, job_started_at=started_at)
     if report.ending is Ending.JOB_DONE and machine.runner:
         # GitHub removes an ephemeral runner itself. Were this forged, the sweep would see it.
+
         machine = replace(machine, runner=replace(machine.runner, removed=True))
     return machine
 
@@ -54,8 +57,8 @@ def outcome(machine: Machine, report: Report, now: float) -> tuple[Status, str]:
         return Status.TIMEOUT, timed_out(machine)
     if machine.interrupted:
         return interruption(machine)
-    if machine.fate and (machine.job_started_at is None or machine.claim):
-        return machine.fate.status, machine.fate.reason
+    if machine.termination and (machine.job_started_at is None or machine.claim):
+        return machine.termination.status, machine.termination.reason
     if report.ending is Ending.EXPIRED:
         if machine.status is Status.PENDING:
             return Status.TIMEOUT, "it did not boot within boot_timeout"

@@ -4,10 +4,11 @@ import dataclasses
 
 import msgspec
 
-from hostler.core.model.errors import Garbled
+from hostler.core.model.errors import Malformed
 from hostler.guest.protocol import MAX_DETAIL_CHARS, MAX_LOG_CHARS, Report
 
-__all__ = ["Garbled", "read_report"]
+__all__ = ["Malformed", "read_report"]
+
 
 MAX_NAME_CHARS = 200
 MAX_SEQ = 2**53  # as far as every JSON reader can count
@@ -18,10 +19,10 @@ def read_report(document: object) -> Report:
     try:
         report = msgspec.convert(document, Report)
     except msgspec.ValidationError as error:
-        raise Garbled(f"not a report: {error}"[:MAX_DETAIL_CHARS]) from None
+        raise Malformed(f"not a report: {error}"[:MAX_DETAIL_CHARS]) from None
     numbers = report.seq, report.orders_seq, report.jobs, report.released, report.version
     if not all(0 <= n <= MAX_SEQ for n in numbers):
-        raise Garbled("not a report: a number is out of range")
+        raise Malformed("not a report: a number is out of range")
     return dataclasses.replace(
         report,
         needs_runner=report.needs_runner[:MAX_NAME_CHARS],

@@ -9,7 +9,9 @@ from hostler.core.model.machines import MAX_STEPS, Machine, Status
 from hostler.core.timer import spoken
 
 # GitHub's clock and ours may differ by a little, so a shorter delay says nothing.
+
 _NOTABLE_DELAY_S = 10
+
 
 _STEPS = {
     Status.STANDBY: "prepared as a standby",
@@ -53,8 +55,8 @@ def of_machine(machine: Machine) -> list[Event]:
         events.append(Event(machine.job_started_at, f"took {job}"))
     if machine.ended_at is not None:
         events.append(Event(machine.ended_at, f"{machine.status}: {machine.reason}"))
-    elif machine.fate:
-        events.append(Event(machine.fate.since, f"due to end: {machine.fate.reason}"))
+    elif machine.termination:
+        events.append(Event(machine.termination.since, f"due to end: {machine.termination.reason}"))
     return _in_order(events)
 
 
@@ -69,6 +71,7 @@ def of_job(job: Job, machine: Machine | None) -> list[Event]:
         events.append(Event(job.ended_at, f"ended: {job.conclusion or 'no conclusion'}"))
     if machine:
         # Of a machine that serves many jobs, only what it did for this one, and its end.
+
         shared, last = machine.use.runners > 0, started_at or job.ended_at or float("inf")
         events += [
             Event(event.at, f"machine {machine.id}: {event.what}")
@@ -84,6 +87,7 @@ def seconds(job: Job, machine: Machine | None, now: float) -> dict[str, float]:
     started_at, until = _start(job, machine), job.ended_at or now
     if started_at is None:
         # One that has had a runner started at some moment that nobody told us of.
+
         return {} if job.runner_name else {"waiting": max(0, until - job.queued_at)}
     started_at = max(started_at, job.queued_at)
     spent = {"waiting": started_at - job.queued_at, "running": max(0, until - started_at)}
@@ -103,9 +107,9 @@ def account(job: Job, machine: Machine | None, spent: dict[str, float]) -> str:
     if spent and _seen_late(job):
         before = spoken(job.queued_at - job.created_at)
         sentences.append(f"GitHub created it {before} before we saw it queued.")
-    if machine and machine.fate:
+    if machine and machine.termination:
         ended = "ended" if machine.ended_at else "is to end"
-        reason = machine.fate.reason.rstrip(".")
+        reason = machine.termination.reason.rstrip(".")
         sentences.append(f"Its machine, {machine.id}, {ended} because {reason}.")
     return " ".join(sentences)
 

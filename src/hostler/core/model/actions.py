@@ -13,13 +13,13 @@ class Need(Struct, frozen=True):
     claim: Claim | None = None
 
 
-class Grow(Struct, frozen=True):
+class LaunchMachines(Struct, frozen=True):
     provider: str
     needs: tuple[Need, ...]  # one for each machine, as of now
     reason: str
 
 
-class Restock(Struct, frozen=True):
+class LaunchStandby(Struct, frozen=True):
     """Launch machines that are to become standbys."""
 
     provider: str
@@ -27,7 +27,7 @@ class Restock(Struct, frozen=True):
     reason: str
 
 
-class Call(Struct, frozen=True):
+class StartStandby(Struct, frozen=True):
     """Take standbys from the stock, in place of new machines."""
 
     machine_ids: tuple[str, ...]
@@ -70,4 +70,13 @@ class Terminate(Struct, frozen=True):
     reason: str
 
 
-Action = Grow | Restock | Call | Register | Continue | Release | Retire | Terminate
+Action = (
+    LaunchMachines
+    | LaunchStandby
+    | StartStandby
+    | Register
+    | Continue
+    | Release
+    | Retire
+    | Terminate
+)

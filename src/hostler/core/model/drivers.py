@@ -34,6 +34,7 @@ class QemuSettings(Struct, frozen=True, kw_only=True):
     disk_gb: int | None = None
     firmware: Path | None = None
     # For an image with no boot loader.
+
     kernel: Path | None = None
     initrd: Path | None = None
     append: str = ""

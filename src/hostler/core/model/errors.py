@@ -17,7 +17,7 @@ class Refused(HostlerError):
     """The call had no effect, and will have none until the operator changes something."""
 
 
-class NoRoom(Refused):
+class NoCapacity(Refused):
     """The host cannot fit this machine beside those that it has. Nothing is broken."""
 
 
@@ -29,9 +29,9 @@ class NotMember(Refused):
     """This host has no credential that its coordinator takes. No retry helps: it must join."""
 
 
-class Superseded(HostlerError):
+class LeaseLost(HostlerError):
     """Another writer holds the store, or has changed a record. Stop acting."""
 
 
-class Garbled(HostlerError):
+class Malformed(HostlerError):
     """What arrived cannot be understood. Drop it."""

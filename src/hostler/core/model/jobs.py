@@ -7,7 +7,7 @@ the doubt. Nothing reopens a completed job.
 
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from hostler.core.model.scope import Repository
@@ -62,11 +62,13 @@ class Job(Struct, frozen=True, kw_only=True):
     instance_id: str = ""  # that machine's, once it has one
 
     # A job that idle runners do not receive rests between offers: see `core.scheduler.held`.
+
     offers: int = 0
     offered_at: float | None = None
-    resting_since: float | None = None
+    held_since: float | None = field(default=None, name="resting_since")
 
     # A job that failed because its machine was lost: see `hostler.core.lifecycle.interruptions`.
+
     interruption: str = ""  # how it was lost
     rerun: str = ""  # a sentence on running it again, where its pool asks for that
 
@@ -173,7 +175,7 @@ def _moved(job: Job, fact: JobFact) -> Job:
             else (job.runner_name, fact.runner_name)
         )
         return replace(job, runner_name=names[0] or names[1])
-    job = replace(job, status=fact.status, changed_at=fact.seen_at, resting_since=None)
+    job = replace(job, status=fact.status, changed_at=fact.seen_at, held_since=None)
     if _STAGE[fact.status] == 0:
         return replace(
             job, queued_at=fact.seen_at, offers=0, offered_at=None, runner_name="", started_at=None

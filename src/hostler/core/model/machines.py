@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from hostler.core.model.jobs import Job, JobStatus
@@ -28,6 +28,7 @@ class Status(StrEnum):
 
 ENDED = frozenset({Status.COMPLETED, Status.FAILED, Status.TIMEOUT, Status.RETIRED})
 
+
 NEXT: dict[Status, frozenset[Status]] = {
     # With first orders, a machine has a runner before it has booted.
     Status.PENDING: frozenset(
@@ -42,6 +43,7 @@ NEXT: dict[Status, frozenset[Status]] = {
     Status.TERMINATING: ENDED,
     **dict.fromkeys(ENDED, frozenset()),
 }
+
 
 MAX_STEPS = 12  # kept on a machine's record: its first, and its latest
 
@@ -136,7 +138,7 @@ class Standby(Struct, frozen=True, kw_only=True, omit_defaults=True):
     started_at: float | None = None  # when its provider or its guest said that it runs again
 
 
-class Fate(Struct, frozen=True):
+class Termination(Struct, frozen=True):
     """How a machine will end, and why."""
 
     status: Status
@@ -145,25 +147,29 @@ class Fate(Struct, frozen=True):
 
 
 class Machine(Struct, frozen=True, kw_only=True):
+    """A field's `name` is the one that it is stored under."""
+
     id: str
     pool: str
     provider: str
     launch_id: str
     limits: Limits
     price: Price | None = None
-    makeup: str = ""  # see `hostler.core.spec_hash`
+    spec_hash: str = field(default="", name="makeup")  # see `hostler.core.spec_hash`
     created_at: float
     status: Status = Status.PENDING
     since: float  # when this status began, so that a restart loses no timer
     reason: str = ""  # why it has this status
     instance: Instance | None = None
     runner: Runner | None = None
-    fate: Fate | None = None  # once set, the machine is on its way out and is not supply
+    # Once this is set, the machine is on its way out and is not supply.
+    termination: Termination | None = field(default=None, name="fate")
     interrupted: bool = False  # its provider gave notice that it would take the instance back
     lost: str = ""  # how it went with no last word from its guest, if it did
     worker_broken: bool = False  # its runner took a job, but could not start a worker for it
 
     # Two witnesses to work. Either is enough, and they arrive in either order.
+
     guest_busy: bool = False
     job_status: JobStatus | None = None  # None while `job_id` is only the guess made at launch
     job_id: int | None = None
@@ -203,7 +209,9 @@ class Machine(Struct, frozen=True, kw_only=True):
     @property
     def in_stock(self) -> bool:
         """Whether it is a standby that nothing has called for, or is being made one."""
-        return self.standby is not None and self.standby.called_at is None and self.fate is None
+        return (
+            self.standby is not None and self.standby.called_at is None and self.termination is None
+        )
 
     @property
     def stopped(self) -> bool:
@@ -231,7 +239,7 @@ class Machine(Struct, frozen=True, kw_only=True):
     @property
     def leaving(self) -> bool:
         """Whether its runner is to go: for the machine to end, or to return to its pool."""
-        return self.fate is not None or self.use.released_at is not None
+        return self.termination is not None or self.use.released_at is not None
 
     @property
     def claim(self) -> Claim | None:

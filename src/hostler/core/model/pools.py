@@ -13,10 +13,12 @@ class Limits(Struct, frozen=True):
 
     boot_timeout_s: float = 600
     # GitHub cancels a self-hosted job after 5 days. The hour beyond lets that job clean up.
+
     job_timeout_s: float = 121 * 3600
     idle_timeout_s: float = 300
     max_age_s: float = 24 * 3600
     # These two apply with `reuse`.
+
     claim_timeout_s: float = 120
     max_uses: int = 100
 
@@ -34,6 +36,7 @@ class AgentNeeds(Struct, frozen=True):
 
     labels: frozenset[str] = frozenset()  # in lower case; the agent must have them all
     # In place of the agent's own.
+
     image: str = ""
     cpus: float | None = None
     memory_mib: int | None = None
@@ -91,6 +94,7 @@ class Pool(Struct, frozen=True, kw_only=True):
     reuse_across_repositories: bool = False
     cleanup_script: str = ""
     # These three apply where a machine has a root of its own.
+
     user: str = "runner"
     sudo: bool = True
     docker: bool = False

@@ -9,18 +9,21 @@ from collections.abc import Iterable, Mapping, Set
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hostler.core.lifecycle.deadlines import Hearing
+from hostler.core.lifecycle.deadlines import Liveness
 from hostler.core.model.jobs import JobStatus
 from hostler.core.model.machines import Machine
 from hostler.core.model.scope import Scope
 from hostler.core.timer import Timer
 
 # A session in good health answers at least once a minute.
+
 STALE_AFTER_S = 180
 # The message that a job has ended can be lost with a session, so the wait for it cannot last.
+
 COUNTED_FOR_S = 30
 
-_LOST = (Hearing.SILENT, Hearing.UNREACHABLE)
+
+_LOST = (Liveness.SILENT, Liveness.UNREACHABLE)
 
 
 class Session(Struct, frozen=True, kw_only=True):
@@ -74,24 +77,27 @@ def job_is_over(machine: Machine) -> bool:
 
 
 def waiting(
-    count: Count, machines: Iterable[Machine], hearing: Mapping[str, Hearing], timer: Timer
+    count: Count, machines: Iterable[Machine], liveness: Mapping[str, Liveness], timer: Timer
 ) -> int:
     """How many assigned jobs have yet to start. `machines` includes those that have just ended."""
     if timer.reached(count.heard_at + STALE_AFTER_S):
         return 0
     taken = sum(
-        _stands_for_a_job(machine, hearing.get(machine.id), timer)
+        _stands_for_a_job(machine, liveness.get(machine.id), timer)
         for machine in machines
         if machine.runner and machine.runner.in_set and machine.id not in count.ended
     )
     return max(0, count.assigned - taken)
 
 
-def _stands_for_a_job(machine: Machine, hearing: Hearing | None, timer: Timer) -> bool:
+def _stands_for_a_job(machine: Machine, liveness: Liveness | None, timer: Timer) -> bool:
     if machine.job_started_at is None:
         return False
     # Nothing may ever say that a lost machine's job is over. A spare beats a stranded job.
-    lost = hearing in _LOST
-    if machine.fate is None:
+
+    lost = liveness in _LOST
+    if machine.termination is None:
         return not lost
-    return (machine.busy and not lost) or not timer.reached(machine.fate.since + COUNTED_FOR_S)
+    return (machine.busy and not lost) or not timer.reached(
+        machine.termination.since + COUNTED_FOR_S
+    )

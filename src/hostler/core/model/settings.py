@@ -74,6 +74,7 @@ class AgentSettings(Struct, frozen=True, kw_only=True):
     slots: int
     image: str = ""  # for "process", an absolute folder; with "", the host downloads the runner
     # For a pool that names none.
+
     cpus: float | None = None
     memory_mib: int | None = None
     own: DriverSettings | None = None  # the driver's own table; "process" has none

@@ -11,7 +11,7 @@ from hostler.core.model.scope import Scope
 _READINESS = {Status.RUNNING: 0, Status.REGISTERING: 1, Status.IDLE: 2, Status.PENDING: 3}
 
 
-class Sharing:
+class EphemeralAllocator:
     def __init__(self, pool: Pool, available: list[Machine]) -> None:
         self._pool = pool
         self.surplus = sorted(available, key=self._worth)

@@ -29,16 +29,17 @@ def on_advance(run: Sequence[Job], now: float) -> list[Job]:
     A run that is released all at once doubles with each round; one that is held keeps about as
     many spare runners as it has jobs running.
     """
-    resting = sorted((job for job in run if job.resting_since is not None), key=_rest_began)
-    statuses = Counter(job.status for job in run if job.resting_since is None)
+    resting = sorted((job for job in run if job.held_since is not None), key=_rest_began)
+    statuses = Counter(job.status for job in run if job.held_since is None)
     room = statuses[JobStatus.IN_PROGRESS] + 1 - statuses[JobStatus.QUEUED]
     return [_offer(job, now) for job in resting[: max(0, room)]]
 
 
 def _passed_over(queued: Sequence[Job], machines: Iterable[Machine], timer: Timer) -> list[Job]:
     # An idle runner rests one run a minute at most, so one deaf runner cannot rest a whole queue.
+
     last_rest = max(map(_rest_began, queued), default=0)
-    active = [job for job in queued if job.resting_since is None]
+    active = [job for job in queued if job.held_since is None]
     rested: list[Job] = []
     for machine in machines:
         if not (machine.status is Status.RUNNING and machine.available and machine.runner):
@@ -52,7 +53,7 @@ def _passed_over(queued: Sequence[Job], machines: Iterable[Machine], timer: Time
             ]
             active = [other for other in active if other not in run]
             run[0] = doubt(run[0], timer.now)  # one read tells whether the run is still there
-            rested += (replace(other, resting_since=timer.now) for other in run)
+            rested += (replace(other, held_since=timer.now) for other in run)
     return rested
 
 
@@ -64,7 +65,7 @@ def _rested_enough(queued: Sequence[Job], timer: Timer) -> list[Job]:
     return [
         _offer(min(jobs, key=_rest_began), timer.now)
         for jobs in runs.values()
-        if all(job.resting_since is not None for job in jobs)
+        if all(job.held_since is not None for job in jobs)
         and timer.reached(max(map(_rest_began, jobs)) + REST_S)
     ]
 
@@ -74,13 +75,13 @@ def _wanted_since(job: Job) -> float:
 
 
 def _rest_began(job: Job) -> float:
-    return job.resting_since or 0
+    return job.held_since or 0
 
 
 def _offer(job: Job, now: float) -> Job:
     return replace(
         job,
-        resting_since=None,
+        held_since=None,
         offers=job.offers + 1,
         offered_at=now,
         machine_id="",

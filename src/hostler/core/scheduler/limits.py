@@ -8,7 +8,7 @@ from hostler.core.model.pools import Pool
 from hostler.core.timer import Timer
 
 
-class Ceiling(Struct, frozen=True):
+class PoolLimit(Struct, frozen=True):
     """Under any ceiling a pool keeps no spare machine, whatever its `min` and `warm`."""
 
     why: str  # to follow "because": "pool linux is paused"
@@ -16,11 +16,11 @@ class Ceiling(Struct, frozen=True):
     exempt: frozenset[str] = frozenset()  # providers on which the pool carries on as usual
 
 
-CeilingSource = Callable[[Pool, Timer], Ceiling | None]
+LimitSource = Callable[[Pool, Timer], PoolLimit | None]
 
 
-def lowest(ceilings: Iterable[Ceiling | None]) -> Ceiling | None:
-    return max(filter(None, ceilings), key=lambda c: (c.closed, not c.exempt), default=None)
+def lowest(pool_limits: Iterable[PoolLimit | None]) -> PoolLimit | None:
+    return max(filter(None, pool_limits), key=lambda c: (c.closed, not c.exempt), default=None)
 
 
 class Pause(Struct, frozen=True, kw_only=True):

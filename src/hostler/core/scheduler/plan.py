@@ -15,23 +15,25 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hostler.core.lifecycle.backoff import Backoff
-from hostler.core.lifecycle.deadlines import Hearing, overdue
-from hostler.core.model.actions import Action, Call, Grow, Need, Retire
+from hostler.core.lifecycle.deadlines import Liveness, overdue
+from hostler.core.model.actions import Action, LaunchMachines, Need, Retire, StartStandby
 from hostler.core.model.jobs import Job, Run
 from hostler.core.model.machines import Machine, Status
 from hostler.core.model.pools import Pool
 from hostler.core.model.scope import Scope
-from hostler.core.ports import Room
+from hostler.core.ports import Capacity
 from hostler.core.scheduler import standbys
-from hostler.core.scheduler.ephemeral import Sharing
-from hostler.core.scheduler.limits import Ceiling
-from hostler.core.scheduler.reuse import Lending
+from hostler.core.scheduler.ephemeral import EphemeralAllocator
+from hostler.core.scheduler.limits import PoolLimit
+from hostler.core.scheduler.reuse import ReuseAllocator
 from hostler.core.scheduler.standbys import Failures, Stock
-from hostler.core.spec_hash import outdated
+from hostler.core.spec_hash import drifted
 from hostler.core.timer import Timer, spoken
 
 # A machine that is slow to leave stops holding a place in the pool after this long.
+
 LEAVING_DEADLINE_S = 120
+
 
 _LEAVING = (Status.DRAINING, Status.TERMINATING, Status.STANDBY)
 
@@ -41,33 +43,39 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     working: int = 0  # and how many more are busy, with nothing about them to decide
     working_on: Mapping[str, int] = {}  # those by provider, which matters under a ceiling
     working_for: Container[str] = frozenset()  # the labels of their claims
-    hearing: Mapping[str, Hearing] = {}  # by id, for machines that are not simply being heard
+    liveness: Mapping[str, Liveness] = {}  # by id, for machines that are not simply being heard
     inherited: Set[str] = frozenset()  # machines that another replica may have led
     wanted: Mapping[Scope, int] = {}  # queued jobs, the scope with the most urgent one first
     queue: Sequence[Job] = ()  # those jobs themselves, the most urgent first
     runs: Mapping[int, Run] = {}  # by id, those with claims that have been read
-    rooms: Mapping[str, Room] = {}  # by provider
-    makeups: Mapping[str, str] = {}  # by provider, of the machines that it would make now
+    rooms: Mapping[str, Capacity] = {}  # by provider
+    spec_hashes: Mapping[str, str] = {}  # by provider, of the machines that it would make now
     crowded: Set[str] = frozenset()  # providers on which other pools' jobs wait for room
     backoff: Backoff | None = None
-    ceiling: Ceiling | None = None
+    pool_limit: PoolLimit | None = None
     standby_failures: Failures = Failures()
 
     @property
     def closed(self) -> str:
         """Why the pool starts no more jobs, or "" if it does."""
-        ceiling = self.ceiling
-        return ceiling.why if ceiling and ceiling.closed and not ceiling.exempt else ""
+        pool_limit = self.pool_limit
+        return pool_limit.why if pool_limit and pool_limit.closed and not pool_limit.exempt else ""
 
-    def ceiling_on(self, provider: str) -> Ceiling | None:
-        return self.ceiling if self.ceiling and provider not in self.ceiling.exempt else None
+    def limit_on(self, provider: str) -> PoolLimit | None:
+        return (
+            self.pool_limit if self.pool_limit and provider not in self.pool_limit.exempt else None
+        )
 
-    def room(self, provider: str) -> Room:
-        ceiling = self.ceiling_on(provider)
-        return Room(0, ceiling.why) if ceiling and ceiling.closed else self.rooms[provider]
+    def capacity(self, provider: str) -> Capacity:
+        pool_limit = self.limit_on(provider)
+        return (
+            Capacity(0, pool_limit.why)
+            if pool_limit and pool_limit.closed
+            else self.rooms[provider]
+        )
 
     def counts_on(self, machine: Machine) -> bool:
-        return self.hearing.get(machine.id) not in (Hearing.SILENT, Hearing.UNREACHABLE)
+        return self.liveness.get(machine.id) not in (Liveness.SILENT, Liveness.UNREACHABLE)
 
 
 class _Bound(Struct, frozen=True):
@@ -91,7 +99,7 @@ class Plan(Struct, frozen=True):
 def plan(pool: Pool, seen: Snapshot, now: float) -> Plan:
     timer = Timer(now)
     actions, staying, stock = _sift(pool, seen, timer)
-    if seen.ceiling:
+    if seen.pool_limit:
         pool = _lowered(pool, seen, staying)
     busy = seen.working + sum(machine.busy for machine in staying)
     queued = sum(seen.wanted.values())
@@ -100,23 +108,24 @@ def plan(pool: Pool, seen: Snapshot, now: float) -> Plan:
     places, room = _headroom(pool, seen, timer)
     reach = stock.reach(places.count, room.count)
     freeing = sum(_about_to_go(machine, timer) for machine in staying)
-    share: Lending | Sharing
+    share: ReuseAllocator | EphemeralAllocator
     if pool.reuse:
-        share = Lending(
-            pool, staying, seen.runs, seen.hearing, timer, seen.working, seen.working_for
+        share = ReuseAllocator(
+            pool, staying, seen.runs, seen.liveness, timer, seen.working, seen.working_for
         )
         share.fill(seen.queue, warm, reach)
         waiting = sum(need.claim is not None for need in share.lacking[reach:])
         # Another pool cannot use a machine of ours, but it gets the place of one that is idle.
+
         share.let_go(max(waiting, bool(seen.crowded & set(pool.providers))) - freeing)
     else:
-        share = Sharing(pool, [machine for machine in staying if machine.available])
+        share = EphemeralAllocator(pool, [machine for machine in staying if machine.available])
         share.fill(seen.wanted, places=max(0, target - busy))
     actions += share.actions
 
     reason = f"{queued} queued and {busy} busy; target {target}"
     if called := _call(pool, seen, stock, share, staying, places.count):
-        actions.append(Call(tuple(machine.id for machine in called), reason))
+        actions.append(StartStandby(tuple(machine.id for machine in called), reason))
         places = replace(places, count=places.count - sum(m.stopped for m in called))
     bound = places if places.count <= room.count else room
     lacking = share.lacking[len(called) :]
@@ -141,10 +150,10 @@ def _sift(pool: Pool, seen: Snapshot, timer: Timer) -> tuple[list[Action], list[
     actions: list[Action] = []
     staying, in_stock, failures = [], [], seen.standby_failures
     for machine in seen.machines:
-        hearing, inherited = seen.hearing.get(machine.id), machine.id in seen.inherited
-        action = overdue(machine, hearing, timer, inherited=inherited)
-        action = action or _misfit(pool, machine, seen.makeups.get(machine.provider, ""))
-        if action := action or _shut_out(machine, seen.ceiling_on(machine.provider)):
+        liveness, inherited = seen.liveness.get(machine.id), machine.id in seen.inherited
+        action = overdue(machine, liveness, timer, inherited=inherited)
+        action = action or _misfit(pool, machine, seen.spec_hashes.get(machine.provider, ""))
+        if action := action or _shut_out(machine, seen.limit_on(machine.provider)):
             actions.append(action)
             if standbys.fails(machine, action.outcome):  # or the next would follow it at once
                 failures = failures.after(machine, action.reason, timer.now)
@@ -164,17 +173,19 @@ def only_works(machine: Machine, timer: Timer, *, inherited: bool) -> bool:
     return overdue(machine, None, timer, inherited=inherited) is None
 
 
-def _misfit(pool: Pool, machine: Machine, makeup: str) -> Retire | None:
+def _misfit(pool: Pool, machine: Machine, spec_hash: str) -> Retire | None:
     ephemeral = machine.runner is not None and machine.claim is None
     if machine.available and (ephemeral if pool.reuse else machine.use.runners):
         return Retire(machine.id, Status.RETIRED, "its pool's `reuse` has changed")
     if machine.available and machine.runner and machine.runner.in_set != pool.scale_set:
         return Retire(machine.id, Status.RETIRED, "its pool's `demand` has changed")
     # A claim's later jobs may need what its earlier ones left, so its machines wait for its end.
+
     unused = machine.in_stock or (machine.available and machine.claim is None)
-    if unused and outdated(machine.makeup, makeup):
+    if unused and drifted(machine.spec_hash, spec_hash):
         return Retire(machine.id, Status.RETIRED, "what its pool's machines are made from changed")
     # A machine keeps the limits of its launch, which a standby would bring to a job a day later.
+
     if machine.in_stock and standbys.wanted(pool) and machine.limits != pool.limits:
         return Retire(machine.id, Status.RETIRED, "its pool's time limits have changed")
     return None
@@ -182,13 +193,14 @@ def _misfit(pool: Pool, machine: Machine, makeup: str) -> Retire | None:
 
 def _lowered(pool: Pool, seen: Snapshot, machines: Sequence[Machine]) -> Pool:
     """Under a ceiling, a pool keeps only the spares that its exempt providers can hold."""
-    exempt = [provider for provider in pool.providers if not seen.ceiling_on(provider)]
+    exempt = [provider for provider in pool.providers if not seen.limit_on(provider)]
     room = sum(seen.rooms[provider].count for provider in exempt)
     held = [m for m in machines if m.provider in exempt and (m.available or m.busy)]
     spare = sum(m.available and m.claim is None for m in held) + room - sum(seen.wanted.values())
     working = sum(seen.working_on.get(provider, 0) for provider in exempt)
     # Spares elsewhere go first, or they would be kept in place of ones that have yet to boot.
-    clear = not any(m.available and seen.ceiling_on(m.provider) for m in machines)
+
+    clear = not any(m.available and seen.limit_on(m.provider) for m in machines)
     return replace(
         pool,
         min=min(pool.min, len(held) + working + room) if clear else 0,
@@ -198,13 +210,13 @@ def _lowered(pool: Pool, seen: Snapshot, machines: Sequence[Machine]) -> Pool:
     )
 
 
-def _shut_out(machine: Machine, ceiling: Ceiling | None) -> Retire | None:
+def _shut_out(machine: Machine, pool_limit: PoolLimit | None) -> Retire | None:
     """A closed ceiling retires whatever could start another job."""
-    if not (ceiling and ceiling.closed):
+    if not (pool_limit and pool_limit.closed):
         return None
     between_jobs = machine.claim is not None and not machine.busy
-    if machine.fate is None and (machine.available or machine.in_stock or between_jobs):
-        return Retire(machine.id, Status.RETIRED, ceiling.why)
+    if machine.termination is None and (machine.available or machine.in_stock or between_jobs):
+        return Retire(machine.id, Status.RETIRED, pool_limit.why)
     return None
 
 
@@ -227,7 +239,7 @@ def _headroom(pool: Pool, seen: Snapshot, timer: Timer) -> tuple[_Bound, _Bound]
     lost = sum(not seen.counts_on(m) or _slow_to_leave(m, timer) for m in on)
     free = max(0, pool.max - len(on) - seen.working + min(lost, pool.max))
     places = _Bound(free, _at_max(pool))
-    rooms = [seen.room(provider) for provider in pool.providers]
+    rooms = [seen.capacity(provider) for provider in pool.providers]
     timer.reached(min((room.until for room in rooms), default=math.inf))
     limits = " and ".join(room.limit for room in rooms if room.limit)
     if (backoff := seen.backoff) and backoff.holds:
@@ -239,8 +251,8 @@ def _headroom(pool: Pool, seen: Snapshot, timer: Timer) -> tuple[_Bound, _Bound]
 
 
 def _about_to_go(machine: Machine, timer: Timer) -> bool:
-    fate = None if machine.busy else machine.fate
-    return fate is not None and not timer.reached(fate.since + LEAVING_DEADLINE_S)
+    termination = None if machine.busy else machine.termination
+    return termination is not None and not timer.reached(termination.since + LEAVING_DEADLINE_S)
 
 
 def _slow_to_leave(machine: Machine, timer: Timer) -> bool:
@@ -256,7 +268,7 @@ def _call(
     pool: Pool,
     seen: Snapshot,
     stock: Stock,
-    share: Lending | Sharing,
+    share: ReuseAllocator | EphemeralAllocator,
     staying: Sequence[Machine],
     places: int,
 ) -> list[Machine]:
@@ -266,7 +278,7 @@ def _call(
     quick = sum(m.available and bool(m.standby or m.status is not Status.PENDING) for m in staying)
     jobs = min(len(share.lacking), sum(seen.wanted.values()) - min(share.kept, quick))
     preferred = takewhile(lambda provider: provider != standbys.PROVIDER, pool.providers)
-    elsewhere = min(places, sum(seen.room(provider).count for provider in preferred))
+    elsewhere = min(places, sum(seen.capacity(provider).count for provider in preferred))
     return stock.call(max(0, jobs - elsewhere), places - elsewhere)
 
 
@@ -276,23 +288,23 @@ def _refill(
     """New standbys get what is left once every need is met. Also says what holds them back."""
     if not stock.lacking:
         return [], ""
-    if ceiling := seen.ceiling_on(standbys.PROVIDER):
-        return [], ceiling.why
+    if pool_limit := seen.limit_on(standbys.PROVIDER):
+        return [], pool_limit.why
     if seen.backoff and seen.backoff.holds:  # its probe is for a job
         return [], places.why
-    room = seen.room(standbys.PROVIDER)
+    room = seen.capacity(standbys.PROVIDER)
     free = places.count - needs - (stock.ready if jobs else 0)  # more jobs may be on their way
     if free <= 0:
         return [], "its max leaves no place to make one in"
     return stock.refill(min(free, room.count - needs)), "" if room.count else room.limit
 
 
-def _grow(pool: Pool, seen: Snapshot, needs: list[Need], reason: str) -> list[Grow]:
+def _grow(pool: Pool, seen: Snapshot, needs: list[Need], reason: str) -> list[LaunchMachines]:
     actions = []
     for provider in pool.providers:
-        room = seen.room(provider).count
+        room = seen.capacity(provider).count
         if part := tuple(needs[:room]):
-            actions.append(Grow(provider, part, reason))
+            actions.append(LaunchMachines(provider, part, reason))
         needs = needs[room:]
     return actions
 
@@ -303,8 +315,8 @@ def _shed(
     idle_timeout_s = pool.limits.idle_timeout_s
     actions = []
     for rank, machine in enumerate(reversed(surplus)):
-        if ceiling := seen.ceiling_on(machine.provider):
-            reason = ceiling.why
+        if pool_limit := seen.limit_on(machine.provider):
+            reason = pool_limit.why
         elif rank < places_wanted or machine.provider in seen.crowded:
             reason = "it was surplus, and a job that it cannot take needed its place"
         elif machine.status is not Status.PENDING and timer.reached(machine.since + idle_timeout_s):

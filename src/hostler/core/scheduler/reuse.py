@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 
 from hostler.core.lifecycle.claims import claim_of, settled
-from hostler.core.lifecycle.deadlines import Hearing
+from hostler.core.lifecycle.deadlines import Liveness
 from hostler.core.model.actions import Action, Continue, Need, Register, Release, Retire
 from hostler.core.model.jobs import Job, Run
 from hostler.core.model.machines import Machine, Status
@@ -13,22 +13,26 @@ from hostler.core.scheduler.matching import scope_for
 from hostler.core.timer import Timer, spoken
 
 # One job's end, the next one's start and the run's end are announced together, in any order.
+
 # Waiting this long for the rest of that news saves a launch, or a registration.
+
 GRACE_S = 2
 # A machine that is between jobs, or being cleaned, counts as on its way for this long.
+
 BETWEEN_JOBS_S = 15
 CLEANING_S = 30
 # How long a machine waits for GitHub to say whether its run came from a fork.
+
 VERDICT_S = 120
 
 
-class Lending:
+class ReuseAllocator:
     def __init__(
         self,
         pool: Pool,
         machines: Sequence[Machine],
         runs: Mapping[int, Run],
-        hearing: Mapping[str, Hearing],
+        liveness: Mapping[str, Liveness],
         timer: Timer,
         working: int = 0,
         working_for: Container[str] = (),
@@ -38,9 +42,9 @@ class Lending:
         self.kept = 0
         self._pool = pool
         self._runs = runs
-        self._hearing = hearing
+        self._liveness = liveness
         self._timer = timer
-        self._staying = working + sum(machine.fate is None for machine in machines)
+        self._staying = working + sum(machine.termination is None for machine in machines)
         self._working_for = working_for
         self._working = {m.claim.label for m in machines if m.claim and m.busy}
         self._claimed: dict[str, list[Machine]] = defaultdict(list)  # by label, the readiest last
@@ -72,7 +76,7 @@ class Lending:
         spare = (machine for machines in self._claimed.values() for machine in machines)
         for machine in sorted(spare, key=lambda machine: machine.since):
             waiting = machine.status is not Status.PENDING and settled(machine)
-            if not waiting or self._hearing.get(machine.id):
+            if not waiting or self._liveness.get(machine.id):
                 continue
             if action := self._release(machine, wanted=wanted_elsewhere > 0):
                 self.actions.append(action)
@@ -82,7 +86,7 @@ class Lending:
 
     def _serves_claim(self, machine: Machine) -> bool:
         use = machine.use
-        if machine.fate or use.released_at:
+        if machine.termination or use.released_at:
             return False
         if use.job_ended_at is None:
             return machine.available
@@ -90,12 +94,12 @@ class Lending:
 
     def _is_free(self, machine: Machine) -> bool:
         if released_at := machine.use.released_at:
-            on_its_way = not (machine.fate or machine.busy)
+            on_its_way = not (machine.termination or machine.busy)
             return on_its_way and not self._timer.reached(released_at + CLEANING_S)
         return machine.available and machine.runner is None
 
     def _is_ready(self, machine: Machine) -> bool:
-        return machine.status is Status.IDLE and machine.id not in self._hearing
+        return machine.status is Status.IDLE and machine.id not in self._liveness
 
     def _worth(self, machine: Machine) -> tuple[object, ...]:
         """What is ready, then the preferred provider's, then the most recently used."""
@@ -141,6 +145,7 @@ class Lending:
         if not use.jobs_begun:
             return True
         # A fork's code could read what trusted jobs left in the caches.
+
         run = self._runs.get(job.run_id)
         if run.fork if run else job.repository.public:
             return False

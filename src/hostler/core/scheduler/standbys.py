@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hostler.core.model.actions import Restock, Retire
+from hostler.core.model.actions import LaunchStandby, Retire
 from hostler.core.model.machines import Machine, Status
 from hostler.core.model.pools import Pool
 from hostler.core.timer import Timer
@@ -117,13 +117,13 @@ class Stock:
     def ready(self) -> int:
         return sum(machine.stopped and not self._ageing(machine) for machine in self._machines)
 
-    def refill(self, most: int) -> list[Restock]:
+    def refill(self, most: int) -> list[LaunchStandby]:
         count = min(self.lacking, most)
         if failure := self._failures.making:  # one at a time, until one works
             trying = not all(machine.stopped for machine in self._machines)
             count = 0 if trying or self._rests(failure) else min(count, 1)
         reason = f"its pool keeps {self._wanted} on standby"
-        return [Restock(PROVIDER, count, reason)] if count > 0 else []
+        return [LaunchStandby(PROVIDER, count, reason)] if count > 0 else []
 
     def _ageing(self, machine: Machine) -> bool:
         return machine.stopped and self._timer.reached(replacement_due_at(machine))

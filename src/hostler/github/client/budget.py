@@ -39,6 +39,7 @@ MINUTE_S = 61  # GitHub times a request from its arrival, and we from its depart
 FIRST_PAUSE_S = 60
 MAX_PAUSE_S = 900
 
+
 _OUTCOMES = ("ok", "not_modified", "rate_limited", "client_error", "server_error", "no_answer")
 
 
@@ -97,6 +98,7 @@ class _Account:
     def endpoint(self, request: Request) -> _Endpoint:
         if request.endpoint not in self.endpoints:
             # A guess, until the first reply names the resource.
+
             registers = request.route.endswith(("/generate-jitconfig", "/registration-token"))
             resource = "actions_runner_registration" if registers else "core"
             self.endpoints[request.endpoint] = _Endpoint(resource)
@@ -219,6 +221,7 @@ class Budget:
             endpoint.resource = quota.resource
             known = account.quotas.get(quota.resource, quota)
             # Replies overtake each other, and until a reset the lowest count is the latest.
+
             if quota.reset_at != known.reset_at or quota.remaining <= known.remaining:
                 account.quotas[quota.resource] = quota
         predates_pause = reply.sent_at < account.paused_until

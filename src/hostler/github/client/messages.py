@@ -13,6 +13,7 @@ from hostler.github.client.payloads import UNREADABLE, printable
 
 T = TypeVar("T")
 
+
 RETRY_AFTER_S = 1  # after a fault, where GitHub names no time
 MAX_RETRY_AFTER_S = 3600
 

@@ -23,7 +23,9 @@ MANAGE_RUNNERS = {
     "enterprise": Permission("", "manage_runners:enterprise"),
 }
 
+
 THE_APP = Scope("(app)")  # for the calls that an App makes as itself, and not as an installation
+
 
 _BASES = {
     "repository": "/repos/{owner}/{repo}",

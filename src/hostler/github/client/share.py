@@ -14,10 +14,13 @@ from hostler.github.client.messages import Reply
 
 SHARE = 0.5
 # Of each limit. A burst is part of the share, so a larger one slows polling that never lets up.
+
 HOUR_BURST = 0.1
 MINUTE_BURST = 0.05
 # How much of each bucket is kept from polls that can wait. A new token can void every ETag, and
+
 # then the hour's must pay for a poll of all the active repositories at once.
+
 HOUR_KEPT = 0.5
 MINUTE_KEPT = 0.25
 SMALLEST_QUOTA = 5000  # assumed until a reply names the real one

@@ -28,6 +28,7 @@ TIMEOUT_S = 30
 CONNECT_TIMEOUT_S = 10
 MAX_REPLY_BYTES = 16 * 2**20  # a page of 100 workflow runs is about a tenth of this
 
+
 _PROXY_MEND = "Check the user and password in `network.proxy`, and that it lets GitHub through."
 
 
@@ -174,6 +175,7 @@ def _trusting(ca_pem: str) -> ssl.SSLContext:
     if ca_pem:
         try:
             # Bundles name their authorities in comments, and `ssl` takes only ASCII.
+
             context.load_verify_locations(cadata=ca_pem.encode("ascii", "replace").decode())
         except ssl.SSLError:
             raise Refused("`network.ca_file` must hold certificates in PEM form.") from None

@@ -21,10 +21,12 @@ from hostler.github.client.routes import READ_ACTIONS
 
 T = TypeVar("T")
 
+
 MAX_RUNS = 20_000  # read in one fetch
 RUNS_AT_ONCE = 8
 TRIES = 3
 # Of the hourly quota. A coordinator may share the credential, and must still be able to poll.
+
 LEFT_ALONE = Priority.POLLING.reserve + 0.1
 
 
@@ -80,7 +82,9 @@ class Past:
         listed: set[int] = set()
         read = 0
         # A filtered listing ends at 1,000 runs, so it is never paged: each request is for the
+
         # newest page of what is left of the period. Pages overlap by their last second.
+
         while since <= until:
             page = await self._retried(partial(self._newest, repository, since, until))
             runs = [run for run in page.items if run.id not in listed]
@@ -126,6 +130,7 @@ class Past:
         except NotFound:
             return []  # the run was deleted after it was listed
         # A later attempt lists again, under new ids, the jobs that it did not run again.
+
         firsts: dict[object, _Job] = {}
         for job in sorted(listed, key=lambda job: job.run_attempt or 1):
             firsts.setdefault((job.name, job.runner_name, job.started_at, job.completed_at), job)

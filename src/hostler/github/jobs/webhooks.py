@@ -16,6 +16,7 @@ from hostler.github.client.payloads import UNREADABLE, JobPayload, RepositoryPay
 
 T = TypeVar("T")
 
+
 _ACTIONS = frozenset({"queued", "waiting", "in_progress", "completed"})
 _PAYLOAD_FIELD = re.compile(rb"(?:\A|&)payload=([^&]*)")
 _CHUNK_BYTES = 2**16

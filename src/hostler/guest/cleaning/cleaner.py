@@ -26,9 +26,12 @@ from hostler.guest.provisioning.system import System
 from hostler.guest.steps import Over, Steps, failure
 
 # A disk is low when it is below both. The share alone would condemn every machine on a big disk
+
 # that has room for many jobs, and the size alone every small disk.
+
 LOW_DISK_SHARE = 0.1
 LOW_DISK_BYTES = 10 << 30
+
 
 _SYSTEM_TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
 _SERVICES_TEMPORARY = "systemd-private-*"
@@ -47,6 +50,7 @@ class Cleaner:
         self._work = (self._folder / "_work").resolve()
         self._temporary = self._temporary_folders()
         # An operator may have linked these elsewhere. A job may not.
+
         self._places = {
             path: path.resolve()
             for path in (steps.folder, self._folder / "_work", self._work, *self._temporary)
@@ -66,6 +70,7 @@ class Cleaner:
 
     def clean(self) -> None:
         # Containers go first, or we would kill the helpers that Docker runs them with.
+
         if self._containers:
             self._containers.remove_new()
         if self._strays.find():

@@ -21,6 +21,7 @@ from urllib.parse import unquote, urlsplit
 
 Text = Mapping[str, str]
 
+
 _METADATA_S = 2
 _ANSWER_S = 10
 _MAX_ANSWER_BYTES = 1 << 20

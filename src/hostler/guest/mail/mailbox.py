@@ -79,6 +79,7 @@ class AgentMailbox:
 
 def write_report(report: Report) -> bytes:
     # With ASCII escapes, a log of emoji would pass the mailbox's 64 KB.
+
     return json.dumps(asdict(report), ensure_ascii=False).encode(errors="replace")
 
 

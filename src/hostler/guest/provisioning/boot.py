@@ -9,7 +9,7 @@ from hostler.guest.provisioning.account import Account
 from hostler.guest.provisioning.docker import Docker
 from hostler.guest.provisioning.environment import unshare_top_files
 from hostler.guest.provisioning.packages import Packages
-from hostler.guest.provisioning.provision import furnish, open_tool_folders, raise_file_limit
+from hostler.guest.provisioning.provision import open_tool_folders, provision, raise_file_limit
 from hostler.guest.provisioning.system import System
 from hostler.guest.steps import Steps
 
@@ -29,7 +29,7 @@ def _boot_as_root(machine: Machine, steps: Steps, script: str, *, resumed: bool)
     system = System(machine, steps)
     packages = Packages(system)
     raise_file_limit()
-    user = Account.named(machine.profile.user) if resumed else furnish(system, packages)
+    user = Account.named(machine.profile.user) if resumed else provision(system, packages)
     docker = Docker(system, packages, user) if machine.profile.docker else None
     if docker:
         docker.start()
@@ -37,6 +37,7 @@ def _boot_as_root(machine: Machine, steps: Steps, script: str, *, resumed: bool)
     if docker and script:
         docker.apply_settings()
     # Once and for all, so that no job can change what a later one starts with.
+
     steps.runners_login = steps.log_in(user)
     open_tool_folders(user, steps.runners_environment(user))
     if not resumed:

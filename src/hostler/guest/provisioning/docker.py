@@ -71,6 +71,7 @@ class Docker:
             return
         if not docker_settings.limit_mtu(flags, mtu):
             # This daemon's new networks stay at 1500, so have TCP agree on smaller packets.
+
             check, add = (f"iptables -w -t mangle {verb} {_CLAMP_MSS}" for verb in ("-C", "-A"))
             if problem := self._system.attempt(["sh", "-c", f"{check} 2>/dev/null || {add}"]):
                 log(f"Docker's new networks will not fit the link's MTU of {mtu}: {problem}")
@@ -80,10 +81,12 @@ class Docker:
             _pass_to_service(proxies)
             self._system.must("start Docker", _MEND, "systemctl", "daemon-reload")
         # A daemon that is running already has read neither the proxy nor the authority.
+
         self._systemctl("restart" if proxies or self._system.profile.ca_pem else "start")
 
     def _systemctl(self, verb: str) -> None:
         # Docker's unit allows three starts a minute, and this sets the count back.
+
         self._system.attempt(["systemctl", "reset-failed", "docker"])
         mend = f"check its daemon.json; {_MEND}"
         self._system.must(f"{verb} Docker", mend, "systemctl", verb, "docker")

@@ -23,6 +23,7 @@ class Package(NamedTuple):
 
 
 # By the program or library that each one brings.
+
 _PACKAGES = {
     "libicuuc.so": Package("^libicu[0-9]+$", "libicu"),
     "libatomic.so": Package("libatomic1", "libatomic"),
@@ -32,10 +33,12 @@ _PACKAGES = {
     "xz": Package("xz-utils", "xz"),
 }
 # Where Docker's client looks for plug-ins, in its order of preference.
+
 _PLUGIN_FOLDERS = [
     Path(prefix, "docker/cli-plugins")
     for prefix in ("/usr/local/lib", "/usr/local/libexec", "/usr/lib", "/usr/libexec")
 ]
+
 
 _APT = ("apt-get", "-qy", "-o", "DPkg::Lock::Timeout=60", "-o", "Acquire::Retries=2")
 _APT_INSTALL = (*_APT, "install", "--no-install-recommends")
@@ -59,9 +62,11 @@ class Packages:
         if not self._manager:
             raise failure(f"{aim}, for there is no apt-get, dnf or yum; add that to the image")
         # A fresh machine's own updates hold locks that not every command waits for.
+
         for _ in self._system.tries():
             if self._manager == "apt-get" and not self._index_is_fresh:
                 # Its result is ignored: one dead repository fails an update that is good enough.
+
                 self._system.attempt([*_APT, "update"])
             problem = self._install(self._names(missing))
             self._index_is_fresh = not problem
@@ -101,6 +106,7 @@ class Packages:
             argv = [*_IMPATIENT, self._manager, *_IMPATIENT_DNF_OPTIONS, "makecache"]
             return not self._system.attempt(argv)
         # By its exit code, an update that reaches no server at all has succeeded.
+
         output = self._system.home / "apt-update.log"
         self._system.attempt([*_IMPATIENT_APT, "update"], output=output)
         results = set(re.findall(r"(?m)^(Get|Hit|Err):\d+ https?:", last_lines(output)))

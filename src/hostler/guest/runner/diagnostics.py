@@ -68,6 +68,7 @@ class Diagnostics(NamedTuple):
 
     def _trace(self, program: str) -> list[str]:
         # We may be root, and a job could leave a link to a file that it may not read.
+
         files = self.steps_folder.parent.glob(f"{program}_*.log")
         newest = max((each for each in files if not each.is_symlink()), default=None)
         return console.tail(newest) if newest else []

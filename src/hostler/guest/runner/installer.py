@@ -26,8 +26,10 @@ from hostler.guest.runner.download import FAILURES, Patience, Refused, fetch, re
 from hostler.guest.runner.installed import has_runner, replacement, take_shared, would_gain
 
 # These limits apply to a machine that has a runner to fall back on.
+
 HOST_WAIT_S = 30.0
 # An unused JIT config has been seen to lapse in five minutes.
+
 _BRIEF = Patience(total_s=120, silence_s=15, retry_pauses_s=(1,))
 _AFTER_THE_HOST_FAILED = _BRIEF._replace(silence_s=5, retry_pauses_s=())
 

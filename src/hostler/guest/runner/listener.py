@@ -10,11 +10,13 @@ from hostler.guest.runner.process import describe_exit
 from hostler.guest.steps import Ended, Over, Steps, failure
 
 # The listener's exit codes. Any other but 0 is fatal.
+
 _GONE = (0, 1)  # its registration was removed while it listened, or before
 _RETRYABLE = 2
 _UPDATING = (3, 4)
 _SESSION_CONFLICT = 5
 _DEPRECATED = 7
+
 
 _RELAUNCH_PAUSES_S = (0.25, 1.0, 5.0)  # one for each relaunch that is allowed
 _UPDATE_S = 30.0

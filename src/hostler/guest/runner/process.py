@@ -21,6 +21,7 @@ _WORKER = re.compile(r"(^|/)Runner\.Worker( |$)")
 _LISTENER = re.compile(r"/Runner\.Listener run( |$)")
 _FREEZE_S = 2.0
 # The listener tries five times to acquire a job that it was offered, up to 15 s apart.
+
 _ACQUIRE_S = 90.0
 
 
@@ -58,6 +59,7 @@ class Runner:
     def __init__(self, output: Path, family: Family) -> None:
         self.output = output
         # The listener, or a step on the way to it, which is frozen and killed in just the same way.
+
         self.pid: Optional[int] = None
         self.exit_code: Optional[int] = None
         self.progress = Progress()
@@ -124,6 +126,7 @@ class Runner:
     def is_running(self) -> bool:
         self.observe()
         # On macOS the watchdog cannot adopt a dead guest's listener, and so never reaps it.
+
         return bool((self.pid and send(self.pid, 0)) or _workers(self._family.members()))
 
     def awaits_job(self) -> bool:

@@ -18,6 +18,7 @@ from hostler.guest.protocol import Report, Signal
 FIRST_REST_S = 2
 EVERY_POOL = ""
 
+
 log = structlog.get_logger()
 
 
@@ -87,6 +88,7 @@ class Rests:
         if (rest := self._rests.get(attempt.pool)) and rest.is_probe(attempt):
             rest.lifted |= report.signal is Signal.UD_REG_OK and not report.ending
             # A job that has only begun may yet find the runner's worker broken.
+
             if report.jobs and not (report.busy or report.worker_broken):
                 del self._rests[attempt.pool]
 

@@ -27,22 +27,29 @@ from hostler.agent.link.messages import (
     decode,
 )
 from hostler.core.lifecycle.reports import read_report
-from hostler.core.model.errors import Garbled, Unavailable
-from hostler.core.ports import Clock, Gone, Heard, News, Reconnected
+from hostler.core.model.errors import Malformed, Unavailable
+from hostler.core.ports import Clock, Gone, Heard, ProviderEvent, Reconnected
 from hostler.guest.protocol import MAX_DETAIL_CHARS, MAX_LOG_CHARS, Orders
 
 STATUS_TIMEOUT_S = 10
 DESTROY_TIMEOUT_S = 60
 CREATE_TIMEOUT_S = 1800  # it may have an image to pull, and drivers bound their own waits
 
+
 log = structlog.get_logger()
+
 
 _Answer = asyncio.Future[Ack | None]  # None if the link closed first
 
 
 class Peer:
     def __init__(
-        self, name: str, offer: Offer, link: Link, tell: Callable[[News], None], clock: Clock
+        self,
+        name: str,
+        offer: Offer,
+        link: Link,
+        tell: Callable[[ProviderEvent], None],
+        clock: Clock,
     ) -> None:
         self.name = name
         self.offer = offer
@@ -96,6 +103,7 @@ class Peer:
 
     def send(self, instance_id: str, orders: Orders) -> None:
         # The link keeps only the last orders posted, so stale ones must not get that far.
+
         if self.holds(instance_id) and orders.seq >= self._orders_seq.get(instance_id, 0):
             self._orders_seq[instance_id] = orders.seq
             self._link.post(SendOrders(instance_id, orders.seq, msgspec.to_builtins(orders)))
@@ -104,7 +112,7 @@ class Peer:
         if event.report is not None and self.holds(event.id):
             try:
                 self._tell(Heard(event.id, read_report(event.report)))
-            except Garbled as error:
+            except Malformed as error:
                 log.warning("report dropped", agent=self.name, instance=event.id, error=str(error))
         if event.gone is not None:
             self._drop(event.id, event.gone)
@@ -117,6 +125,7 @@ class Peer:
         answer = waiting[message.id]
         self._link.post(message)
         # This leaves the answer uncancelled, for other callers and for the count of slots.
+
         await asyncio.wait([answer], timeout=timeout_s)
         if not answer.done():
             raise Unavailable(f"agent {self.name} has not answered in {timeout_s} s")
@@ -156,7 +165,7 @@ async def read_status(channel: Channel) -> Status:
         reason = "an agent must begin with its status"
     except TimeoutError:
         reason = f"the agent sent no status in {STATUS_TIMEOUT_S} s"
-    except Garbled as error:
+    except Malformed as error:
         reason = str(error)
     channel.close(reason)
-    raise Garbled(reason)
+    raise Malformed(reason)

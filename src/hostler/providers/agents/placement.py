@@ -13,7 +13,7 @@ from hostler.agent.link.messages import Offer, Patience, Shape
 from hostler.core.lifecycle.deadlines import longest_guest_wait_s
 from hostler.core.model.machines import Launch, full_name
 from hostler.core.model.pools import Pool
-from hostler.core.ports import Room
+from hostler.core.ports import Capacity
 from hostler.providers.agents.backoff import Rests
 from hostler.providers.agents.peer import Peer
 
@@ -116,7 +116,7 @@ def free_slots(
     return free
 
 
-def room_on(pool: Pool, hosts: Sequence[Host], count: int, now: float) -> Room:
+def room_on(pool: Pool, hosts: Sequence[Host], count: int, now: float) -> Capacity:
     rests = [(host.name, rest) for host in hosts for rest in host.rests.current(pool.name)]
     reasons = [f"agent {name} is resting: {rest.reason}" for name, rest in rests[:MAX_REASONS]]
     if len(rests) > MAX_REASONS:
@@ -124,12 +124,13 @@ def room_on(pool: Pool, hosts: Sequence[Host], count: int, now: float) -> Room:
     if some_well := len({name for name, _ in rests}) < len(hosts):
         reasons.append(f"every {'other ' if rests else ''}matching agent is full")
     until = min((rest.until for _, rest in rests if rest.until > now), default=math.inf)
-    return Room(count, "; and ".join(reasons), shared=some_well, until=until)
+    return Capacity(count, "; and ".join(reasons), shared=some_well, until=until)
 
 
 def spread(free: Mapping[str, int], count: int) -> list[str]:
     """Choose a host for each machine."""
     # Always the one with the most left, which spreads a burst evenly.
+
     left = heapq.nsmallest(count, ((-slots, name) for name, slots in free.items()))  # so, a heap
     chosen: list[str] = []
     while len(chosen) < count and left and left[0][0] < 0:

@@ -16,15 +16,15 @@ from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.machines import Instance, Launch, Machine, full_name
 from hostler.core.model.pools import Pool
 from hostler.core.ports import (
+    Capacity,
     Clock,
     Gone,
     Heard,
     Launched,
     Listing,
-    News,
+    ProviderEvent,
     Reconnected,
     Request,
-    Room,
 )
 from hostler.guest.protocol import Orders
 from hostler.providers.agents.backoff import EVERY_POOL, Rests
@@ -41,6 +41,7 @@ from hostler.providers.agents.placement import (
 GATHERING_S = 10  # after a start, for agents to reconnect before a pool spills past them
 LOST_AFTER_S = 15  # a host that is away for this long loses its launches to others
 WRITTEN_OFF_AFTER_S = 3600  # and after this long, a machine that it was to end counts as gone
+
 
 log = structlog.get_logger()
 
@@ -64,8 +65,9 @@ class AgentsProvider:
         self._clock = clock
         self._hosts: dict[str, Host] = {}
         # By instance, the one agent that may speak for it. A record or a launch overrules a claim.
+
         self._owners: dict[str, str] = {}
-        self._news: LatestQueue[tuple[str, News]] = LatestQueue()
+        self._news: LatestQueue[tuple[str, ProviderEvent]] = LatestQueue()
 
     async def admit(self, name: str, channel: Channel) -> Peer:
         """Take an agent's full status. The caller vouches for the name, and then runs `listen`."""
@@ -132,15 +134,16 @@ class AgentsProvider:
             if (peer := host.peer)
         ]
 
-    def room(self, pool: Pool, unresolved: Collection[Launch]) -> Room:
+    def capacity(self, pool: Pool, unresolved: Collection[Launch]) -> Capacity:
         now, gathered_at = self._clock(), self._began + GATHERING_S
         awaited = (not (host.peer or host.revoked or host.drained) for host in self._hosts.values())
         if now < gathered_at and "agents" in pool.providers[:-1] and any(awaited):
             # Hold the pool's demand here: `prepare` puts off what has no host yet.
-            return Room(pool.max, "its agents are still connecting", until=gathered_at)
+
+            return Capacity(pool.max, "its agents are still connecting", until=gathered_at)
         hosts, why_none = matching(pool, self._hosts.values())
         free = free_slots(pool, hosts, unresolved, self._installation)
-        return room_on(pool, hosts, sum(free.values()), now) if hosts else Room(0, why_none)
+        return room_on(pool, hosts, sum(free.values()), now) if hosts else Capacity(0, why_none)
 
     def prepare(
         self, pool: Pool, count: int, unresolved: Collection[Launch], *, standby: bool = False
@@ -160,7 +163,7 @@ class AgentsProvider:
             self._owners.pop(instance_id, None)
         return answer
 
-    def excuse(self, pool: Pool, machine: Machine, reason: str) -> bool:
+    def on_boot_failure(self, pool: Pool, machine: Machine, reason: str) -> bool:
         instance, name = machine.instance, full_name(self._installation, machine.id)
         host = self._hosts.get(instance.place if instance else self._owners.get(name, ""))
         if host is None or not host.live:
@@ -178,6 +181,7 @@ class AgentsProvider:
     async def end(self, instance: Instance) -> None:
         host = self._host(instance.place)
         # If such a host does return with the machine, that is an orphan like any other.
+
         if not (host.revoked or self._away_s(host) >= WRITTEN_OFF_AFTER_S):
             await self._reach(host.name).destroy(instance.id)
         self._owners.pop(instance.id, None)
@@ -197,8 +201,9 @@ class AgentsProvider:
     async def send(self, instance: Instance, orders: Orders) -> None:
         self._reach(instance.place).send(instance.id, orders)
 
-    async def news(self, known: Collection[Instance] = ()) -> AsyncIterator[News]:
+    async def events(self, known: Collection[Instance] = ()) -> AsyncIterator[ProviderEvent]:
         # Agents may have spoken already, so their right to is checked only as the news leaves.
+
         self._owners.update((instance.id, instance.place) for instance in known)
         while True:
             name, news = await self._news.get()
@@ -264,7 +269,7 @@ class AgentsProvider:
     def _speaks_for(self, name: str, instance_id: str) -> bool:
         return self._owners.setdefault(instance_id, name) == name
 
-    def _tell(self, host: Host, news: News) -> None:
+    def _tell(self, host: Host, news: ProviderEvent) -> None:
         if isinstance(news, Heard):
             host.rests.heard(news.instance_id, news.report)
         elif isinstance(news, Gone):

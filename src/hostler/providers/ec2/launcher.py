@@ -13,7 +13,7 @@ from hostler.aws.calls import Aws, AwsError, Json
 from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.machines import Instance, Launch, full_name
 from hostler.core.model.pools import Pool
-from hostler.core.ports import Clock, Launched, Request, Room
+from hostler.core.ports import Capacity, Clock, Launched, Request
 from hostler.providers.ec2 import instances as ec2
 from hostler.providers.ec2.bucket import Bucket
 from hostler.providers.ec2.choices import MAX_BATCH, Choices
@@ -30,6 +30,7 @@ from hostler.providers.ec2.setbacks import (
 from hostler.providers.ec2.user_data import UserData
 
 # EC2's default limits on RunInstances: a bucket's size, and what it gains each second.
+
 CALLS = 5, 2
 INSTANCES = 1000, 2
 KEPT_FOR_BATCHES = 2  # calls that single launches leave, in case they are the start of a burst
@@ -37,9 +38,11 @@ KEPT_FROM_STANDBYS = 3  # calls that they leave for jobs
 TRIAL_BATCH = 25  # until a choice has filled a launch: a refused one may use up INSTANCES too
 PLENTY = 1_000_000  # EC2 tells how much room it has only by refusing
 
+
 _MAX_TOKEN_CHARS = 64
 _MAX_REASONS = 3
 # The token has been used, but EC2 will not repeat its answer. By code: how many it says are gone.
+
 _SPENT = {"IdempotentParameterMismatch": 0, "IdempotentInstanceTerminated": 1}
 
 
@@ -76,19 +79,20 @@ class Launcher:
         self._instance_tokens = Bucket(*INSTANCES, clock)
         self._id = secrets.token_hex(8)
         # By unresolved launch that we have tried: when a try may last have got through, if any.
+
         self._sent: dict[str, float | None] = {}
 
-    def room(self, pool: Pool) -> Room:
+    def capacity(self, pool: Pool) -> Capacity:
         ready = self._pools[pool.name]
         if ready.recipe is None:
-            return Room(0, ready.obstacle)
+            return Capacity(0, ready.obstacle)
         rests = []
         for choice in ready.recipe.choices:
             if not (rest := self._choices.resting(choice)):
-                return Room(PLENTY)
+                return Capacity(PLENTY)
             rests.append(rest)
         reasons = list(dict.fromkeys(rest.why for rest in reversed(rests)))  # the last resort first
-        return Room(0, "; and ".join(reasons[:_MAX_REASONS]), until=min(r.until for r in rests))
+        return Capacity(0, "; and ".join(reasons[:_MAX_REASONS]), until=min(r.until for r in rests))
 
     def prepare(
         self, pool: Pool, count: int, unresolved: Collection[Launch], *, standby: bool
@@ -97,6 +101,7 @@ class Launcher:
         if not (recipe := ready.recipe):
             return []
         # A spot instance cannot be stopped.
+
         choices = [each for each in recipe.choices if not (standby and each.market == "spot")]
         if not (equals := self._choices.best(choices)):
             return []
@@ -124,6 +129,7 @@ class Launcher:
             )
             size = min(len(range(part, count, parts)), self._choices.batch_limit(choice))
             # A refusal would waste the registration that first orders hold.
+
             platform = recipe.platform if singly and not self._choices.doubtful(choice) else ""
             requests.append(Request(size, msgspec.to_builtins(intent), platform))
         return requests
@@ -199,6 +205,7 @@ class Launcher:
         self._sent[launch.id] = earlier
         if earlier is not None and setback is not THROTTLED:
             # EC2 looks for a place only for a token that has none, so that is worth no wait.
+
             placeless = setback in (NO_CAPACITY, NOT_IN_ZONE)
             gone = launch.count if placeless else _SPENT.get(error.code, 0)
             if (made := await self._look_for(launch, error, earlier, gone)) or spent:

@@ -9,7 +9,7 @@ from hostler.aws.calls import Aws, Json
 from hostler.aws.items import GETS_AT_ONCE, Items, key_of, values
 from hostler.aws.table import EXPIRES_AT
 from hostler.core.lifecycle.reports import read_report
-from hostler.core.model.errors import Garbled, Refused
+from hostler.core.model.errors import Malformed, Refused
 from hostler.core.model.machines import Instance
 from hostler.core.ports import Clock
 from hostler.guest.mail import rows
@@ -47,6 +47,7 @@ class Mailboxes:
         """Return the body of each report that there is, by instance. It reads all, or raises."""
         ids = {key_of(rows.report_key(i.mailbox, i.id)): i.id for i in instances}
         # Side by side, because a slow round counts as a break in hearing.
+
         batches = await asyncio.gather(*map(self._items.get, chunks(list(ids), GETS_AT_ONCE)))
         return {
             ids[key]: item["body"].get("S", "")
@@ -73,8 +74,8 @@ class Mailboxes:
 
 def decode_report(body: str) -> Report:
     if len(body) > MAX_REPORT_CHARS:
-        raise Garbled(f"not a report: it is longer than {MAX_REPORT_CHARS} characters")
+        raise Malformed(f"not a report: it is longer than {MAX_REPORT_CHARS} characters")
     try:
         return read_report(msgspec.json.decode(body))
     except (msgspec.DecodeError, UnicodeError, RecursionError):
-        raise Garbled("not a report: it is not JSON") from None
+        raise Malformed("not a report: it is not JSON") from None

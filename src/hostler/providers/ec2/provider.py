@@ -9,7 +9,15 @@ from hostler.core.latest import LatestQueue
 from hostler.core.model.machines import Instance, Launch, Machine
 from hostler.core.model.pools import Pool
 from hostler.core.model.settings import Config
-from hostler.core.ports import Clock, Launched, Listing, News, Reconnected, Request, Room
+from hostler.core.ports import (
+    Capacity,
+    Clock,
+    Launched,
+    Listing,
+    ProviderEvent,
+    Reconnected,
+    Request,
+)
 from hostler.guest.protocol import Orders
 from hostler.providers.ec2.instances import ALIVE, STOPPED, Instances
 from hostler.providers.ec2.launcher import Launcher
@@ -32,7 +40,7 @@ class Ec2Provider:
         environ: Mapping[str, str],
     ) -> None:
         self._region = aws.region
-        self._news: LatestQueue[News] = LatestQueue()
+        self._news: LatestQueue[ProviderEvent] = LatestQueue()
         self._instances = instances = Instances(aws, installation)
         self._mailboxes = mailboxes = Mailboxes(aws, config.store.table, clock)
         user_data = UserData(aws, config, environ)
@@ -68,10 +76,10 @@ class Ec2Provider:
             for readiness in self._pools.values():
                 tasks.create_task(readiness.run())
 
-    def room(self, pool: Pool, unresolved: Collection[Launch]) -> Room:
+    def capacity(self, pool: Pool, unresolved: Collection[Launch]) -> Capacity:
         if obstacle := self._watching.obstacle:
-            return Room(0, obstacle)
-        return self._launcher.room(pool)
+            return Capacity(0, obstacle)
+        return self._launcher.capacity(pool)
 
     def prepare(
         self, pool: Pool, count: int, unresolved: Collection[Launch], *, standby: bool = False
@@ -84,7 +92,7 @@ class Ec2Provider:
             self._watching.watch(instance)
         return launched
 
-    def excuse(self, pool: Pool, machine: Machine, reason: str) -> bool:
+    def on_boot_failure(self, pool: Pool, machine: Machine, reason: str) -> bool:
         return False
 
     async def stop(self, instance: Instance) -> None:
@@ -110,7 +118,7 @@ class Ec2Provider:
         await self._mailboxes.put_orders(instance, orders)
         self._watching.ordered(instance, orders.seq)
 
-    async def news(self, known: Collection[Instance] = ()) -> AsyncIterator[News]:
+    async def events(self, known: Collection[Instance] = ()) -> AsyncIterator[ProviderEvent]:
         for instance in known:
             self._watching.watch(instance)
         while True:
@@ -119,7 +127,7 @@ class Ec2Provider:
     def readable_since(self, instance: Instance) -> float | None:
         return self._watching.readable_since()
 
-    def _tell(self, news: News) -> None:
+    def _tell(self, news: ProviderEvent) -> None:
         subject = "" if isinstance(news, Reconnected) else news.instance_id
         self._news.put((type(news), subject), news)
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 import structlog
 from msgspec import Struct, field
 
-from hostler.core.model.errors import Garbled, Refused, Unavailable
+from hostler.core.model.errors import Malformed, Refused, Unavailable
 from hostler.core.model.machines import Instance
-from hostler.core.ports import Clock, Gone, Heard, News, Reconnected
+from hostler.core.ports import Clock, Gone, Heard, ProviderEvent, Reconnected
 from hostler.guest.protocol import Report, Signal
 from hostler.problems import Problems
 from hostler.providers.ec2.instances import ALIVE, ENDED, LAG_S, STOPPED, Instances, Sighting
@@ -17,11 +17,13 @@ from hostler.providers.ec2.mailboxes import Mailboxes, decode_report
 
 log = structlog.get_logger()
 
+
 EAGER_S = 1  # between reads of a report that somebody waits for
 SLOW_READ_S = 3  # a read that takes longer is a break in hearing, though it may yet succeed
 QUIET_HEARTBEATS = 2  # without a report, before EC2 is asked about an instance
 STOP_WAIT_S = 120  # at a time
 FORGET_AFTER_S = 3600  # out of every listing
+
 
 _READING = ("read the mailboxes in DynamoDB",)
 
@@ -64,7 +66,7 @@ class Watching:
         mailboxes: Mailboxes,
         heartbeat_s: float,
         clock: Clock,
-        tell: Callable[[News], None],
+        tell: Callable[[ProviderEvent], None],
     ) -> None:
         self._instances = instances
         self._mailboxes = mailboxes
@@ -132,6 +134,7 @@ class Watching:
         while True:
             next_at = asyncio.get_running_loop().time() + tick_s
             # Half a tick early, or jitter would put off a read by a whole one.
+
             stale_at = self._clock() - self._heartbeat_s + tick_s / 2
             due = [w for w in self._awake() if w.eager or w.read_at <= stale_at]
             if due or self._read_at <= stale_at:
@@ -180,6 +183,7 @@ class Watching:
     async def _read(self, due: Sequence[_Watch]) -> None:
         now = self._clock()
         # Only an end that was known before this read is sure to come after the last report.
+
         ends = [(watch.instance, watch.gone) for watch in due if watch.gone]
         if not due:
             await self._mailboxes.probe()
@@ -190,6 +194,7 @@ class Watching:
             if (body := bodies.get(watch.instance.id)) is not None and hash(body) != watch.digest:
                 self._hear(watch, body)
         # An orphan that has ended itself gets no call to `end`, which would do this.
+
         await self._mailboxes.clear([instance for instance, _ in ends])
         for instance, gone in ends:
             self.forget(instance)
@@ -199,7 +204,7 @@ class Watching:
         watch.digest = hash(body)
         try:
             watch.report = decode_report(body)
-        except Garbled as error:
+        except Malformed as error:
             if not watch.garbled:
                 log.warning("ignored a report", instance=watch.instance.id, because=str(error))
             watch.garbled = True

@@ -21,9 +21,10 @@ import structlog
 
 from hostler.aws.calls import Json
 from hostler.aws.items import Items, item, placeholders
-from hostler.core.model.errors import HostlerError, Superseded
+from hostler.core.model.errors import HostlerError, LeaseLost
 
 log = structlog.get_logger()
+
 
 FENCES = 4  # part of the table's format: a taker must rewrite all that any holder checks
 RELEASE_WITHIN_S = 3
@@ -45,6 +46,7 @@ class Lease:
         self.lost = asyncio.Event()  # set from when another took it until it is taken back
         self.contested = asyncio.Event()  # set once another holder has shown life
         # The holder's card says how to reach it, and is written with every beat.
+
         self.card: Callable[[], str] = str
         self.on_sighting: Callable[[str], None] = lambda _: None  # of another's card, or ""
         self._items = items
@@ -60,7 +62,7 @@ class Lease:
             self._fences.put_nowait(number)
 
     async def take(self) -> None:
-        """Take a lease that is free or abandoned. Raise `Superseded` once its holder shows life."""
+        """Take a lease that is free or abandoned. Raise `LeaseLost` once its holder shows life."""
         if self._renewing:
             return
         first = seen = await self._look()
@@ -107,11 +109,11 @@ class Lease:
         if not self._renewing:
             raise self.refusal()
 
-    def refusal(self) -> Superseded:
+    def refusal(self) -> LeaseLost:
         table = f"the DynamoDB table {self._items.table}"
         if self.lost.is_set():
-            return Superseded(f"Another hostler serve has taken over {table}.")
-        return Superseded(f"This process does not hold the lease on {table}.")
+            return LeaseLost(f"Another hostler serve has taken over {table}.")
+        return LeaseLost(f"This process does not hold the lease on {table}.")
 
     async def transact(self, actions: Sequence[Json]) -> dict[int, Json]:
         """As `Items.transact`, behind a fence. That takes up one of the transaction's actions."""
@@ -132,7 +134,9 @@ class Lease:
 
     async def _look(self) -> _Sighting:
         # The watch carries on from call to call, but a failure ends it: in an outage the counter
+
         # stands still because nobody can move it.
+
         before, self._seen = self._seen, None
         found = (await self._items.get([_LEASE])).get(_LEASE)
         self._seen = _Sighting("", 0)
@@ -190,9 +194,9 @@ class Lease:
             self._renewing.cancel()
         self._renewing = None
 
-    def _in_use(self, holder: str) -> Superseded:
+    def _in_use(self, holder: str) -> LeaseLost:
         self.contested.set()
-        return Superseded(
+        return LeaseLost(
             f"Another replica leads on the DynamoDB table {self._items.table}: "
             f"{holder or 'it has just stopped'}."
         )

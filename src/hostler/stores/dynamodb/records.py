@@ -24,8 +24,8 @@ from hostler.aws.items import (
     values,
 )
 from hostler.aws.table import EXPIRES_AT, sortable
-from hostler.core.forecast import Lesson
-from hostler.core.model.errors import Superseded
+from hostler.core.forecast import ForecastState
+from hostler.core.model.errors import LeaseLost
 from hostler.core.model.hosts import Host
 from hostler.core.model.jobs import Job
 from hostler.core.model.machines import Machine
@@ -33,6 +33,7 @@ from hostler.core.ports import KINDS, Clock, R, Record
 from hostler.stores.dynamodb.lease import FENCES, Lease
 
 log = structlog.get_logger()
+
 
 GET_WITHIN_S = 30
 _ENTRIES_AT_ONCE = 1000
@@ -57,7 +58,9 @@ class Records:
         self._clock = clock
         self._gets = Batcher(items.get, size=GETS_AT_ONCE, within_s=GET_WITHIN_S)
         # Live records as last seen, to tell which entries a write changes without reading first.
+
         # One is trusted only at the version that the write's condition then checks.
+
         self._known: dict[Key, Record] = {}
 
     async def close(self) -> None:
@@ -102,9 +105,10 @@ class Records:
                 await self._commit(chunk)
 
         # Each worker stops at its first failure, so an outage costs a few calls, not one a chunk.
+
         outcomes = await asyncio.gather(*(work() for _ in range(FENCES)), return_exceptions=True)
         if errors := [outcome for outcome in outcomes if outcome]:
-            raise next((error for error in errors if isinstance(error, Superseded)), errors[0])
+            raise next((error for error in errors if isinstance(error, LeaseLost)), errors[0])
 
     async def _plan(self, records: Sequence[Record]) -> list[_Write]:
         """Work out each write from the version before it, reading those that are not known."""
@@ -122,6 +126,7 @@ class Records:
             found = stored.get(_address_of(record))
             if found is None:
                 # With a short retention, late news can be of a record that has been deleted.
+
                 if not self._expired(values(**self._expiry(record))):
                     raise _changed(record)
             elif found["version"] == {"N": str(record.version - 1)}:
@@ -174,6 +179,7 @@ class Records:
             if not (failed := await self._lease.transact(actions)):
                 break
             # A record that is already as we want it was written by a call whose reply was lost.
+
             index, unwritten = 0, []
             for write in left:
                 if index not in failed:
@@ -241,7 +247,7 @@ def _for_people(record: Record) -> dict[str, str]:
     """What an operator sees without parsing the body. Nothing reads it back."""
     if isinstance(record, Host):
         return {"name": record.name} if record.name else {}
-    if isinstance(record, Lesson):
+    if isinstance(record, ForecastState):
         return {}
     shown = {}
     if isinstance(record, Job):
@@ -261,6 +267,7 @@ def _chunks(writes: list[_Write]) -> Iterator[list[_Write]]:
     for write in writes:
         more = len(write.body.encode())
         # One action is the fence's.
+
         if chunk and (
             actions + len(write.actions) >= ACTIONS_AT_ONCE or size + more > _BYTES_AT_ONCE
         ):
@@ -272,5 +279,5 @@ def _chunks(writes: list[_Write]) -> Iterator[list[_Write]]:
         yield chunk
 
 
-def _changed(record: Record) -> Superseded:
-    return Superseded(f"Another writer changed {KINDS[type(record)]} {record.key}.")
+def _changed(record: Record) -> LeaseLost:
+    return LeaseLost(f"Another writer changed {KINDS[type(record)]} {record.key}.")

@@ -22,6 +22,7 @@ T = TypeVar("T")
 Item = TypeVar("Item")
 Work = Callable[[sqlite3.Connection, list[Item]], Sequence[T]]  # a result for each item
 
+
 MAX_WAITING = 10_000
 
 

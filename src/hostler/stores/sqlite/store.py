@@ -13,14 +13,16 @@ from typing import Any, NamedTuple
 import structlog
 from msgspec import DecodeError, json
 
-from hostler.core.model.errors import Superseded
+from hostler.core.model.errors import LeaseLost
 from hostler.core.model.jobs import JobFact
 from hostler.core.ports import KINDS, R, Record
 from hostler.stores.sqlite.database import Database
 
 log = structlog.get_logger()
 
+
 # Retention deletes this many rows at a time, so that webhooks never wait long behind it.
+
 _FORGET_AT_ONCE = 1000
 _ROWS_AT_ONCE = 100  # an old SQLite takes 999 values in a statement
 
@@ -48,12 +50,13 @@ class SqliteStore:
         if self._leased:
             return
         # A file of its own: closing any descriptor of the database would drop SQLite's locks.
+
         path = self._database.path.resolve()
         lock = self._locks.enter_context(path.with_name(f"{path.name}.lock").open("a"))
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise Superseded(
+            raise LeaseLost(
                 f"Another hostler serve is already using {path}. "
                 "Stop it, or give this one another state_dir."
             ) from None
@@ -61,7 +64,7 @@ class SqliteStore:
 
     async def confirm_lease(self) -> None:
         if not self._leased:
-            raise Superseded("This process does not hold the lock on the store.")
+            raise LeaseLost("This process does not hold the lock on the store.")
 
     async def installation(self, proposed: str) -> str:
         def work(db: sqlite3.Connection) -> str:
@@ -82,6 +85,7 @@ class SqliteStore:
                 facts.append((str(receipt), json.decode(body, type=JobFact)))
             except DecodeError as error:
                 # Polling will find its job. Kept, it would hold up every fact behind it.
+
                 log.warning("dropped an unreadable fact", receipt=receipt, error=str(error))
                 await self.acknowledge([str(receipt)])
         return facts
@@ -94,7 +98,7 @@ class SqliteStore:
 
     async def put(self, records: Sequence[Record]) -> None:
         if not self._leased:
-            raise Superseded(f"This process does not hold {self._database.path}.")
+            raise LeaseLost(f"This process does not hold {self._database.path}.")
         await self._database.run(partial(_put, records))
 
     async def get(self, kind: type[R], key: str) -> R | None:
@@ -166,7 +170,7 @@ def _put(records: Sequence[Record], db: sqlite3.Connection) -> None:
         if stored == new:
             continue
         if new.version != (stored.version if stored else 0) + 1:
-            raise Superseded(f"Another writer changed {' '.join(name)}.")
+            raise LeaseLost(f"Another writer changed {' '.join(name)}.")
         latest[name] = new
         rows.append((*name, new.version, record.ended_at, new.body))
     _for_rows(db, "INSERT OR REPLACE INTO records {}", rows)

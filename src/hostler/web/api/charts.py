@@ -31,6 +31,7 @@ SETTLED_S = 120  # by when a record that has ended is in the store
 MAX_RECORDS = 20_000  # of each kind, at one reading
 MAX_READING_S = 7  # likewise, so that a slow store gives a shorter chart and not a time-out
 
+
 _R = TypeVar("_R", Job, Machine)
 
 
@@ -144,6 +145,7 @@ class Charts:
         stored_machines = await self._ended(Machine, since)
 
         # Nothing is awaited from here on, so a request that is cut off counts nothing twice.
+
         now, records = self._ctx.clock(), self._ctx.records
         old_jobs, new_jobs = _split([*stored_jobs, *records.jobs], since, settled_until)
         old, new = _split([*stored_machines, *records.machines], since, settled_until)

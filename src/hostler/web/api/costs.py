@@ -10,7 +10,7 @@ from hostler.config.errors import Mistake
 from hostler.config.values import duration_s
 from hostler.coordinator.operator.usage import Accounting
 from hostler.core.costs import COLUMNS, By, Tally, Usage
-from hostler.core.model.errors import Garbled
+from hostler.core.model.errors import Malformed
 from hostler.web.replies import reply
 
 
@@ -53,11 +53,11 @@ class CostsApi:
     async def _costs(self, request: web.Request) -> web.Response:
         by = request.query.get("by") or "pool"
         if by not in COLUMNS:
-            raise Garbled(f"`by` must be one of {', '.join(COLUMNS)}.")
+            raise Malformed(f"`by` must be one of {', '.join(COLUMNS)}.")
         try:
             length_s = duration_s(request.query.get("since") or "7d")
         except Mistake as mistake:
-            raise Garbled(f"`since` {mistake}.") from None
+            raise Malformed(f"`since` {mistake}.") from None
         if tally := await self._accounting.tally(length_s):
             return reply(report(tally, by))
         return reply({"unfinished": "There is more history to read. Ask again to carry on."}, 202)

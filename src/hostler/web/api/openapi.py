@@ -75,6 +75,7 @@ _SEARCH = {
     "offset": _whole(0),
 }
 
+
 _OPERATIONS = (
     _Operation(
         "deliver",

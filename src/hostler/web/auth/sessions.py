@@ -16,6 +16,7 @@ from hostler.core.ports import Clock
 
 LIFETIME_S = 12 * 3600
 
+
 _ALGORITHM = "HS256"
 _PURPOSE = b"hostler session 1"  # with the format's version, so a new format ends old sessions
 
@@ -54,6 +55,7 @@ class Sessions:
             except jwt.InvalidTokenError:
                 continue
             # By our clock. A holder of the token could sign anything, but gains nothing by it.
+
             match claims:
                 case {"csrf": str(csrf), "exp": int(expires_at)} if self._clock() < expires_at:
                     return Session(role, csrf)

@@ -1,4 +1,4 @@
-"""How replicas find one another. The leader's `Card` travels with the lease."""
+"""How replicas find one another. The leader's `LeaderInfo` travels with the lease."""
 
 import ipaddress
 import socket
@@ -17,24 +17,25 @@ from hostler.core.model.errors import Refused
 from hostler.core.model.settings import Secret, ServerSettings
 
 
-class Card(Struct, frozen=True, kw_only=True):
+class LeaderInfo(Struct, frozen=True, kw_only=True):
     """What a replica tells the others. It holds no secret, and readers skip what they lack."""
 
     version: int = 1
     address: Address
     # Of what each state_dir makes for itself, and replicas must have in common.
+
     self_signed: bool = False
     generated_token_sha256: str = ""
 
 
-def read_card(text: str) -> Card | None:
+def read_card(text: str) -> LeaderInfo | None:
     try:
-        return msgspec.json.decode(text, type=Card)
+        return msgspec.json.decode(text, type=LeaderInfo)
     except ValueError:
         return None
 
 
-class Whereabouts:
+class LeaderAddress:
     """This replica's. `pin` gives the SHA-256 of the certificate that it serves now, if any."""
 
     def __init__(self, server: ServerSettings, token: Secret, pin: Callable[[], bytes]) -> None:
@@ -43,8 +44,8 @@ class Whereabouts:
         self._token_sha256 = "" if server.admin_token else digest(token.reveal())
         self.url = server.replica_url or self._url_at(_reachable(server.host))
 
-    def card(self) -> Card:
-        return Card(
+    def card(self) -> LeaderInfo:
+        return LeaderInfo(
             address=Address(self.url, Trust(self._pin())),
             self_signed=self._server.self_signed,
             generated_token_sha256=self._token_sha256,
@@ -55,7 +56,7 @@ class Whereabouts:
         url = self._url_at(LOOPBACK_FOR.get(host, host))
         return Address(url, Trust(self._pin()))
 
-    def check_fits(self, theirs: Card, state_dir: Path) -> None:
+    def check_fits(self, theirs: LeaderInfo, state_dir: Path) -> None:
         """Refuse to be a replica that commands or agents would stop trusting once it led."""
         ours, mends = self.card(), []
         tokens = ours.generated_token_sha256, theirs.generated_token_sha256

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from hostler.agent.link.joining import LINK_PATH
 from hostler.web.in_flight import InFlight
-from hostler.web.replicas.addresses import Card, read_card
+from hostler.web.replicas.addresses import LeaderInfo, read_card
 from hostler.web.replicas.forwarding import FORWARDED_HEADER, Forwarder, Unreachable
 from hostler.web.replies import answer, error
 
@@ -21,11 +21,11 @@ LINKS_CLOSE_WITHIN_S = 0.5
 
 @dataclass(frozen=True)
 class _Leader:
-    card: Card
+    card: LeaderInfo
     replaced: asyncio.Event
 
 
-class Office:
+class LeaderRouter:
     def __init__(self, own_url: str, forwarder: Forwarder) -> None:
         self._own_url = own_url
         self._forwarder = forwarder
@@ -41,7 +41,7 @@ class Office:
         return self._term is not None
 
     @property
-    def leader(self) -> Card | None:
+    def leader(self) -> LeaderInfo | None:
         """The other replica that last held the lease."""
         return self._leader.card if self._leader else None
 

@@ -13,6 +13,7 @@ from contextlib import asynccontextmanager
 SLACK_S = 2
 MIN_BYTES_PER_S = 256 * 2**10
 
+
 _CHECK_S = 0.25
 
 
@@ -37,6 +38,7 @@ class Place:
 
     def _check(self) -> None:
         # Counted in checks, not by the clock, so that a pause of our own is not held against it.
+
         self._slack_s = max(0, self._slack_s - _CHECK_S)
         if not self._slack_s and self._wanted():
             self._tenure.reschedule(self._loop.time())

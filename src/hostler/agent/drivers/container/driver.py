@@ -31,7 +31,7 @@ from hostler.agent.link.messages import Shape
 from hostler.core.model.drivers import ContainerSettings
 from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.settings import AgentSettings, Network
-from hostler.core.ports import Room
+from hostler.core.ports import Capacity
 from hostler.guest.protocol import MAX_LOG_CHARS
 from hostler.guest.settings import Settings
 
@@ -41,14 +41,17 @@ AGENT_LABEL = "hostler.agent"
 MACHINE_LABEL = "hostler.machine"
 CONTAINERD_ROOT = Path("/var/lib/containerd")  # its default, since the engine does not say
 
+
 _PLENTY = 1 << 16
 _PAUSE_S = 0.1
 _KILLED = 137
 # Docker's words and Podman's. Any other, such as "paused", may yet be a running job.
+
 _STATES = {
     **dict.fromkeys(("created", "configured", "initialized"), State.UNSTARTED),
     **dict.fromkeys(("exited", "stopped", "dead", "removing"), State.ENDED),
 }
+
 
 log = structlog.get_logger()
 
@@ -116,13 +119,13 @@ class ContainerDriver:
             end="",
         )
 
-    async def room(self) -> Room:
+    async def capacity(self) -> Capacity:
         await self._engine.call("GET", "/_ping", limit_s=PING_S)
         rooms = []
         for folder in self._storage:
             with contextlib.suppress(OSError):  # The engine's disk may be out of our sight.
                 rooms.append(await room_on_disk(folder, MIN_FREE_MIB))
-        return min(rooms, key=lambda room: room.count, default=Room(_PLENTY))
+        return min(rooms, key=lambda room: room.count, default=Capacity(_PLENTY))
 
     async def create(self, instance_id: str, shape: Shape, user_data: str) -> None:
         shape = replace(shape, image=shape.image or self._image)
@@ -155,6 +158,7 @@ class ContainerDriver:
 
     async def ended(self, instance_id: str) -> str:
         # A wait also returns when the engine stops, so only a look at the container counts.
+
         while found := await self._inspect(instance_id):
             if found["State"]["Status"] in _STATES:
                 return _epitaph(found)
@@ -196,6 +200,7 @@ class ContainerDriver:
         params = {"name": self._name(instance_id)}
         answer = await self._change("/containers/create", params=params, json=request)
         # Such as a limit that this kernel cannot keep.
+
         for warning in json.loads(answer).get("Warnings") or ():
             log.warning("the container engine warns", instance=instance_id, warning=warning)
 

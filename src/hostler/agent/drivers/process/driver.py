@@ -39,7 +39,7 @@ from hostler.agent.files import make_private, remove_tree, write_private
 from hostler.agent.link.messages import Docker, Shape
 from hostler.core.model.errors import Refused
 from hostler.core.model.settings import AgentSettings, Network
-from hostler.core.ports import Room
+from hostler.core.ports import Capacity
 from hostler.guest.bundle import bytecode
 from hostler.guest.importer import BYTECODE
 from hostler.guest.protocol import MAX_LOG_CHARS
@@ -51,8 +51,10 @@ from hostler.guest.start import READY_FD
 MIN_FREE_MIB = 256
 THREADS = 4
 
+
 _RUNNERS = "runners"
 _GATE = 'read -r _ && exec "$0" "$1" </dev/null'
+
 
 log = structlog.get_logger()
 
@@ -71,6 +73,7 @@ class _Paths:
         self.log = self.home / "user-data.log"
         self.tmp = self.home / "tmp"
         # A socket's path holds about 100 bytes, and programs make sockets in TMPDIR.
+
         self.short_tmp = Path("/tmp", f"hostler-{hashlib.sha256(bytes(folder)).hexdigest()[:16]}")
 
 
@@ -81,6 +84,7 @@ async def open_driver(
     if os.geteuid() == 0:
         log.warning("the agent is root, so jobs will be too: run it as a user of its own")
     # Folders take long, so they have threads of their own, and ending never queues behind making.
+
     makers, removers = ThreadPoolExecutor(THREADS), ThreadPoolExecutor(THREADS)
     try:
         folder = make_private(folder).resolve()
@@ -121,6 +125,7 @@ class ProcessDriver:
         self._census = Census()
         self._sessions: dict[str, SessionFile] = {}
         # An earlier agent may have left a download, and images that are now kept in `work`.
+
         unused = [folder / "downloads", *([folder / "images"] if work != folder else [])]
         for remains in (*folder.glob("remains/*"), *work.glob("remains/*"), *unused):
             with contextlib.suppress(OSError, RecursionError):
@@ -141,7 +146,7 @@ class ProcessDriver:
             end="processes",
         )
 
-    async def room(self) -> Room:
+    async def capacity(self) -> Capacity:
         return await room_on_disk(self._work, MIN_FREE_MIB)
 
     async def create(self, instance_id: str, shape: Shape, user_data: str) -> None:
@@ -175,6 +180,7 @@ class ProcessDriver:
     def _paths(self, instance_id: str) -> _Paths:
         folder = folder_of(instance_id, self._machines)
         # An earlier agent's machine may be wholly in the state folder.
+
         in_place = os.path.lexists(folder / "log")
         return _Paths(folder, folder if in_place else self._work / instance_id)
 
@@ -236,6 +242,7 @@ def _remove_or_set_aside(folder: Path) -> None:
         remove_tree(folder)
     except (OSError, RecursionError) as error:
         # A job that used Docker or sudo can leave files that are not ours. They hold no slot.
+
         remains = folder.rename(make_private(folder.parents[1] / "remains") / folder.name)
         log.warning("remove a machine's files by hand", folder=str(remains), error=str(error))
 
@@ -243,6 +250,7 @@ def _remove_or_set_aside(folder: Path) -> None:
 def _tail(path: Path) -> str:
     try:
         # Without blocking, in case a job has left a pipe in its place.
+
         with open(path, "rb", opener=lambda name, how: os.open(name, how | os.O_NONBLOCK)) as file:
             file.seek(max(file.seek(0, os.SEEK_END) - MAX_LOG_CHARS, 0))
             return file.read(MAX_LOG_CHARS).decode(errors="replace")

@@ -22,6 +22,7 @@ from hostler.core.model.errors import Refused
 ALTERNATIVES = (Path("/var/tmp"), Path("/tmp"))
 LINK = "elsewhere"
 
+
 log = structlog.get_logger()
 
 

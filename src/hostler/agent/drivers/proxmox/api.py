@@ -29,7 +29,9 @@ FIRST_POLL_S = 0.05
 LONGEST_POLL_S = 1.0
 MAX_ERROR_CHARS = 1000
 
+
 T = TypeVar("T")
+
 
 _LOCKED = re.compile(r"is locked \(|can't lock file|got lock request timeout")
 _PASSING = re.compile(r"q(mp|ga) command|got timeout|no quorum|checksum mismatch")
@@ -91,6 +93,7 @@ def _trust(settings: ProxmoxSettings, network: Network) -> aiohttp.Fingerprint |
         return aiohttp.Fingerprint(bytes.fromhex(settings.fingerprint))
     context = ssl.create_default_context()
     # The authority that a cluster makes for itself may lack extensions that newer Pythons ask for.
+
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if network.ca_pem:
         context.load_verify_locations(cadata=network.ca_pem)
@@ -117,6 +120,7 @@ class Api:
                 body = await read_body(response, "Proxmox")
         except (aiohttp.ClientError, TimeoutError) as error:
             # Not chained: the cause holds the request's headers, and so the token.
+
             raise self._unreachable(error) from None
         if response.status != 200:
             raise _refusal(f"{method} /{path}", response.status, response.reason or "", body)
@@ -222,6 +226,7 @@ def _grant(words: str) -> str:
     if found := re.search(r"\((/\S*), ([\w.|]+)\)", words):
         return f"Grant {found[2].replace('|', ' or ')} on {found[1]} to the token and to its user"
     # A check with several ways to pass, such as a clone's, names none of them.
+
     return "A clone needs VM.Clone on the template, and VM.Allocate on /vms or on its pool"
 
 

@@ -14,8 +14,8 @@ from hostler.agent.drivers.handover import Record, Records
 from hostler.agent.drivers.proxmox.api import Api, CannotLink, Locked, Taken
 from hostler.agent.drivers.proxmox.templates import Config, boot_disk, check_usable
 from hostler.core.model.drivers import ProxmoxSettings
-from hostler.core.model.errors import NoRoom, Refused, Unavailable
-from hostler.core.ports import Room
+from hostler.core.model.errors import NoCapacity, Refused, Unavailable
+from hostler.core.ports import Capacity
 
 CLONES_AT_ONCE = 2  # on one storage: with more, its lock times out
 CLONE_S = 1800.0
@@ -63,7 +63,7 @@ class Cloner:
             return False
         return True
 
-    async def rooms(self) -> list[Room]:
+    async def rooms(self) -> list[Capacity]:
         return [await self._room_on(storage) for storage in sorted(self._storages)]
 
     async def memory_mib_of(self, image: str) -> int:
@@ -86,7 +86,7 @@ class Cloner:
             room = await self._room_on(storage)
             self._storages.add(storage)
             if room.count < 1:
-                raise NoRoom(room.limit)
+                raise NoCapacity(room.limit)
             full = bool(self._settings.storage)
             for _ in range(MAX_ATTEMPTS):
                 vmid = self._pick(taken)
@@ -154,11 +154,11 @@ class Cloner:
         check_usable(template.vmid, config)
         return config
 
-    async def _room_on(self, storage: str) -> Room:
+    async def _room_on(self, storage: str) -> Capacity:
         path = f"nodes/{self._settings.node}/storage/{storage}/status"
         free_gib = (await self._api.get(_Storage, path)).avail >> 30
         limit = f"storage {storage} has {free_gib} GiB free, and a VM needs {MIN_FREE_GIB}"
-        return Room(free_gib // MIN_FREE_GIB, limit)
+        return Capacity(free_gib // MIN_FREE_GIB, limit)
 
 
 def _find(image: str, resources: list[Resource]) -> Resource:

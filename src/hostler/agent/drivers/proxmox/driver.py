@@ -31,14 +31,15 @@ from hostler.agent.drivers.proxmox.templates import Config, Repair, has_fixed_ad
 from hostler.agent.link.messages import Docker, Shape
 from hostler.agent.tasks import cancel
 from hostler.core.model.drivers import ProxmoxSettings
-from hostler.core.model.errors import NoRoom, Refused, Unavailable
+from hostler.core.model.errors import NoCapacity, Refused, Unavailable
 from hostler.core.model.settings import AgentSettings, Network
-from hostler.core.ports import Room
+from hostler.core.ports import Capacity
 from hostler.guest.settings import Settings
 
 TAG = "hostler"
 POLL_S = 2.0
 PATIENCE_S = 120.0  # with locks and outages, for each step
+
 
 log = structlog.get_logger()
 
@@ -133,10 +134,10 @@ class ProxmoxDriver:
                 mend=f"run `qm set {template} --ipconfig0 ip=dhcp`",
             )
 
-    async def room(self) -> Room:
+    async def capacity(self) -> Capacity:
         await self._api.get(_Node, f"{self._node}/status")  # to raise if the node is away
         rooms = await self._cloner.rooms()
-        return min(rooms, key=lambda room: room.count, default=Room(self._agent.slots))
+        return min(rooms, key=lambda room: room.count, default=Capacity(self._agent.slots))
 
     async def create(self, instance_id: str, shape: Shape, user_data: str) -> None:
         image = shape.image or self._agent.image
@@ -176,6 +177,7 @@ class ProxmoxDriver:
         while True:
             await asyncio.sleep(POLL_S)
             # Only those who asked before the listing: it may not show a later one's VM as started.
+
             if not (waiters := dict(self._waiters)):
                 continue
             try:
@@ -215,7 +217,7 @@ class ProxmoxDriver:
         free_mib = max((memory.available or memory.free) - promised, 0) >> 20
         if free_mib < memory_mib:
             left = f"node {self._own.node} has {free_mib} MiB of memory left"
-            raise NoRoom(f"{left}, and a VM needs {memory_mib}")
+            raise NoCapacity(f"{left}, and a VM needs {memory_mib}")
         self._promised[name] = memory_mib << 20
         try:
             yield

@@ -5,6 +5,7 @@ from hostler.core.model.drivers import ProxmoxSettings
 from hostler.core.model.errors import Refused
 
 # Of each group, any one will do.
+
 _FOR_EVERY_CLONE = (
     ("VM.Allocate",),
     ("VM.Audit",),

@@ -26,9 +26,9 @@ from hostler.agent.drivers.sessions import Census
 from hostler.agent.files import make_private, remove_tree
 from hostler.agent.link.messages import Docker, Shape
 from hostler.core.model.drivers import QemuSettings
-from hostler.core.model.errors import NoRoom, Refused, Unavailable
+from hostler.core.model.errors import NoCapacity, Refused, Unavailable
 from hostler.core.model.settings import AgentSettings, Network
-from hostler.core.ports import Room
+from hostler.core.ports import Capacity
 from hostler.guest.settings import Settings
 
 DEFAULT_CPUS = 2
@@ -37,6 +37,7 @@ HOST_MEMORY_MIB = 512  # never promised to a VM
 MIN_FREE_DISK_MIB = 2048
 START_TIMEOUT_S = 30
 THREADS = 4
+
 
 log = structlog.get_logger()
 
@@ -48,6 +49,7 @@ async def open_driver(
     if os.geteuid() == 0:
         log.warning("the agent is root, so QEMU will be too: run it as a user of its own")
     # Threads of its own, so that no VM is still being made once the driver has closed.
+
     makers = ThreadPoolExecutor(THREADS)
     try:
         driver = await asyncio.to_thread(QemuDriver, settings, folder, makers)
@@ -99,7 +101,7 @@ class QemuDriver:
     async def check_image(self, image: str) -> None:
         await asyncio.to_thread(disks.probe, self._tools, image)
 
-    async def room(self) -> Room:
+    async def capacity(self) -> Capacity:
         return await room_on_disk(self._machines, MIN_FREE_DISK_MIB)
 
     async def create(self, instance_id: str, shape: Shape, user_data: str) -> None:
@@ -111,8 +113,9 @@ class QemuDriver:
             mailbox_port=self._mailbox_port,
         )
         # Checked and promised with no await between, or a burst would all get the same memory.
+
         if (room := self._room_in_memory(vm.memory_mib)).count < 1:
-            raise NoRoom(room.limit)
+            raise NoCapacity(room.limit)
         folder = self._folders[instance_id] = Folder(path)
         folder.memory_mib = vm.memory_mib
         if not await see_through(self._start(folder, vm, shape.image, user_data)):
@@ -144,14 +147,14 @@ class QemuDriver:
             await asyncio.to_thread(remove_tree, folder.path)
             del self._folders[instance_id]
 
-    def _room_in_memory(self, each_mib: int) -> Room:
+    def _room_in_memory(self, each_mib: int) -> Capacity:
         """A VM takes its memory only as it uses it, so what looks free may be spoken for."""
         memory = psutil.virtual_memory()
         promised_mib = sum(folder.memory_mib for folder in self._folders.values())
         unpromised_mib = (memory.total >> 20) - HOST_MEMORY_MIB - promised_mib
         free_mib = max(min(memory.available >> 20, unpromised_mib), 0)
         limit = f"the host has {free_mib} MiB of memory to spare, and a VM needs {each_mib}"
-        return Room(free_mib // each_mib, limit)
+        return Capacity(free_mib // each_mib, limit)
 
     async def _start(self, folder: Folder, vm: Vm, image: str, user_data: str) -> bool:
         making = self._makers.submit(self._make, folder, vm, image, user_data)

@@ -32,20 +32,25 @@ from hostler.agent.drivers.tart.pulls import Pulls, is_remote
 from hostler.agent.link.messages import Docker, Shape
 from hostler.agent.tasks import cancel
 from hostler.core.model.drivers import MAX_MACOS_GUESTS, TartSettings
-from hostler.core.model.errors import NoRoom, Refused, Unavailable
+from hostler.core.model.errors import NoCapacity, Refused, Unavailable
 from hostler.core.model.settings import AgentSettings, Network
-from hostler.core.ports import Room
+from hostler.core.ports import Capacity
 from hostler.guest.settings import Settings
 
 MIN_FREE_GIB = 10  # for each VM: a clone takes no space until it writes
 CLONE_S = 3600.0  # except on APFS, it copies the whole disk
 STOP_S = 10
 
+
 # The host is a VM's gateway, whose address is known only once it has booted.
+
 _GATEWAY = "gateway.hostler.invalid"
 
+
 # Even with no window, a VM would otherwise share the host's clipboard and microphone.
+
 _RUN_OPTIONS = ("--no-graphics", "--no-clipboard", "--no-audio")
+
 
 log = structlog.get_logger()
 
@@ -83,6 +88,7 @@ class TartDriver:
         self._commands: dict[str, Detached] = {}
         self._image = settings.image
         # User data is made before its image is looked at, so the labels say which system it is for.
+
         self._macos = "linux" not in settings.labels
         self._system = MACOS if self._macos else LINUX
         self._run_options = [*_RUN_OPTIONS, *(f"--dir={each}" for each in own.dirs)]
@@ -117,14 +123,14 @@ class TartDriver:
                 mend=f"run `tart pull {image}`, or start the agent, which pulls it",
             )
 
-    async def room(self) -> Room:
+    async def capacity(self) -> Capacity:
         if self._softnet:  # an upgrade of Softnet takes its privileges away
             await self.check_network()
         rooms = [await asyncio.to_thread(self._room_on_disk)]
         if self._macos:
             guests = await self._macos_guests()
             limit = f"a Mac may run {MAX_MACOS_GUESTS} macOS guests, and has {', '.join(guests)}"
-            rooms.append(Room(max(MAX_MACOS_GUESTS - len(guests), 0), limit))
+            rooms.append(Capacity(max(MAX_MACOS_GUESTS - len(guests), 0), limit))
         return min(rooms, key=lambda room: room.count)
 
     async def create(self, instance_id: str, shape: Shape, user_data: str) -> None:
@@ -171,7 +177,7 @@ class TartDriver:
     async def _clone(self, image: str, name: str) -> None:
         _check_name(image)
         if (room := await asyncio.to_thread(self._room_on_disk)).count < 1:
-            raise NoRoom(room.limit)
+            raise NoCapacity(room.limit)
         if is_remote(image):
             await self.pulls.ensure(image)
         if any(vm.name == name for vm in await self._tart.vms()):
@@ -206,10 +212,10 @@ class TartDriver:
                         names.add(vm.name)
         return tuple(sorted(names))
 
-    def _room_on_disk(self) -> Room:
+    def _room_on_disk(self) -> Capacity:
         home, free_gib = self._tart.home.absolute(), self._tart.free_gib()
         limit = f"the disk of {home} has {free_gib} GiB free, and a VM needs {MIN_FREE_GIB}"
-        return Room(free_gib // MIN_FREE_GIB, limit)
+        return Capacity(free_gib // MIN_FREE_GIB, limit)
 
     def _state(self, instance_id: str) -> State:
         if not self._records.all[instance_id].handed_over:
@@ -228,6 +234,7 @@ class TartDriver:
         if not (command := self._command(instance_id)).alive:
             raise Stopped(f"tart run has exited: {command.epitaph}")
         # Tart's guest agent runs as the image's own user.
+
         shell = ["sudo", "-n", "/bin/bash"] if self._system.own_root else ["/bin/bash"]
         return await self._tart.call("exec", "-i", instance_id, *shell, stdin=PRELUDE + script)
 

@@ -76,6 +76,7 @@ PARAMETERS = {
     ),
 }
 
+
 CONDITIONS = {
     "HasDiskKey": not_empty(ref("DiskKeyArn")),
     "HasRunnerPolicies": not_empty({"Fn::Join": ["", ref("RunnerPolicyArns")]}),

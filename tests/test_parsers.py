@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from hostler.agent.link import messages
 from hostler.agent.link.joining import Address, Token, read_token
 from hostler.agent.link.trust import Trust
-from hostler.config.errors import Mistake
+from hostler.config.errors import ConfigError
 from hostler.config.values import duration_s
 from hostler.core.lifecycle.reports import MAX_SEQ, read_report
 from hostler.core.model.errors import Malformed, Refused
@@ -103,7 +103,7 @@ PIECES = ["1", "0", ".", "9" * 30, " ", "-", "e", "h", "m", "s", "ms", "days", "
 @seeded
 @given(st.lists(st.sampled_from(PIECES), max_size=6).map("".join) | texts)
 def test_a_duration_is_a_mistake_or_within_its_bounds(text):
-    with suppress(Mistake):
+    with suppress(ConfigError):
         assert 0.001 <= duration_s(text) <= 3650 * 86400
 
 

@@ -33,7 +33,7 @@ def test_what_is_not_a_script_is_refused_by_its_name(refusal, path, key, text, w
 @pytest.mark.parametrize("content", [gzip.compress(SCRIPT.encode()), b"\x7fELF\x02\x01\x01\0"])
 def test_a_binary_file_is_refused(refusal, path, content):
     path.with_name("setup").write_bytes(content)
-    assert "is a program or an archive" in refusal(pool='pre_runner_script_file = "setup"')
+    assert "check that it is the right file" in refusal(pool='pre_runner_script_file = "setup"')
 
 
 @pytest.mark.parametrize(

@@ -74,13 +74,13 @@ def test_http_to_another_host_must_go_through_a_proxy(load, refusal):
     assert "not valid" in refusal(github='url = "http://xn--a.example"')
 
 
-@pytest.mark.parametrize(
-    ("no_proxy", "warned"), [("10.0.0.0/8", True), ("10.0.0.5:80", True), ("10.1.0.0/16", False)]
-)
-def test_http_that_no_proxy_covers_without_naming_it_loads_with_a_warning(load, no_proxy, warned):
-    env = {"http_proxy": "proxy:3128", "no_proxy": no_proxy}
-    warnings = load(github='url = "http://10.0.0.5"', env=env).warnings
-    assert any("in the clear; use https" in warning for warning in warnings) is warned
+@pytest.mark.parametrize("no_proxy", ["10.0.0.0/8", "10.0.0.5:80"])
+def test_http_is_refused_however_no_proxy_covers_its_address(load, refusal, no_proxy):
+    url, proxy = 'url = "http://10.0.0.5"', {"http_proxy": "proxy:3128"}
+    assert "in the clear; use https" in refusal(github=url, env={**proxy, "no_proxy": no_proxy})
+    assert (
+        load(github=url, env={**proxy, "no_proxy": "10.1.0.0/16"}).github.url == "http://10.0.0.5"
+    )
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,7 @@ def read_as(kind: str, **bounds: Any) -> Callable[[click.Context, click.Paramete
 
     def read(_context: click.Context, option: click.Parameter, typed: Any) -> Any:
         from hostler.config import values
-        from hostler.config.errors import Mistake
+        from hostler.config.errors import ConfigError
 
         parse = getattr(values, kind)
         try:
@@ -70,8 +70,8 @@ def read_as(kind: str, **bounds: Any) -> Callable[[click.Context, click.Paramete
                 texts = (text for each in typed for text in each.split(","))
                 return list(dict.fromkeys(parse(text, **bounds) for text in texts))
             return None if typed is None else parse(typed, **bounds)
-        except Mistake as mistake:
-            raise click.BadParameter(str(mistake)) from None
+        except ConfigError as error:
+            raise click.BadParameter(str(error)) from None
 
     return read
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from hostler.config.alone import pools_alone
-from hostler.config.errors import ConfigError, Mistake, at, in_file
+from hostler.config.errors import ConfigError, at, in_file
 from hostler.config.files import parse_toml, read_text
 from hostler.config.keys import keys_of
 from hostler.config.pools import resolve_pools, resolve_scopes
@@ -28,7 +28,7 @@ def load(path: Path, environ: Mapping[str, str]) -> Config:
         text = read_text(path)
         document = parse_toml(text)
         if _is_for_a_host(document):
-            raise Mistake(
+            raise ConfigError(
                 "is a host's file, for `hostler agent run`; a coordinator's also needs [github] "
                 "and [[pools]]"
             )
@@ -41,13 +41,15 @@ def load_host(path: Path, environ: Mapping[str, str] = os.environ) -> HostConfig
     with in_file(path):
         document = parse_toml(read_text(path))
         if keys := _coordinators_keys(document):
-            raise Mistake(
+            raise ConfigError(
                 "is for the coordinator, and `hostler serve` runs the [agent] of such a file "
                 "itself; give a host a file of its own, with only state_dir, [network] and [agent]",
                 key=keys[0],
             )
         if "agent" not in document:
-            raise Mistake('is missing; add [agent] with a driver, such as "container"', key="agent")
+            raise ConfigError(
+                'is missing; add [agent] with a driver, such as "container"', key="agent"
+            )
         reader = Reader(path.parent.resolve(), environ)
         return resolve_host(reader.table(HostFile, document), reader)
 

@@ -4,7 +4,7 @@ import ipaddress
 import re
 from urllib.parse import SplitResult, urlsplit
 
-from hostler.config.errors import Mistake
+from hostler.config.errors import ConfigError
 from hostler.config.values import trim
 from hostler.core.model.scope import Scope
 from hostler.core.model.settings import Secret
@@ -30,7 +30,7 @@ def listen(text: str) -> tuple[str, int]:
     text = trim(text)
     url = _split("http://0.0.0.0" + text if text.startswith(":") else "http://" + text)
     if not url or not url.hostname or not url.port or url.path or url.username:
-        raise Mistake(
+        raise ConfigError(
             'must be a host and a port, such as "127.0.0.1:8080", "[::1]:8080" or ":8080"'
         )
     return url.hostname, url.port
@@ -40,14 +40,16 @@ def host(text: str) -> str:
     name = trim(text).lower().strip("[]")
     url = _split(f"http://{host_and_port(name, None)}")
     if not url or url.hostname != name:
-        raise Mistake('must be a host name or an address such as "192.168.1.10", with no port')
+        raise ConfigError('must be a host name or an address such as "192.168.1.10", with no port')
     return name
 
 
 def server_url(text: str) -> str:
     url = _split(trim(text))
     if not url or url.username is not None:
-        raise Mistake('must be an http or https URL such as "https://ci.example.com", with no user')
+        raise ConfigError(
+            'must be an http or https URL such as "https://ci.example.com", with no user'
+        )
     return _origin(url) + url.path.rstrip("/")
 
 
@@ -58,7 +60,7 @@ def proxy_url(text: str) -> Secret:
         return Secret("")
     url = _split(text if "://" in text else f"http://{text}")
     if not url or url.path.strip("/"):
-        raise Mistake(
+        raise ConfigError(
             'must be an http or https URL such as "http://proxy.example.com:3128", '
             "with any special characters in its password percent-encoded"
         )
@@ -70,9 +72,9 @@ def proxmox_url(text: str) -> str:
     text = re.sub(r"(/api2(/json)?)?/?(#.*)?$", "", trim(text))
     url = _split(text if "://" in text else f"https://{text}")
     if not url or url.username is not None or url.path:
-        raise Mistake('must be an address such as "https://pve.example.com:8006", with no user')
+        raise ConfigError('must be an address such as "https://pve.example.com:8006", with no user')
     if url.scheme == "http" and not is_loopback(url.hostname or ""):
-        raise Mistake("would send the token in the clear; use https")
+        raise ConfigError("would send the token in the clear; use https")
     return _origin(url) if "://" in text or url.port else f"{_origin(url)}:{_PROXMOX_PORT}"
 
 
@@ -81,9 +83,9 @@ def github_url(text: str) -> str:
     text = trim(text).lower()
     url = _split(text if "://" in text else f"https://{text}")
     if not url or url.username is not None:
-        raise Mistake('must be an address such as "https://github.example.com", with no user')
+        raise ConfigError('must be an address such as "https://github.example.com", with no user')
     if url.path.rstrip("/") not in ("", "/api/v3"):
-        raise Mistake("must have no path; the organisation or repository goes in github.scope")
+        raise ConfigError("must have no path; the organisation or repository goes in github.scope")
     return re.sub(r"//(?:api|www)\.(github\.com|[^.]+\.ghe\.com)$", r"//\1", _origin(url))
 
 
@@ -91,7 +93,7 @@ def scope(text: str, github: str) -> Scope:
     path = _path_on_github(text, github)
     path = re.sub(r"^(?:orgs|organizations)/([^/]+).*", r"\1", path)
     if not _SCOPE.fullmatch(path):
-        raise Mistake(
+        raise ConfigError(
             'must be an organisation ("acme"), a repository ("acme/api") or an enterprise '
             '("enterprises/acme"), in the plain letters of its URL'
         )
@@ -102,7 +104,7 @@ def repository_patterns(text: str, github: str, scopes: tuple[Scope, ...]) -> li
     """A bare name is spelt out under each owner, so that polling can use it where it is literal."""
     pattern = _path_on_github(text, github)
     if not re.fullmatch(r"([a-z0-9_*?-]+/)?[a-z0-9._*?-]+", pattern):
-        raise Mistake(
+        raise ConfigError(
             'must hold patterns such as "acme/api" or "acme/web-*"; only * and ? are wild'
         )
     if "/" in pattern:
@@ -120,7 +122,7 @@ def _path_on_github(text: str, github: str) -> str:
         return text.strip("/").removeprefix("@").removesuffix(".git")
     url = _split(re.split("[?#]", text)[0])
     if not url or urlsplit(github_url(_origin(url))).hostname != urlsplit(github).hostname:
-        raise Mistake(f"holds a URL that is not on {github}; correct it, or set github.url")
+        raise ConfigError(f"holds a URL that is not on {github}; correct it, or set github.url")
     path = re.sub(r"^/(api/v3/)?(repos/)?", "", url.path)
     return "/".join(path.strip("/").split("/")[:2]).removesuffix(".git")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import structs
 
 from hostler.config import drivers
-from hostler.config.errors import Mistake, at
+from hostler.config.errors import ConfigError, at
 from hostler.config.schema import AgentTable, ContainerTable, ProxmoxTable, QemuTable, TartTable
 from hostler.core.model.drivers import (
     MAX_MACOS_GUESTS,
@@ -40,7 +40,7 @@ Locate = Callable[[str], Path | None]
 def resolve_agent(table: AgentTable, locate: Locate) -> AgentSettings:
     with at("agent"):
         if platform.system() == "Windows":
-            raise Mistake("Windows is not supported; run the agent on Linux or macOS")
+            raise ConfigError("Windows is not supported; run the agent on Linux or macOS")
         _check_sizes(table)
         return AgentSettings(
             driver=table.driver,
@@ -77,7 +77,7 @@ def fit_image(pool: Pool, agent: AgentSettings, locate: Locate) -> Pool:
     if not serves(agent, pool):
         return pool
     if agent.driver in VM_DRIVERS and not (pool.agents.image or agent.image):
-        raise Mistake(
+        raise ConfigError(
             f"is missing; the {agent.driver} driver has no default, so set it here or as "
             "agent.image",
             key="agents.image",
@@ -115,12 +115,12 @@ def _slots(table: AgentTable) -> int:
 
 def _check_sizes(table: AgentTable) -> None:
     if table.driver == "process" and (table.cpus or table.memory):
-        raise Mistake(
+        raise ConfigError(
             'cannot be limited by the process driver; remove it, or use driver = "container"',
             key="cpus" if table.cpus else "memory",
         )
     if table.driver in VM_DRIVERS and table.cpus and not table.cpus.is_integer():
-        raise Mistake("must be a whole number for a VM", key="cpus")
+        raise ConfigError("must be a whole number for a VM", key="cpus")
 
 
 def _image(table: AgentTable, locate: Locate) -> str:
@@ -129,14 +129,14 @@ def _image(table: AgentTable, locate: Locate) -> str:
     with at("image"):
         image = str(locate(table.image)) if table.driver in _IMAGE_IS_A else table.image
         if problem := image_problem(table.driver, image):
-            raise Mistake(f"{problem}; correct the path, or remove this key")
+            raise ConfigError(f"{problem}; correct the path, or remove this key")
     return image
 
 
 def _own(table: AgentTable, locate: Locate) -> DriverSettings | None:
     for other in ("container", *VM_DRIVERS):
         if other != table.driver and getattr(table, other):
-            raise Mistake(
+            raise ConfigError(
                 f'would do nothing under the {table.driver} driver; set driver = "{other}", or '
                 "remove this table",
                 key=other,
@@ -151,7 +151,7 @@ def _own(table: AgentTable, locate: Locate) -> DriverSettings | None:
         if table.proxmox:
             return _proxmox(table.proxmox)
         if table.driver == "proxmox":
-            raise Mistake("is missing; add [agent.proxmox] with url, token and node")
+            raise ConfigError("is missing; add [agent.proxmox] with url, token and node")
     return None
 
 
@@ -173,9 +173,11 @@ def _container(table: ContainerTable, locate: Locate) -> ContainerSettings:
 def _qemu(table: QemuTable, locate: Locate) -> QemuSettings:
     for key in ("firmware", "kernel", "initrd"):
         if (path := getattr(table, key)) and (problem := _absence(path, "file")):
-            raise Mistake(f"{problem}; correct the path, or remove this key", key=key)
+            raise ConfigError(f"{problem}; correct the path, or remove this key", key=key)
     if (table.initrd or table.append) and not table.kernel:
-        raise Mistake("is missing; initrd and append need it, so add it or drop them", key="kernel")
+        raise ConfigError(
+            "is missing; initrd and append need it, so add it or drop them", key="kernel"
+        )
     return QemuSettings(
         program=_program(table.program, locate),
         disk_gb=table.disk_gb,
@@ -195,7 +197,7 @@ def _tart(table: TartTable, locate: Locate) -> TartSettings:
 
 def _proxmox(table: ProxmoxTable) -> ProxmoxSettings:
     if not table.token:
-        raise Mistake("is missing; add it, or token_file", key="token")
+        raise ConfigError("is missing; add it, or token_file", key="token")
     return ProxmoxSettings(
         url=table.url,
         token=table.token,

@@ -2,7 +2,7 @@
 
 import re
 
-from hostler.config.errors import Mistake
+from hostler.config.errors import ConfigError
 from hostler.config.values import flag, line, trim, words
 
 MAX_TAGS = 40  # of EC2's 50: the rest are for Hostler's own and the launch template's
@@ -16,13 +16,13 @@ _ID = "(?:[0-9a-f]{8}|[0-9a-f]{17})"
 def region(text: str) -> str:
     name = trim(text).lower()
     if not re.fullmatch(r"[a-z]{2,4}(-[a-z]{1,16}){1,2}-[0-9]{1,2}", name):
-        raise Mistake('must be a region such as "us-east-1", with no zone letter at its end')
+        raise ConfigError('must be a region such as "us-east-1", with no zone letter at its end')
     return name
 
 
 def table_name(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_.-]{3,255}", trim(text)):
-        raise Mistake('must be a name, not an ARN: 3 to 255 letters, digits, "-", "_" and "."')
+        raise ConfigError('must be a name, not an ARN: 3 to 255 letters, digits, "-", "_" and "."')
     return trim(text)
 
 
@@ -30,7 +30,7 @@ def launch_template(text: str) -> str:
     text = trim(text)
     shape = f"lt-{_ID}" if text.startswith("lt-") else r"[A-Za-z0-9()./_-]{1,128}"
     if not re.fullmatch(shape, text):
-        raise Mistake(
+        raise ConfigError(
             'must be an id such as "lt-0123456789abcdef0", or a name of up to 128 letters, digits '
             'and "()./_-"; the stack of `hostler aws template` gives it as LaunchTemplate'
         )
@@ -40,7 +40,7 @@ def launch_template(text: str) -> str:
 def ami(text: str) -> str:
     text = trim(text).removeprefix("resolve:").removeprefix("ssm:")  # as EC2's own tools spell it
     if not re.fullmatch(rf"ami-{_ID}|(/[A-Za-z0-9_.-]{{1,255}}){{1,15}}", text):
-        raise Mistake(
+        raise ConfigError(
             'must be an id such as "ami-0123456789abcdef0", or the path of an SSM parameter that '
             'holds one, starting with "/"'
         )
@@ -59,9 +59,9 @@ def _choices(items: list[str], shape: str, example: str) -> tuple[str, ...]:
     found = words(items)
     for place, item in enumerate(found, 1):
         if not re.fullmatch(shape, item):
-            raise Mistake(f"item {place} is malformed; write a list such as {example}")
+            raise ConfigError(f"item {place} is malformed; write a list such as {example}")
     if len(found) > MAX_CHOICES:
-        raise Mistake(f"has more than {MAX_CHOICES} items; keep those that you prefer")
+        raise ConfigError(f"has more than {MAX_CHOICES} items; keep those that you prefer")
     return found
 
 
@@ -71,27 +71,29 @@ def markets(text: str) -> tuple[str, ...]:
         return ("spot",)
     try:
         return ("spot", "on-demand") if flag(text) else ("on-demand",)
-    except Mistake:
-        raise Mistake('must be true (spot, else on-demand), "only" (spot alone) or false') from None
+    except ConfigError:
+        raise ConfigError(
+            'must be true (spot, else on-demand), "only" (spot alone) or false'
+        ) from None
 
 
 def tags(pairs: dict[str, str]) -> tuple[tuple[str, str], ...]:
     found = {line(key): line(value) for key, value in pairs.items()}
     if len(found) < len(pairs):
-        raise Mistake("has two keys that differ only in spaces; remove one")
+        raise ConfigError("has two keys that differ only in spaces; remove one")
     if len(found) > MAX_TAGS:
-        raise Mistake(
+        raise ConfigError(
             f"has more than {MAX_TAGS}; EC2 allows 50, and Hostler keeps room for its own"
         )
     for key, value in found.items():
         if not 1 <= len(key) <= MAX_TAG_KEY_CHARS:
-            raise Mistake(f"has an empty or long key; use 1 to {MAX_TAG_KEY_CHARS} characters")
+            raise ConfigError(f"has an empty or long key; use 1 to {MAX_TAG_KEY_CHARS} characters")
         if key.lower().startswith(_RESERVED_TAGS):
-            raise Mistake(
+            raise ConfigError(
                 f'"{key}" starts with {key.partition(":")[0]}:, which is reserved; rename it'
             )
         if len(value) > MAX_TAG_VALUE_CHARS:
-            raise Mistake(
+            raise ConfigError(
                 f'the value of "{key}" is too long; use up to {MAX_TAG_VALUE_CHARS} characters'
             )
     return tuple(sorted(found.items()))

@@ -4,7 +4,7 @@ import re
 from pathlib import PurePosixPath
 
 from hostler.config import secrets
-from hostler.config.errors import Mistake
+from hostler.config.errors import ConfigError
 from hostler.config.values import line, trim
 from hostler.core.model.drivers import Mount
 from hostler.core.model.settings import Secret
@@ -21,7 +21,7 @@ def cpus(text: str) -> float:
     if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", trim(text)) or not (
         0.01 <= float(trim(text)) <= MAX_CPUS
     ):
-        raise Mistake(f"must be a number from 0.01 to {MAX_CPUS}, such as 2 or 0.5")
+        raise ConfigError(f"must be a number from 0.01 to {MAX_CPUS}, such as 2 or 0.5")
     return float(trim(text))
 
 
@@ -29,16 +29,16 @@ def memory_mib(text: str) -> int:
     """Every unit is a power of 1024, as it is to Docker, QEMU and Proxmox."""
     found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?)\s?([mgt])i?b?", trim(text).lower())
     if not found:
-        raise Mistake('must be an amount with its unit, such as "4GiB", "1.5G" or "512MB"')
+        raise ConfigError('must be an amount with its unit, such as "4GiB", "1.5G" or "512MB"')
     mib = round(float(found[1]) * _MIB_IN[found[2]])
     if not MIN_MEMORY_MIB <= mib <= MAX_MEMORY_MIB:
-        raise Mistake("must be from 16MiB to 16TiB; check its unit")
+        raise ConfigError("must be from 16MiB to 16TiB; check its unit")
     return mib
 
 
 def name(text: str) -> str:
     if not _NAME.fullmatch(trim(text)):
-        raise Mistake('must be a name of letters, digits, "-", "_" and "."')
+        raise ConfigError('must be a name of letters, digits, "-", "_" and "."')
     return trim(text)
 
 
@@ -50,7 +50,9 @@ def arguments(items: list[str]) -> tuple[str, ...]:
 def engine_socket(text: str) -> str:
     text = line(text).removeprefix("unix://")  # as DOCKER_HOST spells it
     if "://" in text:
-        raise Mistake("must be the path of a Unix socket; run the agent on the engine's own host")
+        raise ConfigError(
+            "must be the path of a Unix socket; run the agent on the engine's own host"
+        )
     return text
 
 
@@ -60,13 +62,13 @@ def mounts(items: list[str]) -> tuple[Mount, ...]:
     for place, item in enumerate(filter(None, map(line, items)), 1):
         found = _MOUNT.fullmatch(item)
         if not found or not found[2].strip("/"):
-            raise Mistake(
+            raise ConfigError(
                 f'item {place} must be "source:/target" or "source:/target:ro", where the source '
                 "is a path or a volume's name"
             )
         target = str(PurePosixPath(found[2]))
         if target in by_target:
-            raise Mistake(f"item {place} has the target of an earlier one; remove one of them")
+            raise ConfigError(f"item {place} has the target of an earlier one; remove one of them")
         by_target[target] = Mount(trim(found[1]), target, read_only=found[3] == "ro")
     return tuple(by_target.values())
 
@@ -79,7 +81,7 @@ def proxmox_token(text: str) -> Secret:
     text = re.sub(r"(?i)^\W*(authorization:\s*)?PVEAPIToken=", "", trim(text))
     token = secrets.token(text)
     if not re.fullmatch(r"[^:/]+@[\w.-]+![\w.-]+=.+", token.reveal()):
-        raise Mistake('must be the token\'s id, "=" and its secret: USER@REALM!NAME=SECRET')
+        raise ConfigError('must be the token\'s id, "=" and its secret: USER@REALM!NAME=SECRET')
     return token
 
 
@@ -90,7 +92,7 @@ def proxmox_pool(text: str) -> str:
 def fingerprint(text: str) -> str:
     digits = re.sub(r"^sha-?256( fingerprint)?[=:]|[:\s]", "", trim(text).lower())
     if not re.fullmatch(r"[0-9a-f]{64}", digits):
-        raise Mistake(
+        raise ConfigError(
             "must be a SHA-256 fingerprint of 64 hex digits, as `pvenode cert info` prints it"
         )
     return digits
@@ -99,7 +101,7 @@ def fingerprint(text: str) -> str:
 def vm_ids(text: str) -> tuple[int, int]:
     found = re.fullmatch(r"([0-9]{1,9}) ?- ?([0-9]{1,9})", trim(text))
     if not found or not _FIRST_VM_ID <= int(found[1]) <= int(found[2]):
-        raise Mistake(
+        raise ConfigError(
             "must be the first id and the last, such as [90000, 90999], "
             f"from {_FIRST_VM_ID} to {_LAST_VM_ID}"
         )

@@ -1,34 +1,79 @@
-"""How a mistake finds its address: each layer that it passes adds the part that it knows."""
+"""How an error gets its address: each layer that it passes through adds the part that it knows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 from hostler.core.model.errors import HostlerError
 
+T = TypeVar("T")
+
+MAX_SHOWN = 50
+
 
 class ConfigError(HostlerError):
-    """The message names the file, the key and the mend, and never holds a secret."""
-
-
-class Mistake(Exception):
-    """What is wrong and how to mend it. It quotes no unchecked value: that may be a secret."""
+    """What is wrong and how to mend it. It quotes no unchecked value, which may be a secret."""
 
     def __init__(self, problem: str, *, key: str = "") -> None:
         super().__init__(problem)
         self.problem = problem
+        self.file = ""
         self.key = key
         self.pool = ""
+
+    def each(self) -> Sequence["ConfigError"]:
+        return [self]
+
+    def __str__(self) -> str:
+        key = f'{self.key} (pool "{self.pool}")' if self.pool else self.key
+        return ": ".join(filter(None, [self.file, key, self.problem]))
+
+
+class ConfigErrors(ConfigError):
+    """Several errors, one to a line."""
+
+    def __init__(self, errors: Sequence[ConfigError]) -> None:
+        super().__init__("; ".join(error.problem for error in errors))
+        self._errors = errors
+
+    def each(self) -> Sequence[ConfigError]:
+        return self._errors
+
+    def __str__(self) -> str:
+        lines = [str(error) for error in self._errors[:MAX_SHOWN]]
+        if (more := len(self._errors) - MAX_SHOWN) > 0:
+            lines.append(f"and {more} more")
+        return "\n".join(lines)
+
+
+def raise_all(errors: Iterable[ConfigError]) -> None:
+    """Raise these as one error, less any repeats. Do nothing if there are none."""
+    if distinct := {str(each): each for error in errors for each in error.each()}:
+        raise ConfigErrors(list(distinct.values())) from None
+
+
+def gather(*steps: Callable[[], T]) -> list[T]:
+    """Run every step, even after one fails. Return their results, or raise all their errors."""
+    results, errors = [], []
+    for step in steps:
+        try:
+            results.append(step())
+        except ConfigError as error:
+            errors.append(error)
+    raise_all(errors)
+    return results
 
 
 @contextmanager
 def at(key: str, *, pool: str = "") -> Iterator[None]:
-    """Mistakes made in this block are in `key`, or below it."""
+    """Errors raised in this block are in `key`, or below it."""
     try:
         yield
-    except Mistake as mistake:
-        mistake.key = f"{key}.{mistake.key}" if mistake.key else key
-        mistake.pool = mistake.pool or pool
+    except ConfigError as error:
+        for each in error.each():
+            each.key = ".".join(filter(None, [key, each.key]))
+            each.pool = each.pool or pool
         raise
 
 
@@ -36,6 +81,7 @@ def at(key: str, *, pool: str = "") -> Iterator[None]:
 def in_file(path: Path) -> Iterator[None]:
     try:
         yield
-    except Mistake as mistake:
-        place = f'{mistake.key} (pool "{mistake.pool}")' if mistake.pool else mistake.key
-        raise ConfigError(": ".join(filter(None, [str(path), place, mistake.problem]))) from None
+    except ConfigError as error:
+        for each in error.each():
+            each.file = str(path)
+        raise

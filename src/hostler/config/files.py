@@ -1,23 +1,15 @@
-"""Text and TOML files, however an editor has saved them."""
+"""Reading text and TOML files."""
 
-import json
 import re
 import tomllib
 from pathlib import Path
 from typing import Any
 
-from hostler.config.errors import Mistake
+from hostler.config.errors import ConfigError
 
 MAX_FILE_BYTES = 1024 * 1024
 
-
-# How ELF, Mach-O, gzip and zip files start.
-
-_BINARY_FILES = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\x1f\x8b", b"PK\x03\x04")
-
-
 # Strings and comments are matched only to step over them: a script's lines may start with "[[".
-
 _STRING_COMMENT_OR_HEADER = re.compile(
     r'''"""(?:\\.|[^\\])*?"{3,5}|"(?:\\.|[^"\\])*"'''
     r"""|'''.*?'{3,5}|'[^']*'"""
@@ -25,6 +17,7 @@ _STRING_COMMENT_OR_HEADER = re.compile(
     re.MULTILINE | re.DOTALL,
 )
 _SYNTAX_HINTS = {
+    "\0": "save the file as UTF-8 text",
     "^```": "remove the lines of backticks",
     "[\u2018\u2019\u201c\u201d]": "replace the curly quotes with straight ones",
     "[\u00a0\u200b\ufeff]": "retype the line, which holds an invisible character",
@@ -46,33 +39,38 @@ def unix_lines(text: str) -> str:
     return re.sub(r"\r{1,2}\n|\r", "\n", text)
 
 
+def decode(data: bytes) -> str:
+    """The one place where the bytes of a user's file become text."""
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ConfigError(
+            f"line {line} is not UTF-8; check that it is the right file, and save it as UTF-8 text"
+        ) from None
+
+
 def read_text(path: Path) -> str:
-    """UTF-8, -16 or -32, less its byte-order mark and with Unix line ends."""
+    """The file's text, with Unix line ends."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
-        raise Mistake(
+        raise ConfigError(
             f"cannot be read ({error.strerror}); check the path and its permissions"
         ) from None
     if len(data) > MAX_FILE_BYTES:
-        raise Mistake("is larger than 1 MiB; check that it is the right file")
-    if data.startswith(_BINARY_FILES):
-        raise Mistake("is a program or an archive, not text; check that it is the right file")
-    try:
-        return unix_lines(data.decode(json.detect_encoding(data)).lstrip("\ufeff"))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise Mistake(f"line {line} is not UTF-8; save the file as UTF-8 text") from None
+        raise ConfigError("is larger than 1 MiB; check that it is the right file")
+    return unix_lines(decode(data))
 
 
 def parse_toml(text: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text, parse_float=TypedFloat)
     except tomllib.TOMLDecodeError as error:
-        raise Mistake(f"is not valid TOML: {error}; {_syntax_hint(text, str(error))}") from None
+        raise ConfigError(f"is not valid TOML: {error}; {_syntax_hint(text, str(error))}") from None
     except (RecursionError, ValueError):
-        raise Mistake("holds too deep a list or too long a number; remove it") from None
+        raise ConfigError("holds too deep a list or too long a number; remove it") from None
 
 
 def _syntax_hint(text: str, message: str) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from hostler.config import addresses, secrets
-from hostler.config.errors import Mistake, at, in_file
+from hostler.config.errors import ConfigError, at, in_file
 from hostler.config.files import parse_toml, read_text
 from hostler.config.network import check_private, resolve_network
 from hostler.config.reader import Reader
@@ -56,7 +56,7 @@ def _in_file(table: GitHubTable) -> AppAuth | TokenAuth | None:
 
 def _in_variables(environ: Mapping[str, str]) -> TokenAuth:
     if not (name := _first_set(_TOKENS, environ)):
-        raise Mistake(
+        raise ConfigError(
             "has no credentials for GitHub; set GITHUB_TOKEN to a token that can read Actions, "
             "such as the one that `gh auth token` prints"
         )

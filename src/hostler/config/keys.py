@@ -8,7 +8,7 @@ from typing import NamedTuple, get_args, get_origin
 
 from msgspec import structs
 
-from hostler.config.errors import Mistake
+from hostler.config.errors import ConfigError
 from hostler.config.schema import File, Kind, Table
 
 # Other programs' words for our keys, where spelling would not lead to them.
@@ -50,16 +50,20 @@ def tables(table: type[Table] = File, path: str = "") -> Iterator[tuple[str, typ
             yield from tables(key.holds, f"{path}{name}.")
 
 
-def stray(name: str, table: type[Table]) -> Mistake:
+def stray(name: str, table: type[Table]) -> ConfigError:
     """The mistake of giving a table a key that it does not have."""
     shown = name if re.fullmatch(r"[\w-]{1,32}", name) else ascii(name[:12] + "...")
     if (meant := _ALSO_CALLED.get(name.lower())) in keys_of(table):
-        return Mistake(f"is not a known key; did you mean {meant}?", key=shown)
+        return ConfigError(f"is not a known key; did you mean {meant}?", key=shown)
     homes = ["the top of the file, above every [table]"] if name in keys_of(File) else []
     homes += [header for header, other in tables() if name in keys_of(other)]
     if homes:
-        return Mistake(f"is not a key of this table; it belongs in {' or '.join(homes)}", key=shown)
+        return ConfigError(
+            f"is not a key of this table; it belongs in {' or '.join(homes)}", key=shown
+        )
     known = list(keys_of(table))
     if close := difflib.get_close_matches(name.lower(), known, n=1):
-        return Mistake(f"is not a known key; did you mean {close[0]}?", key=shown)
-    return Mistake(f"is not a known key; remove it, or use one of {', '.join(known)}", key=shown)
+        return ConfigError(f"is not a known key; did you mean {close[0]}?", key=shown)
+    return ConfigError(
+        f"is not a known key; remove it, or use one of {', '.join(known)}", key=shown
+    )

@@ -9,7 +9,7 @@ from typing import NoReturn
 from yarl import URL
 
 from hostler.config import addresses, values
-from hostler.config.errors import Mistake, at
+from hostler.config.errors import ConfigError, at
 from hostler.config.files import read_text
 from hostler.config.schema import NetworkTable
 from hostler.core.model.settings import Network, Secret
@@ -31,27 +31,27 @@ def resolve_network(table: NetworkTable, scheme: str, environ: Mapping[str, str]
     return Network(proxy=proxy if proxy.reveal() else None, no_proxy=no_proxy, ca_pem=ca_pem)
 
 
-def in_the_clear(url: str, network: Network) -> bool:
+def check_private(url: str, network: Network) -> None:
     """Credentials may travel by http only within this host, or to a proxy that was chosen."""
     address = URL(url)
     if address.scheme == "https" or is_loopback(address.raw_host or ""):
-        return False
+        return
     try:
-        return proxy_for(address, network) is None
+        direct = proxy_for(address, network) is None
     except UnicodeError:
-        raise Mistake('has a host name that is not valid after its "xn--"; correct it') from None
-
-
-def check_private(url: str, network: Network) -> None:
-    if in_the_clear(url, network):
-        raise Mistake(
-            "would send credentials in the clear; use https (http is for loopback or a proxy)"
+        raise ConfigError(
+            'has a host name that is not valid after its "xn--"; correct it'
+        ) from None
+    if direct:
+        raise ConfigError(
+            "would send credentials in the clear; use https (http is for loopback, or for a proxy "
+            "with a no_proxy that leaves this address out)"
         )
 
 
 def check_tls_pair(cert: Path, key: Path) -> None:
     def refuse_to_prompt() -> NoReturn:
-        raise Mistake("is encrypted; decrypt it with `openssl pkey`", key="tls_key")
+        raise ConfigError("is encrypted; decrypt it with `openssl pkey`", key="tls_key")
 
     for name, path in (("tls_cert", cert), ("tls_key", key)):
         with at(name):
@@ -59,7 +59,7 @@ def check_tls_pair(cert: Path, key: Path) -> None:
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(cert, key, refuse_to_prompt)
     except OSError:
-        raise Mistake(
+        raise ConfigError(
             f"{cert} and {key} do not load as a pair; tls_cert must be a certificate and tls_key "
             "its own private key, both as PEM",
             key="tls_cert",
@@ -77,9 +77,9 @@ def _usual_proxy(scheme: str, environ: Mapping[str, str]) -> Secret:
     name, url = _usual(environ, f"{scheme}_proxy", "all_proxy")
     try:
         return addresses.proxy_url(url)
-    except Mistake as mistake:
-        raise Mistake(
-            f'the environment variable {name} {mistake.problem}; or set proxy = "" to ignore it',
+    except ConfigError as error:
+        raise ConfigError(
+            f'the environment variable {name} {error.problem}; or set proxy = "" to ignore it',
             key="proxy",
         ) from None
 
@@ -93,7 +93,7 @@ def _authorities(path: Path) -> str:
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
     except (ssl.SSLError, ValueError, TypeError):
-        raise Mistake(
+        raise ConfigError(
             f"{path} holds no certificate, or a damaged one; give the authority's, as PEM"
         ) from None
     return pem

@@ -8,7 +8,7 @@ from yarl import URL
 
 from hostler.config import addresses
 from hostler.config.agent import Locate, fit_image
-from hostler.config.errors import Mistake, at
+from hostler.config.errors import ConfigError, at
 from hostler.config.files import sections
 from hostler.config.prices import resolve_prices
 from hostler.config.schema import File, PoolEc2Table, PoolKeys, Spelling
@@ -45,17 +45,17 @@ def resolve_pools(
             _check_labels(table)
             _check_reuse(table)
             if (first := named.setdefault(name.lower(), key)) != key:
-                raise Mistake(
+                raise ConfigError(
                     f'is also the name of {first}; give one a name = "..." of its own', key="name"
                 )
             pools.append(finish(with_sizes(_pool(name, table, file, default_scopes), table)))
     if not pools:
-        raise Mistake(
+        raise ConfigError(
             'there are none; add [[pools]] with labels, such as ["self-hosted", "linux"]',
             key="pools",
         )
     if len(pools) > MAX_POOLS:
-        raise Mistake(f"there are more than {MAX_POOLS}; merge some of them", key="pools")
+        raise ConfigError(f"there are more than {MAX_POOLS}; merge some of them", key="pools")
     return tuple(pools)
 
 
@@ -63,20 +63,20 @@ def servable(pool: Pool, file: File, agent: AgentSettings | None, locate: Locate
     """What a pool needs of the rest of the file, if it is to have real machines."""
     _check_access(pool)
     if pool.scale_set and pool.rerun_interrupted and not file.github.webhook_secret:
-        raise Mistake(
+        raise ConfigError(
             "would do nothing, because only a webhook names a scale set's jobs; "
             "set github.webhook_secret and add the webhook, or remove it",
             key="rerun_interrupted",
         )
     if pool.registration == "token" and not (url := URL(file.github.url)).is_default_port():
-        raise Mistake(
+        raise ConfigError(
             "cannot work with the port in github.url, because GitHub's runner drops it when it "
             f'registers with a token; use "jit", or serve GitHub at {url.with_port(None)} too and '
             "set github.url to that",
             key="registration",
         )
     if pool.ec2 and file.store.kind != "dynamodb":
-        raise Mistake(
+        raise ConfigError(
             "an EC2 pool cannot use the SQLite store, because instances get their orders through "
             'DynamoDB; set kind = "dynamodb" in [store]',
             key="ec2",
@@ -88,7 +88,7 @@ def resolve_scopes(names: tuple[str, ...], file: File) -> tuple[Scope, ...]:
     with at("scope"):
         scopes = tuple(dict.fromkeys(addresses.scope(name, file.github.url) for name in names))
         if file.github.app_id and any(scope.kind == "enterprise" for scope in scopes):
-            raise Mistake(
+            raise ConfigError(
                 "GitHub does not let an App manage an enterprise's runners; name organisations, "
                 "or use github.token with the manage_runners:enterprise scope"
             )
@@ -106,7 +106,7 @@ def _in_order(file: File, text: str) -> Iterator[tuple[str, Spelling]]:
             if isinstance(section[spelling], dict):
                 # TOML would quietly give it to an earlier pool than the one that it follows.
 
-                raise Mistake(
+                raise ConfigError(
                     f"has a [{spelling}.*] table below a pool of another spelling; move it up, or "
                     "start its header like that pool's",
                     key=spelling,
@@ -128,15 +128,15 @@ def default_name(labels: tuple[str, ...]) -> str:
 
 def _check_labels(table: PoolKeys) -> None:
     if not (table.labels or table.reuse or table.demand == "scale_set"):
-        raise Mistake(
+        raise ConfigError(
             'is empty or missing; give at least one, such as ["self-hosted", "linux"]', key="labels"
         )
     if "windows" in table.labels:
-        raise Mistake(
+        raise ConfigError(
             "Windows is not supported; guests are Linux or macOS, so remove this pool", key="labels"
         )
     if missing := [label for label in table.required_labels if label not in table.labels]:
-        raise Mistake(
+        raise ConfigError(
             f"no job could match, because labels lacks {', '.join(missing)}; add it there too",
             key="required_labels",
         )
@@ -144,13 +144,13 @@ def _check_labels(table: PoolKeys) -> None:
 
 def _check_reuse(table: PoolKeys) -> None:
     if table.reuse and table.required_labels:
-        raise Mistake(
+        raise ConfigError(
             "no job could match, because a reuse pool's jobs name only their run's id; remove it",
             key="required_labels",
         )
     for key in () if table.reuse else _REUSE_KEYS:
         if getattr(table, key) != getattr(PoolKeys(), key):
-            raise Mistake("would do nothing; set reuse = true, or remove it", key=key)
+            raise ConfigError("would do nothing; set reuse = true, or remove it", key=key)
 
 
 def _check_scale_set(table: PoolKeys) -> None:
@@ -158,22 +158,22 @@ def _check_scale_set(table: PoolKeys) -> None:
         return
     for key, why in _NOT_WITH_SCALE_SET.items():
         if getattr(table, key) != getattr(PoolKeys(), key):
-            raise Mistake(f'cannot work with demand = "scale_set", because {why}', key=key)
+            raise ConfigError(f'cannot work with demand = "scale_set", because {why}', key=key)
     if not table.name:
-        raise Mistake("is missing; give the scale set's, which jobs put in runs-on", key="name")
+        raise ConfigError("is missing; give the scale set's, which jobs put in runs-on", key="name")
 
 
 def _check_access(pool: Pool) -> None:
     scopes = pool.scopes
     if not scopes:
-        raise Mistake('is missing; set it here or as github.scope, such as "acme"', key="scope")
+        raise ConfigError('is missing; set it here or as github.scope, such as "acme"', key="scope")
     if pool.scale_set and len(scopes) > 1:
-        raise Mistake(
+        raise ConfigError(
             f'has {len(scopes)} values, and a scale set has one; set scope = "{scopes[0]}" here',
             key="scope",
         )
     if pool.runner_group and all(scope.kind == "repository" for scope in scopes):
-        raise Mistake(
+        raise ConfigError(
             "repositories have no runner groups; remove it, or make the scope an organisation",
             key="runner_group",
         )
@@ -182,12 +182,12 @@ def _check_access(pool: Pool) -> None:
 def _providers(table: PoolKeys) -> tuple[str, ...]:
     providers = table.providers or (("ec2",) if table.ec2 else ("agents",))
     if "ec2" in providers and not table.ec2:
-        raise Mistake(
+        raise ConfigError(
             'names "ec2", but the pool has no such table; add ec2.launch_template = "..."',
             key="providers",
         )
     if table.ec2 and "ec2" not in providers:
-        raise Mistake(
+        raise ConfigError(
             'lacks "ec2", so the pool\'s ec2 table would do nothing; add it, or remove the table',
             key="providers",
         )

@@ -1,6 +1,6 @@
 """A pool's prices, and what its `daily_budget` needs in order to work."""
 
-from hostler.config.errors import Mistake
+from hostler.config.errors import ConfigError
 from hostler.config.schema import File, PoolKeys
 from hostler.core.model.pools import Price
 from hostler.core.model.schedules import DAY_S
@@ -15,7 +15,7 @@ def resolve_prices(table: PoolKeys, providers: tuple[str, ...], file: File) -> t
     if table.ec2 and table.ec2.hourly_price is not None:
         prices["ec2"] = Price("ec2", table.ec2.hourly_price, EC2_MINIMUM_S)
     if table.daily_budget is not None and (problem := _flaw(table, providers, prices, file)):
-        raise Mistake(problem, key="daily_budget")
+        raise ConfigError(problem, key="daily_budget")
     return tuple(prices[provider] for provider in providers if provider in prices)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from hostler.config import values, variables
-from hostler.config.errors import Mistake, at
+from hostler.config.errors import ConfigError, at
 from hostler.config.files import TypedFloat, read_text
 from hostler.config.keys import Key, keys_of, stray, tables
 from hostler.config.schema import Form, Kind, Table
@@ -24,7 +24,7 @@ class Reader:
 
     def table(self, table: type[T], raw: object) -> T:
         if not isinstance(raw, dict):
-            raise Mistake("must be a table; give it a header in [single brackets]")
+            raise ConfigError("must be a table; give it a header in [single brackets]")
         keys = keys_of(table)
         if strays := [name for name in raw if name not in keys]:
             raise stray(strays[0], table)
@@ -33,7 +33,7 @@ class Reader:
             if name in raw:
                 found[name] = self._key(name, key, raw[name])
             elif key.required:
-                raise Mistake("is missing; add it to this table", key=name)
+                raise ConfigError("is missing; add it to this table", key=name)
         return table(**found, **self._twins(keys, found))
 
     def _key(self, name: str, key: Key, raw: object) -> object:
@@ -48,7 +48,7 @@ class Reader:
             mend = f"start each with {header}"
             if isinstance(raw, dict) and raw.keys() == {"schedules"}:
                 mend = "spell a schedule's header like that of the pool above it"
-            raise Mistake(f"must be a list of tables; {mend}", key=name)
+            raise ConfigError(f"must be a list of tables; {mend}", key=name)
         items = []
         for index, item in enumerate(raw):
             with at(
@@ -70,9 +70,9 @@ class Reader:
             return self.path(texts[0])
         try:
             return kind.parse(texts if kind.form in _SEVERAL else texts[0])
-        except Mistake as mistake:
+        except ConfigError as error:
             if names := variables.names_in(" ".join(typed)):
-                mistake.problem += f" (it comes from the variable {', '.join(names)})"
+                error.problem += f" (it comes from the variable {', '.join(names)})"
             raise
 
     def _expand(self, form: Form, text: str) -> str:
@@ -84,7 +84,7 @@ class Reader:
 
     def path(self, text: str) -> Path | None:
         if "-----BEGIN" in text:
-            raise Mistake("must be the path of a file, not its contents")
+            raise ConfigError("must be the path of a file, not its contents")
         text = values.line(text)
         if not text:
             return None
@@ -93,11 +93,13 @@ class Reader:
         try:
             return self.folder / Path(text).expanduser()
         except RuntimeError:
-            raise Mistake("starts with the ~ of an unknown user; give the path in full") from None
+            raise ConfigError(
+                "starts with the ~ of an unknown user; give the path in full"
+            ) from None
 
     def _map(self, raw: object) -> dict[str, str]:
         if not isinstance(raw, dict) or not all(isinstance(text, str) for text in raw.values()):
-            raise Mistake(
+            raise ConfigError(
                 'must be a table of strings, such as { team = "ci", "cost.centre" = "12" }, with '
                 "quotes around numbers, and around keys that hold a dot"
             )
@@ -105,7 +107,7 @@ class Reader:
 
     def _env(self, raw: object) -> dict[str, str]:
         if not isinstance(raw, dict):
-            raise Mistake('must be a table, such as { TZ = "UTC", RETRIES = 3 }')
+            raise ConfigError('must be a table, such as { TZ = "UTC", RETRIES = 3 }')
         templates = {}
         for name, value in raw.items():
             with at(name if name.isidentifier() else "..."):
@@ -121,11 +123,11 @@ class Reader:
             if path is None or not isinstance(key.holds, Kind):
                 continue
             if name in found:
-                raise Mistake(f"is given as well as {name}; remove one of them", key=twin)
+                raise ConfigError(f"is given as well as {name}; remove one of them", key=twin)
             try:
                 contents[name] = key.holds.parse(_sound(read_text(path)))
-            except Mistake as mistake:
-                raise Mistake(f"{self._shown(path)} {mistake.problem}", key=twin) from None
+            except ConfigError as error:
+                raise ConfigError(f"{self._shown(path)} {error.problem}", key=twin) from None
         return contents
 
     def _shown(self, path: Path) -> str:
@@ -146,9 +148,9 @@ def _strings(form: Form, raw: object) -> list[str]:
     if all(isinstance(item, str) for item in items) and (form is not Form.ARRAY or items is raw):
         return items
     if form in _SEVERAL:
-        raise Mistake('must be a list of strings, such as ["a", "b"]')
+        raise ConfigError('must be a list of strings, such as ["a", "b"]')
     wanted = {Form.SCALAR: "a single value", Form.RANGE: "a first and a last, such as [1, 9]"}
-    raise Mistake(f"must be {wanted.get(form, 'one string, in quotes')}")
+    raise ConfigError(f"must be {wanted.get(form, 'one string, in quotes')}")
 
 
 def _as_typed(raw: object) -> str:
@@ -159,13 +161,15 @@ def _as_typed(raw: object) -> str:
     if isinstance(raw, int) and abs(raw) < 2**63:
         return str(raw).lower()
     if isinstance(raw, dict):
-        raise Mistake("must be a single value; a variable's name cannot hold a dot")
-    raise Mistake("must be a string, a number, true or false; put it in quotes")
+        raise ConfigError("must be a single value; a variable's name cannot hold a dot")
+    raise ConfigError("must be a string, a number, true or false; put it in quotes")
 
 
 def _sound(text: str) -> str:
     if re.search("[\0\ud800-\udfff]", text):
-        raise Mistake("holds bytes that are not text; give it as UTF-8")
+        raise ConfigError(
+            "holds bytes that are not text; check that it is the right file, in UTF-8"
+        )
     return text
 
 

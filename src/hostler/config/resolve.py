@@ -7,7 +7,7 @@ from msgspec import structs
 
 from hostler.config import addresses
 from hostler.config.agent import resolve_agent
-from hostler.config.errors import Mistake, at
+from hostler.config.errors import ConfigError, at
 from hostler.config.network import check_private, check_tls_pair, resolve_network
 from hostler.config.pools import resolve_pools, resolve_scopes, servable
 from hostler.config.reader import Reader
@@ -32,18 +32,18 @@ _STATE_DIR = ".hostler"
 def resolve_access(keys: AccessKeys, folder: Path) -> tuple[Path, ServerSettings]:
     table = keys.server
     if table.tls and (table.tls_cert or table.tls_key):
-        raise Mistake(
+        raise ConfigError(
             "is given as well as a certificate of your own; keep it, or tls_cert and tls_key",
             key="server.tls",
         )
     if bool(table.tls_cert) != bool(table.tls_key):
         missing = "server.tls_key" if table.tls_cert else "server.tls_cert"
-        raise Mistake("is missing; give both tls_cert and tls_key, or neither", key=missing)
+        raise ConfigError("is missing; give both tls_cert and tls_key, or neither", key=missing)
     if (table.tls or table.tls_cert) and (table.replica_url or "").startswith("http://"):
-        raise Mistake("must be https, as the listener is", key="server.replica_url")
+        raise ConfigError("must be https, as the listener is", key="server.replica_url")
     admin, reader = table.admin_token, table.read_token
     if admin and reader and admin.reveal() == reader.reveal():
-        raise Mistake("is the same as admin_token; give it its own", key="server.read_token")
+        raise ConfigError("is the same as admin_token; give it its own", key="server.read_token")
     host, port = table.listen
     address = addresses.host_and_port(addresses.LOOPBACK_FOR.get(host, host), port)
     server = ServerSettings(
@@ -80,12 +80,7 @@ def resolve(file: File, text: str, reader: Reader) -> Config:
     with at("network"):
         network = resolve_network(file.network, urlsplit(file.github.url).scheme, reader.environ)
     with at("github.url"):
-        # Released files load if `no_proxy` covers the address without spelling it out, as a range
-
-        # does. They must go on loading, so they get a warning instead.
-
-        spelt = tuple(entry for entry in network.no_proxy if entry.lstrip("*.") in file.github.url)
-        check_private(file.github.url, structs.replace(network, no_proxy=spelt))
+        check_private(file.github.url, network)
     with at("github"):
         auth = _auth(file.github)
         scopes = resolve_scopes(file.github.scope, file)
@@ -114,21 +109,23 @@ def resolve(file: File, text: str, reader: Reader) -> Config:
 
 def _auth(table: GitHubTable) -> AppAuth | TokenAuth:
     if table.token and (table.app_id or table.private_key):
-        raise Mistake("is given as well as an App; keep it, or app_id and private_key", key="token")
+        raise ConfigError(
+            "is given as well as an App; keep it, or app_id and private_key", key="token"
+        )
     if table.token:
         return TokenAuth(table.token)
     if table.app_id and table.private_key:
         return AppAuth(table.app_id, table.private_key)
     if table.app_id:
-        raise Mistake("is missing; an App needs it, or private_key_file", key="private_key")
+        raise ConfigError("is missing; an App needs it, or private_key_file", key="private_key")
     if table.private_key:
-        raise Mistake("is missing; add the App ID from the App's settings", key="app_id")
-    raise Mistake("has no credentials; set app_id and private_key_file, or token")
+        raise ConfigError("is missing; add the App ID from the App's settings", key="app_id")
+    raise ConfigError("has no credentials; set app_id and private_key_file, or token")
 
 
 def _store(table: StoreTable) -> StoreSettings:
     if table.table and table.kind != "dynamodb":
-        raise Mistake(
+        raise ConfigError(
             'is only for DynamoDB; add kind = "dynamodb", or remove it', key="store.table"
         )
     return StoreSettings(

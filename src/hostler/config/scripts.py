@@ -5,7 +5,7 @@ bash would run most of those line by line, and might even exit 0.
 
 import re
 
-from hostler.config.errors import Mistake
+from hostler.config.errors import ConfigError
 from hostler.config.files import unix_lines
 
 _SCRIPT_IT = "write its steps as shell commands"
@@ -47,5 +47,5 @@ def script(text: str) -> str:
         return start  # The kernel heeds that line only at the very start.
     for pattern, what, mend in _NOT_SCRIPTS:
         if re.match(pattern, start, re.IGNORECASE):
-            raise Mistake(f"is {what}, not a script; {mend}")
+            raise ConfigError(f"is {what}, not a script; {mend}")
     return text

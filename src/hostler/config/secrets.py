@@ -7,7 +7,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 
-from hostler.config.errors import Mistake
+from hostler.config.errors import ConfigError
 from hostler.config.values import trim
 from hostler.core.model.settings import Secret
 
@@ -31,7 +31,7 @@ _WRONG_KINDS = {
 def verbatim(text: str) -> Secret:
     """Arbitrary text, in which quotes and spaces may be meant."""
     if not trim(text):
-        raise Mistake("is empty; give the secret, or remove the key")
+        raise ConfigError("is empty; give the secret, or remove the key")
     return Secret(trim(text))
 
 
@@ -39,9 +39,9 @@ def token(text: str) -> Secret:
     text = re.sub(r"^(authorization:\s*)?(bearer|token)\s+", "", _unwrap(text), flags=re.IGNORECASE)
     text = _unwrap(text)
     if text.startswith("-----BEGIN"):
-        raise Mistake("is a key, not a token; an App's key goes in github.private_key")
+        raise ConfigError("is a key, not a token; an App's key goes in github.private_key")
     if not re.fullmatch(r"[!-~]*", text):
-        raise Mistake(
+        raise ConfigError(
             "holds a space, a line break or another character that cannot go in an HTTP header; "
             "copy the token again, alone"
         )
@@ -58,12 +58,12 @@ def private_key(text: str) -> Secret:
     try:
         key = serialization.load_der_private_key(_unbase64(armoured[1] if armoured else text), None)
     except TypeError:
-        raise Mistake(_WRONG_KINDS["ENCRYPTED"]) from None
+        raise ConfigError(_WRONG_KINDS["ENCRYPTED"]) from None
     except (ValueError, UnsupportedAlgorithm):
         kinds = (problem for sign, problem in _WRONG_KINDS.items() if re.search(sign, text))
-        raise Mistake(next(kinds, f"is not a private key; {_USE_THE_APPS_KEY}")) from None
+        raise ConfigError(next(kinds, f"is not a private key; {_USE_THE_APPS_KEY}")) from None
     if not isinstance(key, RSAPrivateKey):
-        raise Mistake(f"is not an RSA key; {_USE_THE_APPS_KEY}")
+        raise ConfigError(f"is not an RSA key; {_USE_THE_APPS_KEY}")
     pem = key.private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
@@ -73,7 +73,7 @@ def private_key(text: str) -> Secret:
 def _unwrap(text: str) -> str:
     text = trim(trim(text).strip(_QUOTES))
     if re.fullmatch(r"\$[A-Z_]+", text):
-        raise Mistake("names a variable without braces; write ${NAME}, not $NAME")
+        raise ConfigError("names a variable without braces; write ${NAME}, not $NAME")
     return text
 
 

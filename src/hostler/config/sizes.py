@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from hostler.config.errors import Mistake, at
+from hostler.config.errors import ConfigError, at
 from hostler.config.schema import ScheduleKeys, SizeKeys, Spelling
 from hostler.core.model.pools import Pool, Schedule
 
@@ -16,7 +16,9 @@ def with_sizes(pool: Pool, table: Spelling) -> Pool:
         _check_standby(pool, pool.standby)
     pool = _resized(pool, table, capped=False)
     if len(table.schedules) > MAX_SCHEDULES:
-        raise Mistake(f"there are more than {MAX_SCHEDULES}; merge some of them", key="schedules")
+        raise ConfigError(
+            f"there are more than {MAX_SCHEDULES}; merge some of them", key="schedules"
+        )
     schedules = []
     for index, keys in enumerate(table.schedules):
         with at(f"schedules[{index}]"):
@@ -26,10 +28,12 @@ def with_sizes(pool: Pool, table: Spelling) -> Pool:
 
 def _schedule(pool: Pool, keys: ScheduleKeys, *, capped: bool) -> Schedule:
     if keys.days is None and keys.hours is None:
-        raise Mistake('does not say when; add days = "mon-fri", hours = "08:00-18:00", or both')
+        raise ConfigError('does not say when; add days = "mon-fri", hours = "08:00-18:00", or both')
     if all(size is None for size in (*_bounds(keys), keys.warm, keys.target_wait, keys.standby)):
         limit = "count" if hasattr(keys, "count") else "max"
-        raise Mistake(f"changes no size; add one, such as {limit} or warm, or remove the schedule")
+        raise ConfigError(
+            f"changes no size; add one, such as {limit} or warm, or remove the schedule"
+        )
     _check_standby(pool, keys.standby or 0)
     sized, always = _resized(pool, keys, capped=capped), Schedule(zone=keys.time_zone)
     start_s, length_s = keys.hours or (always.start_s, always.length_s)
@@ -60,11 +64,11 @@ def _resized(pool: Pool, keys: SizeKeys, *, capped: bool) -> Pool:
     if least is None:
         least = min(pool.min, most)
     if least > most:
-        raise Mistake(f"is {most}, less than min ({least}); raise max or lower min", key="max")
+        raise ConfigError(f"is {most}, less than min ({least}); raise max or lower min", key="max")
     warm = min(pool.warm, most) if keys.warm is None else 0 if keys.warm == "auto" else keys.warm
     if warm > most:
         limit = "count" if hasattr(keys, "count") else "max"
-        raise Mistake(
+        raise ConfigError(
             f"is {warm}, more than {limit} ({most}); raise {limit} or lower warm", key="warm"
         )
     return replace(pool, min=least, max=most, warm=warm, target_wait_s=_target_wait_s(pool, keys))
@@ -74,15 +78,17 @@ def _target_wait_s(pool: Pool, keys: SizeKeys) -> float | None:
     if keys.warm == "auto" or (keys.warm is None and pool.target_wait_s):
         return keys.target_wait or pool.target_wait_s or DEFAULT_TARGET_WAIT_S
     if keys.target_wait:
-        raise Mistake('would do nothing; set warm = "auto", or remove it', key="target_wait")
+        raise ConfigError('would do nothing; set warm = "auto", or remove it', key="target_wait")
     return None
 
 
 def _check_standby(pool: Pool, standby: int) -> None:
     if standby and not pool.ec2:
-        raise Mistake("is only for EC2; give the pool an ec2 table, or remove it", key="standby")
+        raise ConfigError(
+            "is only for EC2; give the pool an ec2 table, or remove it", key="standby"
+        )
     if standby and pool.ec2 and "on-demand" not in pool.ec2.markets:
-        raise Mistake(
+        raise ConfigError(
             'cannot work with spot = "only", because standbys are on-demand instances; '
             "set spot = true, or remove it",
             key="standby",

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
-from hostler.config.errors import Mistake
+from hostler.config.errors import ConfigError
 from hostler.config.values import trim, words
 from hostler.core.model.schedules import DAY_NAMES, DAY_S
 
@@ -29,7 +29,7 @@ def _day(name: str) -> int:
     for day, whole in enumerate(DAY_NAMES):
         if len(name) >= 3 and whole.startswith(name):
             return day
-    raise Mistake('must name days in English, such as "mon-fri" or ["sat", "sun"]')
+    raise ConfigError('must name days in English, such as "mon-fri" or ["sat", "sun"]')
 
 
 def hours(text: str) -> tuple[int, int]:
@@ -37,13 +37,13 @@ def hours(text: str) -> tuple[int, int]:
     ends = [_TIME.fullmatch(end) for end in re.split(_TO, trim(text))]
     times_s = [int(end[1]) * 3600 + int(end[2] or 0) * 60 for end in ends if end]
     if not (len(ends) == len(times_s) == 2 and times_s[0] < DAY_S and times_s[1] <= DAY_S):
-        raise Mistake(
+        raise ConfigError(
             'must be one range on the 24-hour clock, such as "08:00-18:00", "18:00-24:00" or '
             '"22:00-06:00"; give a second range a schedule of its own'
         )
     start_s, end_s = times_s
     if ends[1] and len(hour := ends[1][1]) == 1 and 0 < end_s <= start_s < end_s + DAY_S / 2:
-        raise Mistake(
+        raise ConfigError(
             f"could end in the afternoon or the next morning; write the hour as {int(hour) + 12} "
             f"or as 0{hour}"
         )
@@ -53,7 +53,7 @@ def hours(text: str) -> tuple[int, int]:
 def time_zone(text: str) -> ZoneInfo:
     typed, zones = trim(text).lower().replace(" ", "_"), _zones()
     if meant := _WITHOUT_DAYLIGHT_SAVING.get(typed):
-        raise Mistake(f'would ignore daylight saving; name a place, such as "{meant}"')
+        raise ConfigError(f'would ignore daylight saving; name a place, such as "{meant}"')
     if typed in zones:
         return ZoneInfo(zones[typed])
     close = [name for name in zones if name.endswith(f"/{typed}")]
@@ -61,8 +61,10 @@ def time_zone(text: str) -> ZoneInfo:
     # An offset's nearest name would mislead: Etc/GMT+1 is an hour behind UTC.
 
     if close and "/" in close[0] and not re.search("[0-9]", typed):
-        raise Mistake(f'is not a known time zone; did you mean "{zones[close[0]]}"?')
-    raise Mistake('is not a known time zone; give an IANA name, such as "Europe/Berlin" or "UTC"')
+        raise ConfigError(f'is not a known time zone; did you mean "{zones[close[0]]}"?')
+    raise ConfigError(
+        'is not a known time zone; give an IANA name, such as "Europe/Berlin" or "UTC"'
+    )
 
 
 @cache

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from hostler.config.errors import Mistake
+from hostler.config.errors import ConfigError
 from hostler.core.model.schedules import DAY_S
 
 MAX_MACHINES = 10_000  # GitHub's limit for one runner group
@@ -31,7 +31,7 @@ def trim(text: str) -> str:
 
 def line(text: str) -> str:
     if not trim(text).isprintable():
-        raise Mistake("holds a line break or an invisible character; retype it")
+        raise ConfigError("holds a line break or an invisible character; retype it")
     return trim(text)
 
 
@@ -42,7 +42,7 @@ def flag(text: str) -> bool:
 def one_of(*choices: str) -> Callable[[str], str]:
     def choose(text: str) -> str:
         if trim(text).lower() not in choices:
-            raise Mistake(f"must be {' or '.join(choices)}")
+            raise ConfigError(f"must be {' or '.join(choices)}")
         return trim(text).lower()
 
     return choose
@@ -51,21 +51,21 @@ def one_of(*choices: str) -> Callable[[str], str]:
 def size(text: str, *, least: int = 0) -> int:
     found = re.fullmatch(r"([0-9]{1,9})(?:\.0+)?", trim(text))
     if not found or not least <= int(found[1]) <= MAX_MACHINES:
-        raise Mistake(f"must be a whole number from {least} to {MAX_MACHINES}")
+        raise ConfigError(f"must be a whole number from {least} to {MAX_MACHINES}")
     return int(found[1])
 
 
 def warm(text: str) -> int | str:
     try:
         return "auto" if trim(text).lower() == "auto" else size(text)
-    except Mistake as mistake:
-        raise Mistake(f'{mistake.problem}, or "auto"') from None
+    except ConfigError as error:
+        raise ConfigError(f'{error.problem}, or "auto"') from None
 
 
 def disk_gb(text: str) -> int:
     found = re.fullmatch(r"([0-9]{1,9})(?:\.0+)? ?(?:gi?b?)?", trim(text).lower())
     if not found or not 1 <= int(found[1]) <= MAX_DISK_GB:
-        raise Mistake(f"must be a whole number of GiB from 1 to {MAX_DISK_GB}")
+        raise ConfigError(f"must be a whole number of GiB from 1 to {MAX_DISK_GB}")
     return int(found[1])
 
 
@@ -74,22 +74,24 @@ def duration_s(text: str, *, may_be_zero: bool = False) -> float:
     if re.fullmatch(_NUMBER, text):
         text += "s"
     if not text or _DURATION_PART.sub("", text):
-        raise Mistake('must be a positive number of seconds, or a duration such as "1h30m" or "7d"')
+        raise ConfigError(
+            'must be a positive number of seconds, or a duration such as "1h30m" or "7d"'
+        )
     total_s = sum(float(number) * _UNITS_S[unit] for number, unit in _DURATION_PART.findall(text))
     if not (0 if may_be_zero else 0.001) <= total_s <= 3650 * DAY_S:
-        raise Mistake(f"must be from {0 if may_be_zero else '1ms'} to 3650d")
+        raise ConfigError(f"must be from {0 if may_be_zero else '1ms'} to 3650d")
     return total_s
 
 
 def money(text: str) -> float:
     if not re.fullmatch(r"[0-9]{1,9}(?:\.[0-9]{1,30})?(?:e-[0-9]{1,2})?", trim(text)):
-        raise Mistake("must be an amount such as 0.17 or 50, with no sign, currency or commas")
+        raise ConfigError("must be an amount such as 0.17 or 50, with no sign, currency or commas")
     return float(trim(text))
 
 
 def installation_name(text: str) -> str:
     if not re.fullmatch(r"[a-z0-9][a-z0-9-]{0,23}", trim(text)):
-        raise Mistake(
+        raise ConfigError(
             "must be 1 to 24 lower-case letters, digits and hyphens, with no hyphen first, "
             "because runner and VM names start with it"
         )
@@ -98,7 +100,7 @@ def installation_name(text: str) -> str:
 
 def pool_name(text: str) -> str:
     if not POOL_NAME.fullmatch(trim(text)):
-        raise Mistake(
+        raise ConfigError(
             'must be 1 to 63 letters, digits, "-", "_" and ".", starting with a letter or digit, '
             "because it goes in URLs, metrics and tags"
         )
@@ -107,38 +109,42 @@ def pool_name(text: str) -> str:
 
 def app_id(text: str) -> str:
     if not re.fullmatch(r"[1-9][0-9]{0,17}|Iv[0-9A-Za-z.]{2,38}", trim(text)):
-        raise Mistake('must be the App ID (a number) or the Client ID ("Iv...") from its settings')
+        raise ConfigError(
+            'must be the App ID (a number) or the Client ID ("Iv...") from its settings'
+        )
     return trim(text)
 
 
 def words(items: list[str]) -> tuple[str, ...]:
     """In lower case and in order, less blanks and repeats."""
     if any("," in item for item in items):
-        raise Mistake('has an item that holds a comma; write ["a", "b"], not ["a, b"]')
+        raise ConfigError('has an item that holds a comma; write ["a", "b"], not ["a, b"]')
     return tuple(dict.fromkeys(filter(None, (line(item).lower() for item in items))))
 
 
 def labels(items: list[str]) -> tuple[str, ...]:
     found = words(items)
     if any(label.startswith("[") or label.endswith("]") for label in found):
-        raise Mistake('has brackets inside the quotes; write ["a", "b"], not "[a, b]"')
+        raise ConfigError('has brackets inside the quotes; write ["a", "b"], not "[a, b]"')
     if len(found) > MAX_LABELS or any(len(label) > MAX_LABEL_CHARS for label in found):
-        raise Mistake(f"takes at most {MAX_LABELS} labels of up to {MAX_LABEL_CHARS} characters")
+        raise ConfigError(
+            f"takes at most {MAX_LABELS} labels of up to {MAX_LABEL_CHARS} characters"
+        )
     return found
 
 
 def providers(items: list[str]) -> tuple[str, ...]:
     found = words(items)
     if not found or not set(found) <= {"agents", "ec2"}:
-        raise Mistake('must list "agents", "ec2" or both, in order of preference')
+        raise ConfigError('must list "agents", "ec2" or both, in order of preference')
     return found
 
 
 def user_name(text: str) -> str:
     if not re.fullmatch(r"[a-z_][a-z0-9_-]{0,31}", trim(text)):
-        raise Mistake(
+        raise ConfigError(
             'must be 1 to 32 lower-case letters, digits, "-" and "_", starting with a letter or "_"'
         )
     if trim(text) == "root":
-        raise Mistake("must not be root; name another user, whose jobs can use sudo")
+        raise ConfigError("must not be root; name another user, whose jobs can use sudo")
     return trim(text)

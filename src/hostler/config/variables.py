@@ -7,7 +7,7 @@ form but a plain name, and the names that describe the machine that the script r
 import re
 from collections.abc import Mapping
 
-from hostler.config.errors import Mistake
+from hostler.config.errors import ConfigError
 from hostler.guest.settings import FILLED_IN_ON_THE_MACHINE
 
 _SET_BY_THE_GUEST = ("INSTANCE_ID", "TABLE_NAME", "GH_OWNER", "GH_REPO")
@@ -30,11 +30,13 @@ def expand(text: str, environ: Mapping[str, str], *, secret: bool = False) -> st
         if found["escape"]:
             return "${"
         if not name:
-            raise Mistake("holds a ${ that is not a plain ${NAME}; write $${ for the text itself")
+            raise ConfigError(
+                "holds a ${ that is not a plain ${NAME}; write $${ for the text itself"
+            )
         if name not in environ:
-            raise Mistake(f"the environment variable {name} is not set; set it")
+            raise ConfigError(f"the environment variable {name} is not set; set it")
         if secret and not environ[name].strip():
-            raise Mistake(f"the environment variable {name} is empty; give it a value")
+            raise ConfigError(f"the environment variable {name} is empty; give it a value")
         return environ[name]
 
     return _REFERENCE.sub(replace, text)
@@ -58,7 +60,7 @@ def expand_script(text: str, environ: Mapping[str, str]) -> str:
         if not name or name in LEFT_FOR_THE_SHELL:
             return found[0]
         if name not in environ:
-            raise Mistake(
+            raise ConfigError(
                 f"the environment variable {name} is not set; if it is the script's own, write "
                 f"$${{{name}}}, or move the script to a file and use this key's _file twin"
             )

@@ -9,7 +9,6 @@ from operator import itemgetter
 from yarl import URL
 
 from hostler.config.agent import VM_DRIVERS, image_problem, serves, why_not
-from hostler.config.network import in_the_clear
 from hostler.config.schema import DEFAULT_USER
 from hostler.core.model.drivers import MAX_MACOS_GUESTS, ContainerSettings
 from hostler.core.model.pools import Pool, Schedule
@@ -29,11 +28,6 @@ _PASTED_INTO_SCRIPTS = {
 def warnings_about(config: Config) -> tuple[str, ...]:
     agent = config.agent
     found = [*_about_agent(agent), *_about_slots(agent, config.pools)] if agent else []
-    if in_the_clear(config.github.url, config.network):
-        found.append(
-            "github.url is http and no_proxy covers its address, so credentials go there directly "
-            "and in the clear; use https, or set network.no_proxy to a list that leaves it out"
-        )
     found += _about_no_proxy(config)
     for pool in config.pools:
         problems = [

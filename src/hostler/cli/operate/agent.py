@@ -27,14 +27,14 @@ def agent() -> None:
 
 
 def _seconds(_context: click.Context, _option: click.Parameter, text: str) -> float:
-    from hostler.config.errors import Mistake
+    from hostler.config.errors import ConfigError
     from hostler.config.values import duration_s
     from hostler.core.model.hosts import MAX_TOKEN_TTL_S
 
     try:
         if (seconds := duration_s(text)) <= MAX_TOKEN_TTL_S:
             return seconds
-    except Mistake:
+    except ConfigError:
         pass
     raise click.BadParameter('must be a duration such as "10m" or "1h", up to "30d"')
 

@@ -15,7 +15,7 @@ from hostler.cli.operate.client import Client
 from hostler.cli.replay.terminal import progress_bar, write
 from hostler.cli.tables import plain
 from hostler.config import addresses
-from hostler.config.errors import Mistake
+from hostler.config.errors import ConfigError
 from hostler.config.github_access import load_github
 from hostler.core.model.errors import Refused
 from hostler.core.model.schedules import DAY_S
@@ -87,7 +87,7 @@ def _from_github(
 def _repository(source: str, github_url: str) -> Scope:
     try:
         scope = addresses.scope(source.removeprefix(GITHUB).strip().lower(), github_url)
-    except Mistake:
+    except ConfigError:
         scope = None
     if scope is None or scope.kind != "repository":
         raise click.UsageError(

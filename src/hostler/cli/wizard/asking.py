@@ -8,8 +8,8 @@ from typing import TypeVar
 
 import click
 
-from hostler.config.errors import Mistake
-from hostler.config.files import MAX_FILE_BYTES, read_text
+from hostler.config.errors import ConfigError
+from hostler.config.files import MAX_FILE_BYTES, decode, read_text
 from hostler.config.values import trim
 
 T = TypeVar("T")
@@ -46,8 +46,8 @@ class Asker:
         self._unused.discard(flag)
         try:
             return parse(self._flags.get(flag, default))
-        except Mistake as mistake:
-            raise click.UsageError(f"--{flag} {mistake.problem}.") from None
+        except ConfigError as error:
+            raise click.UsageError(f"--{flag} {error.problem}.") from None
 
     def secret(self, name: str, question: str, parse: Callable[[str], T]) -> T:
         """Never from the command line itself, which other users and the shell's history can see."""
@@ -69,13 +69,15 @@ def contents(path: str) -> str:
     if path != "-":
         return read_text(Path(os.path.expanduser(path)))  # noqa: PTH111 (Path's own can raise)
     if sys.stdin.isatty():
-        raise Mistake("is -, but nothing is piped in; leave it out, and be asked")
-    return sys.stdin.buffer.read(MAX_FILE_BYTES).decode(errors="replace")
+        raise ConfigError("is -, but nothing is piped in; leave it out, and be asked")
+    return decode(sys.stdin.buffer.read(MAX_FILE_BYTES))
 
 
 def _variable(name: str) -> str:
     if name not in os.environ:
-        raise Mistake("names no variable that is set; export it, and give its name, not its value")
+        raise ConfigError(
+            "names no variable that is set; export it, and give its name, not its value"
+        )
     return os.environ[name]
 
 
@@ -90,5 +92,5 @@ def _prompt(
         text = click.prompt(question, default, hide_input=hidden, show_default=bool(default))
         try:
             return parse(trim(text))
-        except Mistake as mistake:
-            click.echo(f"  That {mistake.problem}.")
+        except ConfigError as error:
+            click.echo(f"  That {error.problem}.")

@@ -12,7 +12,7 @@ from hostler.cli.wizard.answers import Answers, Ec2, Proxmox
 from hostler.cli.wizard.asking import Asker, contents
 from hostler.config import addresses, aws, drivers, secrets, values
 from hostler.config.agent import image_problem, resolve_agent
-from hostler.config.errors import Mistake
+from hostler.config.errors import ConfigError
 from hostler.config.network import resolve_network
 from hostler.config.schema import AgentTable, NetworkTable
 from hostler.core.model.scope import Scope
@@ -93,7 +93,7 @@ def _network(asker: Asker, github: str) -> tuple[str, str]:
     def proxy(text: str) -> str:
         url = addresses.proxy_url(text).reveal()
         if "@" in url and asker.has("proxy"):
-            raise Mistake("holds a password, which others can see there; use --proxy-file")
+            raise ConfigError("holds a password, which others can see there; use --proxy-file")
         return url
 
     def ask(flag: str, question: str, parse: Callable[[str], str]) -> str:
@@ -116,7 +116,7 @@ def _token(asker: Asker, scope: Scope) -> TokenAuth | None:
     def parse(text: str) -> str:
         kind = values.one_of("app", "token")(text)
         if kind == "app" and scope.kind == "enterprise":
-            raise Mistake("must be token, because an App cannot manage an enterprise's runners")
+            raise ConfigError("must be token, because an App cannot manage an enterprise's runners")
         return kind
 
     if scope.kind == "enterprise" or asker.has("token-file", "token-env"):
@@ -144,7 +144,7 @@ def _is_personal(asker: Asker, scope: Scope) -> bool:
 def _public_url(text: str) -> str:
     url = addresses.server_url(text if "://" in text else f"https://{values.trim(text)}")
     if is_loopback(urlsplit(url).hostname or ""):
-        raise Mistake("is an address that GitHub cannot reach; give a public one, or none")
+        raise ConfigError("is an address that GitHub cannot reach; give a public one, or none")
     return url.removesuffix("/webhook")
 
 
@@ -152,7 +152,7 @@ def _polled(asker: Asker, github: str, scope: Scope) -> tuple[str, ...]:
     def parse(text: str) -> tuple[str, ...]:
         found = [addresses.scope(name, github) for name in values.words(text.split(","))]
         if not found or any(each.kind != "repository" for each in found):
-            raise Mistake('must name repositories, such as "acme/api, acme/web"')
+            raise ConfigError('must name repositories, such as "acme/api, acme/web"')
         return tuple(each.path for each in found)
 
     question = f"GitHub lists no repositories for {scope}. Which should be polled, with commas?"
@@ -171,7 +171,7 @@ def _audience(asker: Asker, scope: Scope) -> tuple[bool, str]:
 def _machines(kinds: tuple[str, ...], public: bool, text: str) -> str:
     kind = values.one_of(*kinds)(text)
     if public and kind == "process":
-        raise Mistake(
+        raise ConfigError(
             "cannot be process for a public repository, because anyone's pull request would run "
             "on this host as you; choose container or a VM"
         )
@@ -182,7 +182,7 @@ def _image(asker: Asker, machines: str) -> str:
     def parse(text: str) -> str:
         image = _absolute(text) if machines in ("process", "qemu") else _filled(text)
         if problem := image_problem(machines, image):
-            raise Mistake(f"is not there: {problem}")
+            raise ConfigError(f"is not there: {problem}")
         return image
 
     if machines in _IMAGE_QUESTIONS:
@@ -224,7 +224,7 @@ def _hosts_url(asker: Asker) -> str:
     def parse(text: str) -> str:
         url = urlsplit(addresses.server_url(text if "://" in text else f"https://{text}"))
         if url.scheme != "https" or url.path:
-            raise Mistake('must be https with no path, such as "https://ci.example.com:8443"')
+            raise ConfigError('must be https with no path, such as "https://ci.example.com:8443"')
         return url.geturl() if "://" in text or url.port else f"{url.geturl()}:8443"
 
     return asker.ask("server-url", "This machine's name or address, as hosts reach it", parse)
@@ -241,7 +241,7 @@ def _labels(text: str) -> tuple[str, ...]:
     """Also as they are pasted from a workflow."""
     labels = values.labels([item.strip(" \"'") for item in text.strip(" []").split(",")])
     if not labels or "windows" in labels:
-        raise Mistake('must be labels such as "self-hosted, linux"; Windows is not supported')
+        raise ConfigError('must be labels such as "self-hosted, linux"; Windows is not supported')
     return labels
 
 
@@ -255,7 +255,7 @@ def _yes(text: str) -> bool:
 
 def _filled(text: str) -> str:
     if not values.line(text):
-        raise Mistake("is empty; give a value")
+        raise ConfigError("is empty; give a value")
     return values.line(text)
 
 

@@ -6,7 +6,7 @@ from aiohttp import web
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from hostler.config.errors import Mistake
+from hostler.config.errors import ConfigError
 from hostler.config.values import duration_s
 from hostler.coordinator.operator.usage import Accounting
 from hostler.core.costs import COLUMNS, By, Tally, Usage
@@ -56,8 +56,8 @@ class CostsApi:
             raise Malformed(f"`by` must be one of {', '.join(COLUMNS)}.")
         try:
             length_s = duration_s(request.query.get("since") or "7d")
-        except Mistake as mistake:
-            raise Malformed(f"`since` {mistake}.") from None
+        except ConfigError as error:
+            raise Malformed(f"`since` {error}.") from None
         if tally := await self._accounting.tally(length_s):
             return reply(report(tally, by))
         return reply({"unfinished": "There is more history to read. Ask again to carry on."}, 202)

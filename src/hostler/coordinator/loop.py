@@ -22,6 +22,7 @@ from hostler.coordinator.runtime import journal
 from hostler.coordinator.runtime.context import Context
 from hostler.coordinator.runtime.records import Watcher
 from hostler.coordinator.runtime.work_queue import wait_up_to
+from hostler.coordinator.scaling.backoffs import Backoffs
 from hostler.coordinator.scaling.budgets import Budgeting
 from hostler.coordinator.scaling.forecasting import Forecasting
 from hostler.coordinator.scaling.pools import Scaling
@@ -43,15 +44,16 @@ class Coordinator:
         self._sizing = Sizing(ctx, self._forecasting)
         self._inbox = Inbox(ctx)
         self._polling = Polling(ctx, self._inbox)
-        self._retiring = Retiring(ctx)
-        self._reports = Reports(ctx, self._retiring)
-        releases = Releases(ctx, self._reports)
+        self._backoffs = backoffs = Backoffs(ctx)
+        self._retiring = Retiring(ctx, backoffs)
+        self._reports = Reports(ctx, self._retiring, backoffs)
+        releases = Releases(ctx, self._reports, backoffs)
         self._ordering = Ordering(ctx, self._reports, releases)
         self._registering = Registering(
             ctx, self._reports, releases, self._ordering, self._retiring
         )
         self._launching = Launching(ctx, self._reports, self._registering, self._retiring)
-        self._switching = Switching(ctx, self._retiring)
+        self._switching = Switching(ctx, self._retiring, backoffs)
         self._sweeping = Sweeping(ctx, self._reports, self._retiring)
         self._runs = Runs(ctx, self._inbox)
         self._interruptions = Interruptions(ctx, self._retiring)
@@ -68,9 +70,12 @@ class Coordinator:
             self._runs,
             self._listening,
             self._access,
+            backoffs,
             pool_limits=[self.control.pool_limit, self._budgeting.pool_limit],
         )
-        self.views = Views(ctx, self._scaling, self._access, self._budgeting, self._sizing)
+        self.views = Views(
+            ctx, self._scaling, backoffs, self._access, self._budgeting, self._sizing
+        )
         self.unseen_s = self._polling.unseen_s
         self.watch(journal.note)
 

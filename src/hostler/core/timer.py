@@ -11,9 +11,15 @@ class Timer:
         self.wake_at = math.inf
 
     def reached(self, moment: float) -> bool:
-        if moment > self.now:
-            self.wake_at = min(self.wake_at, moment)
+        """Say whether `moment` has come. If not, the question will be asked again by then."""
+        if self.now < moment < self.wake_at:
+            self.wake_at = moment
         return moment <= self.now
+
+    def set_alarm(self, moment: float) -> None:
+        """Ask to decide again by `moment`, unless it has passed."""
+        if self.now < moment < self.wake_at:
+            self.wake_at = moment
 
 
 def spoken(seconds: float) -> str:

@@ -122,7 +122,7 @@ async def test_a_refused_runner_has_the_release_read_afresh_and_backs_no_pool_of
         for guest in list(world.provider.guests.values()):
             guest.be_refused()
         await asyncio.sleep(0.5)
-        assert not world.context.backoffs
+        assert not world.coordinator._backoffs.of_pool("linux")
         await world.until(lambda: versions(world) == [NEXT] * 3)
         assert clock() - began < 25  # One boot takes 20 s, so no probe went first.
         assert world.wire.calls["download afresh"] == 1
@@ -134,7 +134,8 @@ async def test_a_refusal_that_no_release_explains_backs_the_pool_off():
         await world.until(lambda: versions(world))
         next(iter(world.provider.guests.values())).be_refused()
         await asyncio.sleep(0.5)
-        assert (world.wire.calls["download afresh"], list(world.context.backoffs)) == (1, ["linux"])
+        assert world.wire.calls["download afresh"] == 1
+        assert world.coordinator._backoffs.of_pool("linux")
 
 
 @virtual_time

@@ -116,7 +116,7 @@ class PollSchedule:
         overdue = timer.now >= self._moved_at.get(owner, 0) + DORMANT_EVERY_S
         if overdue or self._can_spare(head.repository):
             return head
-        timer.reached(timer.now + ASK_AGAIN_S)
+        timer.set_alarm(timer.now + ASK_AGAIN_S)
         return None
 
     def _begin(self, place: Place, now: float, *, active: bool) -> Place:

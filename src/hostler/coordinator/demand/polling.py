@@ -63,7 +63,7 @@ class Polling:
         place = self._schedule.places.get(repository.name.lower())
         if place is None or timer.reached(place.hurried_at + HURRY_EVERY_S):
             self._wake(repository, until=timer.now, soon=True).hurried_at = timer.now
-            timer.reached(timer.now + HURRY_EVERY_S)  # so that the caller can ask again
+            timer.set_alarm(timer.now + HURRY_EVERY_S)  # so that the caller can ask again
 
     def unseen_s(self) -> dict[str, float]:
         return self._schedule.unseen_s(self._ctx.clock())

@@ -56,7 +56,7 @@ class Launching:
                     machine = _machine(machine_id, launch, pool, spec_hash, action.reason)
                     self._expect(machine, needs.pop(0), next(jobs, None))
             if needs:
-                timer.reached(timer.now + ASK_AGAIN_S)
+                timer.set_alarm(timer.now + ASK_AGAIN_S)
 
     def restock(self, pool: Pool, action: LaunchStandby, timer: Timer) -> None:
         name, spec_hash = action.provider, self._ctx.spec_hashes[pool.name][action.provider]
@@ -66,7 +66,7 @@ class Launching:
             for machine_id in launch.machine_ids:
                 machine = _machine(machine_id, launch, pool, spec_hash, action.reason)
                 self._ctx.records.put(replace(machine, standby=Standby()))
-        timer.reached(timer.now + ASK_AGAIN_FOR_STANDBYS_S)
+        timer.set_alarm(timer.now + ASK_AGAIN_FOR_STANDBYS_S)
 
     def call(self, action: StartStandby, queue: Sequence[Job]) -> None:
         now, jobs = self._ctx.clock(), self._unmapped(queue)

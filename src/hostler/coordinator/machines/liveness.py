@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from hostler.coordinator.machines.retiring import Retiring
 from hostler.coordinator.runtime.context import Context
+from hostler.coordinator.scaling.backoffs import Backoffs
 from hostler.core.lifecycle import progress
 from hostler.core.lifecycle.deadlines import Liveness
 from hostler.core.model.jobs import JobStatus
@@ -42,8 +43,9 @@ class _Place(Struct, frozen=True):
 
 
 class Reports:
-    def __init__(self, ctx: Context, retiring: Retiring) -> None:
+    def __init__(self, ctx: Context, retiring: Retiring, backoffs: Backoffs) -> None:
         self._ctx = ctx
+        self._backoffs = backoffs
         self._retiring = retiring
         self._silence_s = max(MISSED_HEARTBEATS * ctx.config.timing.heartbeat_s, MIN_SILENCE_S)
         # By instance, since news can come before the launch's answer has bound it to a machine.
@@ -163,8 +165,7 @@ class Reports:
         else:
             self._ctx.records.put(machine)
             if before.starting and not machine.starting:
-                failures = self._ctx.standby_failures
-                failures[machine.pool] = replace(failures[machine.pool], starting=None)
+                self._backoffs.note_standby_started(machine.pool)
 
     def _vanished(self, machine: Machine, gone: Gone, *, watched: bool) -> None:
         machine = replace(machine, log=machine.log or gone.log)

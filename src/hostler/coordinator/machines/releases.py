@@ -14,6 +14,7 @@ import structlog
 from hostler.coordinator.machines.liveness import Reports
 from hostler.coordinator.runtime.context import Context
 from hostler.coordinator.runtime.work_queue import wait_up_to
+from hostler.coordinator.scaling.backoffs import Backoffs
 from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.jobs import Job
 from hostler.core.model.machines import Machine, Status
@@ -59,8 +60,9 @@ class _Release:
 
 
 class Releases:
-    def __init__(self, ctx: Context, reports: Reports) -> None:
+    def __init__(self, ctx: Context, reports: Reports, backoffs: Backoffs) -> None:
         self._ctx = ctx
+        self._backoffs = backoffs
         self._reports = reports
         self._known: dict[tuple[Scope, str], _Release] = {}
         ctx.records.watchers.append(self._note)
@@ -141,7 +143,7 @@ class Releases:
             release.download, release.failed = found, False
         for pool, refused in refusals.items():
             if release.overtakes(*refused):  # That says nothing of how the next machine will do.
-                self._ctx.backoffs.pop(pool, None)
+                self._backoffs.forget(pool)
         release.refusals = dict(release.refusals.items() - refusals.items())
         release.due_at = self._ctx.clock() + keep_s
         release.read.set()

@@ -10,13 +10,13 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from hostler.coordinator.runtime.context import Context
-from hostler.core.lifecycle import backoff, claims
+from hostler.coordinator.scaling.backoffs import Backoffs
+from hostler.core.lifecycle import claims
 from hostler.core.lifecycle.deadlines import Liveness
 from hostler.core.model.errors import Unavailable
 from hostler.core.model.jobs import JobStatus
 from hostler.core.model.machines import NEXT, Machine, Runner, Status, Termination
 from hostler.core.ports import Removal
-from hostler.core.scheduler import standbys
 from hostler.core.timer import Timer
 
 
@@ -26,8 +26,9 @@ def runner_work_key(machine: Machine) -> tuple[str, str]:
 
 
 class Retiring:
-    def __init__(self, ctx: Context) -> None:
+    def __init__(self, ctx: Context, backoffs: Backoffs) -> None:
         self._ctx = ctx
+        self._backoffs = backoffs
         self._liveness: Mapping[str, Liveness] = {}
         self._index = ctx.records.machines.index(_has_steps_left, lingering=True)
 
@@ -77,21 +78,8 @@ class Retiring:
                 self._ctx.work_queue.ensure(("end machine", machine.id), self._end, machine)
 
     def _with_termination(self, machine: Machine, outcome: Status, reason: str) -> Machine:
-        now, backoffs = self._ctx.clock(), self._ctx.backoffs
-        # GitHub may have closed the job of a broken worker, and so given its machine a fate.
-
-        is_news = machine.termination is None or machine.worker_broken
-        failure = is_news and outcome in (Status.FAILED, Status.TIMEOUT)
-        if standbys.fails(machine, outcome):
-            failures = self._ctx.standby_failures
-            failures[machine.pool] = failures[machine.pool].after(machine, reason, now)
-        elif failure and backoff.booting(machine, now):
-            name, pool = machine.pool, self._ctx.pools.get(machine.pool)
-            if not (
-                pool
-                and self._ctx.providers[machine.provider].on_boot_failure(pool, machine, reason)
-            ):
-                backoffs[name] = backoff.after_failure(backoffs.get(name), machine, reason, now)
+        self._backoffs.note_ending(machine, outcome, reason)
+        now = self._ctx.clock()
         return replace(machine, termination=Termination(outcome, reason, now), reason=reason)
 
     def _may_deregister(self, machine: Machine) -> bool:

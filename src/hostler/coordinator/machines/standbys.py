@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from hostler.coordinator.machines.retiring import Retiring
 from hostler.coordinator.runtime.context import Context
+from hostler.coordinator.scaling.backoffs import Backoffs
 from hostler.core.model.errors import Refused
 from hostler.core.model.machines import Machine, Status
 from hostler.core.scheduler import standbys
@@ -11,8 +12,9 @@ from hostler.core.timer import Timer, spoken
 
 
 class Switching:
-    def __init__(self, ctx: Context, retiring: Retiring) -> None:
+    def __init__(self, ctx: Context, retiring: Retiring, backoffs: Backoffs) -> None:
         self._ctx = ctx
+        self._backoffs = backoffs
         self._retiring = retiring
         self._index = ctx.records.machines.index(lambda machine, _: _switch_due(machine))
 
@@ -55,8 +57,7 @@ class Switching:
         else:
             standby = replace(machine.standby, stopped_at=now)
             ctx.records.put(replace(machine, standby=standby, reason="stopped until a job comes"))
-            failures = ctx.standby_failures
-            failures[machine.pool] = replace(failures[machine.pool], making=None)
+            self._backoffs.note_standby_made(machine.pool)
 
 
 def _switch_due(machine: Machine) -> str | None:

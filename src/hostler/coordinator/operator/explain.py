@@ -8,6 +8,7 @@ from hostler.coordinator.demand.runner_groups import Access
 from hostler.coordinator.demand.scale_sets import listening_work_key
 from hostler.coordinator.machines.retiring import runner_work_key
 from hostler.coordinator.runtime.context import Context
+from hostler.coordinator.scaling.backoffs import Backoffs
 from hostler.coordinator.scaling.pools import Scaling
 from hostler.coordinator.scaling.sizing import Sizing
 from hostler.core.lifecycle.backoff import Backoff
@@ -18,22 +19,24 @@ from hostler.core.timer import spoken
 
 
 class Explanations:
-    def __init__(self, ctx: Context, scaling: Scaling, access: Access, sizing: Sizing) -> None:
+    def __init__(
+        self, ctx: Context, scaling: Scaling, backoffs: Backoffs, access: Access, sizing: Sizing
+    ) -> None:
         self._ctx = ctx
-        self._outlooks = scaling.outlooks
-        self._taken = scaling.taken
+        self._backoffs = backoffs
+        self._scaling = scaling
         self._access = access
         self._sizing = sizing
 
     def obstacle(self, pool_name: str) -> str:
-        outlook = self._outlooks[pool_name]
+        outlook = self._scaling.outlooks[pool_name]
         plan = outlook.plan
         if not plan.obstacle or plan.lacks_room or outlook.closed or self.backing_off(pool_name):
             return plan.obstacle
         return plan.obstacle + self._sizing.about_max(pool_name)
 
     def backing_off(self, pool_name: str) -> Backoff | None:
-        backoff = self._ctx.backoffs.get(pool_name)
+        backoff = self._backoffs.of_pool(pool_name)
         return backoff if backoff and backoff.holds else None
 
     def causes(self) -> dict[int, str]:
@@ -42,7 +45,7 @@ class Explanations:
         supply = Counter((m.pool, m.status is Status.PENDING) for m in machines if m.available)
         starting = Counter(machine.pool for machine in machines if machine.starting)
         causes = {}
-        for name, outlook in self._outlooks.items():
+        for name, outlook in self._scaling.outlooks.items():
             covered = outlook.plan.covered
             # The most urgent jobs get the machines that have booted.
 
@@ -85,7 +88,7 @@ class Explanations:
                 "that group on GitHub, or change the pool's runner_group."
             )
         closed = [self._closed(pool.name) for pool in matching]
-        if all(closed) and job.id not in self._taken:
+        if all(closed) and job.id not in self._scaling.taken:
             return f"It is waiting because {' and '.join(closed)}."
         if job.held_since is not None:
             return (
@@ -107,13 +110,13 @@ class Explanations:
         return f"It is running{where}."
 
     def _closed(self, pool_name: str) -> str:
-        outlook = self._outlooks.get(pool_name)
+        outlook = self._scaling.outlooks.get(pool_name)
         return outlook.closed if outlook else ""
 
     def _of_set(self, name: str) -> str:
         if problem := self._ctx.work_queue.problems.get(listening_work_key(name)):
             return f"It is for scale set {name}, which Hostler cannot hear. {problem}"
-        outlook, start = self._outlooks.get(name), f"It is for scale set {name}"
+        outlook, start = self._scaling.outlooks.get(name), f"It is for scale set {name}"
         if closed := self._closed(name):
             return f"{start}, whose jobs are waiting because {closed}."
         if outlook and outlook.plan.covered < outlook.waiting:
@@ -134,7 +137,7 @@ class Explanations:
         )
 
     def _of_wait(self, job: Job, causes: Mapping[int, str]) -> str:
-        if taker := self._taken.get(job.id):
+        if taker := self._scaling.taken.get(job.id):
             return f"Machine {taker.id} has probably taken it. GitHub has yet to say so."
         machine = self._ctx.records.machines.live.get(job.machine_id)
         if machine and (problem := self._ctx.work_queue.problems.get(runner_work_key(machine))):

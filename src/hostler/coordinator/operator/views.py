@@ -10,6 +10,7 @@ from hostler.coordinator.demand.runner_groups import Access
 from hostler.coordinator.operator import search
 from hostler.coordinator.operator.explain import Explanations
 from hostler.coordinator.runtime.context import Context
+from hostler.coordinator.scaling.backoffs import Backoffs
 from hostler.coordinator.scaling.budgets import Budget, Budgeting
 from hostler.coordinator.scaling.pools import Scaling
 from hostler.coordinator.scaling.sizing import InForce, Sizing
@@ -100,14 +101,20 @@ class JobDetail(JobView):
 
 class Views:
     def __init__(
-        self, ctx: Context, scaling: Scaling, access: Access, budgeting: Budgeting, sizing: Sizing
+        self,
+        ctx: Context,
+        scaling: Scaling,
+        backoffs: Backoffs,
+        access: Access,
+        budgeting: Budgeting,
+        sizing: Sizing,
     ) -> None:
         self._ctx = ctx
-        self._outlooks = scaling.outlooks
-        self._taken = scaling.taken
+        self._backoffs = backoffs
+        self._scaling = scaling
         self._budgeting = budgeting
         self._sizing = sizing
-        self._explanations = Explanations(ctx, scaling, access, sizing)
+        self._explanations = Explanations(ctx, scaling, backoffs, access, sizing)
         self.installation = ctx.installation
 
     def pools(self) -> list[PoolView]:
@@ -120,7 +127,7 @@ class Views:
     def longest_waits_s(self) -> dict[str, float]:
         """By pool, of the jobs that ask it for a machine. A held job does not, while it rests."""
         now, waits = self._ctx.clock(), dict.fromkeys(self._ctx.pools, 0.0)
-        for name, outlook in self._outlooks.items():
+        for name, outlook in self._scaling.outlooks.items():
             waits[name] = max((now - job.queued_at for job in outlook.queue), default=0)
         return waits
 
@@ -171,10 +178,12 @@ class Views:
         return MachineDetail(**asdict(_machine(machine)), timeline=timeline.of_machine(machine))
 
     def pool(self, pool: Pool) -> PoolView:
-        records, outlook = self._ctx.records, self._outlooks.get(pool.name)
+        records, outlook = self._ctx.records, self._scaling.outlooks.get(pool.name)
         machines = [m for m in records.machines.live.values() if m.pool == pool.name]
         jobs = (job for job in records.jobs.live.values() if job.pool == pool.name)
-        queued = sum(job.status is JobStatus.QUEUED and job.id not in self._taken for job in jobs)
+        queued = sum(
+            job.status is JobStatus.QUEUED and job.id not in self._scaling.taken for job in jobs
+        )
         return PoolView(
             name=pool.name,
             labels=pool.labels,
@@ -200,7 +209,8 @@ class Views:
     def _stock(self, pool: Pool, machines: list[Machine]) -> StockView | None:
         if not (wanted := standbys.wanted(pool)):
             return None
-        outlook, failures = self._outlooks.get(pool.name), self._ctx.standby_failures[pool.name]
+        outlook = self._scaling.outlooks.get(pool.name)
+        failures = self._backoffs.of_standbys(pool.name)
         return StockView(
             wanted=wanted,
             ready=sum(machine.in_stock and machine.stopped for machine in machines),

@@ -2,7 +2,6 @@
 
 import asyncio
 import string
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from random import Random
@@ -10,11 +9,9 @@ from random import Random
 from hostler.coordinator.demand.intake import Intake
 from hostler.coordinator.runtime.records import LINGER_S, Records
 from hostler.coordinator.runtime.work_queue import WorkQueue
-from hostler.core.lifecycle.backoff import Backoff
 from hostler.core.model.machines import Instance
 from hostler.core.model.settings import Config
 from hostler.core.ports import Clock, Jobs, Provider, R, Runners, ScaleSets, Store
-from hostler.core.scheduler.standbys import Failures
 from hostler.core.spec_hash import spec_hash
 
 
@@ -44,8 +41,6 @@ class Context:
         self.wake = asyncio.Event()  # asks for a pass
         self.records = Records(self.store, self.clock, self.wake.set)
         self.work_queue = WorkQueue(self.random, self.wake.set)
-        self.backoffs: dict[str, Backoff] = {}  # by pool; a restart probes afresh
-        self.standby_failures: defaultdict[str, Failures] = defaultdict(Failures)  # likewise
 
     def new_id(self) -> str:
         return random_id(self.random, 10)

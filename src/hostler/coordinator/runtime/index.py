@@ -40,7 +40,7 @@ class Index(Generic[R, H]):
             own.wake_at = math.inf
             self._refile(key, own)
         self._invalid.clear()
-        timer.reached(self._next_alarm())
+        timer.set_alarm(self._next_alarm())
         return self._filed
 
     def under(self, group: H, timer: Timer) -> list[R]:

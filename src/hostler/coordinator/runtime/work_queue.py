@@ -6,14 +6,14 @@ from contextlib import suppress
 from random import Random
 from typing import ParamSpec
 
+from hostler.core.backoff import Exponential
 from hostler.core.model.errors import Unavailable
 from hostler.problems import Key, Problems
 
 P = ParamSpec("P")
 
 
-FIRST_RETRY_S = 1
-MAX_RETRY_S = 60
+RETRY = Exponential(first_s=1, longest_s=60)
 MAX_RETRY_AFTER_S = 3600
 
 
@@ -56,7 +56,7 @@ class WorkQueue:
         self, key: Key, work: Callable[P, Awaitable[None]], *args: P.args, **kwargs: P.kwargs
     ) -> None:
         """Repeat `work` until it returns."""
-        delay_s: float = FIRST_RETRY_S
+        delays = RETRY.delays()
         while True:
             asked_s: float = 0
             with self.noting(key):
@@ -65,8 +65,7 @@ class WorkQueue:
                 except Unavailable as error:
                     asked_s = min(error.retry_after_s, MAX_RETRY_AFTER_S)
                     raise
-            await asyncio.sleep(asked_s + delay_s * self._random.uniform(0.5, 1))
-            delay_s = min(delay_s * 2, MAX_RETRY_S)
+            await asyncio.sleep(asked_s + next(delays) * self._random.uniform(0.5, 1))
 
     def keep_problems(self, activity: str, subjects: Container[str]) -> None:
         """Drop an activity's problems with anything that it no longer looks at."""

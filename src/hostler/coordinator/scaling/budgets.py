@@ -70,7 +70,7 @@ class Budgeting:
         new_day = timer.now >= self._midnight + DAY_S
         if new_day or timer.reached(self._reviewed_at + REVIEW_EVERY_S):
             self._review()
-        timer.reached(self._midnight + DAY_S)
+        timer.set_alarm(self._midnight + DAY_S)
 
     def budget(self, pool: Pool) -> Budget | None:
         """As of the last review, which is what the last pass went by."""
@@ -97,7 +97,7 @@ class Budgeting:
     def _has_spent(self, pool: Pool, amount: float, timer: Timer) -> bool:
         left, per_second = amount - self._spent[pool.name], self._per_second[pool.name]
         if left > 0 and per_second:
-            timer.reached(self._reviewed_at + max(left / per_second, REVIEW_EVERY_S))
+            timer.set_alarm(self._reviewed_at + max(left / per_second, REVIEW_EVERY_S))
         return left <= 0
 
     def _review(self) -> None:

@@ -17,7 +17,7 @@ from hostler.coordinator.machines.launching import Launching
 from hostler.coordinator.machines.registering import Registering
 from hostler.coordinator.machines.retiring import Retiring
 from hostler.coordinator.runtime.context import Context
-from hostler.core.lifecycle import backoff
+from hostler.coordinator.scaling.backoffs import Backoffs
 from hostler.core.lifecycle.deadlines import Liveness
 from hostler.core.model.actions import (
     Action,
@@ -61,11 +61,13 @@ class Scaling:
         runs: Runs,
         listening: Listening,
         access: Access,
+        backoffs: Backoffs,
         pool_limits: Sequence[LimitSource],
     ) -> None:
         self.outlooks: dict[str, Outlook] = {}
-        self.taken: dict[int, Machine] = {}  # by queued job, the machine presumed to have it
+        self.taken: Mapping[int, Machine] = {}  # by queued job, the machine presumed to have it
         self._ctx = ctx
+        self._backoffs = backoffs
         self._launching = launching
         self._registering = registering
         self._retiring = retiring
@@ -91,10 +93,10 @@ class Scaling:
                 machines[name] = list(filed.values())
         assigned = self._listening.waiting(liveness, timer)
         self._routing.review(self._listening.unoccupied(timer), timer)
-        self._review_backoffs(timer)
+        self._backoffs.step(timer)
         self._review_stalls(machines, timer)
 
-        pools, backoffs = self._ctx.pools, self._ctx.backoffs
+        pools = self._ctx.pools
         seen = {
             name: Snapshot(
                 machines=machines[name],
@@ -103,8 +105,8 @@ class Scaling:
                 working_for=self._working_for.by_group(timer),
                 liveness=liveness,
                 spec_hashes=self._ctx.spec_hashes[name],
-                backoff=backoffs.get(name),
-                standby_failures=self._ctx.standby_failures[name],
+                backoff=self._backoffs.of_pool(name),
+                standby_failures=self._backoffs.of_standbys(name),
                 runs=self._runs.known,
                 pool_limit=lowest(pool_limit(pools[name], timer) for pool_limit in self._limits),
             )
@@ -150,13 +152,6 @@ class Scaling:
         inherited = machine.id in self._ctx.records.inherited
         return machine.id not in self._liveness and only_works(machine, timer, inherited=inherited)
 
-    def _review_backoffs(self, timer: Timer) -> None:
-        backoffs = self._ctx.backoffs
-        for name in list(backoffs):
-            machines = self._ctx.records.machines_in(name)
-            if reviewed := backoff.review(backoffs.pop(name), machines, timer):
-                backoffs[name] = reviewed
-
     def _queued(self, timer: Timer) -> list[Job]:
         """A scale set's are in its count instead."""
         return sorted(self._routing.demand(timer), key=demand.urgency)
@@ -173,8 +168,7 @@ class Scaling:
         records, pools = self._ctx.records, self._ctx.pools
         queued = [job for job in self._queued(timer) if job.held_since is None]
         taken = demand.presumed_taken(queued, self._takers.all(timer), pools, timer)
-        self.taken.clear()
-        self.taken.update(taken)
+        self.taken = taken
         for job_id, machine in taken.items():
             if timer.reached((machine.job_started_at or 0) + HURRY_EVERY_S):
                 self._polling.hurry(records.jobs.live[str(job_id)].repository, timer)
@@ -200,7 +194,7 @@ class Scaling:
 
     def _plan(self, pool: Pool, snapshot: Snapshot, timer: Timer) -> Plan:
         decided = plan(pool, replace(snapshot, inherited=self._ctx.records.inherited), timer.now)
-        timer.reached(decided.wake_at)
+        timer.set_alarm(decided.wake_at)
         for action in decided.actions:
             self._record(pool, action, snapshot.queue, timer)
         return decided

@@ -103,7 +103,7 @@ class Forecast:
     def advance(self, timer: Timer) -> Set[str]:
         """Age the open jobs. Return the pools with news since they were last `sized`."""
         self._following.advance(timer.now)
-        timer.reached(self._following.wake_at)
+        timer.set_alarm(self._following.wake_at)
         return self._stirred
 
     def sized(self, pool: Pool, timer: Timer) -> Pool:
@@ -119,7 +119,7 @@ class Forecast:
             spares.stir()
         if timer.now >= spares.wake_at:
             spares.review(self._following.waves_for(pool.name), timer.now)
-        timer.reached(spares.wake_at)
+        timer.set_alarm(spares.wake_at)
         return replace(pool, warm=min(spares.count, pool.max)) if pool.target_wait_s else pool
 
     def reasoning(self, pool: Pool) -> Reasoning | None:

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from hostler.core.backoff import Exponential
 from hostler.core.lifecycle.claims import settled
 from hostler.core.model.machines import ENDED, Machine, Status
 from hostler.core.timer import Timer
 
-MAX_DELAY_S = 300
+RETRY = Exponential(first_s=1, longest_s=300)
 # GitHub can refuse a runner just after it says that it is listening.
 
 PROVEN_AFTER_S = 10
@@ -40,7 +41,7 @@ class Backoff(Struct, frozen=True):
 
     @property
     def retry_at(self) -> float:
-        return self.failed_at + min(2.0 ** min(self.waves - 1, 30), MAX_DELAY_S)
+        return self.failed_at + RETRY.delay_s(self.waves)
 
     def is_probe(self, machine: Machine) -> bool:
         on_trial = machine.available or (self.worker_broken and _awaits_verdict(machine))

@@ -99,7 +99,7 @@ def _covers(schedule: Schedule, timer: Timer) -> bool:
         edge = now + bisect_left(
             range(now, edge), True, key=lambda t: _offset_s(zone, t) != offset_s
         )
-    timer.reached(edge)
+    timer.set_alarm(edge)
     return covers
 
 

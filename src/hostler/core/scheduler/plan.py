@@ -240,7 +240,7 @@ def _headroom(pool: Pool, seen: Snapshot, timer: Timer) -> tuple[_Bound, _Bound]
     free = max(0, pool.max - len(on) - seen.working + min(lost, pool.max))
     places = _Bound(free, _at_max(pool))
     rooms = [seen.capacity(provider) for provider in pool.providers]
-    timer.reached(min((room.until for room in rooms), default=math.inf))
+    timer.set_alarm(min((room.until for room in rooms), default=math.inf))
     limits = " and ".join(room.limit for room in rooms if room.limit)
     if (backoff := seen.backoff) and backoff.holds:
         probing = any(backoff.waits_for(m, timer) and seen.counts_on(m) for m in seen.machines)

@@ -13,19 +13,20 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from hostler.core.backoff import Exponential
 from hostler.core.model.actions import LaunchStandby, Retire
 from hostler.core.model.machines import Machine, Status
 from hostler.core.model.pools import Pool
 from hostler.core.timer import Timer
 
 PROVIDER = "ec2"  # no other keeps any
-FIRST_REST_S = 30
-LONGEST_REST_S = 3600  # each failure is paid for, and no job waits for the next try
+# The waits are long, because each failure is paid for and no job waits for the next try.
+RETRY = Exponential(first_s=30, longest_s=3600)
 
 
 class Failure(Struct, frozen=True):
-    waves: int  # standbys that fail within one rest count once
-    rest_ends_at: float
+    waves: int  # standbys that fail during one back-off count once
+    retry_at: float
     reason: str
 
 
@@ -42,10 +43,10 @@ class Failures(Struct, frozen=True):
 
 
 def _next(last: Failure | None, reason: str, now: float) -> Failure:
-    if last and now < last.rest_ends_at:
+    if last and now < last.retry_at:
         return last
-    waves = last.waves if last else 0
-    return Failure(waves + 1, now + min(FIRST_REST_S << waves, LONGEST_REST_S), reason)
+    waves = last.waves + 1 if last else 1
+    return Failure(waves, now + RETRY.delay_s(waves), reason)
 
 
 def fails(machine: Machine, outcome: Status) -> bool:
@@ -81,7 +82,9 @@ class Stock:
         self._timer = timer
         heard = list(filter(counts_on, self._machines))
         self._booting = [machine for machine in heard if machine.status is Status.PENDING]
-        self._startable = [] if self._rests(failures.starting) else [m for m in heard if m.stopped]
+        self._startable = (
+            [] if self._backing_off(failures.starting) else [m for m in heard if m.stopped]
+        )
 
     def __len__(self) -> int:
         return len(self._machines)
@@ -121,12 +124,12 @@ class Stock:
         count = min(self.lacking, most)
         if failure := self._failures.making:  # one at a time, until one works
             trying = not all(machine.stopped for machine in self._machines)
-            count = 0 if trying or self._rests(failure) else min(count, 1)
+            count = 0 if trying or self._backing_off(failure) else min(count, 1)
         reason = f"its pool keeps {self._wanted} on standby"
         return [LaunchStandby(PROVIDER, count, reason)] if count > 0 else []
 
     def _ageing(self, machine: Machine) -> bool:
         return machine.stopped and self._timer.reached(replacement_due_at(machine))
 
-    def _rests(self, failure: Failure | None) -> bool:
-        return failure is not None and not self._timer.reached(failure.rest_ends_at)
+    def _backing_off(self, failure: Failure | None) -> bool:
+        return failure is not None and not self._timer.reached(failure.retry_at)

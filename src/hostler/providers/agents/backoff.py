@@ -10,12 +10,13 @@ from dataclasses import dataclass
 
 import structlog
 
-from hostler.core.lifecycle.backoff import MAX_DELAY_S, STALE_AFTER_S
+from hostler.core.backoff import Exponential
+from hostler.core.lifecycle.backoff import STALE_AFTER_S
 from hostler.core.model.machines import Launch
 from hostler.core.ports import Clock
 from hostler.guest.protocol import Report, Signal
 
-FIRST_REST_S = 2
+RETRY = Exponential(first_s=2, longest_s=300)
 EVERY_POOL = ""
 
 
@@ -68,7 +69,7 @@ class Rests:
         if last and not last.lifted and created_at <= last.failed_at:
             return
         waves = last.waves + 1 if last and created_at < last.until + STALE_AFTER_S else 1
-        rest_s = min(FIRST_REST_S * 2 ** min(waves - 1, 30), MAX_DELAY_S)
+        rest_s = RETRY.delay_s(waves)
         self._rests[pool] = Rest(pool, reason, now, now + rest_s, waves, for_room)
         log.warning(
             "agent is resting", agent=self._agent, pool=pool or "all", for_s=rest_s, error=reason

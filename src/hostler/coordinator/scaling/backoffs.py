@@ -1,0 +1,61 @@
+"""The one owner of the pools' back-offs. They are not stored, so a restart probes afresh.
+
+The rules are in `core.lifecycle.backoff` for a pool's machines, and in `core.scheduler.standbys`
+for its standbys.
+"""
+
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from hostler.coordinator.runtime.context import Context
+from hostler.core.lifecycle import backoff
+from hostler.core.lifecycle.backoff import Backoff
+from hostler.core.model.machines import Machine, Status
+from hostler.core.scheduler import standbys
+from hostler.core.scheduler.standbys import Failures
+from hostler.core.timer import Timer
+
+
+class Backoffs:
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self._pools: dict[str, Backoff] = {}
+        self._standbys: defaultdict[str, Failures] = defaultdict(Failures)
+
+    def of_pool(self, pool: str) -> Backoff | None:
+        return self._pools.get(pool)
+
+    def of_standbys(self, pool: str) -> Failures:
+        return self._standbys[pool]
+
+    def step(self, timer: Timer) -> None:
+        """Lift or forget each back-off whose pool's machines have shown that they work."""
+        for name in list(self._pools):
+            machines = self._ctx.records.machines_in(name)
+            if reviewed := backoff.review(self._pools.pop(name), machines, timer):
+                self._pools[name] = reviewed
+
+    def note_ending(self, machine: Machine, outcome: Status, reason: str) -> None:
+        """Count a failure, if it is one. `machine` is as it was before it was given this end."""
+        now, name = self._ctx.clock(), machine.pool
+        # GitHub may already have closed the job of a broken worker, and so begun to end it.
+        uncounted = machine.termination is None or machine.worker_broken
+        failure = uncounted and outcome in (Status.FAILED, Status.TIMEOUT)
+        if standbys.fails(machine, outcome):
+            self._standbys[name] = self._standbys[name].after(machine, reason, now)
+        elif failure and backoff.booting(machine, now):
+            pool, providers = self._ctx.pools.get(name), self._ctx.providers
+            if not (pool and providers[machine.provider].on_boot_failure(pool, machine, reason)):
+                last = self._pools.get(name)
+                self._pools[name] = backoff.after_failure(last, machine, reason, now)
+
+    def note_standby_made(self, pool: str) -> None:
+        self._standbys[pool] = replace(self._standbys[pool], making=None)
+
+    def note_standby_started(self, pool: str) -> None:
+        self._standbys[pool] = replace(self._standbys[pool], starting=None)
+
+    def forget(self, pool: str) -> None:
+        """End a back-off whose cause is known to have gone."""
+        self._pools.pop(pool, None)

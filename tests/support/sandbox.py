@@ -102,7 +102,7 @@ class Sandbox:
         self.user_data_status = None
         self._process = self._pid = None
         self._mounts = {}
-        self._furnish()
+        self._lay_out()
 
     def path(self, inside):
         """Where a path of the sandbox is on this machine."""
@@ -199,6 +199,7 @@ class Sandbox:
         return False
 
     async def _execute(self, argv, output):
+        """Return None if the power goes first, which may be before init has read the request."""
         # Through a descriptor, because a socket's path may have only 108 bytes.
 
         folder = os.open(self.path("/run/sandbox"), os.O_PATH)
@@ -207,11 +208,16 @@ class Sandbox:
                 streams = [nothing.fileno(), output.fileno(), output.fileno()]
                 address = f"/proc/self/fd/{folder}/control"
                 link = sandbox_inside.request(address, argv, "/", self.env, streams)
+        except ConnectionError:
+            return None
         finally:
             os.close(folder)
         with link:
             link.setblocking(False)
-            status = await asyncio.get_running_loop().sock_recv(link, 16)
+            try:
+                status = await asyncio.get_running_loop().sock_recv(link, 16)
+            except ConnectionResetError:
+                return None
         return int(status) if status else None
 
     async def _start(self):
@@ -269,7 +275,7 @@ class Sandbox:
         if real := _system_program(name):
             self.share(self.path(cover), real)
 
-    def _furnish(self):
+    def _lay_out(self):
         for name in (*_WRITABLE, *_FOLDERS.split()):
             self.path(name).mkdir(parents=True, exist_ok=True)
         self.folder.chmod(0o700)  # its user ids mean other people on this machine
@@ -284,7 +290,7 @@ class Sandbox:
         for name in _SHARED_ETC.split():
             if Path("/etc", name).exists():
                 self.share(f"/etc/{name}")
-        self._furnish_python()
+        self._add_python()
         self.write("/run/sandbox/forward", '#!/bin/sh\nexec "/usr/local/bin/${0##*/}" "$@"', 0o755)
         for name, script in _STAND_INS.items():
             self.add_program(name, script)
@@ -292,7 +298,7 @@ class Sandbox:
             if real := _system_program(name):
                 self.share(real, f"/run/sandbox/real/{name}")
 
-    def _furnish_python(self):
+    def _add_python(self):
         self.share(sandbox_inside.__file__, _INSIDE[-1])
         self.share(_GUARD, self.env["PYTHONPATH"])
         if sys.base_prefix != "/usr":

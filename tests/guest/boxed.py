@@ -1,21 +1,21 @@
 """Machines with a root of their own. Each is a sandbox, so root changes nothing of ours."""
 
 import asyncio
-import hashlib
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from hostler.guest.bundle import build_bundle, render_user_data
+from hostler.guest.bundle import render_user_data
 from hostler.guest.settings import Settings
+from tests.guest.clocks import SteppedClock
 from tests.guest.mailbox_server import TOKEN, Mailbox
-from tests.guest.rig import JIT, PRELUDE, PROFILE, WORKER, python39
+from tests.guest.rig import JIT, PRELUDE, WORKER, bundle_of, python39
 from tests.support.sandbox import Sandbox
 
 MARKS = "/var/tmp"
 
 
-def furnish_image(sandbox, listener="listen; job", worker=WORKER, folder="/opt/runner"):
+def prepare_image(sandbox, listener="listen; job", worker=WORKER, folder="/opt/runner"):
     """An image that has a scripted runner, and all that one needs."""
     sandbox.env["MARKS"] = MARKS
     sandbox.add_program("ldconfig", "echo libicuuc.so.72 libatomic.so.1")
@@ -31,11 +31,6 @@ def share_python39(sandbox):
         sandbox.share(Path(python39()).parents[1])
 
 
-def bundle_of(**profile):
-    bundle = build_bundle(replace(PROFILE, **profile))
-    return bundle, hashlib.sha256(bundle).hexdigest()
-
-
 def mark(sandbox, name):
     """Return what a scripted program left under this name, or None."""
     path = sandbox.path(f"{MARKS}/{name}")
@@ -45,6 +40,7 @@ def mark(sandbox, name):
 class Box:
     def __init__(self, folder):
         self.sandbox, self.mailbox = Sandbox(folder), Mailbox()
+        self.clock = None
         self.settings = Settings(
             bundle_sha256="",
             home="/var/lib/hostler",
@@ -55,13 +51,18 @@ class Box:
             runner_dir="/opt/runner",
             end="poweroff",
         )
-        furnish_image(self.sandbox, worker="true")
+        prepare_image(self.sandbox, worker="true")
 
     def change(self, **settings):
         self.settings = replace(self.settings, **settings)
 
+    def stop_clock(self):
+        file = f"{MARKS}/clock"
+        self.clock = SteppedClock(self.sandbox.path(file), seen_as=file)
+        return self.clock
+
     def user_data(self, order=JIT, **profile):
-        self.mailbox.bundle, sha256 = bundle_of(**profile)
+        self.mailbox.bundle, sha256 = bundle_of(self.clock, **profile)
         self.mailbox.order(runner=order)
         return render_user_data(replace(self.settings, bundle_sha256=sha256))
 

@@ -3,6 +3,7 @@ import sys
 import pytest
 
 from tests.guest.boxed import Box
+from tests.guest.clocks import SteppedClock
 from tests.guest.mailbox_server import Server
 from tests.guest.rig import Rig, python39
 from tests.support.sandbox import require_sandbox
@@ -13,6 +14,13 @@ def rig(tmp_path):
     rig = Rig(tmp_path, sys.executable)
     yield rig
     rig.close()
+
+
+@pytest.fixture
+def clock(rig, tmp_path):
+    """Stop the clock of the rig's machine, so that only the test's steps move it."""
+    rig.clock = SteppedClock(tmp_path / "clock")
+    return rig.clock
 
 
 @pytest.fixture(params=["current", "3.9"])

@@ -27,7 +27,6 @@ PROFILE = Profile(
 
 
 # What a scripted program can say. Marks are files through which it and the test signal each other.
-
 PRELUDE = """#!/bin/bash
 mark() { echo "${2-}" >"$MARKS/.$1" && mv "$MARKS/.$1" "$MARKS/$1"; }
 await() { until [ -e "$MARKS/$1" ]; do sleep 0.03; done; }
@@ -45,13 +44,19 @@ def python39():
     return subprocess.check_output(argv, text=True).strip()
 
 
+def bundle_of(clock=None, **changes):
+    profile = replace(PROFILE, **changes)
+    bundle = clock.put_in(build_bundle(profile), profile) if clock else build_bundle(profile)
+    return bundle, hashlib.sha256(bundle).hexdigest()
+
+
 class Rig:
     def __init__(self, folder, python):
         self.mailbox = Mailbox()
         self.marks = folder / "marks"
         self.marks.mkdir()
         self.user_data = folder / "user-data"
-        self.process = None
+        self.process = self.clock = None
         self.bytecode = bytecode()
         self.settings = Settings(
             bundle_sha256="",
@@ -64,7 +69,6 @@ class Rig:
         self.move_to(folder / "machine")
         self.settings = replace(self.settings, end="processes")
         # PYTHONPATH carries the guard that keeps the machine on loopback.
-
         self.env = {name: os.environ[name] for name in ("PATH", "PYTHONPATH")}
         self.env["MARKS"] = str(self.marks)
 
@@ -87,9 +91,9 @@ class Rig:
         self.script("bin/Runner.Worker", worker)
 
     def boot(self, *, served=None, leads_group=True, **profile):
-        bundle = build_bundle(replace(PROFILE, **profile))
+        bundle, sha256 = bundle_of(self.clock, **profile)
         self.mailbox.bundle = served or bundle
-        self.change(bundle_sha256=hashlib.sha256(bundle).hexdigest())
+        self.change(bundle_sha256=sha256)
         self.user_data.write_text(render_user_data(self.settings))
         if self.home.is_dir():  # as the process driver does; Python 3.9 passes it over
             (self.home / BYTECODE).write_bytes(self.bytecode)
@@ -122,6 +126,9 @@ class Rig:
         wanted = len(self.mailbox.reports) + count
         until_sync(lambda: len(self.mailbox.reports) >= wanted)
         return self.mailbox.reports[-1]
+
+    def logged(self, text):
+        until_sync(lambda: self.log.exists() and text in self.log.read_text())
 
     def mark(self, name):
         (self.marks / name).touch()
@@ -162,7 +169,6 @@ class Rig:
         until_sync(lambda: not self.processes())
         assert not Path(self.home).exists()
         # A killed guest's last request may be overtaken by its watchdog's first.
-
         by_seq = {each.seq: each for each in self.mailbox.reports}
         assert len(by_seq) == len(self.mailbox.reports), "a seq was used twice"
         return by_seq[max(by_seq)]

@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 
 from hostler.guest import start
-from hostler.guest.bundle import build_bundle, render_user_data
+from hostler.guest.bundle import build_bundle, joinable, render_user_data
 from hostler.guest.protocol import Ending, Signal
+from tests.guest.clocks import VirtualClock
 from tests.guest.mailbox_server import TOKEN
 from tests.guest.rig import JIT, PROFILE
 from tests.support.waiting import until_sync
@@ -22,6 +23,12 @@ def test_a_bundle_depends_on_nothing_but_its_profile():
     assert bundle == build_bundle(replace(PROFILE, env={"B": "2", "A": "1"}))
     assert bundle != build_bundle(PROFILE)
     assert {each.date_time[0] for each in zipfile.ZipFile(io.BytesIO(bundle)).infolist()} == {1980}
+
+
+def test_a_module_in_the_user_data_loses_only_its_docstrings_and_its_imports_of_ours():
+    ours = "from hostler.guest.clock import (\n    Clock,\n)\n"
+    kept = 'TEXT = """\n# a\nfrom hostler.b import c\n"""\nclass Empty:\n    """Its body."""\n'
+    assert joinable(f'"""Two\nlines."""\n{ours}{kept}') == kept
 
 
 def test_user_data_is_small_and_passes_shellcheck(rig):
@@ -66,8 +73,10 @@ def test_the_bootstrap_waits_for_a_mailbox_that_is_away(rig):
 
 def test_fetching_gives_up_on_a_mailbox_that_stays_away(rig):
     rig.mailbox.go_away()
+    clock = VirtualClock()
     with pytest.raises(SystemExit, match="mailbox is away"):
-        start.fetch(lambda: start.from_agent(rig.mailbox.url, TOKEN), "", patience_s=0.1)
+        start.fetch(lambda: start.from_agent(rig.mailbox.url, TOKEN), "", clock)
+    assert 120 < clock.now <= 122
 
 
 def test_a_bundle_with_the_wrong_checksum_is_never_run(rig):

@@ -114,9 +114,13 @@ def test_a_listener_that_fails_before_a_job_fails_registration_for_good(rig, bod
     assert (rig.marks / "launches").read_text() == "\n"
 
 
-def test_relaunches_are_bounded(rig):
-    rig.listener(COUNT + "exit 2")
-    rig.run()
+def test_relaunches_are_bounded(rig, clock):
+    rig.listener(COUNT + "mark launch$((launches)); exit 2")
+    rig.mailbox.order(runner=JIT, wait_s=10_000)
+    rig.boot()
+    rig.marked("launch1")
+    assert (rig.heartbeats().ending, rig.has_mark("launch2")) == (None, False)
+    assert clock.step_until(lambda: rig.has_mark("launch4"), by_s=0.25) >= 0.25 + 1 + 5
     assert "code 2 after 3 relaunches" in rig.ended().detail
     assert (rig.marks / "launches").read_text() == "\n" * 4
 

@@ -2,12 +2,10 @@
 
 import json
 from dataclasses import replace
-from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from hostler.guest.mail import mailbox
 from hostler.guest.protocol import Ending, RunnerOrder, Signal
 from tests.guest.rig import JIT, PRELUDE
 
@@ -20,7 +18,6 @@ CONFIG = """
 mark config "$*"; echo "$ACTIONS_RUNNER_INPUT_TOKEN"; touch .runner .credentials
 """
 # Each listener takes one job. The Nth begins at the mark startN, and ends at finishN.
-
 JOB = """
 echo >>$MARKS/listeners; export N=$(($(wc -l <$MARKS/listeners)))
 listen; await start$N; say "Running job: ${NAME-build}"; bin/Runner.Worker
@@ -207,25 +204,32 @@ def test_stop_during_a_job_takes_effect_when_it_ends(rig):
     assert (rig.ended().ending, rig.has_mark("finished1")) == (Ending.STOPPED, True)
 
 
-def test_self_termination_lets_a_job_finish_and_counts_the_wait_from_its_end(rig):
+def test_self_termination_lets_a_job_finish_and_counts_the_wait_from_its_end(rig, clock):
     claim(rig)
     begin(rig, 1)
-    rig.reported(orders_seq=rig.mailbox.order(wait_s=0.8))
-    assert rig.heartbeats(5).busy
+    rig.reported(orders_seq=rig.mailbox.order(wait_s=30))
+    clock.step(60)
+    assert rig.heartbeats().busy
     finish(rig, 1)
-    assert rig.heartbeats(1).ending is None
+    clock.step(29)
+    assert rig.heartbeats().ending is None
+    clock.step(1)
     assert rig.ended().ending == Ending.EXPIRED
 
 
-def test_each_job_has_its_own_job_timeout(rig):
+def test_each_job_has_its_own_job_timeout(rig, clock):
     rig.mark("finish")
-    claim(rig, "trap 'kill $!; wait; exit 0' INT; listen; job", "await finish", job_timeout_s=0.7)
+    listener = "trap 'kill $!; wait; exit 0' INT; listen; job"
+    claim(rig, listener, "await finish", job_timeout_s=60, report_grace_s=30)
     rig.reported(jobs=1, busy=False)
-    assert rig.heartbeats(4).ending is None
+    clock.step(61)
+    assert rig.heartbeats().ending is None
     (rig.marks / "finish").unlink()
     register_again(rig)
     rig.reported(jobs=2, busy=True)
-    assert rig.heartbeats(1).ending is None
+    clock.step(59)
+    assert rig.heartbeats().ending is None
+    clock.step(1)
     assert rig.ended().ending == Ending.JOB_TIMEOUT
 
 
@@ -245,36 +249,20 @@ def test_the_watchdog_sees_a_later_job_out_and_ends_the_machine(rig, mishap):
 
 
 @pytest.mark.parametrize(
-    ("script", "detail"),
+    ("script", "takes_s", "detail"),
     [
-        ("echo no space; exit 3", "the cleanup script exited with code 3"),
-        ("echo no space; sleep 100", "cleaning took longer than boot_timeout (0.5 s)"),
+        ("exit 3", 0, "the cleanup script exited with code 3"),
+        ("sleep 100", 50, "cleaning took longer than boot_timeout (50 s)"),
     ],
 )
-def test_ud_remove_reg_failed_follows_a_cleanup_script_that_fails_or_hangs(rig, script, detail):
-    claim(rig, cleanup_script=script, boot_timeout_s=0.5)
+def test_ud_remove_reg_failed_follows_a_cleanup_script_that_fails_or_hangs(
+    rig, clock, script, takes_s, detail
+):
+    claim(rig, cleanup_script=f"{PRELUDE}echo no space; mark cleaning; {script}", boot_timeout_s=50)
     rig.mailbox.order(release=1)
+    rig.marked("cleaning")
+    clock.step(takes_s)
     last = rig.ended()
     assert (last.signal, last.ending) == (Signal.UD_REMOVE_REG_FAILED, Ending.FAILED)
     assert (last.detail, last.released) == (detail, 0)
     assert "no space" in last.log
-
-
-def test_a_polled_mailbox_is_read_at_full_pace_again_after_an_outage(monkeypatch):
-    clock, polls = [0.0], []
-
-    def sleep(pause_s):
-        clock[0] += pause_s
-
-    def next_orders(_):
-        polls.append(clock[0])
-        if len(polls) < 10:
-            raise mailbox.MailboxAway("throttled")
-        if len(polls) == 12:
-            raise EOFError
-        sleep(0.5)
-
-    monkeypatch.setattr(mailbox, "time", SimpleNamespace(monotonic=lambda: clock[0], sleep=sleep))
-    with pytest.raises(EOFError):
-        mailbox.follow_orders(SimpleNamespace(next_orders=next_orders), print)
-    assert polls[-1] - polls[-3] == pytest.approx(1)

@@ -10,7 +10,7 @@ import pytest
 
 from hostler.guest.cleaning.cleaner import is_low
 from hostler.guest.protocol import Ending, Signal
-from tests.guest.boxed import furnish_image
+from tests.guest.boxed import prepare_image
 from tests.guest.rig import JIT, PRELUDE
 from tests.support.programs import require
 from tests.support.waiting import until
@@ -28,7 +28,6 @@ ln -s "$OUTSIDE" _work/link; ln -s "$OUTSIDE" _work/api/api/link
 echo EVIL=1 >>.env; ln -s "$OUTSIDE/precious" .path
 """
 # Each of its objects is a file, named by its id.
-
 DOCKER = """
 case $1 in version) exit;; ps | rm) kind=container;; *) kind=$1; shift;; esac
 cd /run/docker/$kind || exit
@@ -115,7 +114,7 @@ def test_a_disk_is_low_by_share_and_size_together(free_gib, total_gib, low):
 
 @asynccontextmanager
 async def after_a_job(box, worker, mount=(), **profile):
-    furnish_image(box.sandbox, worker=worker)
+    prepare_image(box.sandbox, worker=worker)
     async with box.sandbox, asyncio.timeout(30):
         if mount:
             await in_mounts_of(box.sandbox, *mount)

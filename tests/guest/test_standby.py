@@ -61,10 +61,12 @@ async def test_it_outlives_a_stop_and_runs_a_job_without_preparing_again(box):
 
 
 async def test_started_with_no_coordinator_it_ends_itself_whatever_its_old_orders_allowed(box):
-    async with prepared(box, boot_timeout_s=3):
+    clock = box.stop_clock()
+    async with prepared(box, boot_timeout_s=100):
         await box.sandbox.shut_down()
     async with started(box):
-        pass
+        await until(lambda: last(box).resumed and last(box).signal and last(box).orders_seq)
+        clock.step(110)
     assert (last(box).resumed, last(box).ending) == (True, Ending.EXPIRED)
 
 

@@ -19,7 +19,6 @@ PATIENCE_S = 600
 GATE = "10.0.2.102:80"
 LISTENER = PRELUDE + "MARKS=/var/tmp; listen; job"
 # The image has nothing that answers a power button, so the test's hanging up stands for that.
-
 STOP = f"cat </dev/tcp/{GATE.replace(':', '/')}; systemctl poweroff"
 SCRIPT = f"""
 mkdir -p /opt/runner/bin && cd /opt/runner/bin

@@ -7,22 +7,29 @@ from hostler.guest.protocol import Ending, Signal
 from tests.guest.rig import JIT, PRELUDE
 from tests.support.waiting import until_sync
 
+GRACE_S = 2  # what a fallback allows, at the rig's `watchdog_s`
 CANCELLABLE = "trap 'mark cancelled; kill $!; wait; exit 0' INT TERM; listen; job"
 
 
-def test_a_machine_that_never_hears_orders_expires(rig):
-    rig.boot(boot_timeout_s=0.1, pre_runner_script="echo installing; sleep 100")
+def test_a_machine_that_never_hears_orders_expires(rig, clock):
+    rig.boot(boot_timeout_s=300, pre_runner_script="echo installing; sleep 100")
+    rig.logged("installing")
+    clock.step(300)
+    assert rig.heartbeats().ending is None
+    clock.step(GRACE_S)
     last = rig.ended()
     assert (last.ending, last.signal) == (Ending.EXPIRED, None)
     assert "installing" in last.log
 
 
-def test_new_orders_renew_the_deadline_and_the_last_ones_run_out(rig, each_python):
+def test_new_orders_renew_the_deadline_and_the_last_ones_run_out(rig, clock, each_python):
     rig.listener()
-    rig.run(boot_timeout_s=0.1)
+    rig.run(boot_timeout_s=10)
     rig.reported(signal=Signal.UD_REG_OK)
-    assert rig.heartbeats(13).ending is None  # well past the deadline for booting
-    rig.mailbox.order(wait_s=0.1)
+    clock.step(99)  # This is well past the deadline for booting.
+    assert rig.heartbeats().ending is None
+    rig.reported(orders_seq=rig.mailbox.order(wait_s=5))
+    clock.step(5)
     assert rig.ended().ending == Ending.EXPIRED
 
 
@@ -34,20 +41,30 @@ def test_no_order_shortens_a_jobs_time(rig):
     assert rig.ended().ending == Ending.JOB_DONE
 
 
-def test_no_order_lengthens_a_jobs_time_and_the_listener_may_cancel(rig, each_python):
+def test_no_order_lengthens_a_jobs_time_and_the_listener_may_cancel(rig, clock, each_python):
     rig.listener(CANCELLABLE)
-    rig.run(job_timeout_s=1)
+    rig.run(job_timeout_s=60)
+    rig.marked("worker")
     rig.reported(busy=True)
-    rig.mailbox.order(wait_s=1000)
+    clock.step(59)
+    rig.reported(orders_seq=rig.mailbox.order(wait_s=1000))
+    assert (rig.heartbeats().busy, rig.has_mark("cancelled")) == (True, False)
+    clock.step(1)
     last = rig.ended()
     assert (last.ending, last.busy, last.runner_name) == (Ending.JOB_TIMEOUT, False, "r1")
     assert "Running job: build" in last.log
     assert rig.has_mark("cancelled")
 
 
-def test_a_job_that_ignores_its_cancellation_is_killed(rig):
-    rig.listener("trap '' INT; listen; job")
-    rig.run(job_timeout_s=0.2)
+def test_a_job_that_ignores_its_cancellation_is_killed(rig, clock):
+    rig.listener("trap '' INT TERM; listen; job")
+    rig.run(job_timeout_s=60, report_grace_s=30)
+    rig.reported(busy=True)
+    clock.step(60)
+    rig.logged("is being cancelled")
+    clock.step(29)
+    assert rig.heartbeats().busy
+    clock.step(1)
     assert rig.ended().ending == Ending.JOB_TIMEOUT
 
 
@@ -84,7 +101,7 @@ def kill_the_guest_of_an_idle_listener(rig):
     rig.run()
     rig.reported(signal=Signal.UD_REG_OK)
     rig.guest.kill()
-    until_sync(lambda: "taking over" in rig.log.read_text())
+    rig.logged("taking over")
 
 
 def test_a_job_that_is_on_its_way_as_the_guest_is_killed_still_runs(rig):
@@ -108,20 +125,25 @@ def test_an_idle_machine_whose_guest_is_killed_ends_with_its_listener(rig):
     assert JIT.jit_config not in last.log
 
 
-def test_an_idle_machine_still_expires_without_its_watchdog(rig):
+def test_an_idle_machine_still_expires_without_its_watchdog(rig, clock):
     rig.boot(pre_runner_script=PRELUDE + "sleep 100 &")
     rig.reported(signal=Signal.UD_OK)
     rig.watchdog.kill()
-    rig.mailbox.order(wait_s=0)
+    rig.reported(orders_seq=rig.mailbox.order(wait_s=0))
+    assert rig.heartbeats().ending is None
+    clock.step(GRACE_S)
     assert rig.ended().ending == Ending.EXPIRED
 
 
-def test_a_job_still_times_out_without_the_watchdog(rig):
+def test_a_job_still_times_out_without_the_watchdog(rig, clock):
     rig.listener(CANCELLABLE.replace("listen;", "listen; await start;"))
-    rig.run(job_timeout_s=0.1)
+    rig.run(job_timeout_s=60)
     rig.reported(signal=Signal.UD_REG_OK)
     rig.watchdog.kill()
     rig.mark("start")
+    rig.marked("worker")
+    rig.reported(busy=True)
+    clock.step(60 + GRACE_S)
     assert rig.ended().ending == Ending.JOB_TIMEOUT
     assert rig.has_mark("cancelled")
 

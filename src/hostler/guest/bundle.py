@@ -1,5 +1,6 @@
 """What a host prepares for a machine: the user data, and the bundle that the user data fetches."""
 
+import ast
 import base64
 import io
 import json
@@ -8,6 +9,7 @@ import re
 import shlex
 import zipfile
 import zlib
+from collections.abc import Iterator
 from dataclasses import asdict
 from functools import cache
 from importlib.util import source_hash
@@ -28,7 +30,6 @@ install(__spec__.loader, {packages!r})
 
 
 # The profile has a line to itself, so that no traceback quotes it.
-
 _MAIN = """\
 from hostler.guest.main import main
 
@@ -37,10 +38,9 @@ main(PROFILE)
 """
 
 
-# In plain text, they would not fit in EC2's 16 KB beside a JIT config and an authority.
-
-_START_FILES = ("mail/rows.py", "mail/aws.py", "start.py")
-_AGENT_START_FILES = ("mail/dial.py", *_START_FILES)
+# In plain text, these files would not fit in EC2's 16 KB beside a JIT config and an authority.
+_EC2_START_FILES = ("clock.py", "mail/rows.py", "mail/aws.py", "start.py")
+_AGENT_START_FILES = ("clock.py", "mail/dial.py", "start.py")
 _START = """\
 # Hostler's guest/start.py, with what it imports, compressed to fit.
 import base64, zlib
@@ -57,7 +57,6 @@ def build_bundle(profile: Profile) -> bytes:
     }
 
     # Entries carry no date, and are not compressed because that varies with the build of zlib.
-
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         for name in sorted(files):
@@ -87,10 +86,9 @@ def render_user_data(settings: Settings) -> str:
         "OWN_ROOT": "yes" if settings.own_root else "",
         "END": settings.end,
         "SETTINGS": json.dumps(asdict(settings)),
-        "START": _start_program(_START_FILES if settings.ec2 else _AGENT_START_FILES),
+        "START": _start_program(_EC2_START_FILES if settings.ec2 else _AGENT_START_FILES),
     }
-    template = _without_comments("bootstrap.sh")
-    return re.sub(r"@([A-Z_]+)@", lambda found: shlex.quote(values[found[1]]), template)
+    return re.sub(r"@([A-Z_]+)@", lambda found: shlex.quote(values[found[1]]), _template())
 
 
 def _packages() -> tuple[str, ...]:
@@ -107,17 +105,35 @@ def _modules() -> dict[str, bytes]:
 
 
 @cache
-def _start_program(files: tuple[str, ...]) -> str:
-    source = "".join(map(_without_comments, files))
-    source = re.sub(r"(?m)^from hostler\..*\n", "", source)
-    source = re.sub(r'(?s)""".*?"""', '""', source)
-    return _START.format(packed=base64.b64encode(zlib.compress(source.encode(), 9)).decode())
+def _template() -> str:
+    lines = (_FOLDER / "bootstrap.sh").read_text("utf-8").splitlines(keepends=True)
+    return "".join(line for line in lines if not line.lstrip().startswith("# "))
 
 
 @cache
-def _without_comments(name: str) -> str:
-    text = (_FOLDER / name).read_text("utf-8")
-    return re.sub(r"(?m)^ *# .*\n", "", text)
+def _start_program(files: tuple[str, ...]) -> str:
+    source = "".join(joinable((_FOLDER / name).read_text("utf-8")) for name in files)
+    return _START.format(packed=base64.b64encode(zlib.compress(source.encode(), 9)).decode())
+
+
+def joinable(source: str) -> str:
+    """Return a module without its imports of our other modules, and without its docstrings.
+
+    The lines that remain are copied, because `ast.unparse` writes for the Python that runs it.
+    """
+    dropped = _unwanted(ast.parse(source))
+    numbers = {n for node in dropped for n in range(node.lineno, (node.end_lineno or 0) + 1)}
+    return "\n".join(line for n, line in enumerate(source.split("\n"), 1) if n not in numbers)
+
+
+def _unwanted(node: ast.AST) -> Iterator[ast.stmt]:
+    if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("hostler."):
+        yield node
+    elif isinstance(node, (ast.Module, ast.ClassDef, ast.FunctionDef)):
+        if ast.get_docstring(node) and len(node.body) > 1:
+            yield node.body[0]
+        for statement in node.body:
+            yield from _unwanted(statement)
 
 
 def _check(settings: Settings) -> None:

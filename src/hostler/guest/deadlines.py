@@ -1,39 +1,42 @@
 """Times on the monotonic clock, which the guest and the watchdog share."""
 
-import time
 from typing import Any, Optional
 
+from hostler.guest.clock import Clock
 from hostler.guest.runner.process import Runner
 from hostler.guest.settings import Profile
 
 
 class Deadline:
-    def __init__(self, after_s: float) -> None:
-        self._at = time.monotonic() + after_s
+    def __init__(self, clock: Clock, after_s: float) -> None:
+        self._clock = clock
+        self._at = self._clock.monotonic() + after_s
 
     def left_s(self) -> float:
-        return self._at - time.monotonic()
+        return self._at - self._clock.monotonic()
 
 
-class Threshold:
+class MachineDeadline:
     """The machine's deadline, by what it is doing. Orders move only that of a waiting machine."""
 
-    def __init__(self, profile: Profile, runner: Runner, wait_s: float) -> None:
+    def __init__(self, clock: Clock, profile: Profile, runner: Runner, wait_s: float) -> None:
         self.slack_s = 0.0
         self.cleaning_since: Optional[float] = None
+        self._clock = clock
         self._profile = profile
         self._runner = runner
-        self._ordered = time.monotonic(), wait_s  # a pair, because another thread renews it
+        # Another thread renews this, so the time and the wait are replaced as one value.
+        self._ordered = self._clock.monotonic(), wait_s
         self._cleaned_at = 0.0
 
     def renew(self, wait_s: float) -> None:
-        self._ordered = time.monotonic(), wait_s
+        self._ordered = self._clock.monotonic(), wait_s
 
     def begin_cleaning(self) -> None:
-        self.cleaning_since = time.monotonic()
+        self.cleaning_since = self._clock.monotonic()
 
     def end_cleaning(self) -> None:
-        self._cleaned_at, self.cleaning_since = time.monotonic(), None
+        self._cleaned_at, self.cleaning_since = self._clock.monotonic(), None
 
     def left_s(self) -> float:
         progress, (ordered_at, wait_s) = self._runner.progress, self._ordered
@@ -43,7 +46,7 @@ class Threshold:
             at = self.cleaning_since + self._profile.boot_timeout_s
         else:
             at = max(ordered_at, progress.ended_at, self._cleaned_at) + wait_s
-        return at + self.slack_s - time.monotonic()
+        return at + self.slack_s - self._clock.monotonic()
 
     def note(self) -> list[Any]:
         return [self._ordered, self.cleaning_since, self._cleaned_at]

@@ -5,7 +5,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -36,7 +35,7 @@ def _terminate_instance(machine: Machine) -> None:
         return
     log("EC2 is terminating the instance")
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # so as not to hold up the shutdown
-    time.sleep(machine.grace_s)
+    machine.clock.sleep(machine.grace_s)
 
 
 def _power_off() -> None:
@@ -66,7 +65,6 @@ def _end_processes(home: Path, family: Family) -> None:
     remove_folder(home)
     if not all_dead and family.group is not None:
         # One signal to the group outruns any forking, but it takes us along, so it comes last.
-
         os.killpg(family.group, signal.SIGKILL)
 
 

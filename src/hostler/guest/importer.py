@@ -32,7 +32,6 @@ class Importer:
         if not name.startswith("hostler.guest."):
             return None
         # A `Loader` in all but its base class, because `importlib.abc` is slow to import.
-
         return ModuleSpec(name, self, is_package=name in self._packages)  # type: ignore[arg-type]
 
     def create_module(self, _: ModuleSpec) -> None:

@@ -6,7 +6,6 @@ the machine is to end; `Machine.wind_down` then does the rest.
 """
 
 import threading
-import time
 from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn, Optional
@@ -15,7 +14,7 @@ from hostler.guest import unit
 from hostler.guest.cleaning.cleaner import Cleaner, forget_registration
 from hostler.guest.logs import log
 from hostler.guest.machine import Machine, Outcome
-from hostler.guest.mail.first_orders import age_of_init_s, objection
+from hostler.guest.mail.first_orders import age_of_init_s, why_unusable
 from hostler.guest.mail.mailbox import follow_orders
 from hostler.guest.protocol import Ending, Orders, RunnerOrder, Signal
 from hostler.guest.provisioning.account import Account
@@ -29,17 +28,17 @@ from hostler.guest.watchdog import Notes
 class Life:
     def __init__(self, machine: Machine, notes: Notes) -> None:
         # The watchdog acts on the deadline. The guest comes to it later, if the watchdog is dead.
-
         machine.deadline.slack_s = machine.grace_s
         self._machine = machine
         self._notes = notes
         self._runner = machine.runner
         self._reporter = machine.reporter
         self._resumed = machine.reporter.report.resumed
-        self._orders = Orders(seq=0, wait_s=0)  # none yet
+        self._orders = Orders(seq=0, wait_s=0)  # No orders have come yet.
         self._ordering = threading.Lock()
         self._steps = Steps(machine, notes, told_to_stop=lambda: self._orders.stop)
-        self._up_since = time.monotonic() - (age_of_init_s() if machine.settings.own_root else 0)
+        uptime_s = age_of_init_s() if machine.settings.own_root else 0
+        self._up_since = machine.clock.monotonic() - uptime_s
         self._user: Optional[Account] = None  # the runner's, where that is not the guest's own
         self._taken: Optional[RunnerOrder] = None  # the latest runner
         self._own_secrets = list(machine.secrets)
@@ -55,8 +54,8 @@ class Life:
 
     def run(self) -> None:
         """Return when no job is running and the last report has had its chance."""
-        self._machine.start_reporting(witness=self._notes.send)
-        mail = (self._machine.mailbox, self._on_orders)
+        self._machine.start_reporting(on_update=self._notes.send)
+        mail = (self._machine.mailbox, self._on_orders, self._machine.clock)
         threading.Thread(target=follow_orders, args=mail, daemon=True).start()
         try:
             self._user = boot(self._machine, self._steps, resumed=self._resumed)
@@ -77,11 +76,11 @@ class Life:
 
     def _on_orders(self, orders: Orders) -> None:
         with self._ordering:
-            if not (orders.standby and self._resumed):  # else they are from before the stop
+            if not (orders.standby and self._resumed):  # Those are from before the stop.
                 self._machine.deadline.renew(orders.wait_s)
                 self._orders = orders
             self._reporter.update(orders_seq=orders.seq)
-        self._machine.bell.ring()
+        self._machine.wakeup.wake()
 
     def _hand_over_folder(self) -> None:
         if self._user:
@@ -95,17 +94,17 @@ class Life:
         self._steps.check_for_end()
         installed = self._updater.facts()
         first = self._machine.settings.first_orders
-        age_s = time.monotonic() - self._up_since
+        age_s = self._machine.clock.monotonic() - self._up_since
         if made_at := self._machine.settings.first_orders_at:
-            age_s = max(age_s, time.time() - made_at)
-        if first and (why := objection(first, age_s, installed["needs_runner"])):
+            age_s = max(age_s, self._machine.clock.unix_time() - made_at)
+        if first and (why := why_unusable(first, age_s, installed["needs_runner"])):
             log(f"the first orders are passed over: {why}")
             first = None
         with self._ordering:
             if not (first and first.runner) or self._has_new_orders():
                 self._reporter.update(signal=Signal.UD_OK, **installed)
                 return
-            if not self._orders.seq:  # else the mailbox has newer ones
+            if not self._orders.seq:  # The mailbox's orders would be newer.
                 self._machine.deadline.renew(first.wait_s)
             seq = self._orders.seq or first.seq
             self._take(first.runner, orders_seq=seq, **installed)
@@ -156,7 +155,7 @@ class Life:
         assert self._taken
         self._updater.update(self._taken.download)
         if self._taken.reuse:
-            self._survey()
+            self._get_cleaner()
             forget_registration(self._folder)
         listener = Listener(self._machine, self._steps, self._user, self._has_new_orders)
         if self._taken.token:
@@ -184,7 +183,7 @@ class Life:
             unit.resume_at_next_boot(self._machine.settings)
         self._reporter.update(prepared=orders.standby)
 
-    def _survey(self) -> Cleaner:
+    def _get_cleaner(self) -> Cleaner:
         """The first call comes before any job, and notes what is to survive every cleaning."""
         self._cleaner = self._cleaner or Cleaner(self._machine, self._steps, self._user)
         return self._cleaner
@@ -194,7 +193,7 @@ class Life:
         self._machine.deadline.begin_cleaning()
         self._runner.start_afresh(reuse=True)
         self._notes.send()
-        cleaner = self._survey()
+        cleaner = self._get_cleaner()
         cleaner.clean()
         if script := self._machine.profile.cleanup_script:
             self._steps.run_script("cleanup", script)

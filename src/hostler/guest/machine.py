@@ -9,12 +9,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Callable, NamedTuple, Optional
 
-from hostler.guest.deadlines import Deadline, Threshold
+from hostler.guest.clock import Clock
+from hostler.guest.deadlines import Deadline, MachineDeadline
 from hostler.guest.logs import last_lines, log, scrub
 from hostler.guest.mail.aws import Aws
 from hostler.guest.mail.ec2 import SPOT_POLL_S, TableMailbox, await_spot_notice
 from hostler.guest.mail.mailbox import AgentMailbox, Mailbox, Reporter
-from hostler.guest.processes import Bell, Family
+from hostler.guest.processes import Family, Wakeup
 from hostler.guest.protocol import MAX_DETAIL_CHARS, MAX_LOG_CHARS, Ending, Signal
 from hostler.guest.provisioning.environment import proxy_passwords
 from hostler.guest.runner import console
@@ -22,8 +23,8 @@ from hostler.guest.runner.process import Runner, describe_exit
 from hostler.guest.settings import Profile, Settings
 
 _LAST_REPORT_S = 4.0
-_LAST_REPORT_WHEN_TERMINATED_S = 1.0  # SIGKILL is on its way
-_JOB_POLL_S = 0.5  # only for exits that ring no bell
+_LAST_REPORT_WHEN_TERMINATED_S = 1.0  # SIGKILL follows soon.
+_JOB_POLL_S = 0.5  # This finds the exits that send us no SIGCHLD.
 _ACQUIRE_POLL_S = 0.1
 
 
@@ -42,21 +43,23 @@ TERMINATED = Outcome(Ending.STOPPED, "the machine was told to terminate")
 class Machine:
     """One process's view of the machine. The guest and the watchdog each have their own."""
 
-    def __init__(self, settings: Settings, profile: Profile, family: Family) -> None:
+    def __init__(self, settings: Settings, profile: Profile, family: Family, clock: Clock) -> None:
         self.settings = settings
         self.profile = profile
-        # What one party allows another to act first: the coordinator, the watchdog, the listener.
-
+        self.clock = clock
+        # How long a fallback waits for whoever should act first, as the guest does for the
+        # watchdog, and the watchdog for the coordinator.
         self.grace_s = max(2 * profile.watchdog_s, 2.0)
-        self.bell = Bell()
-        self.runner = Runner(Path(settings.home, "runner.log"), family)
+        self.wakeup = Wakeup()
+        self.runner = Runner(Path(settings.home, "runner.log"), family, clock)
         self.family = family
-        self.deadline = Threshold(profile, self.runner, profile.boot_timeout_s + self.grace_s)
+        boot_s = profile.boot_timeout_s + self.grace_s
+        self.deadline = MachineDeadline(clock, profile, self.runner, boot_s)
         self.aws: Optional[Aws] = None
         self.mailbox: Mailbox
         if settings.ec2:
-            self.aws = Aws(asdict(settings.ec2))
-            self.mailbox = TableMailbox(self.aws, settings.ec2.mailbox, settings.instance_id)
+            self.aws = Aws(asdict(settings.ec2), clock)
+            self.mailbox = TableMailbox(self.aws, settings.ec2.mailbox, settings.instance_id, clock)
         else:
             self.mailbox = AgentMailbox(
                 settings.mailbox_url,
@@ -64,25 +67,25 @@ class Machine:
                 settings.mailbox_socket,
                 settings.mailbox_cert,
             )
-        self.reporter = Reporter(self.mailbox, profile.heartbeat_s)
+        self.reporter = Reporter(self.mailbox, profile.heartbeat_s, clock)
         self.secrets = [settings.mailbox_token, *proxy_passwords(settings, profile)]
 
     @property
     def stopping(self) -> bool:
         """Whether this is the shutdown that a standby waits for, which must not end it."""
         report = self.reporter.report
-        return self.bell.terminated and report.prepared and not report.ending
+        return self.wakeup.terminated and report.prepared and not report.ending
 
-    def start_reporting(self, witness: Callable[[], None] = lambda: None) -> None:
-        self.reporter.start(witness)
+    def start_reporting(self, on_update: Callable[[], None] = lambda: None) -> None:
+        self.reporter.start(on_update)
         if self.aws:
             threading.Thread(target=self._report_spot_notice, args=(self.aws,), daemon=True).start()
 
     def _report_spot_notice(self, aws: Aws) -> None:
-        await_spot_notice(aws.metadata, min(SPOT_POLL_S, self.profile.heartbeat_s))
+        await_spot_notice(aws.metadata, min(SPOT_POLL_S, self.profile.heartbeat_s), self.clock)
         log(INTERRUPTED.detail)
         self.reporter.update(interrupted=True)
-        self.bell.ring()
+        self.wakeup.wake()
 
     def expiry(self) -> Outcome:
         """Return the cause to give when the deadline has passed with no job."""
@@ -98,8 +101,8 @@ class Machine:
     def stop_runner(self) -> Optional[Outcome]:
         """Stop it as soon as it has no job. Return an outcome if a job ends the machine first."""
         while not self.runner.kill_unless_busy():
-            if not self.runner.progress.busy:  # an offer has yet to become a job, or nothing
-                self.bell.wait(_ACQUIRE_POLL_S)
+            if not self.runner.progress.busy:  # It has an offer, which may yet become a job.
+                self.wakeup.wait(_ACQUIRE_POLL_S)
             elif outcome := self.see_job_out():
                 return outcome
         return None
@@ -115,7 +118,7 @@ class Machine:
                 runner.kill()
                 detail = f"Runner.Listener had not exited {grace_s:g} s after its job's end"
                 return Outcome(Ending.FAILED, detail)
-            self.bell.wait(min(_JOB_POLL_S, self.deadline.left_s()))
+            self.wakeup.wait(min(_JOB_POLL_S, self.deadline.left_s()))
         if outcome := self._judge_exit():
             return outcome
         log("the job is over")
@@ -123,7 +126,7 @@ class Machine:
         return None
 
     def _judge_exit(self) -> Optional[Outcome]:
-        if self.bell.terminated:
+        if self.wakeup.terminated:
             return TERMINATED
         if self.runner.exit_code != 0:
             how = describe_exit(self.runner.exit_code)
@@ -142,18 +145,19 @@ class Machine:
 
     def _cancel_job(self) -> Outcome:
         """Let the runner report, through its listener if that heeds us, and else its worker."""
-        limit, patience = f"{self.profile.job_timeout_s:g} s", Deadline(self.profile.report_grace_s)
+        limit, grace_s = f"{self.profile.job_timeout_s:g} s", self.profile.report_grace_s
+        halfway, grace = Deadline(self.clock, grace_s / 2), Deadline(self.clock, grace_s)
         log(f"the job has reached job_timeout ({limit}), and is being cancelled")
         if self.runner.interrupt_listener():
-            self._await_runner(Deadline(patience.left_s() / 2))
+            self._await_runner(halfway)
         self.runner.terminate_worker()
-        self._await_runner(patience)
+        self._await_runner(grace)
         self.runner.kill()
         return Outcome(Ending.JOB_TIMEOUT, f"the job was cancelled at its limit of {limit}")
 
-    def _await_runner(self, patience: Deadline) -> None:
-        while self.runner.is_running() and patience.left_s() > 0:
-            self.bell.wait(min(_JOB_POLL_S, patience.left_s()))
+    def _await_runner(self, deadline: Deadline) -> None:
+        while self.runner.is_running() and deadline.left_s() > 0:
+            self.wakeup.wait(min(_JOB_POLL_S, deadline.left_s()))
 
     def report_ending(self, outcome: Outcome) -> None:
         """Send the last report, and wait a bounded time for the mailbox to take it."""
@@ -169,8 +173,8 @@ class Machine:
             worker_broken=outcome.worker_broken,
             log=tail,
         )
-        patience_s = _LAST_REPORT_WHEN_TERMINATED_S if self.bell.terminated else _LAST_REPORT_S
-        if not self.reporter.flush(patience_s):
+        timeout_s = _LAST_REPORT_WHEN_TERMINATED_S if self.wakeup.terminated else _LAST_REPORT_S
+        if not self.reporter.flush(timeout_s):
             log("the mailbox did not take the last report")
 
     def _last_signal(self, ending: Ending) -> Optional[Signal]:

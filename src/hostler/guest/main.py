@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
+from hostler.guest.clock import SYSTEM_CLOCK, Clock
 from hostler.guest.ending import end_machine
 from hostler.guest.life import Life
 from hostler.guest.machine import Machine
@@ -19,18 +20,17 @@ from hostler.guest.watchdog import Notes, Watchdog
 _RESUMED_SEQ = 2**32  # above that of any report before the stop
 
 
-def main(profile_json: str) -> NoReturn:
+def main(profile_json: str, clock: Clock = SYSTEM_CLOCK) -> NoReturn:
     profile = Profile(**known_fields(Profile, json.loads(profile_json)))
     settings = _read_settings(Path(sys.argv[1]))
     systemd = settle(settings)
-    family, watchdog_pid = Family(), os.getpid()
+    family, watchdog_pid = Family(clock), os.getpid()
 
     # A fork before any thread exists costs far less than a second interpreter.
-
     adopt_orphans()
     from_guest, to_watchdog = os.pipe()
     guest_pid = os.fork()
-    machine = Machine(settings, profile, family)
+    machine = Machine(settings, profile, family, clock)
     if resumed():
         machine.reporter.report = Report(_RESUMED_SEQ, resumed=True)
     if guest_pid:
@@ -44,7 +44,6 @@ def main(profile_json: str) -> NoReturn:
         Life(machine, Notes(to_watchdog, machine)).run()
 
     # Whichever of the two is the last one left ends the machine.
-
     if os.getppid() != watchdog_pid and not machine.stopping:
         end_machine(machine, family)
     os._exit(0)

@@ -9,12 +9,12 @@ import select
 import signal
 import subprocess
 import sys
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Callable, NamedTuple, Optional
 
+from hostler.guest.clock import Clock
 from hostler.guest.logs import log
 from hostler.guest.provisioning.account import Account
 
@@ -66,7 +66,7 @@ def spawn(command: Command) -> int:
         )
     finally:
         os.close(descriptor)
-    child.returncode = 0  # disowned: `reap` collects it
+    child.returncode = 0  # `reap` collects the child, so Popen must not wait for it.
     return child.pid
 
 
@@ -91,7 +91,8 @@ def send(pid: int, number: int) -> bool:
 class Family:
     """Make this before forking, while our pid is still the bootstrap's."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
         self.group = os.getpid() if os.getpgrp() == os.getpid() else None
 
     def members(self) -> list[Process]:
@@ -105,19 +106,19 @@ class Family:
         ]
 
     def kill(self, choose: Callable[[list[Process]], list[Process]], timeout_s: float = 3) -> bool:
-        return kill_all(lambda: choose(self.members()), timeout_s)
+        return kill_all(lambda: choose(self.members()), self._clock, timeout_s)
 
 
-def kill_all(find: Callable[[], list[Process]], timeout_s: float = 3) -> bool:
+def kill_all(find: Callable[[], list[Process]], clock: Clock, timeout_s: float = 3) -> bool:
     """Kill what is found until nothing is, for it may fork. Say whether nothing is."""
-    give_up_at = time.monotonic() + timeout_s
+    give_up_at = clock.monotonic() + timeout_s
     while found := find():
-        if time.monotonic() > give_up_at:
+        if clock.monotonic() > give_up_at:
             log(f"could not kill processes {[each.pid for each in found[:10]]}")
             return False
         for each in found:
             send(each.pid, signal.SIGKILL)
-        time.sleep(0.005)
+        clock.sleep(0.005)
     return True
 
 
@@ -142,7 +143,6 @@ def list_from_proc() -> list[Process]:
     table = []
     for name in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
         # The fields follow the program's name, which is in brackets and may hold anything.
-
         if fields := read_proc(int(name), "stat").rpartition(")")[2].split(None, 20):
             state, parent, group, started = fields[0], fields[1], fields[2], fields[19]
             table.append(Process(int(name), int(parent), int(group), state, "", int(started)))
@@ -168,28 +168,28 @@ def read_proc(pid: int, name: str) -> str:
         return ""
 
 
-class Bell:
-    """What the main thread sleeps on. A child's exit, a signal or another thread rings it."""
+class Wakeup:
+    """A self-pipe for the main thread to wait on. Exits, signals and other threads wake it."""
 
     def __init__(self) -> None:
         self.terminated = False
-        self._ear, self._clapper = os.pipe()
-        os.set_blocking(self._clapper, False)
-        signal.set_wakeup_fd(self._clapper, warn_on_full_buffer=False)
+        self._read_end, self._write_end = os.pipe()
+        os.set_blocking(self._write_end, False)
+        signal.set_wakeup_fd(self._write_end, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        # A shell's background job ignores SIGINT and SIGQUIT; a handler spares our children that.
-
+        # A shell's background job ignores SIGINT and SIGQUIT, and our children would inherit
+        # that. A handler is reset when they start.
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
             signal.signal(number, self._terminate)
 
     def _terminate(self, *_: object) -> None:
         self.terminated = True
 
-    def ring(self) -> None:
+    def wake(self) -> None:
         with suppress(BlockingIOError):
-            os.write(self._clapper, b"\0")
+            os.write(self._write_end, b"\0")
 
     def wait(self, timeout_s: float, readable: Optional[int] = None) -> None:
-        watched = [self._ear] if readable is None else [self._ear, readable]
-        if self._ear in select.select(watched, [], [], max(0, timeout_s))[0]:
-            os.read(self._ear, 4096)
+        watched = [self._read_end] if readable is None else [self._read_end, readable]
+        if self._read_end in select.select(watched, [], [], max(0, timeout_s))[0]:
+            os.read(self._read_end, 4096)

@@ -1,7 +1,8 @@
 """Fetch the bundle, check it and run it: python start.py SETTINGS_FILE.
 
-This file travels inside the user data, joined to those of ours that it imports. The bundle runs
-in this interpreter, which saves every machine a second start of Python and of its HTTP client.
+This file travels inside the user data, joined to those of its imports that the machine needs: AWS's
+on EC2, and `dial` under an agent. The bundle runs in this interpreter, which saves every machine a
+second start of Python and of its HTTP client.
 """
 
 import base64
@@ -11,17 +12,17 @@ import json
 import os
 import runpy
 import sys
-import time
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Callable
 from urllib.parse import urlsplit
 
+from hostler.guest.clock import SYSTEM_CLOCK, Clock
 from hostler.guest.mail.aws import Aws
 from hostler.guest.mail.dial import dial
 from hostler.guest.mail.rows import bundle_key
 
-PATIENCE_S = 120.0  # for a mailbox that is away
+TIMEOUT_S = 120.0  # how long the mailbox may be away
 MAX_WRONG_ANSWERS = 6
 MAX_BYTES = 16 << 20
 READY_FD = "HOSTLER_READY_FD"
@@ -45,7 +46,7 @@ def from_agent(url: str, token: str, unix_socket: str = "", cert_pem: str = "") 
         connection.close()
 
 
-def from_table(aws: Aws, settings: dict[str, Any]) -> bytes:
+def from_table(aws: "Aws", settings: dict[str, Any]) -> bytes:
     """Also learn which instance this is."""
     settings["instance_id"] = settings["instance_id"] or aws.metadata.get("instance-id")
     row = aws.dynamodb("GetItem", Key=bundle_key(settings["bundle_sha256"]), ConsistentRead=True)
@@ -54,9 +55,9 @@ def from_table(aws: Aws, settings: dict[str, Any]) -> bytes:
     return base64.b64decode(row["Item"]["body"]["B"])
 
 
-def fetch(get: Callable[[], bytes], sha256: str, patience_s: float = PATIENCE_S) -> bytes:
+def fetch(get: Callable[[], bytes], sha256: str, clock: Clock) -> bytes:
     """Return the bundle, or exit with the reason."""
-    give_up_at = time.monotonic() + patience_s
+    give_up_at = clock.monotonic() + TIMEOUT_S
     pause_s, wrong_answers = 0.05, 0
     while True:
         try:
@@ -67,9 +68,9 @@ def fetch(get: Callable[[], bytes], sha256: str, patience_s: float = PATIENCE_S)
             problem, wrong_answers = str(error), wrong_answers + 1
         except (OSError, http.client.HTTPException) as error:
             problem = f"the mailbox is away: {error}"
-        if wrong_answers == MAX_WRONG_ANSWERS or time.monotonic() > give_up_at:
+        if wrong_answers == MAX_WRONG_ANSWERS or clock.monotonic() > give_up_at:
             sys.exit(f"hostler: could not fetch the bundle: {problem}")
-        time.sleep(pause_s)
+        clock.sleep(pause_s)
         pause_s = min(2 * pause_s, 2.0)
 
 
@@ -83,7 +84,7 @@ def await_host(pipe: str) -> None:
 def main() -> None:
     settings_file = Path(sys.argv[1])
     settings = json.loads(settings_file.read_bytes())
-    aws = settings["ec2"] and Aws(settings["ec2"])
+    aws = settings["ec2"] and Aws(settings["ec2"], SYSTEM_CLOCK)
 
     def get() -> bytes:
         if aws:
@@ -94,19 +95,18 @@ def main() -> None:
 
     bundle = Path(settings["home"], "guest.pyz")
     try:
-        content = fetch(get, settings["bundle_sha256"])
+        content = fetch(get, settings["bundle_sha256"], SYSTEM_CLOCK)
         bundle.touch(0o600)
         bundle.write_bytes(content)
         settings_file.write_text(json.dumps(settings))
     except BaseException:
         # `bootstrap.sh` powers off next, whatever comes of this.
-
         if aws and settings["end"] == "poweroff" and settings["instance_id"]:
             aws.terminate(settings["instance_id"])
         raise
     if pipe := os.environ.pop(READY_FD, ""):
-        # The guest loads meanwhile. It cannot do the waiting, for it may be of an older release.
-
+        # Load the guest while the host finishes. The wait is here, not in the guest, because
+        # the bundle may be of an older release.
         sys.path.insert(0, str(bundle))
         import_module("hostler.guest.main")
         await_host(pipe)

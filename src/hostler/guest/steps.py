@@ -82,7 +82,6 @@ class Steps:
         self, user: Optional[Account], base: Optional[Mapping[str, str]] = None
     ) -> dict[str, str]:
         # Made afresh, because the pre-runner script may add to the system's authorities.
-
         return prepare_environment(self._machine.settings, self._machine.profile, user, base)
 
     def log_in(self, user: Account) -> dict[str, str]:
@@ -144,7 +143,8 @@ class Steps:
         limit_s: float = float("inf"),
     ) -> bool:
         """Say whether `done` came in time. Exits, signals and orders wake us; else use `poll_s`."""
-        limit = Deadline(limit_s)
+        limit = Deadline(self._machine.clock, limit_s)
+        poll_s = poll_s or self._machine.profile.watchdog_s
         while True:
             self._machine.runner.observe()
             self.check_for_end()
@@ -152,10 +152,10 @@ class Steps:
                 return True
             if limit.left_s() <= 0:
                 return False
-            self._machine.bell.wait(min(poll_s or self._machine.profile.watchdog_s, limit.left_s()))
+            self._machine.wakeup.wait(min(poll_s, limit.left_s()))
 
     def check_for_end(self) -> None:
-        if self._machine.bell.terminated:
+        if self._machine.wakeup.terminated:
             raise Over(TERMINATED)
         if self._machine.reporter.report.interrupted:
             raise Over(INTERRUPTED)

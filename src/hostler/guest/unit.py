@@ -22,7 +22,6 @@ _FLAG = "--unit"
 _RESUMED_FLAG = "--resumed"
 _START_S = 120  # longer than systemd's own limit
 # Ubuntu restarts services after a job has upgraded their libraries.
-
 _UNIT_PROPERTY = "RefuseManualStop=yes"
 _PROPERTIES = (
     "Type=notify",  # so systemd-run returns once the watchdog is there to end the machine
@@ -33,7 +32,6 @@ _PROPERTIES = (
 
 
 # What systemd tells a service. Jobs get none of it, and their locale comes from its file.
-
 _SERVICE_VARIABLES = re.compile(
     r"INVOCATION_ID|JOURNAL_STREAM|SYSTEMD_EXEC_PID|MEMORY_PRESSURE_\w+|LANG|LANGUAGE|LC_\w+"
 )
@@ -54,7 +52,6 @@ ExecStart=/bin/sh -c "poweroff -f"
 """
 _STANDBY = "hostler-standby.service"
 # As in `bootstrap.sh`, a guest that has started is the only one that may end the machine.
-
 _STANDBY_UNIT = """\
 [Unit]
 Description=Restart the guest of a Hostler standby

@@ -69,7 +69,7 @@ class Watchdog:
             return
         log("the watchdog is taking over")
         if cause is _GUEST_DIED:
-            self._outwait_listener()
+            self._await_listener_exit()
         machine.start_reporting()
         report = machine.reporter.report
         if report.ending:
@@ -88,26 +88,28 @@ class Watchdog:
                 runner.forget_if_dead()
                 runner.job_is_over()
             if deadline.left_s() <= 0:
-                runner.look_for_job()  # which would bring a deadline of its own
+                runner.look_for_job()  # A job would replace the deadline with its own.
             if deadline.left_s() <= 0:
                 self._kill_guest()
                 return machine.expiry()
-            if machine.bell.terminated and not passed_on:
+            if machine.wakeup.terminated and not passed_on:
                 passed_on = send(self._guest_pid, signal.SIGTERM)
-            machine.bell.wait(min(machine.profile.watchdog_s, deadline.left_s()), self._pipe)
-        return TERMINATED if machine.bell.terminated else _GUEST_DIED
+            machine.wakeup.wait(min(machine.profile.watchdog_s, deadline.left_s()), self._pipe)
+        return TERMINATED if machine.wakeup.terminated else _GUEST_DIED
 
-    def _outwait_listener(self) -> None:
-        """It may be accepting a job. Our silence has the coordinator deregister it safely."""
+    def _await_listener_exit(self) -> None:
+        """It may be accepting a job. The coordinator deregisters it safely once reports stop."""
         machine, deadline = self._machine, self._machine.deadline
-        while machine.runner.awaits_job() and deadline.left_s() > 0 and not machine.bell.terminated:
-            machine.bell.wait(min(_LOOK_S, deadline.left_s()))
+        while (
+            machine.runner.awaits_job() and deadline.left_s() > 0 and not machine.wakeup.terminated
+        ):
+            machine.wakeup.wait(min(_LOOK_S, deadline.left_s()))
 
     def _kill_guest(self) -> None:
         send(self._guest_pid, signal.SIGKILL)
-        patience = Deadline(self._machine.grace_s)
-        while self._read_notes() and patience.left_s() > 0:
-            self._machine.bell.wait(patience.left_s(), self._pipe)
+        grace = Deadline(self._machine.clock, self._machine.grace_s)
+        while self._read_notes() and grace.left_s() > 0:
+            self._machine.wakeup.wait(grace.left_s(), self._pipe)
 
     def _read_notes(self) -> bool:
         """Take in what the guest has written, and say whether it is still alive."""
@@ -131,10 +133,10 @@ class Watchdog:
         )
         machine.deadline.take(note["deadline"])
         machine.runner.pid = note["pid"]
-        # We read on from where the guest has got to. One that is stuck must not keep us there.
-
+        # The watchdog reads the runner's output on from where the guest has got to. A stuck guest
+        # repeats its last progress, which must not set the watchdog back.
         if (progress := Progress(*note["progress"])) != self._noted:
             machine.runner.progress = self._noted = progress
         machine.secrets = note["secrets"]
-        machine.bell.terminated |= note["stopping"]  # the signal may reach the guest first
+        machine.wakeup.terminated |= note["stopping"]  # the signal may reach the guest first
         self._guest_finished |= note["finished"]

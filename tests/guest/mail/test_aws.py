@@ -8,7 +8,6 @@ import threading
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
-from types import SimpleNamespace
 
 import pytest
 import trustme
@@ -16,8 +15,8 @@ from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
-from hostler.guest.mail import aws
 from hostler.guest.mail.aws import Aws, AwsError, sign
+from tests.guest.clocks import VirtualClock
 from tests.guest.mailbox_server import _Handler
 
 
@@ -67,24 +66,17 @@ def role():
 
 
 @pytest.fixture
-def client(serve, role):
+def client(serve, role, clock):
     def make(url, **more):
         fixed = {"region": "eu-west-1", "table": "t", "proxy": "", "ca_pem": ""}
-        return Aws(fixed | {"metadata_url": serve(role).url, "dynamodb_url": url} | more)
+        return Aws(fixed | {"metadata_url": serve(role).url, "dynamodb_url": url} | more, clock)
 
     return make
 
 
 @pytest.fixture
-def clock(monkeypatch):
-    """The guest's clocks, which a test can put forward."""
-    ahead = SimpleNamespace(wall=0, monotonic=0)
-    shifted = {
-        "time": lambda: time.time() + ahead.wall,
-        "monotonic": lambda: time.monotonic() + ahead.monotonic,
-    }
-    monkeypatch.setattr(aws, "time", SimpleNamespace(**vars(time) | shifted))
-    return ahead
+def clock():
+    return VirtualClock(time.time())
 
 
 def echo(request):
@@ -96,7 +88,7 @@ def test_credentials_are_kept_renewed_early_and_outlast_the_metadata(serve, clie
     guest = client(serve(echo).url)
 
     def token_at(seconds):
-        clock.monotonic = seconds
+        clock.now, clock.epoch = seconds, time.time() - seconds  # The servers keep real time.
         return guest.dynamodb("GetItem")["x-amz-security-token"]
 
     assert [token_at(0), token_at(200)] == ["token-1", "token-1"]
@@ -131,7 +123,7 @@ def test_a_wrong_clock_costs_one_call(serve, client, clock):
         reply, signed_at = echo(request), datetime.fromisoformat(request.headers["X-Amz-Date"])
         return reply if abs(signed_at.timestamp() - time.time()) < 300 else (400, b"")
 
-    clock.wall = -7200
+    clock.epoch -= 7200
     guest = client(serve(answer).url)
     with pytest.raises(AwsError):
         guest.dynamodb("GetItem")
@@ -170,7 +162,7 @@ def test_aws_is_reached_through_the_proxy_and_its_authority_but_the_metadata_is_
     address = proxy.url.replace("//", "//me:p%40ss@")
     with pytest.raises(AwsError, match="CERTIFICATE_VERIFY_FAILED"):
         client(table.url, proxy=address).dynamodb("GetItem")
-    pem = "# Autorité\n" + authority.cert_pem.bytes().decode()
+    pem = authority.cert_pem.bytes().decode()
     seen = client(table.url, proxy=address, ca_pem=pem).dynamodb("GetItem")
     assert "proxy-authorization" not in seen
     assert {(each.path, each.headers["Proxy-Authorization"]) for each in proxy.requests} == {

@@ -15,8 +15,8 @@ from hostler.guest.mail import rows
 from hostler.guest.protocol import Ending, Orders, Report, Signal
 from hostler.guest.settings import Ec2, Settings
 from tests.fakes.ec2 import REGION, ROLE_ID, TEMPLATE, FakeEc2
-from tests.guest.boxed import bundle_of, furnish_image, mark, share_python39
-from tests.guest.rig import JIT, PRELUDE, python39
+from tests.guest.boxed import mark, prepare_image, share_python39
+from tests.guest.rig import JIT, PRELUDE, bundle_of, python39
 from tests.support.sandbox import require_sandbox
 from tests.support.waiting import until
 
@@ -60,7 +60,7 @@ class Cloud:
 
     async def launch(self, listener="listen; job", profile=(), **settings):
         def prepare(instance):
-            furnish_image(instance.sandbox, listener)
+            prepare_image(instance.sandbox, listener)
             if "python" in settings:
                 share_python39(instance.sandbox)
 

@@ -7,7 +7,7 @@ import pytest
 import trustme
 
 from hostler.guest.bundle import render_user_data
-from hostler.guest.mail.first_orders import objection
+from hostler.guest.mail.first_orders import why_unusable
 from hostler.guest.protocol import Download, Ending, Orders, RunnerOrder, Signal
 from hostler.guest.provisioning.environment import platform
 from hostler.guest.settings import Ec2, Settings
@@ -70,7 +70,7 @@ def test_a_machine_with_no_runner_passes_over_first_orders_with_no_download(rig)
 )
 def test_a_download_for_another_platform_is_no_use(offered, needed, usable):
     orders = Orders(1, 100, replace(JIT, download=download(offered)))
-    assert (not objection(orders, 0, needed)) == usable
+    assert (not why_unusable(orders, 0, needed)) == usable
 
 
 def test_user_data_with_a_jit_config_a_download_token_and_an_authority_fits_ec2():

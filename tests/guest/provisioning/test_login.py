@@ -3,7 +3,7 @@
 import pytest
 
 from hostler.guest.protocol import Ending
-from tests.guest.boxed import furnish_image, mark
+from tests.guest.boxed import mark, prepare_image
 from tests.guest.rig import PRELUDE
 from tests.support.programs import require
 
@@ -37,7 +37,7 @@ def variables(text):
 
 
 async def job_gets(box, **profile):
-    furnish_image(box.sandbox, worker='env -0 >"$MARKS/job"')
+    prepare_image(box.sandbox, worker='env -0 >"$MARKS/job"')
     last = await box.run(**profile)
     assert last.ending == Ending.JOB_DONE, last
     return variables(mark(box.sandbox, "job"))
@@ -151,14 +151,14 @@ async def test_on_a_shared_host_etc_environment_fills_the_gaps_and_no_profile_is
 async def test_jobs_can_add_tools_to_caches_that_belong_to_another_user(box):
     box.sandbox.write("/opt/hostedtoolcache/Ruby/3.3.0/x64/ruby", "")
     job = "mkdir /opt/hostedtoolcache/{node,Ruby/{3.4.0,3.3.0/arm64}} _work/{tools/go,api}"
-    furnish_image(box.sandbox, worker=f"{job}; mark made $?")
+    prepare_image(box.sandbox, worker=f"{job}; mark made $?")
     await box.run(job_env={"RUNNER_TOOL_CACHE": "/opt/runner/_work/tools"})
     assert mark(box.sandbox, "made") == "0"
 
 
 async def test_a_link_in_a_tool_cache_gives_jobs_nothing_outside_it(box):
     box.sandbox.write("/opt/roots/rules/file", "")
-    furnish_image(box.sandbox, worker="mark owner $(stat -c %u /opt/roots/rules)")
+    prepare_image(box.sandbox, worker="mark owner $(stat -c %u /opt/roots/rules)")
     script = "mkdir /opt/hostedtoolcache && ln -s /opt/roots /opt/hostedtoolcache/planted"
     await box.run(pre_runner_script=script)
     assert mark(box.sandbox, "owner") == "0"

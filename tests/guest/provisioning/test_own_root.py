@@ -8,7 +8,7 @@ import pytest
 import trustme
 
 from hostler.guest.protocol import Ending, Signal
-from tests.guest.boxed import furnish_image, mark, share_python39
+from tests.guest.boxed import mark, prepare_image, share_python39
 from tests.guest.rig import JIT, PRELUDE, python39
 from tests.guest.runner.test_download import offer, tar
 from tests.support.waiting import until
@@ -53,7 +53,7 @@ async def test_an_images_user_and_runner_are_used_and_the_pool_decides_on_sudo(b
     passwd = box.sandbox.path("/etc/passwd").read_text()
     box.sandbox.write("/etc/passwd", passwd + "runner:x:1001:27::/home/runner:/bin/bash\n")
     box.sandbox.write("/etc/sudoers", GITHUBS_SUDOERS, 0o440)
-    furnish_image(box.sandbox, worker='mark who "$(id -u) $PWD"', folder="/home/runner")
+    prepare_image(box.sandbox, worker='mark who "$(id -u) $PWD"', folder="/home/runner")
     box.change(runner_dir="~/actions-runner")
     script = PRELUDE + "sudo -lU runner /bin/true; mark allowed $?"
     assert (await box.run(sudo=sudo, pre_runner_script=script, env=PROXY)).ending == Ending.JOB_DONE
@@ -63,7 +63,7 @@ async def test_an_images_user_and_runner_are_used_and_the_pool_decides_on_sudo(b
 
 
 async def test_a_user_may_have_the_name_of_a_group_and_does_not_join_it(box):
-    furnish_image(box.sandbox, worker='mark who "$(id -un) $(id -Gn)"')
+    prepare_image(box.sandbox, worker='mark who "$(id -un) $(id -Gn)"')
     assert (await box.run(user="mail")).ending == Ending.JOB_DONE
     assert mark(box.sandbox, "who") == "mail users"
 
@@ -116,7 +116,7 @@ async def test_docker_is_installed_and_started_by_systemd_with_the_proxy(box):
     box.sandbox.add_program("docker", DOCKER)
     box.sandbox.add_program("systemctl", '[ "$1" != restart ] || (sleep 0.2; >/run/docker.up) &')
     job = 'docker version && mark groups "$(id -Gn)"; mark client "$(cat ~/.docker/config.json)"'
-    furnish_image(box.sandbox, worker=job)
+    prepare_image(box.sandbox, worker=job)
     assert (await box.run(docker=True, env=PROXY)).ending == Ending.JOB_DONE
     assert "docker" in box.calls("apt-get")[-1][-1]
     assert box.calls("systemctl") == [
@@ -159,7 +159,7 @@ async def test_a_machine_whose_guest_never_starts_is_powered_off(box, broken):
 
 async def test_the_bootstrap_does_not_power_off_under_a_job_whose_watchdog_was_killed(box):
     kill_watchdog = "read -r _ _ _ watchdog _ </proc/$PPID/stat; sudo kill -9 $watchdog"
-    furnish_image(box.sandbox, listener=f"listen; {kill_watchdog}; job")
+    prepare_image(box.sandbox, listener=f"listen; {kill_watchdog}; job")
     async with box.sandbox as sandbox, asyncio.timeout(30):
         assert await sandbox.run_user_data(box.user_data()) == 137
         await until(lambda: mark(sandbox, "worker"))

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from hostler.guest.protocol import Ending
-from tests.guest.boxed import furnish_image, mark
+from tests.guest.boxed import mark, prepare_image
 from tests.guest.rig import PRELUDE
 from tests.support.programs import require
 
@@ -125,7 +125,7 @@ async def test_an_images_own_docker_gets_compose_and_is_not_replaced(box, serve,
     box.sandbox.add_program("docker")
     box.sandbox.write("/usr/local/lib/docker/cli-plugins/docker-buildx", "")
     job = 'mark compose "$(/usr/local/lib/docker/cli-plugins/docker-compose)"'
-    furnish_image(box.sandbox, worker=job)
+    prepare_image(box.sandbox, worker=job)
     assert (await box.run(docker=True)).ending == Ending.JOB_DONE
     assert mark(box.sandbox, "compose") == "composed", box.sandbox.output
     assert installed(box) == []

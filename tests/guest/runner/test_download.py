@@ -16,6 +16,7 @@ from hostler.guest.protocol import Download, Ending, Signal
 from hostler.guest.runner import download
 from hostler.guest.runner.download import Patience, Refused, fetch, unpack
 from hostler.guest.runner.installed import replacement
+from tests.guest.clocks import VirtualClock
 from tests.guest.rig import JIT, PRELUDE
 from tests.support.waiting import until_sync
 
@@ -103,8 +104,8 @@ def folder(tmp_path):
     return tmp_path / "runner"
 
 
-def install(offered, folder):
-    fetch(offered, archive := io.BytesIO(), Patience(60, retry_pauses_s=(0, 0, 0)))
+def install(offered, folder, clock=None):
+    fetch(offered, archive := io.BytesIO(), Patience(60), clock=clock or VirtualClock())
     with replacement(folder) as incoming:
         unpack(archive, incoming)
 
@@ -137,11 +138,10 @@ def test_size_is_bounded(serve, folder, monkeypatch, bound):
     assert not list(folder.iterdir())
 
 
-def test_time_is_bounded_across_retries(serve, folder, monkeypatch):
+def test_time_is_bounded_across_retries(serve, folder):
     server, times = serve(lambda _: (200, RUNNER)), itertools.count(step=61)
-    monkeypatch.setattr(download, "time", SimpleNamespace(monotonic=times.__next__))
     with pytest.raises(TimeoutError, match="too slowly"):
-        install(offer(server.url), folder)
+        install(offer(server.url), folder, SimpleNamespace(monotonic=times.__next__))
     assert len(server.requests) == 1
 
 

@@ -86,12 +86,13 @@ def test_a_job_that_is_cancelled_as_it_is_offered_is_no_fault_of_the_machine(rig
     assert rig.ended().ending == Ending.JOB_DONE
 
 
-def test_a_job_whose_worker_is_long_in_coming_is_not_over(rig):
+def test_a_job_whose_worker_is_long_in_coming_is_not_over(rig, clock):
     rig.listener("listen; say 'Running job: build'; await renewed; bin/Runner.Worker")
-    rig.run(ONCE, report_grace_s=0.1)
+    rig.run(ONCE)
     rig.reported(busy=True)
-    rig.mailbox.order(release=1)
-    assert rig.heartbeats(15).busy
+    rig.reported(orders_seq=rig.mailbox.order(release=1))
+    clock.step(90)
+    assert rig.heartbeats(4).busy
     rig.mark("renewed")
     rig.mark("finish")
     assert (rig.reported(released=1).jobs, rig.has_mark("finished")) == (1, True)
@@ -170,22 +171,33 @@ def test_a_runner_has_over_30_s_to_report_whatever_the_watchdogs_pace():
     assert profile.report_grace_s / 2 >= 30
 
 
-def test_at_job_timeout_the_machine_waits_for_the_runner_to_report(rig):
+def test_at_job_timeout_the_machine_waits_for_the_runner_to_report(rig, clock):
     rig.listener("trap 'mark interrupted; await reported; kill $!; exit 0' INT; listen; job")
-    rig.run(job_timeout_s=0.2, report_grace_s=100)
+    rig.run(job_timeout_s=60, report_grace_s=100)
+    rig.marked("worker")
+    rig.reported(busy=True)
+    clock.step(60)
     rig.marked("interrupted")
-    assert rig.heartbeats(15).busy
+    clock.step(49)
+    assert rig.heartbeats(4).busy
     rig.mark("reported")
     last = rig.ended()
     assert last.ending == Ending.JOB_TIMEOUT
-    assert "job_timeout (0.2 s)" in last.log
+    assert "job_timeout (60 s)" in last.log
 
 
 @pytest.mark.parametrize("mishap", [signal.SIGKILL, signal.SIGSTOP])
-def test_at_job_timeout_a_worker_with_no_listener_to_stop_it_gets_sigterm(rig, mishap):
+def test_at_job_timeout_a_worker_with_no_listener_to_stop_it_gets_sigterm(rig, clock, mishap):
     worker = "trap '' INT; trap 'mark reported; exit 102' TERM; mark worker; await never"
     rig.listener("listen; job", worker)
-    rig.run(job_timeout_s=2)
+    rig.run(job_timeout_s=60, report_grace_s=100)
     rig.marked("worker")
+    rig.reported(busy=True)
     os.kill(int(rig.marked("listener")), mishap)
+    clock.step(60)
+    if mishap == signal.SIGSTOP:  # A listener that is there has the first half of the grace.
+        rig.logged("is being cancelled")
+        clock.step(50)
+        rig.marked("reported")
+        clock.step(50)
     assert (rig.ended().ending, rig.has_mark("reported")) == (Ending.JOB_TIMEOUT, True)

@@ -88,9 +88,11 @@ async def test_a_deprecated_version_is_named(rig, github):
     assert "version is deprecated" in last.detail
 
 
-async def test_github_sees_a_job_that_timed_out_as_failed(rig, github):
-    job = github.queue_job("acme/api", ["linux"], ["sleep 1000"])
-    await run(rig, github, job_timeout_s=0.5, watchdog_s=15)
+async def test_github_sees_a_job_that_timed_out_as_failed(rig, clock, github):
+    job = github.queue_job("acme/api", ["linux"], ["echo begun; sleep 1000"])
+    await run(rig, github, job_timeout_s=60)
+    await until(lambda: "begun" in job.log and rig.mailbox.reports[-1].busy)
+    clock.step(60)
     assert (await ended(rig)).ending == Ending.JOB_TIMEOUT
     assert job.conclusion == "failure"
 

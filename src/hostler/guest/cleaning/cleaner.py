@@ -26,9 +26,7 @@ from hostler.guest.provisioning.system import System
 from hostler.guest.steps import Over, Steps, failure
 
 # A disk is low when it is below both. The share alone would condemn every machine on a big disk
-
 # that has room for many jobs, and the size alone every small disk.
-
 LOW_DISK_SHARE = 0.1
 LOW_DISK_BYTES = 10 << 30
 
@@ -49,9 +47,8 @@ class Cleaner:
         self._folder = steps.folder.resolve()
         self._work = (self._folder / "_work").resolve()
         self._temporary = self._temporary_folders()
-        # An operator may have linked these elsewhere. A job may not.
-
-        self._places = {
+        # An operator may have linked these folders elsewhere, but a job may not change the links.
+        self._targets = {
             path: path.resolve()
             for path in (steps.folder, self._folder / "_work", self._work, *self._temporary)
         }
@@ -70,16 +67,15 @@ class Cleaner:
 
     def clean(self) -> None:
         # Containers go first, or we would kill the helpers that Docker runs them with.
-
         if self._containers:
             self._containers.remove_new()
         if self._strays.find():
-            if not kill_all(self._strays.find):
+            if not kill_all(self._strays.find, self._machine.clock):
                 raise failure("could not kill all the processes that jobs left")
             if self._containers:
                 self._containers.remove_new()
         try:
-            self._check_places()
+            self._check_links()
             self._unmount()
             self._clean_files()
         except OSError as error:
@@ -103,9 +99,9 @@ class Cleaner:
         ours = (Path(settings.home).resolve(), self._folder)
         return settings.own_root or any(each in path.parents for each in ours)
 
-    def _check_places(self) -> None:
-        for path, place in self._places.items():
-            if os.path.realpath(path) != str(place):
+    def _check_links(self) -> None:
+        for path, target in self._targets.items():
+            if os.path.realpath(path) != str(target):
                 raise failure(f"a job has changed where {path} leads")
         if not self._is_ours(self._work):
             raise failure(f"_work leads to {self._work}, which is not this machine's to clean")

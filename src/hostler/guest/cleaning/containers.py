@@ -7,7 +7,6 @@ from hostler.guest.logs import last_line
 from hostler.guest.steps import Steps, failure
 
 # How to list each kind and how to remove it, with users before what they use.
-
 _KINDS = {
     "containers": ("ps --all --quiet --no-trunc", "rm --force --volumes"),
     "networks": ("network ls --quiet --no-trunc --filter type=custom", "network rm"),

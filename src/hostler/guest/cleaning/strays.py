@@ -54,7 +54,6 @@ class Strays:
         if self._user.uid != 0 and _uid(pid) == self._user.uid != _uid(elder):
             return True  # through cron, sshd or the user's own service manager
         # The system's services have control groups of their own, whenever they start.
-
         return elder == _INIT and read_proc(pid, "cgroup") == read_proc(os.getpid(), "cgroup")
 
 

@@ -1,6 +1,6 @@
 """AWS as an instance sees it: its metadata, its role's credentials, and calls signed with them.
 
-This file also travels inside the user data, so it imports nothing of ours, and it is kept short.
+This file also travels inside the user data, so it is short, and imports only what does too.
 """
 
 import base64
@@ -18,6 +18,8 @@ from contextlib import closing
 from email.utils import parsedate
 from typing import Any, Optional
 from urllib.parse import unquote, urlsplit
+
+from hostler.guest.clock import Clock
 
 Text = Mapping[str, str]
 
@@ -96,9 +98,10 @@ class Metadata:
 class Aws:
     """Takes the fields of `settings.Ec2`. Threads may share it. Calls raise `AwsError`."""
 
-    def __init__(self, ec2: Text) -> None:
+    def __init__(self, ec2: Text, clock: Clock) -> None:
         self.metadata = Metadata(ec2["metadata_url"])
         self._ec2 = ec2
+        self._clock = clock
         self._skew_s = 0.0
         self._keys: Text = {}
         self._renew_at = 0.0
@@ -107,7 +110,7 @@ class Aws:
 
     def now(self) -> float:
         """Return the time by AWS's clock, which refuses a signature that is minutes off."""
-        return time.time() + self._skew_s
+        return self._clock.unix_time() + self._skew_s
 
     def dynamodb(self, action: str, **request: Any) -> Any:
         headers = {
@@ -125,7 +128,7 @@ class Aws:
         headers = {"content-type": "application/x-www-form-urlencoded; charset=utf-8"}
         body = f"Action=TerminateInstances&Version=2016-11-15&InstanceId.1={instance_id}"
         for pause_s in _TERMINATE_PAUSES_S:
-            time.sleep(pause_s)
+            self._clock.sleep(pause_s)
             try:
                 self._call("ec2", headers, body)
                 return None
@@ -136,14 +139,14 @@ class Aws:
     def _credentials(self) -> Text:
         """Renew them halfway to their expiry. Until that works, the old ones may still do."""
         with self._lock:
-            if not self._keys or time.monotonic() >= self._renew_at:
+            if not self._keys or self._clock.monotonic() >= self._renew_at:
                 try:
                     self._keys, left_s = self._fetch_credentials()
                 except AwsError:
                     if not self._keys:
                         raise
                     left_s = 10
-                self._renew_at = time.monotonic() + min(max(left_s / 2, 1), 900)
+                self._renew_at = self._clock.monotonic() + min(max(left_s / 2, 1), 900)
             return self._keys
 
     def _fetch_credentials(self) -> tuple[Text, float]:
@@ -164,7 +167,7 @@ class Aws:
         except (OSError, http.client.HTTPException) as error:
             raise AwsError(f"{service} is away ({error})") from None
         if date := parsedate(response.getheader("Date")):
-            self._skew_s = timegm(date) - time.time()
+            self._skew_s = timegm(date) - self._clock.unix_time()
         if response.status == 200:
             return answer
         found = re.search(r'(?:<Code>|"__type": ?"(?:[\w.]*#)?)([\w.]{1,80})', str(answer))
@@ -203,7 +206,7 @@ class Aws:
             return plain, f"http://{address.netloc}{path}" if proxy.netloc else path, login
         tls = ssl.create_default_context()
         if self._ec2["ca_pem"]:
-            tls.load_verify_locations(cadata=self._ec2["ca_pem"].encode("ascii", "ignore").decode())
+            tls.load_verify_locations(cadata=self._ec2["ca_pem"])
         if not proxy.hostname:
             return http.client.HTTPSConnection(peer, timeout=_ANSWER_S, context=tls), path, {}
         port = proxy.port or 80

@@ -19,7 +19,6 @@ def dial(url: str, unix_socket: str, cert_pem: str, timeout_s: float) -> http.cl
             connection.connect()
         if address.scheme == "https":
             # One certificate is trusted, so neither names nor a booting machine's clock matter.
-
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
             connection.sock = secured = context.wrap_socket(connection.sock)

@@ -1,16 +1,16 @@
 """The guest on EC2: its mailbox in DynamoDB, and the notice that a spot instance gets."""
 
 import threading
-import time
 from typing import Optional
 
+from hostler.guest.clock import Clock
 from hostler.guest.mail.aws import Aws, AwsError, Metadata
 from hostler.guest.mail.mailbox import MailboxAway, read_orders, write_report
 from hostler.guest.mail.rows import orders_key, report_key
 from hostler.guest.protocol import Orders, Report
 
 WAITING_POLL_S = 0.5
-BUSY_POLL_S = 5.0  # no order touches a job
+BUSY_POLL_S = 5.0  # No order affects a running job, so polls can be rare.
 SPOT_POLL_S = 5.0
 REPORT_TTL_S = 24 * 3600  # an update makes its row again after the coordinator has deleted it
 
@@ -18,7 +18,8 @@ REPORT_TTL_S = 24 * 3600  # an update makes its row again after the coordinator 
 class TableMailbox:
     """It makes the only two calls that the instance's role allows."""
 
-    def __init__(self, aws: Aws, mailbox: str, instance_id: str) -> None:
+    def __init__(self, aws: Aws, mailbox: str, instance_id: str, clock: Clock) -> None:
+        self._clock = clock
         self._aws = aws
         self._orders_key = orders_key(mailbox, instance_id)
         self._report_key = report_key(mailbox, instance_id)
@@ -34,7 +35,7 @@ class TableMailbox:
         if body and (orders := read_orders(body)).seq > after:
             return orders
         if self._waiting.is_set():
-            time.sleep(WAITING_POLL_S)
+            self._clock.sleep(WAITING_POLL_S)
         else:
             self._waiting.wait(BUSY_POLL_S)
         return None
@@ -59,7 +60,7 @@ class TableMailbox:
             raise MailboxAway(str(error)) from None
 
 
-def await_spot_notice(metadata: Metadata, poll_s: float) -> None:
+def await_spot_notice(metadata: Metadata, poll_s: float, clock: Clock) -> None:
     """Return when EC2 has said that it will take the instance back, which may be never."""
     while True:
         try:
@@ -67,4 +68,4 @@ def await_spot_notice(metadata: Metadata, poll_s: float) -> None:
                 return
         except AwsError:
             pass  # the notice stays, so the next poll finds it
-        time.sleep(poll_s)
+        clock.sleep(poll_s)

@@ -7,14 +7,13 @@ from pathlib import Path
 from hostler.guest.protocol import Orders
 
 
-def objection(orders: Orders, age_s: float, needs_runner: str) -> str:
+def why_unusable(orders: Orders, age_s: float, needs_runner: str) -> str:
     """Return why they cannot be used, or ""."""
     if orders.runner is None:
         return "they name no runner"
     if age_s > orders.wait_s:
         return f"they were good for {orders.wait_s:g} s, and are {age_s:.0f} s old"
     # The coordinator chose the download before any guest could tell it the platform.
-
     download = orders.runner.download
     if needs_runner and not (download and download.suits(needs_runner)):
         return f"they have no download for {needs_runner}"

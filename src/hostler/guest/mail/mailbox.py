@@ -7,7 +7,6 @@ import http.client
 import json
 import math
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import asdict, fields, replace
@@ -15,6 +14,7 @@ from functools import partial
 from typing import Any, Callable, NoReturn, Optional, Protocol, Union
 from urllib.parse import urlsplit
 
+from hostler.guest.clock import Clock
 from hostler.guest.logs import log
 from hostler.guest.mail.dial import dial
 from hostler.guest.protocol import VERSION, Download, HostRunner, Orders, Report, RunnerOrder
@@ -79,7 +79,6 @@ class AgentMailbox:
 
 def write_report(report: Report) -> bytes:
     # With ASCII escapes, a log of emoji would pass the mailbox's 64 KB.
-
     return json.dumps(asdict(report), ensure_ascii=False).encode(errors="replace")
 
 
@@ -131,57 +130,62 @@ def _pauses() -> Iterator[float]:
         yield 2.0
 
 
-def follow_orders(mailbox: Mailbox, deliver: Callable[[Orders], None]) -> NoReturn:
+def follow_orders(mailbox: Mailbox, deliver: Callable[[Orders], None], clock: Clock) -> NoReturn:
     """Hand each newer `Orders` to `deliver`. This is a thread's whole work."""
-    seq, pauses, complaint = 0, _pauses(), ""
+    seq, pauses, last_error = 0, _pauses(), ""
     while True:
-        next_try_at = time.monotonic() + next(pauses)
+        next_try_at = clock.monotonic() + next(pauses)
         try:
             orders = mailbox.next_orders(seq)
-            if complaint:  # it is back, and a polled one never holds a call for the longest pause
-                next_try_at, complaint = 0, ""
+            # An outage is over. A polled mailbox answers sooner than the longest pause, so
+            # without this the back-off would never be reset.
+            if last_error:
+                next_try_at, last_error = 0, ""
         except MailboxAway as error:
-            if str(error) != complaint:
-                complaint = str(error)
-                log(f"cannot read the mailbox, and will keep trying: {complaint}")
+            if str(error) != last_error:
+                last_error = str(error)
+                log(f"cannot read the mailbox, and will keep trying: {last_error}")
             orders = None
         if orders and orders.seq > seq:
-            seq, pauses, complaint = orders.seq, _pauses(), ""
+            seq, pauses, last_error = orders.seq, _pauses(), ""
             deliver(orders)
-        elif (early_s := next_try_at - time.monotonic()) > 0:
-            time.sleep(early_s)
-        else:  # the mailbox held the call for a while, so it was there
+        elif (early_s := next_try_at - clock.monotonic()) > 0:
+            clock.sleep(early_s)
+        else:  # The mailbox held the call for a while, so it is up.
             pauses = _pauses()
 
 
 class Reporter:
     """Sends `report` at once when it changes, and again with a higher `seq` as the heartbeat."""
 
-    def __init__(self, mailbox: Mailbox, heartbeat_s: float) -> None:
+    def __init__(self, mailbox: Mailbox, heartbeat_s: float, clock: Clock) -> None:
         self.report = Report(seq=0)
         self._mailbox = mailbox
         self._heartbeat_s = heartbeat_s
-        self._witness: Callable[[], None] = lambda: None
+        self._clock = clock
+        self._on_update: Callable[[], None] = lambda: None
         self._delivered_seq = 0
         self._changed = threading.Condition()
 
-    def start(self, witness: Callable[[], None]) -> None:
-        """Begin to send. `witness` is called for each new `seq`, before the mailbox hears it."""
-        self._witness = witness
+    def start(self, on_update: Callable[[], None]) -> None:
+        """Begin to send. `on_update` is called for each new `seq`, before the mailbox hears it."""
+        self._on_update = on_update
         self.update()
         threading.Thread(target=self._run, daemon=True).start()
 
     def update(self, **changes: Any) -> None:
         with self._changed:
             self.report = replace(self.report, seq=self.report.seq + 1, **changes)
-            self._witness()
+            self._on_update()
             self._changed.notify_all()
 
     def flush(self, timeout_s: float) -> bool:
         """Wait until the mailbox has every update so far, and say whether it does."""
         with self._changed:
             seq = self.report.seq
-            return self._changed.wait_for(lambda: self._delivered_seq >= seq, timeout_s)
+            return self._clock.wait_for(
+                self._changed, lambda: self._delivered_seq >= seq, timeout_s
+            )
 
     def _run(self) -> None:
         pauses = _pauses()
@@ -191,13 +195,13 @@ class Reporter:
             try:
                 self._mailbox.put_report(report)
             except MailboxAway:
-                self._rest(report, min(next(pauses), self._heartbeat_s))
+                self._wait_to_resend(report, min(next(pauses), self._heartbeat_s))
             else:
                 self._delivered_seq, pauses = report.seq, _pauses()
-                self._rest(report, self._heartbeat_s)
+                self._wait_to_resend(report, self._heartbeat_s)
 
-    def _rest(self, sent: Report, pause_s: float) -> None:
+    def _wait_to_resend(self, sent: Report, pause_s: float) -> None:
         with self._changed:
             self._changed.notify_all()
-            if not self._changed.wait_for(lambda: self.report is not sent, pause_s):
+            if not self._clock.wait_for(self._changed, lambda: self.report is not sent, pause_s):
                 self.update()

@@ -37,7 +37,6 @@ class Account(NamedTuple):
         """Return the runner's folder, made if missing, and closed to other users."""
         folder = self.home / runner_dir.removeprefix("~/")
         # GitHub's runner image keeps it in the home itself.
-
         if not (folder / LISTENER).exists() and (self.home / LISTENER).exists():
             folder = self.home
         self.make_folder(folder)
@@ -58,6 +57,5 @@ class Account(NamedTuple):
             paths += [f"{parent}/{name}" for name in folders + files]
         for each in paths:
             # In a container, even a change to the same owner would copy the file out of its image.
-
             if os.lstat(each).st_uid != self.uid:
                 os.lchown(each, self.uid, self.gid)

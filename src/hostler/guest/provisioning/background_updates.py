@@ -22,14 +22,12 @@ def stop_background_updates(system: System) -> None:
     if not _APT_SETTINGS.is_dir():
         return
     # In both folders, the last file wins.
-
     write(_APT_SETTINGS / "zz-hostler", 'APT::Periodic::Enable "0";\n')
     write(Path("/etc/needrestart/conf.d/zz-hostler.conf"), "$nrconf{restart} = 'l';\n")
     for _ in system.tries():
         if not _under_way():
             return
         # On this signal it finishes its present package. Killing it would leave dpkg broken.
-
         with suppress(FileNotFoundError, ValueError):
             send(int(_UPGRADERS_PID.read_bytes()), signal.SIGTERM)
     log("a background update is still running, so a job may find dpkg locked")

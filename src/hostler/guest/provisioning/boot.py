@@ -36,8 +36,7 @@ def _boot_as_root(machine: Machine, steps: Steps, script: str, *, resumed: bool)
     _prepare_folder(steps, user.runner_folder(machine.settings.runner_dir), script)
     if docker and script:
         docker.apply_settings()
-    # Once and for all, so that no job can change what a later one starts with.
-
+    # The log-in's variables are read only once, so that no job can change a later job's.
     steps.runners_login = steps.log_in(user)
     open_tool_folders(user, steps.runners_environment(user))
     if not resumed:

@@ -71,7 +71,6 @@ class Docker:
             return
         if not docker_settings.limit_mtu(flags, mtu):
             # This daemon's new networks stay at 1500, so have TCP agree on smaller packets.
-
             check, add = (f"iptables -w -t mangle {verb} {_CLAMP_MSS}" for verb in ("-C", "-A"))
             if problem := self._system.attempt(["sh", "-c", f"{check} 2>/dev/null || {add}"]):
                 log(f"Docker's new networks will not fit the link's MTU of {mtu}: {problem}")
@@ -80,13 +79,11 @@ class Docker:
         if proxies:
             _pass_to_service(proxies)
             self._system.must("start Docker", _MEND, "systemctl", "daemon-reload")
-        # A daemon that is running already has read neither the proxy nor the authority.
-
+        # A daemon that is already running has read neither the proxy nor the authority.
         self._systemctl("restart" if proxies or self._system.profile.ca_pem else "start")
 
     def _systemctl(self, verb: str) -> None:
         # Docker's unit allows three starts a minute, and this sets the count back.
-
         self._system.attempt(["systemctl", "reset-failed", "docker"])
         mend = f"check its daemon.json; {_MEND}"
         self._system.must(f"{verb} Docker", mend, "systemctl", verb, "docker")
@@ -100,7 +97,7 @@ class Docker:
         running = _containers()
         if pid := self._pid:
             send(pid, signal.SIGTERM)
-            self._system.steps.wait(lambda: not send(pid, 0), limit_s=self._system.patience_s)
+            self._system.steps.wait(lambda: not send(pid, 0), limit_s=self._system.retry_for_s)
             self._spawn()
         else:
             self._systemctl("restart")
@@ -120,7 +117,9 @@ class Docker:
             if self._pid and not send(self._pid, 0):
                 mend = f"check its daemon.json; in a container it needs privileges; {_MEND}"
                 raise failure(f"dockerd exited; {mend}. {last_line(self._output)}")
-        raise failure(f"Docker did not answer within {system.patience_s:.0f} s; {_MEND}. {problem}")
+        raise failure(
+            f"Docker did not answer within {system.retry_for_s:.0f} s; {_MEND}. {problem}"
+        )
 
 
 def _containers(*options: str) -> list[str]:

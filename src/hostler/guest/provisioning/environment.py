@@ -14,7 +14,6 @@ from hostler.guest.provisioning.account import Account
 from hostler.guest.settings import FILLED_IN_ON_THE_MACHINE, Profile, Settings
 
 # Each of these replaces its program's authorities, so it must name the system's as well as ours.
-
 CA_VARIABLES = (
     "SSL_CERT_FILE",
     "GIT_SSL_CAINFO",
@@ -23,7 +22,6 @@ CA_VARIABLES = (
     "NODE_EXTRA_CA_CERTS",
 )
 # Not for jobs: with a bare name in GH_REPO, the `gh` command fails.
-
 _SCRIPT_ONLY = ("GH_OWNER", "GH_REPO")
 _SYSTEM_CA_FILES = (
     "/etc/ssl/certs/ca-certificates.crt",  # Debian, Ubuntu, Alpine
@@ -60,7 +58,6 @@ def prepare_environment(
         env["RUNNER_ALLOW_RUNASROOT"] = "1"
     if profile.ca_pem:
         # The runner's user cannot see into root's folders.
-
         authorities = Path(
             "/etc/hostler" if settings.own_root else settings.home, "authorities.pem"
         )

@@ -19,7 +19,6 @@ from pathlib import Path
 from hostler.guest.provisioning.account import Account
 
 # Profiles may print anything, so the variables leave by a descriptor of their own.
-
 SHELL = ("bash", "-c", "exec bash --login -c 'exec /usr/bin/env -0 >&9' 9>&1 &>/dev/null")
 
 
@@ -83,12 +82,12 @@ def _read_as_pam_env(path: Path) -> dict[str, str]:
 def _merged_path(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
     """Put each folder that the new PATH lacks back, ahead of the one that followed it before."""
     folders = _folders(new)
-    place = len(folders)
+    position = len(folders)
     for folder in reversed(_folders(old)):
         if folder in folders:
-            place = folders.index(folder)
+            position = folders.index(folder)
         else:
-            folders.insert(place, folder)
+            folders.insert(position, folder)
     return {"PATH": ":".join(folders)}
 
 

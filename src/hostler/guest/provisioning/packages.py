@@ -1,6 +1,6 @@
 """Installing what an image lacks, from its distribution's own packages.
 
-What a machine *needs* is tried until patience runs out, and then fails the boot. What is only
+What a machine *needs* is tried for a bounded time, and then fails the boot. What is only
 *wanted* gets one try, which ends within seconds where no mirror is in reach.
 """
 
@@ -23,7 +23,6 @@ class Package(NamedTuple):
 
 
 # By the program or library that each one brings.
-
 _PACKAGES = {
     "libicuuc.so": Package("^libicu[0-9]+$", "libicu"),
     "libatomic.so": Package("libatomic1", "libatomic"),
@@ -33,7 +32,6 @@ _PACKAGES = {
     "xz": Package("xz-utils", "xz"),
 }
 # Where Docker's client looks for plug-ins, in its order of preference.
-
 _PLUGIN_FOLDERS = [
     Path(prefix, "docker/cli-plugins")
     for prefix in ("/usr/local/lib", "/usr/local/libexec", "/usr/lib", "/usr/libexec")
@@ -42,9 +40,9 @@ _PLUGIN_FOLDERS = [
 
 _APT = ("apt-get", "-qy", "-o", "DPkg::Lock::Timeout=60", "-o", "Acquire::Retries=2")
 _APT_INSTALL = (*_APT, "install", "--no-install-recommends")
-_IMPATIENT = ("env", "LC_ALL=C", "RES_OPTIONS=timeout:1 attempts:1")
-_IMPATIENT_APT = (*_IMPATIENT, *_APT, "-o", "Acquire::Retries=0", "-o", "Acquire::http::Timeout=2")
-_IMPATIENT_DNF_OPTIONS = ("--setopt=timeout=2", "--setopt=retries=1")
+_FAIL_FAST = ("env", "LC_ALL=C", "RES_OPTIONS=timeout:1 attempts:1")
+_FAIL_FAST_APT = (*_FAIL_FAST, *_APT, "-o", "Acquire::Retries=0", "-o", "Acquire::http::Timeout=2")
+_FAIL_FAST_DNF_OPTIONS = ("--setopt=timeout=2", "--setopt=retries=1")
 
 
 class Packages:
@@ -62,11 +60,9 @@ class Packages:
         if not self._manager:
             raise failure(f"{aim}, for there is no apt-get, dnf or yum; add that to the image")
         # A fresh machine's own updates hold locks that not every command waits for.
-
         for _ in self._system.tries():
             if self._manager == "apt-get" and not self._index_is_fresh:
                 # Its result is ignored: one dead repository fails an update that is good enough.
-
                 self._system.attempt([*_APT, "update"])
             problem = self._install(self._names(missing))
             self._index_is_fresh = not problem
@@ -103,12 +99,11 @@ class Packages:
         if not self._manager:
             return False
         if self._manager != "apt-get":
-            argv = [*_IMPATIENT, self._manager, *_IMPATIENT_DNF_OPTIONS, "makecache"]
+            argv = [*_FAIL_FAST, self._manager, *_FAIL_FAST_DNF_OPTIONS, "makecache"]
             return not self._system.attempt(argv)
         # By its exit code, an update that reaches no server at all has succeeded.
-
         output = self._system.home / "apt-update.log"
-        self._system.attempt([*_IMPATIENT_APT, "update"], output=output)
+        self._system.attempt([*_FAIL_FAST_APT, "update"], output=output)
         results = set(re.findall(r"(?m)^(Get|Hit|Err):\d+ https?:", last_lines(output)))
         reached = bool(results - {"Err"})
         if reached and "Err" in results:  # The mirror may only be slow.

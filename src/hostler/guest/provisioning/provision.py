@@ -17,13 +17,10 @@ from hostler.guest.provisioning.packages import Packages, lacking, lacking_docke
 from hostler.guest.provisioning.system import System, write
 
 # The runner needs ICU to start at all, and the commonest actions need the rest.
-
 _RUNNER_NEEDS = ("libicuuc.so", "git", "tar", "gzip")
 # Actions unpack tools with unzip and xz, and caches with zstd. Node.js links libatomic from 25 on.
-
 _ACTIONS_WANT = ("curl", "jq", "libatomic.so", "unzip", "xz", "zstd")
 # setup-ruby and setup-dotnet install here, whatever the runner's tool cache is.
-
 _HOSTED_CACHE = Path("/opt/hostedtoolcache")
 _DOTNET = Path("/usr/share/dotnet")
 _TOOL_CACHE_VARIABLES = ("RUNNER_TOOL_CACHE", "RUNNER_TOOLSDIRECTORY", "AGENT_TOOLSDIRECTORY")
@@ -66,7 +63,6 @@ def _open_cache(user: Account, cache: Path) -> None:
         if not os.fstat(descriptor).st_mode & stat.S_IWOTH:
             os.fchown(descriptor, user.uid, user.gid)
         # A new tool goes in TOOL/VERSION/ARCH. What lies deeper may be many gigabytes.
-
         if Path(folder).parent.parent == cache:
             subfolders.clear()
 
@@ -74,9 +70,9 @@ def _open_cache(user: Account, cache: Path) -> None:
 def raise_file_limit() -> None:
     """Builds outgrow the 1,024 that a service starts with. Our children inherit this."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    for ceiling in (hard, max(hard, _OPEN_FILES)):
+    for new_hard in (hard, max(hard, _OPEN_FILES)):
         with suppress(ValueError, OSError):  # a container may not raise its hard limit
-            limits = max(soft, min(ceiling, _OPEN_FILES)), ceiling
+            limits = max(soft, min(new_hard, _OPEN_FILES)), new_hard
             resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
@@ -88,7 +84,6 @@ def _install_wanted(system: System, packages: Packages) -> None:
     programs = lacking(["sudo"] if scripts_use_sudo else [])
     plugins = lacking_docker_plugins() if profile.docker else []
     # A container starts in a second, so it does not go to the mirror for these alone.
-
     if system.is_vm or packages.installed or programs or plugins:
         programs += lacking(_ACTIONS_WANT)
     packages.want(programs, plugins)
@@ -99,7 +94,6 @@ def _trust(system: System, packages: Packages) -> None:
         packages.need("update-ca-certificates")
     tool = next(filter(shutil.which, _TRUST_STORES), "update-ca-certificates")
     # Debian's tool wants one certificate in each file.
-
     pattern = r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----"
     for number, certificate in enumerate(re.findall(pattern, system.profile.ca_pem), 1):
         write(Path(_TRUST_STORES[tool], f"hostler-{number}.crt"), certificate + "\n")
@@ -114,9 +108,7 @@ def _make_user(system: System, packages: Packages) -> Account:
     aim, mend = f"make the user {name!r}", "change the pool's user, or add it to the image"
     options = ["--create-home", "--shell", "/bin/bash"]
     # useradd will not make a group that exists, as Ubuntu's "admin" does. Joining it could give
-
     # jobs rights that the pool did not ask for.
-
     with suppress(KeyError):
         grp.getgrnam(name)
         options.append("--no-user-group")
@@ -129,7 +121,6 @@ def _rule_sudo(system: System, user: Account) -> None:
     who = f"#{user.uid}"  # a name would need quoting
     rules = f"{who} ALL=(ALL:ALL) {'NOPASSWD: ALL' if system.profile.sudo else '!ALL'}\n"
     # The pool's scripts may use it too, and GitHub's runner image has no rule for root.
-
     rules += "root ALL=(ALL:ALL) NOPASSWD: ALL\n"
     kept = [*proxy_variables(system.profile), *(CA_VARIABLES if system.profile.ca_pem else ())]
     if kept:
@@ -137,7 +128,6 @@ def _rule_sudo(system: System, user: Account) -> None:
     write(Path("/etc/sudoers.d/zz-hostler"), rules, 0o440)
 
     # GitHub's runner image has rules that read no folder.
-
     main = Path("/etc/sudoers")
     text = main.read_text("utf-8") if main.exists() else ""
     if not re.search(r"^[#@]includedir\s+/etc/sudoers\.d", text, re.MULTILINE):

@@ -22,7 +22,8 @@ class System:
         self.profile = machine.profile
         self.is_vm = machine.settings.end == "poweroff"
         self.home = Path(machine.settings.home)
-        self.patience_s = self.profile.boot_timeout_s / 5
+        self.retry_for_s = self.profile.boot_timeout_s / 5
+        self._clock = machine.clock
         self._log_file = Path(machine.settings.log_file)
 
     def attempt(
@@ -31,7 +32,7 @@ class System:
         """Run a command, and return what went wrong, or ""."""
         output = output or self._log_file
         command = self.steps.system_command(argv, _QUIET, user=user, output=output)
-        code = self.steps.run(argv[0], command, limit_s=2 * self.patience_s)
+        code = self.steps.run(argv[0], command, limit_s=2 * self.retry_for_s)
         return "" if code == 0 else f"{argv[0]} {describe_exit(code)}: {last_line(output)}"
 
     def must(self, aim: str, mend: str, *argv: str) -> None:
@@ -39,11 +40,11 @@ class System:
             raise failure(f"could not {aim}; {mend}. {problem}")
 
     def tries(self) -> Iterator[None]:
-        """Yield for each try, with growing pauses between, until patience runs out."""
-        patience, pause_s = Deadline(self.patience_s), 0.1
+        """Yield for each try, with growing pauses between, for up to `retry_for_s`."""
+        deadline, pause_s = Deadline(self._clock, self.retry_for_s), 0.1
         yield
-        while patience.left_s() > 0:
-            self.steps.pause(min(pause_s, patience.left_s()))
+        while deadline.left_s() > 0:
+            self.steps.pause(min(pause_s, deadline.left_s()))
             pause_s = min(1.5 * pause_s, 5.0)
             yield
 

@@ -15,7 +15,6 @@ JOB_COMPLETED = re.compile(r"^\S+ \S+Z: Job .* completed with result: \w+\s*$")
 
 
 # One failure can fill 50 KB with stack frames.
-
 TAIL_BYTES = 1 << 20
 
 

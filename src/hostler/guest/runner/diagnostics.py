@@ -6,7 +6,6 @@ Files that are missing prove nothing, since the disk may be full.
 """
 
 import re
-import time
 from pathlib import Path
 from typing import NamedTuple, Optional
 
@@ -30,11 +29,11 @@ class Diagnostics(NamedTuple):
 
     steps_folder: Path
 
-    def offered_within(self, age_s: float) -> bool:
+    def offered_within(self, age_s: float, now: float) -> bool:
         """Say whether GitHub has lately offered a job. The listener notes that before it acts."""
         steps = self.steps_folder / "Runner.perf"
         try:
-            recent = abs(time.time() - steps.stat().st_mtime) < age_s
+            recent = abs(now - steps.stat().st_mtime) < age_s
         except OSError:
             return False
         return recent and bool(_OFFERED.search(last_lines(steps)))
@@ -68,7 +67,6 @@ class Diagnostics(NamedTuple):
 
     def _trace(self, program: str) -> list[str]:
         # We may be root, and a job could leave a link to a file that it may not read.
-
         files = self.steps_folder.parent.glob(f"{program}_*.log")
         newest = max((each for each in files if not each.is_symlink()), default=None)
         return console.tail(newest) if newest else []

@@ -5,13 +5,13 @@ import http.client
 import os
 import shutil
 import tarfile
-import time
 import urllib.error
 import urllib.request
 import zlib
 from pathlib import Path
 from typing import IO, NamedTuple, Optional
 
+from hostler.guest.clock import SYSTEM_CLOCK, Clock
 from hostler.guest.logs import log
 from hostler.guest.protocol import Download
 
@@ -35,26 +35,27 @@ class Patience(NamedTuple):
 def fetch(
     download: Download,
     archive: IO[bytes],
-    patience: Patience,
+    timeouts: Patience,
     opener: Optional[urllib.request.OpenerDirector] = None,
+    clock: Clock = SYSTEM_CLOCK,
 ) -> None:
     """Fill `archive`, and check it. By default the environment names the proxy and authorities."""
     if not download.sha256:
         raise Refused("GitHub lists no SHA-256 for it; put the runner in the image instead")
     opener = opener or urllib.request.build_opener()
-    give_up_at = time.monotonic() + patience.total_s
-    pauses_s = iter(patience.retry_pauses_s)
+    give_up_at = clock.monotonic() + timeouts.total_s
+    pauses_s = iter(timeouts.retry_pauses_s)
     while True:
         try:
             with open_download(
-                download, opener, min(patience.silence_s, patience.total_s)
+                download, opener, min(timeouts.silence_s, timeouts.total_s)
             ) as response:
-                return receive(response, archive, download.sha256, give_up_at)
+                return receive(response, archive, download.sha256, give_up_at, clock)
         except (OSError, http.client.HTTPException) as error:
-            if (pause_s := next(pauses_s, None)) is None or time.monotonic() > give_up_at:
+            if (pause_s := next(pauses_s, None)) is None or clock.monotonic() > give_up_at:
                 raise
             log(f"the download failed, and will be tried again: {error}")
-            time.sleep(pause_s)
+            clock.sleep(pause_s)
 
 
 def open_download(
@@ -75,7 +76,11 @@ def open_download(
 
 
 def receive(
-    response: http.client.HTTPResponse, archive: IO[bytes], sha256: str, give_up_at: float
+    response: http.client.HTTPResponse,
+    archive: IO[bytes],
+    sha256: str,
+    give_up_at: float,
+    clock: Clock,
 ) -> None:
     """Make `archive` hold the response's body, check it, and rewind it."""
     archive.seek(0)
@@ -86,7 +91,7 @@ def receive(
         archive.write(piece)
         if archive.tell() > MAX_ARCHIVE_BYTES:
             raise Refused(f"it is larger than {MAX_ARCHIVE_BYTES} bytes")
-        if time.monotonic() > give_up_at:
+        if clock.monotonic() > give_up_at:
             raise TimeoutError("it is coming too slowly")
     if response.length:
         raise ConnectionError(f"the connection closed {response.length} bytes early")

@@ -61,7 +61,6 @@ def replacement(folder: Path) -> Iterator[Path]:
 def take_shared(cache: str, platform: str, folder: Path) -> bool:
     """Install the host's unpacked runner if it is newer. Return False if none can be seen."""
     # Resolved, because the host points the platform's name at each new release.
-
     shared = Path(cache, platform, SHARED_FILES).resolve()
     if not (cache and has_runner(shared)):
         return False
@@ -109,7 +108,6 @@ def _move_in(incoming: Path, folder: Path) -> None:
     """The old files stay until the next replacement, since removing thousands would delay a job."""
     superseded = _emptied(folder / _SUPERSEDED)
     # `bin` holds the version, so it goes last: an interrupted replacement is then done again.
-
     for new in sorted(incoming.iterdir(), key=lambda path: path.name == "bin"):
         if os.path.lexists(old := folder / new.name):
             _set_aside(old, superseded)

@@ -14,10 +14,10 @@ import json
 import os
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import IO, Optional
 
+from hostler.guest.clock import SYSTEM_CLOCK, Clock
 from hostler.guest.logs import log
 from hostler.guest.mail.mailbox import AgentMailbox, MailboxAway
 from hostler.guest.protocol import Download, HostRunner
@@ -26,10 +26,8 @@ from hostler.guest.runner.download import FAILURES, Patience, Refused, fetch, re
 from hostler.guest.runner.installed import has_runner, replacement, take_shared, would_gain
 
 # These limits apply to a machine that has a runner to fall back on.
-
 HOST_WAIT_S = 30.0
 # An unused JIT config has been seen to lapse in five minutes.
-
 _BRIEF = Patience(total_s=120, silence_s=15, retry_pauses_s=(1,))
 _AFTER_THE_HOST_FAILED = _BRIEF._replace(silence_s=5, retry_pauses_s=())
 
@@ -55,12 +53,15 @@ def _become(user: Account) -> None:
 
 
 class Installer:
-    def __init__(self, folder: Path, platform: str, cache: str, spare_s: float) -> None:
+    def __init__(
+        self, folder: Path, platform: str, cache: str, spare_s: float, clock: Clock = SYSTEM_CLOCK
+    ) -> None:
         """`spare_s` is the most that the time to register leaves for an optional download."""
         self._folder = folder
         self._platform = platform
         self._cache = cache
         self._spare_s = spare_s
+        self._clock = clock
 
     def install(self, download: Optional[Download], host: Optional[AgentMailbox] = None) -> None:
         held = self._from_host(host) if host else None
@@ -82,8 +83,8 @@ class Installer:
             if useful and not take_shared(self._cache, self._platform, self._folder):
                 with tempfile.TemporaryFile(dir=self._folder) as archive:
                     with host.host_archive(held.sha256) as response:
-                        give_up_at = time.monotonic() + Patience().total_s
-                        receive(response, archive, held.sha256, give_up_at)
+                        give_up_at = self._clock.monotonic() + Patience().total_s
+                        receive(response, archive, held.sha256, give_up_at, self._clock)
                     self._unpack(archive)
         except (MailboxAway, *FAILURES) as error:
             log(f"the host gave no runner: {error}")
@@ -92,22 +93,23 @@ class Installer:
 
     def _await_download(self, host: AgentMailbox) -> HostRunner:
         """With nothing to fall back on, only the host's limit and the machine's deadline apply."""
-        give_up_at = time.monotonic() + min(HOST_WAIT_S, self._spare_s)
+        give_up_at = self._clock.monotonic() + min(HOST_WAIT_S, self._spare_s)
         held = host.host_runner(wait_s=0)
         while held.pending:
             has_fall_back = held.sha256 or has_runner(self._folder)
-            if (wait_s := give_up_at - time.monotonic() if has_fall_back else HOST_WAIT_S) <= 0:
+            wait_s = give_up_at - self._clock.monotonic() if has_fall_back else HOST_WAIT_S
+            if wait_s <= 0:
                 break
             held = host.host_runner(wait_s)
         return held
 
     def _from_github(self, download: Download, *, host_failed: bool) -> None:
-        patience = Patience()
+        timeouts = Patience()
         if has_runner(self._folder):
-            patience = _AFTER_THE_HOST_FAILED if host_failed else _BRIEF
-            patience = patience._replace(total_s=min(patience.total_s, self._spare_s))
+            timeouts = _AFTER_THE_HOST_FAILED if host_failed else _BRIEF
+            timeouts = timeouts._replace(total_s=min(timeouts.total_s, self._spare_s))
         with tempfile.TemporaryFile(dir=self._folder) as archive:
-            fetch(download, archive, patience)
+            fetch(download, archive, timeouts, clock=self._clock)
             self._unpack(archive)
 
     def _unpack(self, archive: IO[bytes]) -> None:

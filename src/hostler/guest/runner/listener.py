@@ -10,7 +10,6 @@ from hostler.guest.runner.process import describe_exit
 from hostler.guest.steps import Ended, Over, Steps, failure
 
 # The listener's exit codes. Any other but 0 is fatal.
-
 _GONE = (0, 1)  # its registration was removed while it listened, or before
 _RETRYABLE = 2
 _UPDATING = (3, 4)

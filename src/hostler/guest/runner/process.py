@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Optional
 
+from hostler.guest.clock import Clock
 from hostler.guest.logs import WINDOW_BYTES, read_from
 from hostler.guest.processes import Command, Family, Process, reap, send, spawn, with_descendants
 from hostler.guest.runner import console
@@ -21,7 +22,6 @@ _WORKER = re.compile(r"(^|/)Runner\.Worker( |$)")
 _LISTENER = re.compile(r"/Runner\.Listener run( |$)")
 _FREEZE_S = 2.0
 # The listener tries five times to acquire a job that it was offered, up to 15 s apart.
-
 _ACQUIRE_S = 90.0
 
 
@@ -42,28 +42,27 @@ class Progress(NamedTuple):
     def busy(self) -> bool:
         return self.began_at is not None
 
-    def with_job(self) -> "Progress":
-        began_at = time.monotonic()
-        return self._replace(jobs=self.jobs + 1, listened=True, had_job=True, began_at=began_at)
+    def with_job(self, now: float) -> "Progress":
+        return self._replace(jobs=self.jobs + 1, listened=True, had_job=True, began_at=now)
 
-    def with_line(self, line: str) -> "Progress":
+    def with_line(self, line: str, now: float) -> "Progress":
         if self.had_job:
             completes = self.completed_at is None and console.JOB_COMPLETED.search(line)
-            return self._replace(completed_at=time.monotonic()) if completes else self
+            return self._replace(completed_at=now) if completes else self
         if console.JOB_BEGUN.search(line):
-            return self.with_job()
+            return self.with_job(now)
         return self._replace(listened=True) if console.LISTENING.search(line) else self
 
 
 class Runner:
-    def __init__(self, output: Path, family: Family) -> None:
+    def __init__(self, output: Path, family: Family, clock: Clock) -> None:
         self.output = output
         # The listener, or a step on the way to it, which is frozen and killed in just the same way.
-
         self.pid: Optional[int] = None
         self.exit_code: Optional[int] = None
         self.progress = Progress()
         self._family = family
+        self._clock = clock
 
     @property
     def diagnostics(self) -> Optional[Diagnostics]:
@@ -94,7 +93,7 @@ class Runner:
         seen = self.progress
         while seen.completed_at is None and (lines := self._lines_from(seen.read_bytes)):
             for line in console.plain_lines(lines.decode(errors="replace")):
-                seen = seen.with_line(line)
+                seen = seen.with_line(line, self._clock.monotonic())
             seen = seen._replace(read_bytes=seen.read_bytes + len(lines))
         self.progress = seen
 
@@ -108,14 +107,14 @@ class Runner:
         working = bool(_workers(self._family.members()))
         self.observe()  # second, because a job's line comes before its worker
         if working and not self.progress.busy:
-            self.progress = self.progress.with_job()
+            self.progress = self.progress.with_job(self._clock.monotonic())
         return self.progress.busy
 
     def job_is_over(self) -> bool:
         """Say so, and if it is, count the machine as waiting from now."""
         over = not self.is_running()
         if over and self.progress.busy:
-            self.progress = self.progress._replace(began_at=None, ended_at=time.monotonic())
+            self.progress = self.progress._replace(began_at=None, ended_at=self._clock.monotonic())
         return over
 
     def forget_if_dead(self) -> None:
@@ -126,7 +125,6 @@ class Runner:
     def is_running(self) -> bool:
         self.observe()
         # On macOS the watchdog cannot adopt a dead guest's listener, and so never reaps it.
-
         return bool((self.pid and send(self.pid, 0)) or _workers(self._family.members()))
 
     def awaits_job(self) -> bool:
@@ -136,7 +134,7 @@ class Runner:
     def lingers(self, grace_s: float) -> bool:
         """Say whether the listener is still there, alone, this long after it printed its result."""
         completed_at = self.progress.completed_at
-        overdue = completed_at is not None and time.monotonic() > completed_at + grace_s
+        overdue = completed_at is not None and self._clock.monotonic() > completed_at + grace_s
         return overdue and not _workers(self._family.members())
 
     def kill_unless_busy(self) -> bool:
@@ -145,10 +143,11 @@ class Runner:
         The listener is frozen first, so that it cannot act between the look and the kill. An offer
         that it has yet to read is not lost, for GitHub makes it again to another runner.
         """
-        give_up_at = time.monotonic() + _FREEZE_S
-        while (own := self._own()) and own.state not in "Tt" and time.monotonic() < give_up_at:
+        clock = self._clock
+        give_up_at = clock.monotonic() + _FREEZE_S
+        while (own := self._own()) and own.state not in "Tt" and clock.monotonic() < give_up_at:
             send(own.pid, signal.SIGSTOP)
-            time.sleep(0.002)
+            clock.sleep(0.002)
         try:
             if self.look_for_job() or (own and self.was_offered_job()):
                 return False
@@ -161,7 +160,8 @@ class Runner:
     def was_offered_job(self) -> bool:
         """Say whether it has lately had an offer, which has not become a job so far."""
         diagnostics = None if self.progress.had_job else self.diagnostics
-        return diagnostics is not None and diagnostics.offered_within(_ACQUIRE_S)
+        now = self._clock.unix_time()
+        return diagnostics is not None and diagnostics.offered_within(_ACQUIRE_S, now)
 
     def interrupt_listener(self) -> bool:
         """Have it stop its worker, which reports to GitHub. Say whether there is a listener."""

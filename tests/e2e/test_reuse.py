@@ -12,11 +12,12 @@ from tests.support.waiting import until
 
 POOL = '[[pools]]\nname = "warm"\nreuse = true\nregistration = "{}"\n'
 TOOLS = "../../_tool"
-# The runner itself would kill a process that still had its tracking variable.
 
+# The runner kills a process that still has its tracking variable, so the job waits for the exec.
 FIRST = f"""
 touch built; mkdir -p {TOOLS}; touch {TOOLS}/node
-RUNNER_TRACKING_ID= setsid sleep 600 >/dev/null 2>&1 & echo $! >{TOOLS}/stray
+RUNNER_TRACKING_ID= setsid sh -c 'echo $$ >{TOOLS}/stray; exec sleep 600' >/dev/null 2>&1 &
+until test -s {TOOLS}/stray; do sleep 0.02; done
 """
 STRAY_LIVES = f"kill -0 $(cat {TOOLS}/stray)"
 SAME_RUN = f"test -e built; {STRAY_LIVES}"

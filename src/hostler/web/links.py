@@ -22,7 +22,7 @@ from hostler.agent.link.joining import (
     Join,
     Welcome,
 )
-from hostler.agent.link.websocket import Pace, Socket
+from hostler.agent.link.websocket import FrameLimit, Socket
 from hostler.core.model.errors import HostlerError, Malformed
 from hostler.core.model.hosts import Host
 from hostler.core.model.settings import Secret
@@ -32,7 +32,7 @@ from hostler.web.auth.sessions import same
 from hostler.web.replies import API_TIMEOUT_S, answer, error, reply, unauthorized
 from hostler.web.requests import bearer, body
 
-CONNECTION_FRAMES = 250  # what connecting costs of an agent's pace
+CONNECTION_FRAMES = 250  # Connecting counts as this many frames towards an agent's limit.
 _MAX_WORD_CHARS = 64
 _MAX_REASON_CHARS = 500
 _MAX_SLOTS = 2**31
@@ -45,7 +45,7 @@ log = structlog.get_logger()
 class Line:
     """What is known of one host's links since the start."""
 
-    pace: Pace = field(default_factory=Pace)
+    limit: FrameLimit = field(default_factory=FrameLimit)
     socket: Socket | None = None
     process: str = ""
     agent_version: str = ""
@@ -103,9 +103,9 @@ class Links:
             message = f"Agent {host.name} was revoked. To serve again, join with a new token."
             return reply({"error": message, "revoked": True}, 410)
         line = self.lines.setdefault(host.id, Line())
-        if line.pace.owed_s > 0:
+        if line.limit.level() < 0:
             return error(429, "This agent is connecting, or sending, too often.")
-        line.pace.charge(CONNECTION_FRAMES)
+        line.limit.spend(CONNECTION_FRAMES)
         process = request.headers.get(PROCESS_HEADER, "")
         if line.socket and line.process != process:
             # To let it in would be to take the other's machines for lost.
@@ -134,7 +134,7 @@ class Links:
     ) -> None:
         if line.socket:
             line.socket.close("the agent has connected again")
-        socket = line.socket = Socket(response, line.pace)
+        socket = line.socket = Socket(response, line.limit)
 
         async def follow(channel: Channel) -> None:
             try:

@@ -1,13 +1,13 @@
 """Reading a request: its bearer token, a number in its query, and a small JSON body."""
 
-import asyncio
 from typing import TypeVar
 
 import msgspec
-from aiohttp import StreamReader, web
+from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from hostler.core.model.errors import Malformed
+from hostler.net.bodies import read_up_to
 
 MAX_BODY_BYTES = 4096
 CUT_SHORT = (ConnectionError, HttpProcessingError, web.RequestPayloadError)  # from reading a body
@@ -30,7 +30,7 @@ def whole_number(request: web.Request, name: str, *, default: int, least: int, m
 
 async def body(request: web.Request, shape: type[T]) -> T:
     try:
-        whole = await up_to(MAX_BODY_BYTES, request.content)
+        whole = await read_up_to(MAX_BODY_BYTES, request.content)
     except CUT_SHORT:
         raise Malformed("The body did not arrive whole.") from None
     if whole is None:
@@ -39,12 +39,3 @@ async def body(request: web.Request, shape: type[T]) -> T:
         return msgspec.json.decode(whole or b"{}", type=shape)
     except (ValueError, RecursionError) as cause:
         raise Malformed(f"The body is not what this route takes: {cause}.") from None
-
-
-async def up_to(limit: int, stream: StreamReader) -> bytes | None:
-    """All of it, or None if it is longer than `limit` bytes."""
-    try:
-        await stream.readexactly(limit + 1)
-    except asyncio.IncompleteReadError as whole:
-        return whole.partial
-    return None

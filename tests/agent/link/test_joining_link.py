@@ -47,8 +47,8 @@ async def test_both_ends_notice_a_dead_link_and_a_quiet_one_lives(hub, monkeypat
     monkeypatch.setattr(websocket, "PING_AFTER_S", 0.5)
     async with Relay(hub.port).running() as relay:
         host = await hub.joined("a", proxy=Secret(f"http://127.0.0.1:{relay.port}"))
-        pings, admit = [], websocket.Pace.admit
-        monkeypatch.setattr(websocket.Pace, "admit", lambda *a: pings.append(a) or admit(*a))
+        pings, admit = [], websocket.FrameLimit.admit
+        monkeypatch.setattr(websocket.FrameLimit, "admit", lambda *a: pings.append(a) or admit(*a))
         link = asyncio.create_task(host.link(saying(STATUS)))
         await until(lambda: len(pings) > 3)
         assert hub.online() == ["a"]
@@ -121,8 +121,8 @@ async def test_a_flood_waits_while_others_are_served(hub):
     flood = [b'{"type": "new", "version": 1}'] * 20_000
     async with hub.linked(good):
         flooding = asyncio.create_task(bad.link(saying(STATUS, *flood, b"the end")))
-        pace = (await until(lambda: hub.links.lines.get(hub.roster.members()["bad"].id))).pace
-        await until(lambda: pace.owed_s > -0.1)
+        limit = (await until(lambda: hub.links.lines.get(hub.roster.members()["bad"].id))).limit
+        await until(lambda: limit.level() < 50)
         await start(hub.provider, "x", "good")
         assert hub.online() == ["bad", "good"]  # "the end" has yet to be read
         await cancel([flooding])

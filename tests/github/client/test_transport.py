@@ -35,7 +35,7 @@ def authority():
 
 @pytest.fixture
 def ca_pem(authority):
-    return "# Főtanúsítvány\n" + authority.cert_pem.bytes().decode()
+    return authority.cert_pem.bytes().decode()
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ holds up no mailbox.
 """
 
 import os
-import ssl
 import sys
 import urllib.request
 from pathlib import Path
@@ -21,6 +20,7 @@ from hostler.guest.protocol import Download
 from hostler.guest.provisioning.account import LISTENER
 from hostler.guest.runner.download import FAILURES, Patience, Refused, fetch, open_download, unpack
 from hostler.guest.runner.installed import SHARED_FILES, has_runner
+from hostler.net.tls import client_context
 
 ARCHIVE = "runner.tar.gz"
 _PROBE_S = 10
@@ -39,11 +39,7 @@ class Route(msgspec.Struct, frozen=True):
         return cls(proxy, network.no_proxy, network.ca_pem)
 
     def opener(self) -> urllib.request.OpenerDirector:
-        tls = ssl.create_default_context()
-        if self.ca_pem:
-            # Bundles name their authorities in comments, and `ssl` takes only ASCII.
-
-            tls.load_verify_locations(cadata=self.ca_pem.encode("ascii", "ignore").decode())
+        tls = client_context(self.ca_pem)
         return urllib.request.build_opener(_Proxy(self), urllib.request.HTTPSHandler(context=tls))
 
 

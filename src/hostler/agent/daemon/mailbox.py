@@ -16,6 +16,7 @@ from hostler.agent.link.messages import Document
 from hostler.core.lifecycle.reports import read_report
 from hostler.core.model.errors import HostlerError, Malformed
 from hostler.guest.protocol import Download
+from hostler.net.rate_limit import TokenBucket
 
 MAX_WAIT_S = 30
 MAX_VISITS = 8  # at once; a guest needs one for orders, one for reports and one for its watchdog
@@ -46,7 +47,7 @@ class Mailbox:
         self._changed = asyncio.Event()
         self._closed = False
         self._visits = 0
-        self._booked_until = 0.0
+        self._rate_limit = TokenBucket(VISITS_IN_BURST, VISITS_PER_S)
 
     def put_orders(self, seq: int, orders: Document) -> None:
         if self._orders is None or seq > self._orders_seq:
@@ -91,10 +92,7 @@ class Mailbox:
             raise Crowded(f"at most {MAX_VISITS} requests may be open at once")
         self._visits += 1
         try:
-            now = asyncio.get_running_loop().time()
-            self._booked_until = max(self._booked_until, now) + 1 / VISITS_PER_S
-            if (delay_s := self._booked_until - now - VISITS_IN_BURST / VISITS_PER_S) > 0:
-                await asyncio.sleep(delay_s)
+            await self._rate_limit.acquire(1)
             yield
         finally:
             self._visits -= 1

@@ -1,6 +1,5 @@
 """A host's calls to its coordinator: the proxy, trust, and what to say when they fail."""
 
-import asyncio
 import contextlib
 import errno
 import secrets
@@ -27,6 +26,7 @@ from hostler.agent.link.local_network import consent_advice
 from hostler.core.model.errors import HostlerError, NotMember, Refused, Unavailable
 from hostler.core.model.settings import Network
 from hostler.core.network import proxy_for
+from hostler.net.bodies import read_up_to
 
 TIMEOUT_S = 30
 _MAX_REPLY_BYTES = 4096
@@ -126,10 +126,8 @@ async def _refusing(
 
 
 async def _body(response: aiohttp.ClientResponse) -> bytes:
-    try:
-        return await response.content.readexactly(_MAX_REPLY_BYTES)
-    except asyncio.IncompleteReadError as whole:
-        return whole.partial
+    """A reply that is too long is not Hostler's, and reads as an empty one."""
+    return await read_up_to(_MAX_REPLY_BYTES, response.content) or b""
 
 
 def _explain(url: str, error: Exception) -> HostlerError:

@@ -16,6 +16,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from msgspec import Struct
 
 from hostler.core.model.errors import Refused
+from hostler.net.tls import client_context
 
 MAX_AUTHORITIES = 4  # in a token; more would make it too long to paste
 _MAX_CHAIN = 8
@@ -59,19 +60,10 @@ def in_proxy(ca_pem: str) -> tuple[Trust, list[str]]:
 
 
 def context(trust: Trust, ca_pem: str) -> ssl.SSLContext:
-    tls = _context(ca_pem, system=True)
-    # An authority need not be a root; and private ones often fail the strict checks of form.
-
-    tls.verify_flags = tls.verify_flags & ~ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
+    tls = client_context(ca_pem, strict=False)
+    tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # An authority need not be a root.
     for authority in trust.authorities:
         tls.load_verify_locations(cadata=authority)
-    return tls
-
-
-def _context(ca_pem: str, *, system: bool) -> ssl.SSLContext:
-    tls = ssl.create_default_context() if system else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    if ca_pem:
-        tls.load_verify_locations(cadata=ca_pem.encode("ascii", "replace").decode())
     return tls
 
 
@@ -80,7 +72,7 @@ def _authorities(ca_pem: str, *, system: bool) -> list[x509.Certificate]:
     # Some old public roots break today's rules, and are not worth a warning or a failure.
 
     with warnings.catch_warnings(action="ignore"):
-        for der in _context(ca_pem, system=system).get_ca_certs(binary_form=True):
+        for der in client_context(ca_pem, system=system).get_ca_certs(binary_form=True):
             with contextlib.suppress(ValueError):
                 found.append(x509.load_der_x509_certificate(der))
     return found

@@ -16,6 +16,7 @@ from aiohttp import (
 from hostler.agent.link.channel import Channel, Closed
 from hostler.agent.tasks import race
 from hostler.core.model.errors import Malformed
+from hostler.net.rate_limit import TokenBucket
 
 PING_AFTER_S = 20  # of silence; aiohttp then waits half as long for an answer
 MAX_FRAME_BYTES = 8 * 2**20
@@ -26,38 +27,30 @@ _MAX_REASON_BYTES = 123  # what a close frame holds
 _BROKE = "the connection broke"
 
 
-class Pace:
+class FrameLimit(TokenBucket):
     """A bound on the work that one agent can cause. It is slowed, and nothing is dropped."""
 
+    BURST = 1000
     FRAMES_PER_S = 500
-    BURST_S = 2
-    BYTES_PER_FRAME = 4096  # a larger frame counts as several
+    BYTES_PER_FRAME = 4096  # A larger frame counts as several.
 
     def __init__(self) -> None:
-        self._now = asyncio.get_running_loop().time
-        self._paid_until = self._now()
-
-    @property
-    def owed_s(self) -> float:
-        return self._paid_until - self._now() - self.BURST_S
-
-    def charge(self, frames: float) -> None:
-        self._paid_until = max(self._paid_until, self._now()) + frames / self.FRAMES_PER_S
+        super().__init__(self.BURST, self.FRAMES_PER_S)
 
     async def admit(self, size_bytes: int) -> None:
-        self.charge(1 + size_bytes / self.BYTES_PER_FRAME)
-        if (owed_s := self.owed_s) > 0:
-            await asyncio.sleep(owed_s)
+        await self.acquire(1 + size_bytes / self.BYTES_PER_FRAME)
 
 
 class Socket:
-    """Open the WebSocket with `autoping=False`, so that pings keep to the pace too."""
+    """Open the WebSocket with `autoping=False`, so that pings count towards the limit too."""
 
     def __init__(
-        self, socket: web.WebSocketResponse | ClientWebSocketResponse, pace: Pace | None = None
+        self,
+        socket: web.WebSocketResponse | ClientWebSocketResponse,
+        limit: FrameLimit | None = None,
     ) -> None:
         self._socket = socket
-        self._pace = pace
+        self._limit = limit
         self._reason = ""
         self._closed = asyncio.Event()
 
@@ -97,8 +90,8 @@ class Socket:
             message = await self._socket.receive()
             if message.type not in (WSMsgType.BINARY, WSMsgType.PING, WSMsgType.PONG):
                 self.close(_why_closed(message))
-            elif self._pace:
-                await self._pace.admit(len(message.data))
+            elif self._limit:
+                await self._limit.admit(len(message.data))
             self._check_open()
             if message.type is WSMsgType.BINARY:
                 return bytes(message.data)

@@ -1,16 +1,16 @@
 """Polling's share of an account's rate limits: half of the hourly quota, and half of a minute's.
 
-Each half is a bucket. What it holds can be spent at once, and the rest of the half drips in over
-the period, so no hour and no minute can take more, wherever it begins. A request pays when it
+Each half is a token bucket. What it holds can be spent at once, and the rest of the half drips in
+over the period, so no hour and no minute can take more, wherever it begins. A request pays when it
 leaves, and gets the hourly price back if GitHub turns out not to have counted it.
 """
 
 import asyncio
 
 from hostler.core.model.errors import Unavailable
-from hostler.core.ports import Clock
 from hostler.github.client.budget import MINUTE_S, POINTS_PER_MINUTE
 from hostler.github.client.messages import Reply
+from hostler.net.rate_limit import TokenBucket
 
 SHARE = 0.5
 # Of each limit. A burst is part of the share, so a larger one slows polling that never lets up.
@@ -25,40 +25,25 @@ HOUR_KEPT = 0.5
 MINUTE_KEPT = 0.25
 SMALLEST_QUOTA = 5000  # assumed until a reply names the real one
 MAX_QUEUE_S = 300
-_LOOK_EVERY_S = 0.25  # for a refund
+_CHECK_EVERY_S = 0.25  # A refund can end a wait early.
 
 
-class _Bucket:
-    """It counts in fractions of a limit, so the limit may change."""
-
-    def __init__(self, period_s: float, size: float, clock: Clock) -> None:
-        self.size = size
-        self._per_s = (SHARE - size) / period_s
-        self._clock = clock
-        self._level, self._at = size, clock()
-
-    def add(self, amount: float) -> None:
-        now = self._clock()
-        self._level = min(self._level + (now - self._at) * self._per_s + amount, self.size)
-        self._at = now
-
-    def wait_s(self, amount: float) -> float:
-        self.add(0)
-        return (min(amount, self.size) - self._level) / self._per_s
+def _bucket(period_s: float, burst: float) -> TokenBucket:
+    """Its tokens are fractions of GitHub's limit, so that the limit may change."""
+    return TokenBucket(burst, (SHARE - burst) / period_s)
 
 
 class Share:
     def __init__(self) -> None:
-        clock = asyncio.get_running_loop().time  # it is never set back or forward
-        self._hour = _Bucket(3600, HOUR_BURST, clock)
-        self._minute = _Bucket(MINUTE_S, MINUTE_BURST, clock)
+        self._hour = _bucket(3600, HOUR_BURST)
+        self._minute = _bucket(MINUTE_S, MINUTE_BURST)
         self._quota = SMALLEST_QUOTA
         self._queue = asyncio.Lock()  # first come, first served: a long poll starves no other
 
     @property
     def has_spare(self) -> bool:
         kept = ((self._hour, HOUR_KEPT), (self._minute, MINUTE_KEPT))
-        return all(bucket.wait_s(part * bucket.size) <= 0 for bucket, part in kept)
+        return all(bucket.level() >= part * bucket.size for bucket, part in kept)
 
     async def take(self) -> float:
         """Wait until one request fits, and pay for it. Return the price, for `settle`."""
@@ -67,14 +52,14 @@ class Share:
             async with asyncio.timeout(MAX_QUEUE_S), self._queue:
                 price = 1 / self._quota
                 while max(self._hour.wait_s(price), self._minute.wait_s(point)) > 0:  # noqa: ASYNC110
-                    await asyncio.sleep(_LOOK_EVERY_S)
+                    await asyncio.sleep(_CHECK_EVERY_S)
         except TimeoutError:
             raise Unavailable(
                 "Polling has used its share of GitHub's rate limit. If that is usual, add a "
                 "webhook and raise `timing.poll`."
             ) from None
-        self._hour.add(-price)
-        self._minute.add(-point)
+        self._hour.spend(price)
+        self._minute.spend(point)
         return price
 
     def settle(self, price: float, reply: Reply) -> None:
@@ -83,4 +68,4 @@ class Share:
             self._quota = int(limit) or self._quota
         unlimited = reply.ok and not limit  # as an Enterprise Server is by default
         if reply.status == 304 or unlimited:
-            self._hour.add(price)
+            self._hour.refund(price)

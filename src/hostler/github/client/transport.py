@@ -5,7 +5,6 @@ So neither a redirect nor a `Link` header can lead a token elsewhere. The tokens
 with addresses of their own, and each goes through a transport `at` its address.
 """
 
-import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
@@ -21,6 +20,8 @@ from hostler.core.model.settings import Network, Secret
 from hostler.core.network import proxy_for
 from hostler.core.ports import Clock
 from hostler.github.client.messages import RETRY_AFTER_S, Reply, Request
+from hostler.net.bodies import read_up_to
+from hostler.net.tls import client_context
 
 API_VERSION = "2022-11-28"
 ACCEPT = "application/vnd.github+json"
@@ -162,24 +163,13 @@ class Transport:
 @asynccontextmanager
 async def open_transport(web_url: str, network: Network, clock: Clock) -> AsyncIterator[Transport]:
     api = URL(api_url(web_url))
+    tls = client_context(network.ca_pem)
     async with aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(ssl=_trusting(network.ca_pem), limit=0),  # see `Budget`
+        connector=aiohttp.TCPConnector(ssl=tls, limit=0),  # `Budget` limits the requests.
         cookie_jar=aiohttp.DummyCookieJar(),
         trust_env=False,
     ) as session:
         yield Transport(session, api, network, clock)
-
-
-def _trusting(ca_pem: str) -> ssl.SSLContext:
-    context = ssl.create_default_context()
-    if ca_pem:
-        try:
-            # Bundles name their authorities in comments, and `ssl` takes only ASCII.
-
-            context.load_verify_locations(cadata=ca_pem.encode("ascii", "replace").decode())
-        except ssl.SSLError:
-            raise Refused("`network.ca_file` must hold certificates in PEM form.") from None
-    return context
 
 
 def _origin(url: URL) -> str:
@@ -187,13 +177,10 @@ def _origin(url: URL) -> str:
 
 
 async def _read(request: Request, response: aiohttp.ClientResponse) -> bytes:
-    body = bytearray()
-    async for chunk in response.content.iter_any():
-        body += chunk
-        if len(body) > MAX_REPLY_BYTES:
-            raise Unavailable(
-                f"The answer to {request} is larger than {MAX_REPLY_BYTES // 2**20} MiB. "
-                "If this lasts, check that `github.url` is GitHub's address.",
-                retry_after_s=RETRY_AFTER_S,
-            )
-    return bytes(body)
+    if (body := await read_up_to(MAX_REPLY_BYTES, response.content)) is None:
+        raise Unavailable(
+            f"The answer to {request} is larger than {MAX_REPLY_BYTES // 2**20} MiB. "
+            "If this lasts, check that `github.url` is GitHub's address.",
+            retry_after_s=RETRY_AFTER_S,
+        )
+    return body

@@ -14,8 +14,8 @@ from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.machines import Instance, Launch, full_name
 from hostler.core.model.pools import Pool
 from hostler.core.ports import Capacity, Clock, Launched, Request
+from hostler.net.rate_limit import TokenBucket
 from hostler.providers.ec2 import instances as ec2
-from hostler.providers.ec2.bucket import Bucket
 from hostler.providers.ec2.choices import MAX_BATCH, Choices
 from hostler.providers.ec2.readiness import Readiness
 from hostler.providers.ec2.recipes import Tags
@@ -75,8 +75,8 @@ class Launcher:
         self._clock = clock
         self._instances = ec2.Instances(aws, installation)
         self._choices = Choices(clock)
-        self._call_tokens = Bucket(*CALLS, clock)
-        self._instance_tokens = Bucket(*INSTANCES, clock)
+        self._call_tokens = TokenBucket(*CALLS, clock)
+        self._instance_tokens = TokenBucket(*INSTANCES, clock)
         self._id = secrets.token_hex(8)
         # By unresolved launch that we have tried: when a try may last have got through, if any.
 

@@ -11,7 +11,7 @@ from hostler.aws.tags import INSTALLATION_TAG
 from hostler.core.model.errors import HostlerError, Refused, Unavailable
 from hostler.core.model.machines import Instance
 from hostler.core.ports import Clock
-from hostler.providers.ec2.bucket import Bucket
+from hostler.net.rate_limit import TokenBucket
 from hostler.providers.ec2.gathering import Failures, Gathering
 from hostler.providers.ec2.instances import ENDED, Instances
 from hostler.providers.ec2.setbacks import THROTTLED, setback_of
@@ -44,8 +44,8 @@ class Switch:
         size, per_s = operation.calls
         # One is kept in hand, because calls can arrive closer together than they were sent.
 
-        self._call_tokens = Bucket(size - 1, per_s, clock)
-        self._instance_tokens = Bucket(*operation.instances, clock)
+        self._call_tokens = TokenBucket(size - 1, per_s, clock)
+        self._instance_tokens = TokenBucket(*operation.instances, clock)
         self._gathering = Gathering(self._switch, operation.gather_s)
 
     async def throw(self, instance: Instance) -> None:

@@ -7,6 +7,7 @@ from aiohttp import web
 from msgspec import Struct
 
 from hostler.core.ports import Clock
+from hostler.net.rate_limit import TokenBucket
 from hostler.web.auth.sessions import LIFETIME_S, Role, Session, Sessions, same
 from hostler.web.replies import answer, error, reply, unauthorized
 from hostler.web.requests import bearer, body
@@ -111,14 +112,14 @@ class _Guesses:
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._forgiven_at: OrderedDict[str, float] = OrderedDict()
+        self._buckets: OrderedDict[str, TokenBucket] = OrderedDict()
 
     def wait_s(self, caller: str) -> int:
-        owed_s = self._forgiven_at.get(caller, 0) - self._clock()
-        return max(0, math.ceil(owed_s - (FREE_GUESSES - 1) * GUESS_EVERY_S))
+        return math.ceil(self._buckets[caller].wait_s(1)) if caller in self._buckets else 0
 
     def missed(self, caller: str) -> None:
-        before = self._forgiven_at.pop(caller, 0)
-        self._forgiven_at[caller] = max(before, self._clock()) + GUESS_EVERY_S
-        if len(self._forgiven_at) > MAX_GUESSERS:
-            self._forgiven_at.popitem(last=False)
+        full = TokenBucket(FREE_GUESSES, 1 / GUESS_EVERY_S, self._clock)
+        self._buckets.setdefault(caller, full).spend(1)
+        self._buckets.move_to_end(caller)
+        if len(self._buckets) > MAX_GUESSERS:
+            self._buckets.popitem(last=False)

@@ -16,8 +16,9 @@ from hostler.agent.link import trust, websocket
 from hostler.agent.link.joining import Address
 from hostler.agent.tasks import race
 from hostler.core.model.errors import Unavailable
+from hostler.net.bodies import read_up_to
 from hostler.web.replies import API_TIMEOUT_S, error
-from hostler.web.requests import CUT_SHORT, up_to
+from hostler.web.requests import CUT_SHORT
 
 FORWARDED_HEADER = "Hostler-Forwarded"
 MAX_REQUEST_BYTES = 64 * 2**10
@@ -135,7 +136,7 @@ async def _answering(
     if response.status == 101:
         return response
     async with response:
-        body = await up_to(MAX_REPLY_BYTES, response.content)
+        body = await read_up_to(MAX_REPLY_BYTES, response.content)
     if body is None:
         raise _Answered(error(502, "The leader's answer is over 64 MiB. Ask the leader itself."))
     headers = _end_to_end(response.headers)
@@ -144,7 +145,7 @@ async def _answering(
 
 async def _body_of(request: web.Request) -> bytes | None:
     try:
-        body = await up_to(MAX_REQUEST_BYTES, request.content)
+        body = await read_up_to(MAX_REQUEST_BYTES, request.content)
     except CUT_SHORT:
         raise _Answered(error(400, "The body did not arrive whole.")) from None
     if body is None:
@@ -180,7 +181,7 @@ async def _relay(
 
 
 async def _pump(source: _Socket, sink: _Socket) -> str:
-    """One frame at a time, so that the leader's pace holds the sender back."""
+    """One frame at a time, so that the leader's rate limit holds the sender back."""
     while True:
         async with asyncio.timeout(SILENCE_S):
             message = await source.receive()

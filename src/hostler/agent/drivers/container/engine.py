@@ -9,8 +9,8 @@ from typing import Any
 import aiohttp
 import msgspec
 
-from hostler.agent.drivers.bodies import read_body
 from hostler.core.model.errors import Refused, Unavailable
+from hostler.net.bodies import read_body
 
 CALL_S = 120
 

@@ -15,12 +15,13 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from hostler.agent.drivers.bodies import read_body
 from hostler.agent.drivers.handover import Stopped
 from hostler.core.model.drivers import ProxmoxSettings
 from hostler.core.model.errors import HostlerError, Refused, Unavailable
 from hostler.core.model.settings import Network
 from hostler.core.network import proxy_for
+from hostler.net.bodies import read_body
+from hostler.net.tls import client_context
 
 CALL_S = 40.0  # Proxmox's own proxy gives up after 30
 TASK_S = 120.0
@@ -91,13 +92,8 @@ async def open_api(settings: ProxmoxSettings, network: Network) -> AsyncIterator
 def _trust(settings: ProxmoxSettings, network: Network) -> aiohttp.Fingerprint | ssl.SSLContext:
     if settings.fingerprint:
         return aiohttp.Fingerprint(bytes.fromhex(settings.fingerprint))
-    context = ssl.create_default_context()
     # The authority that a cluster makes for itself may lack extensions that newer Pythons ask for.
-
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    if network.ca_pem:
-        context.load_verify_locations(cadata=network.ca_pem)
-    return context
+    return client_context(network.ca_pem, strict=False)
 
 
 class Api:

@@ -2,20 +2,25 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 WITH_RUNNER = HOSTLER_TEST_RUNNER="$(RUNNER)" HOSTLER_TEST_OLD_RUNNER="$(OLD_RUNNER)"
+# The tests start Python hundreds of times, so it must keep its bytecode.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q --dist worksteal
 
-.PHONY: demo test test-runner lint bench schema constraints clean
+.PHONY: demo test test-system test-runner lint bench schema constraints clean
 
 demo: .venv/.product
 	$(BIN)/hostler demo
 
-# The tests start Python hundreds of times, so it must keep its bytecode.
+# Every test is in exactly one of these two suites: see tests/conftest.py.
 test: .venv/.tools
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 4 --dist worksteal $(ARGS)
+	$(PYTEST) -n 3 -m 'not system' $(ARGS)
+
+test-system: .venv/.tools
+	$(PYTEST) -n 4 -m system $(ARGS)
 
 # RUNNER is an unpacked copy of GitHub's own runner. OLD_RUNNER, an earlier version, is optional.
 test-runner: .venv/.tools
 	$(if $(RUNNER),,$(error name an unpacked runner: make test-runner RUNNER=FOLDER))
-	$(WITH_RUNNER) $(BIN)/pytest -q -n 2 --dist worksteal --timeout 600 \
+	$(WITH_RUNNER) $(PYTEST) -n 2 --timeout 600 \
 		-o tmp_path_retention_policy=failed tests/runner tests/demo/runner $(ARGS)
 
 lint: .venv/.tools

@@ -1,3 +1,10 @@
+"""There are two suites, and the `system` marker divides them.
+
+A test is a system test if it needs a program that pip does not install or an emulator, if it
+watches real processes through real waits, or if it takes more than a few seconds. It gets the
+marker from its folder, from a fixture that asks for `system`, or failing those by hand.
+"""
+
 import gc
 import os
 from pathlib import Path
@@ -24,12 +31,13 @@ os.environ.update(
     PYTHONPATH=str(Path(sitecustomize.__file__).parent),
 )
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+SYSTEM_FOLDERS = [Path(__file__).parent / name for name in ("agent/drivers", "demo/runner", "e2e")]
 
 
-def pytest_configure():
-    """Savings for the tests alone. The benchmarks import this file too, and must pay in full."""
+def pytest_configure(config):
+    config.addinivalue_line("markers", "system: run by `make test-system`, not by `make test`")
+    # These savings are made here because the benchmarks import this file, and must pay in full.
     # Each TLS context would parse all the system's authorities, and nothing here is theirs.
-
     os.environ["SSL_CERT_FILE"] = os.devnull
     gc.set_threshold(50_000)
     Serve.forks = True
@@ -39,10 +47,24 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+@pytest.hookimpl(tryfirst=True)  # The markers must be there before `-m` selects by them.
 def pytest_collection_modifyitems(items):
-    """The longest waits go first, so that they overlap the rest and are not left for last."""
-    longest = ("test_qemu.py", "test_replicas.py", "test_ec2_lifecycle.py")
-    items.sort(key=lambda item: not (item.path.parent.name == "e2e" and item.path.name in longest))
+    for item in items:
+        if "system" in item.fixturenames or any(map(item.path.is_relative_to, SYSTEM_FOLDERS)):
+            item.add_marker("system")
+    # The longest waits go first, so that they overlap the rest and are not left for last.
+    longest = (
+        "e2e/test_qemu.py",
+        "e2e/test_replicas.py",
+        "e2e/test_ec2_lifecycle.py",
+        "runner/test_failures.py",
+    )
+    items.sort(key=lambda item: not item.path.as_posix().endswith(longest))
+
+
+@pytest.fixture(scope="session")
+def system():
+    """A fixture asks for this to make a system test of every test that uses it."""
 
 
 @pytest.fixture(scope="session")
@@ -66,7 +88,7 @@ async def serve(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def dynamodb_url(tmp_path_factory):
+def dynamodb_url(tmp_path_factory, system):
     """One emulator for the session, so each test names a table of its own."""
     with ministack(tmp_path_factory.mktemp("ministack")) as url:
         yield url

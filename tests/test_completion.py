@@ -27,6 +27,7 @@ SCRIPTS = {
 
 
 @pytest.mark.parametrize("shell", SCRIPTS)
+@pytest.mark.system
 def test_a_shell_completes_a_command(shell, tmp_path):
     (line,) = re.findall(rf"^(.*={shell}_source .*?) +#", MANUAL, re.MULTILINE)
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"

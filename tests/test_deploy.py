@@ -28,6 +28,7 @@ def service(unit):
     return parser["Service"]
 
 
+@pytest.mark.system
 def test_systemd_finds_no_fault_in_the_units(tmp_path):
     for unit in UNITS:  # it wants the program to exist
         (tmp_path / unit.name).write_text(

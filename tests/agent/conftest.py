@@ -24,7 +24,7 @@ def host(tmp_path):
 
 
 @pytest.fixture
-def processes(tmp_path, monkeypatch):
+def processes(tmp_path, monkeypatch, system):
     """List what this test's machines are running. None may be left when it ends."""
     monkeypatch.setenv("LC_TEST_FOLDER", str(tmp_path))
 

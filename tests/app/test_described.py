@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import jsonschema
+import pytest
 import yaml
 from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
@@ -144,6 +145,7 @@ CASES = {
 }
 
 
+@pytest.mark.system
 def test_each_alert_is_quiet_while_all_is_well_and_fires_when_it_is_not(tmp_path):
     groups = yaml.safe_load(ALERTS.read_text())["groups"]
     names = {rule["alert"] for group in groups for rule in group["rules"]}

@@ -108,6 +108,7 @@ async def register_a_runner(path):
         await api.runners.register(pool, Runner("first", pool.scopes[0]))
 
 
+@pytest.mark.system
 async def test_a_browser_creates_and_installs_an_app_that_then_registers_a_runner(github, init):
     async with chromium() as browser:
         page = browser.page

@@ -81,7 +81,7 @@ async def ec2(folder, dynamodb_url):
         )
 
 
-@pytest.fixture(params=[agents, fake, ec2])
+@pytest.fixture(params=[agents, fake, pytest.param(ec2, marks=pytest.mark.system)])
 def start(request, tmp_path):
     real = request.param is ec2
     dynamodb_url = request.getfixturevalue("dynamodb_url") if real else None

@@ -6,7 +6,11 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import pytest
+
 from tests.support.waiting import until_sync
+
+pytestmark = pytest.mark.system
 
 
 @contextmanager

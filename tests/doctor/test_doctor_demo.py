@@ -1,8 +1,12 @@
 """The demo is the first installation that a newcomer examines."""
 
+import pytest
+
 from hostler.config import load
 from hostler.demo import scenario
 from hostler.doctor import examine
+
+pytestmark = pytest.mark.system
 
 
 async def test_doctor_finds_no_failure_in_the_demo(tmp_path):

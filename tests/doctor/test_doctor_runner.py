@@ -9,6 +9,8 @@ from hostler.guest.provisioning.environment import platform
 from tests.support.runners import RUNNER
 from tests.support.serve import free_port
 
+pytestmark = pytest.mark.system
+
 NO_IMAGE = '[agent]\ndriver = "process"\n'
 AGENT = NO_IMAGE + 'image = "runner"\n'
 

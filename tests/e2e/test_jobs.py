@@ -161,12 +161,12 @@ async def test_a_job_survives_the_death_of_its_guest(serve):
 
 
 async def test_a_job_past_its_timeout_is_ended(serve):
-    serve.configure(ON_DEMAND + 'job_timeout = "1s"', QUICK)
+    serve.configure(ON_DEMAND + 'job_timeout = "5s"')
     await serve.start()
     job = serve.queue("sleep 600")
     await until(lambda: serve.machines("timeout"))
     await serve.all_gone()
-    assert job.conclusion == "failure"
+    assert await until(lambda: job.conclusion) == "failure"
 
 
 async def test_a_failing_script_is_shown_backed_off_and_recovered_from(serve):

@@ -216,6 +216,7 @@ async def test_a_spot_instance_reads_its_notice_and_loses_its_guest_two_minutes_
     assert (instance.reason, guests[0].cancelled()) == ("Server.SpotInstanceTermination", True)
 
 
+@pytest.mark.system
 async def test_each_instance_of_a_batch_learns_its_own_id_and_stays_up_until_it_powers_off(ec2):
     require_sandbox()
     require("curl")
@@ -233,6 +234,7 @@ async def test_each_instance_of_a_batch_learns_its_own_id_and_stays_up_until_it_
     assert not any(instance.sandbox.running for instance in ec2.instances.values())
 
 
+@pytest.mark.system
 async def test_the_sandbox_keeps_writes_and_processes_to_itself(tmp_path):
     require_sandbox()
     name, shared = uuid.uuid4().hex, tmp_path / "shared"
@@ -256,6 +258,7 @@ async def test_the_sandbox_keeps_writes_and_processes_to_itself(tmp_path):
     assert not any(process.is_running() for process in started)
 
 
+@pytest.mark.system
 async def test_a_user_made_in_the_sandbox_has_guarded_python_and_sudo_once_granted(tmp_path):
     require_sandbox()
     require("sudo")

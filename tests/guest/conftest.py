@@ -10,7 +10,7 @@ from tests.support.sandbox import require_sandbox
 
 
 @pytest.fixture
-def rig(tmp_path):
+def rig(tmp_path, system):
     rig = Rig(tmp_path, sys.executable)
     yield rig
     rig.close()
@@ -43,7 +43,7 @@ def serve():
 
 
 @pytest.fixture
-def box(tmp_path):
+def box(tmp_path, system):
     require_sandbox()
     box = Box(tmp_path / "machine")
     yield box

@@ -128,6 +128,7 @@ def test_locked_folders_are_removed_and_nothing_outside_is_touched(unprivileged_
 
 
 @linux_only
+@pytest.mark.system
 def test_ps_which_macos_relies_on_agrees_with_proc():
     require("/bin/ps")
     by_ps, by_proc = (

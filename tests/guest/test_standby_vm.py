@@ -15,6 +15,8 @@ from tests.guest.rig import JIT, PRELUDE
 from tests.support import vm
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.system
+
 PATIENCE_S = 600
 GATE = "10.0.2.102:80"
 LISTENER = PRELUDE + "MARKS=/var/tmp; listen; job"

@@ -1,6 +1,6 @@
 """Jobs from end to end, under a real `hostler serve`.
 
-`make test` runs these on the stand-in runner, under the process driver. `make test-runner` runs
+Both suites run these on the stand-in runner, under the process driver. `make test-runner` runs
 them on GitHub's own runner, under the container driver too.
 """
 

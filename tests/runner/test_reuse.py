@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.system
+
 POOL = 'reuse = true\nregistration = "{}"\n'
 each_registration = pytest.mark.parametrize("registration", ["jit", "token"])
 

@@ -6,6 +6,8 @@ from tests.runner.sites import LABELS
 from tests.runner.test_jobs import TRACE_ON
 from tests.support.runners import OLD_RUNNER, RUNNER
 
+pytestmark = pytest.mark.system
+
 
 async def test_a_deprecated_runner_is_named_as_the_reason_even_with_the_trace_on(site, serve):
     site.github.broker.minimum_version = "9.0.0"

@@ -25,6 +25,8 @@ from tests.guest.runner.test_download import offer, tar, tls_for
 from tests.guest.runner.test_updating import archive_of, lay_out
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.system
+
 PLATFORM = "linux-x64"
 
 

@@ -144,6 +144,7 @@ async def test_a_held_job_is_offered_a_runner_every_five_minutes_until_it_runs()
         await world.finish(job, within=400)
 
 
+@pytest.mark.system
 @virtual_time
 async def test_max_parallel_keeps_a_small_supply_while_the_run_advances():
     async with World(pool(max=30, idle_timeout_s=600)) as world:

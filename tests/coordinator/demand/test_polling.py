@@ -172,6 +172,7 @@ async def test_old_jobs_of_a_repository_that_is_not_listed_are_closed_five_a_min
 
 
 @pytest.mark.parametrize("opaque", [False, True])
+@pytest.mark.system
 @virtual_time
 async def test_a_new_token_delays_no_active_repository_and_keeps_to_the_share(opaque, monkeypatch):
     monkeypatch.setattr(organisation, "APP_TOKEN_USED_S", 600)

@@ -320,6 +320,7 @@ async def test_a_pool_that_stops_reusing_keeps_no_used_machine(reuse):
 
 
 @pytest.mark.parametrize(("registration", "faults"), [("jit", False), ("token", True)])
+@pytest.mark.system
 @virtual_time
 async def test_50_runs_racing_for_20_machines_all_finish_and_never_share_one(registration, faults):
     async with World(pool(reuse=True, registration=registration, max=20), boot_s=5) as world:

@@ -9,7 +9,7 @@ from tests.providers.ec2.rig import ec2_rig
 
 
 @pytest.fixture
-def moto_env():
+def moto_env(system):
     from moto.server import ThreadedMotoServer  # here, so that only one worker pays for it
 
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)

@@ -15,8 +15,8 @@ from bench.figures import Figure
 from bench.stampede_aws import Cloud
 from hostler.aws.calls import AwsError
 from hostler.core.model.machines import Status
-from hostler.core.model.pools import Ec2Needs
-from hostler.providers.ec2 import open_provider
+from hostler.providers.ec2.provider import open_provider
+from hostler.providers.ec2.settings import Ec2Needs
 from tests.fakes.ec2 import TEMPLATE
 from tests.fakes.organisation import POINTS, Organisation
 from tests.fakes.world import INSTALLATION, World, pool

@@ -11,10 +11,11 @@ from hostler.agent.daemon.mailbox import Mailboxes
 from hostler.agent.daemon.runner_cache import RunnerCache
 from hostler.app.local_agent import linked
 from hostler.core.model.machines import Launch
-from hostler.core.model.pools import AgentNeeds, Pool
+from hostler.core.model.pools import Pool
 from hostler.core.model.settings import AgentSettings, Network
 from hostler.core.ports import Gone, Heard
 from hostler.guest.protocol import Orders
+from hostler.providers.agents.settings import AgentNeeds
 from tests.agent.fake_driver import FakeDriver
 
 INSTALLATION = "ci-x7"
@@ -62,7 +63,8 @@ class Host:
 
 def pool(*labels, name="linux", image="", cpus=None, **keys):
     needs = AgentNeeds(frozenset(labels), image, cpus)
-    return Pool(name=name, labels=("self-hosted",), scopes=(), agents=needs, **keys)
+    on_agents = {"providers": ("agents",), "needs": {"agents": needs}}
+    return Pool(name=name, labels=("self-hosted",), scopes=(), **on_agents | keys)
 
 
 def launch(launch_id, agent="local", image=""):

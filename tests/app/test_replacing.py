@@ -6,10 +6,11 @@ from contextlib import suppress
 import pytest
 from msgspec.structs import replace
 
-from hostler.core.model.pools import AgentNeeds, Ec2Needs
 from hostler.core.model.settings import AgentSettings
 from hostler.core.scheduler.limits import Pause
 from hostler.core.spec_hash import drifted, spec_hash
+from hostler.providers.agents.settings import AgentNeeds
+from hostler.providers.ec2.settings import Ec2Needs
 from tests.fakes.world import World, config, pool
 from tests.support.virtual import virtual_time
 
@@ -51,10 +52,9 @@ def test_sizes_limits_preferences_and_what_it_does_not_use_do_not():
 
 
 def test_an_upgrade_outdates_nothing():
-    """If these change, so must the format's number."""
+    """Machines' records hold these values."""
     assert (of(), of("ec2")) == ("1:45bb5084", "1:48809ea5")
     assert not drifted("", of())
-    assert not drifted("2:0123abcd", of())
 
 
 @virtual_time

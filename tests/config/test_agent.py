@@ -9,14 +9,11 @@ from click.testing import CliRunner
 from msgspec import structs
 
 from hostler import config
+from hostler.agent.drivers.container.settings import ContainerSettings, Mount
+from hostler.agent.drivers.proxmox.settings import ProxmoxSettings
+from hostler.agent.drivers.qemu.settings import QemuSettings
+from hostler.agent.drivers.tart.settings import TartSettings
 from hostler.cli import main
-from hostler.core.model.drivers import (
-    ContainerSettings,
-    Mount,
-    ProxmoxSettings,
-    QemuSettings,
-    TartSettings,
-)
 from tests.config.conftest import GITHUB, POOL
 
 TOKEN = "ci@pve!hostler=s3cret"
@@ -248,7 +245,9 @@ def test_a_pools_image_is_a_path_only_to_an_agent_that_can_serve_it(
     load, tmp_path, driver, pool, is_path
 ):
     loaded = load(table(driver, 'labels = "linux"'), pool=f'agents.image = "a/B:1"\n{pool}')
-    assert loaded.pools[0].agents.image == (str(tmp_path / "a/B:1") if is_path else "a/B:1")
+    assert loaded.pools[0].needs["agents"].image == (
+        str(tmp_path / "a/B:1") if is_path else "a/B:1"
+    )
 
 
 def test_a_vm_driver_needs_an_image_for_each_pool_that_it_serves(load, refusal):

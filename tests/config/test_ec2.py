@@ -2,8 +2,8 @@ import pytest
 from click.testing import CliRunner
 
 from hostler.cli import main
-from hostler.core.model.pools import Ec2Needs
 from hostler.core.model.settings import AwsSettings, StoreSettings
+from hostler.providers.ec2.settings import Ec2Needs
 from tests.config.conftest import GITHUB, POOL
 
 DYNAMODB = '[store]\nkind = "dynamodb"\n'
@@ -32,7 +32,7 @@ def test_each_key_reaches_its_setting(load):
     assert loaded.aws == AwsSettings(region="us-gov-west-1")
     (pool,) = loaded.pools
     assert (pool.user, pool.sudo, pool.providers) == ("ci", False, ("ec2",))
-    assert pool.ec2 == Ec2Needs(
+    assert pool.needs["ec2"] == Ec2Needs(
         launch_template="lt-0123456789abcdef0",
         ami="/Images/ci",
         instance_types=("m7i.large", "u-6tb1.metal"),
@@ -49,12 +49,12 @@ def test_each_key_reaches_its_setting(load):
 )
 def test_every_spelling_needs_only_a_launch_template(load, header, size):
     pools = f'[[{header}]]\nlabels = "a"\n{size}\n[{header}.ec2]\nlaunch_template = "ci-1"'
-    assert load(DYNAMODB, pools=pools).pools[0].ec2 == Ec2Needs(launch_template="ci-1")
+    assert load(DYNAMODB, pools=pools).pools[0].needs["ec2"] == Ec2Needs(launch_template="ci-1")
 
 
 @pytest.mark.parametrize(("spot", "markets"), [("false", ("on-demand",)), ('"Only"', ("spot",))])
 def test_a_pool_may_keep_to_one_market(load, spot, markets):
-    assert load(DYNAMODB, pool=f"{EC2}ec2.spot = {spot}").pools[0].ec2.markets == markets
+    assert load(DYNAMODB, pool=f"{EC2}ec2.spot = {spot}").pools[0].needs["ec2"].markets == markets
 
 
 def test_a_pool_may_outgrow_its_agent_into_ec2(load):

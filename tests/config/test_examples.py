@@ -14,6 +14,7 @@ from hostler.cli import main
 from hostler.cli.init import MACHINES
 from hostler.cli.wizard.asking import Asker
 from hostler.cli.wizard.questions import interview
+from hostler.providers.agents.settings import AgentNeeds
 from tests.fakes.world import World
 from tests.support.pem import as_pem
 from tests.support.virtual import virtual_time
@@ -120,11 +121,14 @@ async def test_a_guides_workflow_runs_in_the_intended_pools(loaded, guide, repos
 def test_each_of_the_ios_teams_pools_has_its_own_hosts_and_room_for_its_max(loaded):
     hosts = [loaded[f"ios-team/{name}.toml"].agent for name in ("mac", "mac", "mac", "proxmox")]
     for pool in loaded["ios-team/hostler.toml"].pools:
-        assert sum(host.slots for host in hosts if pool.agents.labels <= host.labels) == pool.max
+        assert (
+            sum(host.slots for host in hosts if AgentNeeds.of(pool).labels <= host.labels)
+            == pool.max
+        )
 
 
 def test_only_the_companys_releases_stay_off_spot(loaded):
-    assert {pool.name: pool.ec2.markets[0] for pool in loaded["company.toml"].pools} == {
+    assert {pool.name: pool.needs["ec2"].markets[0] for pool in loaded["company.toml"].pools} == {
         "build": "spot",
         "arm": "spot",
         "release": "on-demand",

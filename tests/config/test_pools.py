@@ -2,8 +2,9 @@ import re
 
 import pytest
 
-from hostler.core.model.pools import AgentNeeds, Limits, Pool
+from hostler.core.model.pools import Limits, Pool
 from hostler.core.model.scope import Scope
+from hostler.providers.agents.settings import AgentNeeds
 
 AGENT = '[agent]\ndriver = "process"\nlabels = ["linux", "x64"]\nslots = 4\n'
 
@@ -14,7 +15,8 @@ def test_a_pool_needs_only_labels(load):
             name="linux",
             labels=("self-hosted", "linux"),
             scopes=(Scope("acme"),),
-            agents=AgentNeeds(labels=frozenset({"linux"})),
+            providers=("agents",),
+            needs={"agents": AgentNeeds(labels=frozenset({"linux"}))},
         ),
     )
 
@@ -54,7 +56,10 @@ def test_each_key_reaches_its_setting(load):
         registration="token",
         runner_group="Build Farm",
         limits=Limits(boot_timeout_s=1, job_timeout_s=2, idle_timeout_s=0, max_age_s=4),
-        agents=AgentNeeds(labels=frozenset({"gpu"}), image="runner", cpus=2, memory_mib=1024),
+        providers=("agents",),
+        needs={
+            "agents": AgentNeeds(labels=frozenset({"gpu"}), image="runner", cpus=2, memory_mib=1024)
+        },
     )
 
 

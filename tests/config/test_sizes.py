@@ -19,7 +19,7 @@ def test_warm_is_a_number_or_a_wait_to_aim_for(load, keys, expected):
 
 def test_standbys_go_with_spot_that_may_fall_back(load):
     (pool,) = load(DYNAMODB, pool=EC2 + "ec2.standby = 3\nec2.spot = true").pools
-    assert pool.ec2.standby == 3
+    assert pool.standby == 3
 
 
 def test_standbys_in_a_pool_that_is_always_full_are_warned_of(load):

@@ -2,17 +2,18 @@ from pathlib import Path
 
 import pytest
 
-from hostler.core.model.pools import Ec2Needs, Pool
+from hostler.core.model.pools import Pool
 from hostler.core.model.scope import Scope
 from hostler.core.model.settings import Config, GitHubSettings, Network, Secret, TokenAuth
 from hostler.core.profile import profile
+from hostler.providers.ec2.settings import Ec2Needs
 
 PROXY = Secret("http://proxy.example:3128")
 LOOPBACK = "localhost,127.0.0.1,::1"
 
 
-def variables(*no_proxy, url="https://github.example", proxy=PROXY, ec2=None):
-    pool = Pool(name="linux", labels=("linux",), scopes=(Scope("acme"),), ec2=ec2)
+def variables(*no_proxy, url="https://github.example", proxy=PROXY, **needs):
+    pool = Pool(name="linux", labels=("linux",), scopes=(Scope("acme"),), needs=needs)
     config = Config(
         state_dir=Path("state"),
         github=GitHubSettings(url=url, auth=TokenAuth(Secret("token")), scopes=pool.scopes),

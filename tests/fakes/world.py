@@ -16,6 +16,7 @@ from hostler.core.model.pools import Limits, Pool
 from hostler.core.model.scope import Scope
 from hostler.core.model.settings import Config, GitHubSettings, Secret, Timing, TokenAuth
 from hostler.demo.github import Actions
+from hostler.providers.agents.settings import AgentNeeds
 from tests.fakes.audit import Audited
 from tests.fakes.github import FakeJobs, Wire, fact_of
 from tests.fakes.intent import IntentFirst
@@ -28,7 +29,10 @@ from tests.support.waiting import until
 INSTALLATION = "hostler-abc123"
 
 
-def pool(name="linux", labels=("linux",), scopes=("acme",), **keys):
+def pool(name="linux", labels=("linux",), scopes=("acme",), agents=None, ec2=None, **keys):
+    providers = keys.setdefault("providers", ("agents",))
+    needs = {"agents": agents or AgentNeeds(), "ec2": ec2}
+    keys["needs"] = {name: needs[name] for name in providers if needs.get(name)}
     limits = {key: keys.pop(key) for key in list(keys) if key in Limits.__struct_fields__}
     scopes = tuple(map(Scope, scopes))
     return Pool(name=name, labels=labels, scopes=scopes, limits=Limits(**limits), **keys)

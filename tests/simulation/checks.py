@@ -66,7 +66,7 @@ def unstocked(simulation):
     clouds = simulation.clouds.values()
     on = Counter(each.pool_of[i.launch_id] for each in clouds for i in each.instances.values())
     for pool in simulation.config.pools:
-        if pool.ec2 and stopped[pool.name] < pool.ec2.standby and on[pool.name] < pool.max:
+        if stopped[pool.name] < pool.standby and on[pool.name] < pool.max:
             yield f"standbys lacking: pool {pool.name} has {stopped[pool.name]}"
 
 

@@ -12,8 +12,8 @@ import structlog
 from msgspec.structs import replace
 
 from hostler.coordinator import loop
-from hostler.core.model.pools import Ec2Needs
 from hostler.demo.github import Actions
+from hostler.providers.ec2.settings import Ec2Needs
 from tests.fakes.github import Wire, fact_of
 from tests.fakes.store import Disk
 from tests.fakes.world import INSTALLATION, config, pool
@@ -148,7 +148,7 @@ class Simulation:
             }
 
         def standbys():
-            return Ec2Needs(launch_template="ci", standby=random.choice([0, 1, 3]))
+            return {"ec2": Ec2Needs(launch_template="ci"), "standby": random.choice([0, 1, 3])}
 
         both, size = ("agents", "ec2"), random.randint(1, 2)
         return (
@@ -156,7 +156,7 @@ class Simulation:
                 max=random.randint(5, 20),
                 **random.choice([{"warm": 0}, {"warm": 1}, {"target_wait_s": 2}]),
                 providers=random.choice([both, both, both[::-1]]),
-                ec2=standbys(),
+                **standbys(),
                 **keys(),
             ),
             pool("mac", ("mac",), min=size, max=size, **keys()),
@@ -165,7 +165,7 @@ class Simulation:
                 reuse=True,
                 max=random.randint(3, 8),
                 providers=random.choice([both, ("ec2",)]),
-                ec2=standbys(),
+                **standbys(),
                 claim_timeout_s=30,
                 max_uses=random.choice([2, 100]),
                 **keys(),
@@ -255,8 +255,11 @@ class Simulation:
         self.note("closing the pools")
         self._check()
         self.lose_sight()
-        none = {"min": 0, "warm": 0, "target_wait_s": None, "ec2": None}
-        pools = tuple(replace(each, **none) for each in self.config.pools)
+        none = {"min": 0, "warm": 0, "target_wait_s": None, "standby": 0}
+        pools = tuple(
+            replace(each, **none, needs={n: v for n, v in each.needs.items() if n != "ec2"})
+            for each in self.config.pools
+        )
         self.config = replace(self.config, pools=pools)
         for replica in self.replicas:
             replica.crash()

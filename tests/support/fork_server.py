@@ -13,7 +13,7 @@ import sys
 
 import hostler.app
 import hostler.cli
-import hostler.providers.ec2
+import hostler.providers.ec2.provider
 import hostler.stores.dynamodb.store
 
 

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from hostler.agent.drivers.qemu import relay
-from hostler.core.model.drivers import QemuSettings
+from hostler.agent.drivers.qemu.settings import QemuSettings
 from tests.support.programs import require, unavailable
 
 IMAGES = Path(__file__).parents[2] / ".cache" / "images"

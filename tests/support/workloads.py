@@ -17,6 +17,7 @@ def pool(name="linux", idle_timeout_s=0, **fields):
     """With no cap, unless `max` is given."""
     limits = Limits(idle_timeout_s=idle_timeout_s, max_age_s=math.inf)
     fields = {"labels": (name,), "max": 1_000_000} | fields
+    fields.setdefault("providers", ("agents",))
     return Pool(name=name, scopes=(Scope("acme"),), limits=limits, **fields)
 
 

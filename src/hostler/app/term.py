@@ -122,7 +122,7 @@ async def _open_ec2(
     bundle_for: Callable[[str], bytes],
     clock: Clock,
 ) -> Provider:
-    from hostler.providers.ec2 import open_provider
+    from hostler.providers.ec2.provider import open_provider
 
     provider = open_provider(aws, config, installation, bundle_for, clock, os.environ)
     return await stack.enter_async_context(provider)

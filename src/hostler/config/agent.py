@@ -7,19 +7,16 @@ from pathlib import Path
 
 from msgspec import structs
 
+from hostler.agent.drivers.container.settings import ContainerSettings
+from hostler.agent.drivers.proxmox.settings import ProxmoxSettings
+from hostler.agent.drivers.qemu.settings import QemuSettings
+from hostler.agent.drivers.tart.settings import MAX_MACOS_GUESTS, TartSettings
 from hostler.config import drivers
 from hostler.config.errors import ConfigError, at
 from hostler.config.schema import AgentTable, ContainerTable, ProxmoxTable, QemuTable, TartTable
-from hostler.core.model.drivers import (
-    MAX_MACOS_GUESTS,
-    ContainerSettings,
-    DriverSettings,
-    ProxmoxSettings,
-    QemuSettings,
-    TartSettings,
-)
 from hostler.core.model.pools import Pool
 from hostler.core.model.settings import AgentSettings
+from hostler.providers.agents.settings import AgentNeeds
 
 VM_DRIVERS = ("qemu", "tart", "proxmox")
 _RUNNER_IMAGE = "ghcr.io/actions/actions-runner"
@@ -55,7 +52,7 @@ def resolve_agent(table: AgentTable, locate: Locate) -> AgentSettings:
 
 def why_not(agent: AgentSettings, pool: Pool) -> str:
     """What keeps this agent from a pool's machines, as far as the file shows; or nothing."""
-    if missing := pool.agents.labels - agent.labels:
+    if missing := AgentNeeds.of(pool).labels - agent.labels:
         return f"lacks the labels {', '.join(sorted(missing))}"
     if agent.driver == "process" and pool.allow_public:
         return "may not serve allow_public, because the process driver is no security boundary"
@@ -76,16 +73,17 @@ def fit_image(pool: Pool, agent: AgentSettings, locate: Locate) -> Pool:
     """A pool's image is text for any agent's driver. Only this file's agent can make it a path."""
     if not serves(agent, pool):
         return pool
-    if agent.driver in VM_DRIVERS and not (pool.agents.image or agent.image):
+    if agent.driver in VM_DRIVERS and not (AgentNeeds.of(pool).image or agent.image):
         raise ConfigError(
             f"is missing; the {agent.driver} driver has no default, so set it here or as "
             "agent.image",
             key="agents.image",
         )
-    if pool.agents.image and agent.driver in _IMAGE_IS_A:
+    if AgentNeeds.of(pool).image and agent.driver in _IMAGE_IS_A:
         with at("agents.image"):
-            image = str(locate(pool.agents.image))
-        return structs.replace(pool, agents=structs.replace(pool.agents, image=image))
+            image = str(locate(AgentNeeds.of(pool).image))
+        needs = structs.replace(AgentNeeds.of(pool), image=image)
+        return structs.replace(pool, needs={**pool.needs, "agents": needs})
     return pool
 
 
@@ -133,7 +131,7 @@ def _image(table: AgentTable, locate: Locate) -> str:
     return image
 
 
-def _own(table: AgentTable, locate: Locate) -> DriverSettings | None:
+def _own(table: AgentTable, locate: Locate) -> object:
     for other in ("container", *VM_DRIVERS):
         if other != table.driver and getattr(table, other):
             raise ConfigError(

@@ -3,10 +3,10 @@
 import re
 from pathlib import PurePosixPath
 
+from hostler.agent.drivers.container.settings import Mount
 from hostler.config import secrets
 from hostler.config.errors import ConfigError
 from hostler.config.values import line, trim
-from hostler.core.model.drivers import Mount
 from hostler.core.model.settings import Secret
 
 MAX_CPUS = 1024

@@ -13,9 +13,11 @@ from hostler.config.files import sections
 from hostler.config.prices import resolve_prices
 from hostler.config.schema import File, PoolEc2Table, PoolKeys, Spelling
 from hostler.config.sizes import with_sizes
-from hostler.core.model.pools import AgentNeeds, Ec2Needs, Limits, Pool
+from hostler.core.model.pools import Limits, Pool
 from hostler.core.model.scope import Scope
 from hostler.core.model.settings import AgentSettings
+from hostler.providers.agents.settings import AgentNeeds
+from hostler.providers.ec2.settings import Ec2Needs
 
 MAX_POOLS = 1000
 _PLATFORM_LABELS = frozenset({"linux", "macos", "x64", "arm64", "arm"})
@@ -75,7 +77,7 @@ def servable(pool: Pool, file: File, agent: AgentSettings | None, locate: Locate
             "set github.url to that",
             key="registration",
         )
-    if pool.ec2 and file.store.kind != "dynamodb":
+    if "ec2" in pool.providers and file.store.kind != "dynamodb":
         raise ConfigError(
             "an EC2 pool cannot use the SQLite store, because instances get their orders through "
             'DynamoDB; set kind = "dynamodb" in [store]',
@@ -203,7 +205,6 @@ def _ec2(table: PoolEc2Table) -> Ec2Needs:
         disk_gb=table.disk_gb,
         markets=table.spot,
         tags=table.tags,
-        standby=table.standby,
     )
 
 
@@ -217,6 +218,12 @@ def _pool(name: str, table: Spelling, file: File, default_scopes: tuple[Scope, .
             for pattern in addresses.repository_patterns(text, file.github.url, scopes)
         )
     needed, scale_set = table.agents.labels, table.demand == "scale_set"
+    agents = AgentNeeds(
+        labels=_PLATFORM_LABELS & set(table.labels) if needed is None else frozenset(needed),
+        image=table.agents.image,
+        cpus=table.agents.cpus,
+        memory_mib=table.agents.memory,
+    )
     return Pool(
         name=name,
         labels=tuple(dict.fromkeys([name.lower(), *table.labels])) if scale_set else table.labels,
@@ -247,11 +254,8 @@ def _pool(name: str, table: Spelling, file: File, default_scopes: tuple[Scope, .
         providers=providers,
         prices=resolve_prices(table, providers, file),
         daily_budget=table.daily_budget,
-        agents=AgentNeeds(
-            labels=_PLATFORM_LABELS & set(table.labels) if needed is None else frozenset(needed),
-            image=table.agents.image,
-            cpus=table.agents.cpus,
-            memory_mib=table.agents.memory,
-        ),
-        ec2=_ec2(table.ec2) if table.ec2 else None,
+        needs={
+            name: _ec2(table.ec2) if name == "ec2" and table.ec2 else agents for name in providers
+        },
+        standby=table.ec2.standby if table.ec2 else 0,
     )

@@ -4,8 +4,7 @@ from hostler.config.errors import ConfigError
 from hostler.config.schema import File, PoolKeys
 from hostler.core.model.pools import Price
 from hostler.core.model.schedules import DAY_S
-
-EC2_MINIMUM_S = 60
+from hostler.providers.ec2.settings import Ec2Needs
 
 
 def resolve_prices(table: PoolKeys, providers: tuple[str, ...], file: File) -> tuple[Price, ...]:
@@ -13,7 +12,7 @@ def resolve_prices(table: PoolKeys, providers: tuple[str, ...], file: File) -> t
     if table.agents.hourly_price is not None:
         prices["agents"] = Price("agents", table.agents.hourly_price)
     if table.ec2 and table.ec2.hourly_price is not None:
-        prices["ec2"] = Price("ec2", table.ec2.hourly_price, EC2_MINIMUM_S)
+        prices["ec2"] = Price("ec2", table.ec2.hourly_price, Ec2Needs.minimum_billed_s)
     if table.daily_budget is not None and (problem := _flaw(table, providers, prices, file)):
         raise ConfigError(problem, key="daily_budget")
     return tuple(prices[provider] for provider in providers if provider in prices)

@@ -14,10 +14,10 @@ from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
+from hostler.agent.drivers.container.settings import Mount
 from hostler.config import addresses, aws, drivers, secrets, times, values
 from hostler.config.job_env import job_env
 from hostler.config.scripts import script
-from hostler.core.model.drivers import Mount
 from hostler.core.model.pools import Limits
 from hostler.core.model.settings import Secret, ServerSettings, StoreSettings, Timing
 

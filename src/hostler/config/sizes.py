@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from hostler.config.errors import ConfigError, at
 from hostler.config.schema import ScheduleKeys, SizeKeys, Spelling
 from hostler.core.model.pools import Pool, Schedule
+from hostler.providers.ec2.settings import Ec2Needs
 
 MAX_SCHEDULES = 20
 DEFAULT_TARGET_WAIT_S = 20
@@ -83,11 +84,12 @@ def _target_wait_s(pool: Pool, keys: SizeKeys) -> float | None:
 
 
 def _check_standby(pool: Pool, standby: int) -> None:
-    if standby and not pool.ec2:
+    ec2 = pool.needs_of(Ec2Needs)
+    if standby and not ec2:
         raise ConfigError(
             "is only for EC2; give the pool an ec2 table, or remove it", key="standby"
         )
-    if standby and pool.ec2 and "on-demand" not in pool.ec2.markets:
+    if standby and ec2 and "on-demand" not in ec2.markets:
         raise ConfigError(
             'cannot work with spot = "only", because standbys are on-demand instances; '
             "set spot = true, or remove it",

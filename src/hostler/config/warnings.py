@@ -8,13 +8,15 @@ from operator import itemgetter
 
 from yarl import URL
 
+from hostler.agent.drivers.container.settings import ContainerSettings
+from hostler.agent.drivers.tart.settings import MAX_MACOS_GUESTS
 from hostler.config.agent import VM_DRIVERS, image_problem, serves, why_not
 from hostler.config.schema import DEFAULT_USER
-from hostler.core.model.drivers import MAX_MACOS_GUESTS, ContainerSettings
 from hostler.core.model.pools import Pool, Schedule
 from hostler.core.model.schedules import turns, when
 from hostler.core.model.settings import AgentSettings, Config
 from hostler.core.network import bypasses_proxy, is_loopback
+from hostler.providers.agents.settings import AgentNeeds
 
 # Schedules are tried in January and in July, since zones shift against each other in between.
 
@@ -103,7 +105,7 @@ def _about_agent(agent: AgentSettings) -> Iterator[str]:
 def _about_slots(agent: AgentSettings, pools: tuple[Pool, ...]) -> Iterator[str]:
     # A pool that can go on to EC2 does not run short.
 
-    served = [pool for pool in pools if serves(agent, pool) and not pool.ec2]
+    served = [pool for pool in pools if serves(agent, pool) and "ec2" not in pool.providers]
     for sizes in _sizes_together(served):
         standing = sum(map(_standing, sizes))
         starved = any(each.max and not _standing(each) for each in sizes)
@@ -164,7 +166,7 @@ def _about_fit(pool: Pool, agent: AgentSettings) -> Iterator[str]:
             "serve the pool, or change [agent] or the pool"
         )
         return
-    if problem := image_problem(agent.driver, pool.agents.image):
+    if problem := image_problem(agent.driver, AgentNeeds.of(pool).image):
         yield (
             f"its image {problem}, so its machines will fail on this file's agent; correct "
             "agents.image, or keep the pool to other hosts with agents.labels"
@@ -176,7 +178,7 @@ def _about_fit(pool: Pool, agent: AgentSettings) -> Iterator[str]:
             "user and sudo do nothing under the process driver, whose jobs have the rights of "
             "whoever runs Hostler; run it as a user with no more rights than jobs should have"
         )
-    if pool.agents.cpus or pool.agents.memory_mib:
+    if AgentNeeds.of(pool).cpus or AgentNeeds.of(pool).memory_mib:
         yield (
             "agents.cpus and agents.memory do nothing under the process driver; remove them, or "
             "keep the pool to other hosts with agents.labels"

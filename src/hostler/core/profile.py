@@ -8,7 +8,6 @@ from hostler.core.network import bypasses_proxy, is_loopback
 from hostler.guest.settings import Profile
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
-_EC2_METADATA = "169.254.169.254"
 
 
 def profile(pool: Pool, config: Config) -> Profile:
@@ -69,6 +68,6 @@ def _no_proxy(pool: Pool, config: Config) -> list[str]:
 
     if not bypasses_proxy(url, _LOOPBACK):
         entries += _LOOPBACK
-    if pool.ec2:
-        entries.append(_EC2_METADATA)
+    for needs in pool.needs.values():
+        entries += needs.no_proxy
     return list(dict.fromkeys(entries))

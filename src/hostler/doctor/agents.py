@@ -7,8 +7,8 @@ from functools import partial
 import msgspec
 from msgspec import Struct
 
+from hostler.agent.drivers.container.settings import ContainerSettings
 from hostler.config.agent import why_not
-from hostler.core.model.drivers import ContainerSettings
 from hostler.core.model.pools import Pool
 from hostler.core.model.settings import AgentSettings, Config
 from hostler.doctor.checks import Check, Verdict, failure, ok, skipped, warning

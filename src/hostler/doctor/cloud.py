@@ -11,9 +11,9 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from hostler.core.model.errors import Unavailable
-from hostler.core.model.pools import Ec2Needs
 from hostler.core.model.settings import Config
 from hostler.doctor.checks import Check, Verdict, failure, ok, skipped, warning
+from hostler.providers.ec2.settings import Ec2Needs
 
 if TYPE_CHECKING:
     from hostler.aws.calls import Aws, AwsError
@@ -36,8 +36,8 @@ class Cloud:
         yield (reached := Check("aws", "", _asking(self._reach)))
         yield Check("store", "", _asking(self._table), [reached])
         for pool in self._config.pools:
-            if pool.ec2 and "ec2" in pool.providers:
-                look_up = _asking(partial(self._template, pool.name, pool.ec2))
+            if needs := pool.needs_of(Ec2Needs):
+                look_up = _asking(partial(self._template, pool.name, needs))
                 yield (found := Check("launch template", pool.name, look_up, [reached]))
                 dry_run = _asking(partial(self._dry_run, pool.name))
                 yield (tried := Check("dry run", pool.name, dry_run, [found]))

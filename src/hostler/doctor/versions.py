@@ -20,6 +20,7 @@ from hostler.doctor.checks import Check, Verdict, failure, ok, warning
 from hostler.github.inspection import Inspector
 from hostler.guest.runner.installed import version_in
 from hostler.guest.runner.versions import VERSION_PATTERN, is_newer
+from hostler.providers.agents.settings import AgentNeeds
 
 
 def version_checks(config: Config, access: Access) -> Iterator[Check]:
@@ -30,7 +31,7 @@ def version_checks(config: Config, access: Access) -> Iterator[Check]:
 
 async def _judge(github: Inspector, config: Config, pool: Pool) -> Verdict:
     agent = config.agent if config.agent and serves(config.agent, pool) else None
-    driver, image = (agent.driver, pool.agents.image or agent.image) if agent else ("", "")
+    driver, image = (agent.driver, AgentNeeds.of(pool).image or agent.image) if agent else ("", "")
     version = await asyncio.to_thread(_version_in, driver, image)
     try:
         current = await _obtainable(github, config, pool, here=agent is not None)

@@ -73,7 +73,9 @@ class _Fleet:
     def __init__(self, pool: Pool, boot_s: float, forecast: Forecast) -> None:
         self._forecast = forecast
         provider = pool.providers[0]
-        self._filed = replace(pool, reuse=False, scale_set=False, providers=(provider,), ec2=None)
+        self._filed = replace(
+            pool, reuse=False, scale_set=False, providers=(provider,), needs={}, standby=0
+        )
         self.pool = self._filed  # as sized now
         self._price = pool.price_on(provider)
         self.outcome = Outcome(pool=pool.name, cost=0 if self._price else None)

@@ -6,10 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hostler.config.prices import EC2_MINIMUM_S
 from hostler.config.values import MAX_MACHINES
 from hostler.core.model.jobs import PastJob
-from hostler.core.model.pools import Pool, Price
+from hostler.core.model.pools import Needs, Pool, Price
 
 MAX_MADE_POOLS = 100
 
@@ -40,6 +39,7 @@ def pools_for(jobs: Sequence[PastJob]) -> tuple[Pool, ...]:
     ranked = sorted(counts, key=lambda labels: (bool(labels), -counts[labels]))
     return tuple(
         Pool(
+            providers=("agents",),
             name=",".join(labels) or "(no labels)",
             labels=labels,
             required_labels=frozenset(labels),
@@ -51,8 +51,11 @@ def pools_for(jobs: Sequence[PastJob]) -> tuple[Pool, ...]:
 
 
 def priced(pools: Sequence[Pool], hourly: float) -> tuple[Pool, ...]:
-    prices = (Price("agents", hourly), Price("ec2", hourly, EC2_MINIMUM_S))
-    return tuple(replace(pool, prices=prices) for pool in pools)
+    def prices(pool: Pool) -> tuple[Price, ...]:
+        needs = ((name, pool.needs.get(name, Needs())) for name in pool.providers)
+        return tuple(Price(name, hourly, each.minimum_billed_s) for name, each in needs)
+
+    return tuple(replace(pool, prices=prices(pool)) for pool in pools)
 
 
 def sweep(

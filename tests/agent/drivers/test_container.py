@@ -18,10 +18,11 @@ import pytest
 from aiohttp import web
 from structlog.testing import capture_logs
 
-from hostler.agent.drivers.container import blueprint, driver, open_driver, pulls, upkeep
+from hostler.agent.drivers.container import blueprint, driver, pulls, upkeep
+from hostler.agent.drivers.container.driver import open_driver
+from hostler.agent.drivers.container.settings import ContainerSettings, Mount
 from hostler.agent.drivers.port import State
 from hostler.agent.link.messages import Shape
-from hostler.core.model.drivers import ContainerSettings, Mount
 from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.settings import AgentSettings, Network
 from hostler.guest.protocol import MAX_LOG_CHARS

@@ -10,10 +10,11 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
-from hostler.agent.drivers.container import blueprint, driver, engine, open_driver
+from hostler.agent.drivers.container import blueprint, driver, engine
+from hostler.agent.drivers.container.driver import open_driver
 from hostler.agent.drivers.container.pulls import Pulls, credentials
+from hostler.agent.drivers.container.settings import ContainerSettings, Mount
 from hostler.agent.link.messages import Shape
-from hostler.core.model.drivers import ContainerSettings, Mount
 from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.settings import AgentSettings, Network
 

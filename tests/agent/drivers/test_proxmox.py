@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from hostler.agent.drivers import handover
 from hostler.agent.drivers.port import State
-from hostler.agent.drivers.proxmox import open_driver
+from hostler.agent.drivers.proxmox.driver import open_driver
 from hostler.agent.link.messages import Shape
 from hostler.core.model.errors import NoCapacity, Refused, Unavailable
 from hostler.core.model.secret import Secret

@@ -3,7 +3,7 @@
 import pytest
 from structlog.testing import capture_logs
 
-from hostler.agent.drivers.proxmox import open_driver
+from hostler.agent.drivers.proxmox.driver import open_driver
 from hostler.agent.link.messages import Shape
 from hostler.core.model.settings import Network
 from tests.agent.drivers.benches._handover import LASTING, diagnose

@@ -12,9 +12,10 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from hostler.agent.drivers import qemu, sessions
+from hostler.agent.drivers import sessions
 from hostler.agent.drivers.port import State
 from hostler.agent.drivers.qemu import keeper
+from hostler.agent.drivers.qemu.driver import open_driver
 from hostler.agent.link.messages import Shape
 from hostler.core.model.errors import NoCapacity, Refused
 from hostler.core.model.settings import AgentSettings, Network
@@ -46,7 +47,7 @@ class Host:
     async def open(self, *netdev_options, **keys):
         own = vm.restricted(*netdev_options, **keys)
         settings = AgentSettings(driver="qemu", labels=frozenset(), slots=1, memory_mib=64, own=own)
-        opening = qemu.open_driver(settings, self.folder / "state", Network())
+        opening = open_driver(settings, self.folder / "state", Network())
         return await self._stack.enter_async_context(opening)
 
     def image(self, code=HALT, name="base,1 2.img"):

@@ -9,7 +9,7 @@ import pytest
 
 from hostler.agent.drivers.qemu import tools
 from hostler.agent.drivers.qemu.command import Vm, command_line, mailbox_address
-from hostler.core.model.drivers import QemuSettings
+from hostler.agent.drivers.qemu.settings import QemuSettings
 from hostler.core.model.errors import Refused
 
 VM = Vm(name="a", cpus=2, memory_mib=512, mailbox_port=4321)

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from hostler.agent.drivers import handover
 from hostler.agent.drivers.port import State
-from hostler.agent.drivers.tart import open_driver
+from hostler.agent.drivers.tart.driver import open_driver
+from hostler.agent.drivers.tart.settings import TartSettings
 from hostler.agent.link.messages import Shape
-from hostler.core.model.drivers import TartSettings
 from hostler.core.model.errors import NoCapacity, Refused, Unavailable
 from hostler.core.model.settings import Network
 from hostler.demo.runner import install

@@ -6,9 +6,10 @@ import pytest
 from msgspec.structs import replace
 from structlog.testing import capture_logs
 
-from hostler.agent.drivers.tart import network, open_driver, pulls
+from hostler.agent.drivers.tart import network, pulls
+from hostler.agent.drivers.tart.driver import open_driver
+from hostler.agent.drivers.tart.settings import TartSettings
 from hostler.agent.link.messages import Shape
-from hostler.core.model.drivers import TartSettings
 from hostler.core.model.errors import Refused
 from hostler.core.model.settings import Network
 from tests.agent.drivers.benches._handover import LASTING, abandon, diagnose

@@ -7,7 +7,8 @@ import pytest
 
 from hostler.coordinator.operator.usage import Accounting
 from hostler.core.model.machines import Machine
-from hostler.core.model.pools import Ec2Needs, Price, Schedule
+from hostler.core.model.pools import Price, Schedule
+from hostler.providers.ec2.settings import Ec2Needs
 from tests.fakes.provider import FakeProvider
 from tests.fakes.world import World, pool
 from tests.support.virtual import clock, virtual_time
@@ -17,8 +18,8 @@ PAID = (Price("ec2", 3600),)  # a second costs 1
 
 
 def stocked(standby=2, *, ami="", providers=("ec2",), **keys):
-    needs = Ec2Needs(launch_template="ci", ami=ami, standby=standby)
-    return pool(providers=providers, ec2=needs, **keys)
+    needs = Ec2Needs(launch_template="ci", ami=ami)
+    return pool(providers=providers, ec2=needs, standby=standby, **keys)
 
 
 class Cloud(World):

@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 from hostler.core.model.machines import Status
-from hostler.core.model.pools import AgentNeeds
 from hostler.providers.agents.provider import GATHERING_S, WRITTEN_OFF_AFTER_S
+from hostler.providers.agents.settings import AgentNeeds
 from tests.fakes.fleet import Fleet
 from tests.fakes.world import pool
 from tests.support.virtual import clock, virtual_time

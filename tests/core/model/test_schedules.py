@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hostler.core.model.pools import Ec2Needs, Pool, Schedule
+from hostler.core.model.pools import Pool, Schedule
 from hostler.core.model.schedules import about_max, scheduled, turns, when
 from hostler.core.timer import Timer
 
@@ -99,10 +99,9 @@ def test_the_skipped_hour_never_happens_and_the_repeated_one_happens_twice(sched
 
 
 def test_a_schedule_gives_every_size_and_a_pool_without_one_is_left_alone():
-    ec2 = Ec2Needs(launch_template="ci", standby=1)
-    filed = pool(berlin(0, 24, min=1, max=2, target_wait_s=9, standby=4), warm=3, ec2=ec2)
+    filed = pool(berlin(0, 24, min=1, max=2, target_wait_s=9, standby=4), warm=3, standby=1)
     now = scheduled(filed, Timer(0))
-    assert (now.min, now.max, now.warm, now.target_wait_s, now.ec2.standby) == (1, 2, 0, 9, 4)
+    assert (now.min, now.max, now.warm, now.target_wait_s, now.standby) == (1, 2, 0, 9, 4)
     plain, timer = pool(), Timer(0)
     assert (scheduled(plain, timer) is plain, timer.wake_at) == (True, float("inf"))
 

@@ -15,11 +15,11 @@ from msgspec.structs import replace
 
 from hostler.aws import calls, table
 from hostler.core.model.machines import Launch
-from hostler.core.model.pools import Ec2Needs
 from hostler.core.model.settings import AwsSettings, Network, StoreSettings
 from hostler.guest.mail import rows
 from hostler.guest.protocol import Orders, Report
-from hostler.providers.ec2 import open_provider
+from hostler.providers.ec2.provider import open_provider
+from hostler.providers.ec2.settings import Ec2Needs
 from tests.fakes import world
 from tests.fakes.dynamodb_proxy import DynamoDbProxy
 from tests.fakes.ec2 import ROLE_ID, TEMPLATE, FakeEc2

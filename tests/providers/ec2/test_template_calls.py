@@ -16,7 +16,7 @@ from hostler import config
 from hostler.aws import calls
 from hostler.core.model.machines import Launch
 from hostler.guest.protocol import Orders
-from hostler.providers.ec2 import open_provider
+from hostler.providers.ec2.provider import open_provider
 from hostler.stores.dynamodb.store import open_store
 from tests.fakes.ec2 import SUBNETS, FakeEc2
 from tests.support import iam
@@ -89,7 +89,7 @@ async def test_it_allows_every_call_of_the_store_and_the_provider(
 
 async def launch_and_end(pool, store, provider):
     await until(lambda: provider.capacity(pool, ()).count)
-    (request,) = provider.prepare(pool, 1, (), standby=bool(pool.ec2.standby))
+    (request,) = provider.prepare(pool, 1, (), standby=bool(pool.standby))
     launch = Launch(
         id=pool.name,
         pool=pool.name,
@@ -105,7 +105,7 @@ async def launch_and_end(pool, store, provider):
     await store.put([replace(launch, ended_at=time.time(), version=2)])
     await provider.send(instance, Orders(seq=1, wait_s=60))
     assert (await provider.list()).instances == (instance,)
-    if pool.ec2.standby:
+    if pool.standby:
         await provider.stop(instance)
         await provider.start(instance)
     await provider.end(instance)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import importlib
 from collections.abc import AsyncIterator
 from pathlib import Path
 
@@ -14,8 +13,7 @@ from hostler.agent.drivers.port import SOCKET, Driver, OpenDriver, SharesFiles
 from hostler.agent.files import make_private
 from hostler.core.model.errors import Refused
 from hostler.core.model.settings import AgentSettings, Network
-
-DRIVERS = ("process", "container", "qemu", "tart", "proxmox")
+from hostler.registry import DRIVERS, load
 
 
 @contextlib.asynccontextmanager
@@ -60,5 +58,5 @@ def import_driver(name: str) -> OpenDriver:
     """A host pays only for the libraries of its own driver."""
     if name not in DRIVERS:
         raise Refused(f"there is no driver {name!r}: use one of {', '.join(DRIVERS)}")
-    opener: OpenDriver = importlib.import_module(f"hostler.agent.drivers.{name}").open_driver
+    opener: OpenDriver = load(DRIVERS, name, "driver").open_driver
     return opener

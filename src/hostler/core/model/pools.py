@@ -1,11 +1,15 @@
 """A pool: labels, sizes, time limits, and where its machines come from."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, ClassVar, Literal, TypeVar
 from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
 from hostler.core.model.scope import Scope
+
+if TYPE_CHECKING:
+    from hostler.core.model.settings import Config
 
 
 class Limits(Struct, frozen=True):
@@ -13,12 +17,10 @@ class Limits(Struct, frozen=True):
 
     boot_timeout_s: float = 600
     # GitHub cancels a self-hosted job after 5 days. The hour beyond lets that job clean up.
-
     job_timeout_s: float = 121 * 3600
     idle_timeout_s: float = 300
     max_age_s: float = 24 * 3600
     # These two apply with `reuse`.
-
     claim_timeout_s: float = 120
     max_uses: int = 100
 
@@ -31,28 +33,28 @@ class Price(Struct, frozen=True):
     minimum_s: float = 0  # the shortest life that is billed
 
 
-class AgentNeeds(Struct, frozen=True):
-    """What a pool asks of an agent."""
+class Needs:
+    """What a pool asks of one provider. Each provider's settings extend this with their own keys.
 
-    labels: frozenset[str] = frozenset()  # in lower case; the agent must have them all
-    # In place of the agent's own.
+    The core knows a provider's settings only by what is declared here.
+    """
 
-    image: str = ""
-    cpus: float | None = None
-    memory_mib: int | None = None
+    __slots__ = ()
+
+    keeps_standbys: ClassVar[bool] = False  # if so, the provider implements `ports.Standbys`
+    minimum_billed_s: ClassVar[float] = 0
+    no_proxy: ClassVar[tuple[str, ...]] = ()  # addresses that its machines must reach directly
+
+    def spec(self, config: "Config") -> dict[str, object]:
+        """Return the settings that a machine is made from, for the spec hash.
+
+        Empty values are left out of the hash. So give a new key an empty default, or an upgrade
+        will replace every idle machine.
+        """
+        return {}
 
 
-class Ec2Needs(Struct, frozen=True, kw_only=True):
-    """A launch template, and what the pool lays over it. What is left empty is the template's."""
-
-    launch_template: str  # a name or an id
-    ami: str = ""  # an id, or the path of an SSM parameter
-    instance_types: tuple[str, ...] = ()  # in order of preference
-    subnets: tuple[str, ...] = ()
-    disk_gb: int | None = None
-    markets: tuple[Literal["spot", "on-demand"], ...] = ("on-demand",)  # in order of preference
-    tags: tuple[tuple[str, str], ...] = ()
-    standby: int = 0  # how many instances to keep prepared and stopped
+N = TypeVar("N", bound=Needs)
 
 
 class Schedule(Struct, frozen=True, kw_only=True):
@@ -82,6 +84,7 @@ class Pool(Struct, frozen=True, kw_only=True):
     max: int = 20
     warm: int = 0
     target_wait_s: float | None = None  # with one, the forecast sets `warm`
+    standby: int = 0  # how many machines to keep prepared and stopped
     schedules: tuple[Schedule, ...] = ()
     rerun_interrupted: bool = False
     registration: Literal["jit", "token"] = "jit"
@@ -94,15 +97,13 @@ class Pool(Struct, frozen=True, kw_only=True):
     reuse_across_repositories: bool = False
     cleanup_script: str = ""
     # These three apply where a machine has a root of its own.
-
     user: str = "runner"
     sudo: bool = True
     docker: bool = False
-    providers: tuple[str, ...] = ("agents",)  # in order of preference
+    providers: tuple[str, ...] = ()  # in order of preference
+    needs: Mapping[str, Needs] = {}  # by provider
     prices: tuple[Price, ...] = ()  # of those that have one
     daily_budget: float | None = None
-    agents: AgentNeeds = AgentNeeds()
-    ec2: Ec2Needs | None = None
 
     @property
     def forecast(self) -> bool:
@@ -110,13 +111,18 @@ class Pool(Struct, frozen=True, kw_only=True):
         return bool(self.target_wait_s) or any(each.target_wait_s for each in self.schedules)
 
     @property
-    def standby(self) -> int:
-        return self.ec2.standby if self.ec2 else 0
+    def standby_provider(self) -> str:
+        """The first of its providers that keeps standbys, or "" if none does."""
+        able = (name for name, needs in self.needs.items() if needs.keeps_standbys)
+        return next((name for name in able if name in self.providers), "")
 
     @property
     def keeps_standbys(self) -> bool:
         """At any time of the week."""
         return bool(self.standby) or any(each.standby for each in self.schedules)
+
+    def needs_of(self, kind: type[N]) -> N | None:
+        return next((needs for needs in self.needs.values() if isinstance(needs, kind)), None)
 
     def price_on(self, provider: str) -> Price | None:
         return next((price for price in self.prices if price.provider == provider), None)

@@ -43,7 +43,7 @@ def sized_by(pool: Pool, schedule: Schedule | None) -> Pool:
         max=schedule.max,
         warm=schedule.warm,
         target_wait_s=schedule.target_wait_s,
-        ec2=pool.ec2 and replace(pool.ec2, standby=schedule.standby),
+        standby=schedule.standby,
     )
 
 

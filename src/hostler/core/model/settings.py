@@ -5,7 +5,6 @@ from typing import Literal
 
 from msgspec import Struct
 
-from hostler.core.model.drivers import DriverSettings
 from hostler.core.model.pools import Pool
 from hostler.core.model.scope import Scope
 from hostler.core.model.secret import Secret as Secret
@@ -72,12 +71,11 @@ class AgentSettings(Struct, frozen=True, kw_only=True):
     driver: str
     labels: frozenset[str]  # of its guests, in lower case
     slots: int
-    image: str = ""  # for "process", an absolute folder; with "", the host downloads the runner
-    # For a pool that names none.
-
+    image: str = ""  # a path or a name, as its driver takes it
+    # These two apply to a pool that sets none.
     cpus: float | None = None
     memory_mib: int | None = None
-    own: DriverSettings | None = None  # the driver's own table; "process" has none
+    own: object = None  # the driver's own settings, which only it reads
 
 
 class HostConfig(Struct, frozen=True, kw_only=True):

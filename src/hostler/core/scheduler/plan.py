@@ -277,7 +277,7 @@ def _call(
         return []
     quick = sum(m.available and bool(m.standby or m.status is not Status.PENDING) for m in staying)
     jobs = min(len(share.lacking), sum(seen.wanted.values()) - min(share.kept, quick))
-    preferred = takewhile(lambda provider: provider != standbys.PROVIDER, pool.providers)
+    preferred = takewhile(lambda provider: provider != stock.provider, pool.providers)
     elsewhere = min(places, sum(seen.capacity(provider).count for provider in preferred))
     return stock.call(max(0, jobs - elsewhere), places - elsewhere)
 
@@ -288,11 +288,11 @@ def _refill(
     """New standbys get what is left once every need is met. Also says what holds them back."""
     if not stock.lacking:
         return [], ""
-    if pool_limit := seen.limit_on(standbys.PROVIDER):
+    if pool_limit := seen.limit_on(stock.provider):
         return [], pool_limit.why
     if seen.backoff and seen.backoff.holds:  # its probe is for a job
         return [], places.why
-    room = seen.capacity(standbys.PROVIDER)
+    room = seen.capacity(stock.provider)
     free = places.count - needs - (stock.ready if jobs else 0)  # more jobs may be on their way
     if free <= 0:
         return [], "its max leaves no place to make one in"

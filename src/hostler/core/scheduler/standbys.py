@@ -19,7 +19,6 @@ from hostler.core.model.machines import Machine, Status
 from hostler.core.model.pools import Pool
 from hostler.core.timer import Timer
 
-PROVIDER = "ec2"  # no other keeps any
 # The waits are long, because each failure is paid for and no job waits for the next try.
 RETRY = Exponential(first_s=30, longest_s=3600)
 
@@ -55,7 +54,7 @@ def fails(machine: Machine, outcome: Status) -> bool:
 
 
 def wanted(pool: Pool) -> int:
-    return pool.standby if PROVIDER in pool.providers else 0
+    return pool.standby if pool.standby and pool.standby_provider else 0
 
 
 def replacement_due_at(machine: Machine) -> float:
@@ -76,6 +75,7 @@ class Stock:
         failures: Failures,
         timer: Timer,
     ) -> None:
+        self.provider = pool.standby_provider
         self._wanted = wanted(pool)
         self._machines = sorted(machines, key=lambda machine: (machine.created_at, machine.id))
         self._failures = failures
@@ -126,7 +126,7 @@ class Stock:
             trying = not all(machine.stopped for machine in self._machines)
             count = 0 if trying or self._backing_off(failure) else min(count, 1)
         reason = f"its pool keeps {self._wanted} on standby"
-        return [LaunchStandby(PROVIDER, count, reason)] if count > 0 else []
+        return [LaunchStandby(self.provider, count, reason)] if count > 0 else []
 
     def _ageing(self, machine: Machine) -> bool:
         return machine.stopped and self._timer.reached(replacement_due_at(machine))

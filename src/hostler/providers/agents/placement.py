@@ -16,6 +16,7 @@ from hostler.core.model.pools import Pool
 from hostler.core.ports import Capacity
 from hostler.providers.agents.backoff import Rests
 from hostler.providers.agents.peer import Peer
+from hostler.providers.agents.settings import AgentNeeds
 
 MAX_REASONS = 3
 MARGIN_S = 60  # a guest and its coordinator get to act on a deadline before the agent does
@@ -48,7 +49,7 @@ class Placement(Struct, frozen=True):
 
     @classmethod
     def of(cls, pool: Pool, agent: str) -> "Placement":
-        needs, limits = pool.agents, pool.limits
+        needs, limits = AgentNeeds.of(pool), pool.limits
         waiting_s = max(limits.boot_timeout_s, longest_guest_wait_s(limits))
         patience = Patience(
             limits.boot_timeout_s + MARGIN_S, waiting_s + limits.job_timeout_s + MARGIN_S
@@ -85,7 +86,7 @@ def matching(pool: Pool, hosts: Iterable[Host]) -> tuple[Sequence[Host], str]:
     offers = [(host, peer.offer) for host in hosts if (peer := host.peer) and peer.connected]
     if not offers:
         return [], "no agent is connected"
-    labels = pool.agents.labels
+    labels = AgentNeeds.of(pool).labels
     if not (offers := [each for each in offers if labels <= each[1].labels]):
         return [], f"no connected agent has the labels {', '.join(sorted(labels))}"
     for test, why_none in _demands(pool.docker, pool.allow_public):

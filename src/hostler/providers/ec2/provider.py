@@ -23,6 +23,7 @@ from hostler.providers.ec2.instances import ALIVE, STOPPED, Instances
 from hostler.providers.ec2.launcher import Launcher
 from hostler.providers.ec2.mailboxes import Mailboxes
 from hostler.providers.ec2.readiness import Readiness
+from hostler.providers.ec2.settings import Ec2Needs
 from hostler.providers.ec2.switches import START, STOP, Switch
 from hostler.providers.ec2.terminator import Terminator
 from hostler.providers.ec2.user_data import UserData
@@ -47,7 +48,7 @@ class Ec2Provider:
         self._pools = {
             pool.name: Readiness(
                 pool.name,
-                pool.ec2,
+                needs,
                 bundle_for(pool.name),
                 aws=aws,
                 mailboxes=mailboxes,
@@ -56,7 +57,7 @@ class Ec2Provider:
                 on_change=lambda: self._tell(Reconnected()),
             )
             for pool in config.pools
-            if pool.ec2 and "ec2" in pool.providers
+            if (needs := pool.needs_of(Ec2Needs))
         }
         self._launcher = Launcher(aws, installation, self._pools, user_data, clock)
         self._watching = Watching(

@@ -8,11 +8,11 @@ from contextlib import suppress
 
 from hostler.aws.calls import Aws
 from hostler.core.model.errors import Refused
-from hostler.core.model.pools import Ec2Needs
 from hostler.core.ports import Clock
 from hostler.problems import Problems
 from hostler.providers.ec2.mailboxes import Mailboxes
 from hostler.providers.ec2.recipes import Recipe, look_up
+from hostler.providers.ec2.settings import Ec2Needs
 from hostler.providers.ec2.user_data import UserData
 
 REFRESH_S = 300

@@ -1,8 +1,8 @@
 import contextlib
 
-from hostler.agent.drivers.container import open_driver
+from hostler.agent.drivers.container.driver import open_driver
+from hostler.agent.drivers.container.settings import ContainerSettings
 from hostler.agent.link.messages import Shape
-from hostler.core.model.drivers import ContainerSettings
 from hostler.core.model.settings import AgentSettings
 from tests.agent.drivers.bench import Bench
 from tests.support import dockerd

@@ -1,8 +1,9 @@
 import contextlib
 
 from hostler.agent.drivers import handover
-from hostler.agent.drivers.proxmox import api, driver, open_driver
-from hostler.core.model.drivers import ProxmoxSettings
+from hostler.agent.drivers.proxmox import api, driver
+from hostler.agent.drivers.proxmox.driver import open_driver
+from hostler.agent.drivers.proxmox.settings import ProxmoxSettings
 from hostler.core.model.secret import Secret
 from hostler.core.model.settings import AgentSettings
 from tests.agent.drivers.bench import Bench

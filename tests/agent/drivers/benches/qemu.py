@@ -1,6 +1,6 @@
 import contextlib
 
-from hostler.agent.drivers.qemu import open_driver
+from hostler.agent.drivers.qemu.driver import open_driver
 from hostler.core.model.settings import AgentSettings
 from hostler.guest.settings import Profile
 from tests.agent.drivers.bench import Bench

@@ -2,7 +2,8 @@ import contextlib
 import plistlib
 
 from hostler.agent.drivers import handover
-from hostler.agent.drivers.tart import cli, driver, network, open_driver, pulls
+from hostler.agent.drivers.tart import cli, driver, network, pulls
+from hostler.agent.drivers.tart.driver import open_driver
 from hostler.core.model.settings import AgentSettings
 from tests.agent.drivers.bench import Bench
 from tests.fakes.tart import FakeTart

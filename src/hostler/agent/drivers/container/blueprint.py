@@ -6,8 +6,8 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from hostler.agent.drivers.container.settings import ContainerSettings, Mount
 from hostler.agent.link.messages import Docker, Shape
-from hostler.core.model.drivers import ContainerSettings, Mount
 from hostler.core.model.errors import Refused
 
 # As they are inside a container.

@@ -23,12 +23,12 @@ from hostler.agent.drivers.cancelling import see_through
 from hostler.agent.drivers.container import blueprint
 from hostler.agent.drivers.container.engine import CALL_S, Engine, Rejected, connect, find_socket
 from hostler.agent.drivers.container.pulls import Pulls
+from hostler.agent.drivers.container.settings import ContainerSettings
 from hostler.agent.drivers.container.upkeep import Upkeep
 from hostler.agent.drivers.folders import room_on_disk
 from hostler.agent.drivers.port import SOCKET, Reach, State
 from hostler.agent.files import make_private
 from hostler.agent.link.messages import Shape
-from hostler.core.model.drivers import ContainerSettings
 from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.settings import AgentSettings, Network
 from hostler.core.ports import Capacity

@@ -16,7 +16,7 @@ import msgspec
 from yarl import URL
 
 from hostler.agent.drivers.handover import Stopped
-from hostler.core.model.drivers import ProxmoxSettings
+from hostler.agent.drivers.proxmox.settings import ProxmoxSettings
 from hostler.core.model.errors import HostlerError, Refused, Unavailable
 from hostler.core.model.settings import Network
 from hostler.core.network import proxy_for

@@ -12,8 +12,8 @@ from hostler.agent.drivers import handover
 from hostler.agent.drivers.cancelling import see_through
 from hostler.agent.drivers.handover import Record, Records
 from hostler.agent.drivers.proxmox.api import Api, CannotLink, Locked, Taken
+from hostler.agent.drivers.proxmox.settings import ProxmoxSettings
 from hostler.agent.drivers.proxmox.templates import Config, boot_disk, check_usable
-from hostler.core.model.drivers import ProxmoxSettings
 from hostler.core.model.errors import NoCapacity, Refused, Unavailable
 from hostler.core.ports import Capacity
 

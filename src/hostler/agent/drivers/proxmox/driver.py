@@ -27,10 +27,10 @@ from hostler.agent.drivers.preflight import warn_if_it_fails
 from hostler.agent.drivers.proxmox.api import Api, open_api
 from hostler.agent.drivers.proxmox.cloning import Cloner
 from hostler.agent.drivers.proxmox.privileges import check_privileges
+from hostler.agent.drivers.proxmox.settings import ProxmoxSettings
 from hostler.agent.drivers.proxmox.templates import Config, Repair, has_fixed_address, repairs
 from hostler.agent.link.messages import Docker, Shape
 from hostler.agent.tasks import cancel
-from hostler.core.model.drivers import ProxmoxSettings
 from hostler.core.model.errors import NoCapacity, Refused, Unavailable
 from hostler.core.model.settings import AgentSettings, Network
 from hostler.core.ports import Capacity

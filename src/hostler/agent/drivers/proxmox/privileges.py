@@ -1,7 +1,7 @@
 """Asking Proxmox what the token may do, so that no job is the first to find out."""
 
 from hostler.agent.drivers.proxmox.api import Api
-from hostler.core.model.drivers import ProxmoxSettings
+from hostler.agent.drivers.proxmox.settings import ProxmoxSettings
 from hostler.core.model.errors import Refused
 
 # Of each group, any one will do.

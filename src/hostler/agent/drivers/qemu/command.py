@@ -7,8 +7,8 @@ import sys
 from msgspec import Struct
 
 from hostler.agent.drivers.qemu.disks import OVERLAY, SEED
+from hostler.agent.drivers.qemu.settings import QemuSettings
 from hostler.agent.drivers.qemu.tools import SANDBOX, Tools
-from hostler.core.model.drivers import QemuSettings
 from hostler.core.model.errors import Refused
 
 RELAY = "relay.py"

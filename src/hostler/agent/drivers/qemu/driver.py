@@ -21,11 +21,11 @@ from hostler.agent.drivers.preflight import warn_if_it_fails
 from hostler.agent.drivers.qemu import disks
 from hostler.agent.drivers.qemu.command import Vm, command_line, mailbox_address
 from hostler.agent.drivers.qemu.folder import Folder
+from hostler.agent.drivers.qemu.settings import QemuSettings
 from hostler.agent.drivers.qemu.tools import find_tools
 from hostler.agent.drivers.sessions import Census
 from hostler.agent.files import make_private, remove_tree
 from hostler.agent.link.messages import Docker, Shape
-from hostler.core.model.drivers import QemuSettings
 from hostler.core.model.errors import NoCapacity, Refused, Unavailable
 from hostler.core.model.settings import AgentSettings, Network
 from hostler.core.ports import Capacity

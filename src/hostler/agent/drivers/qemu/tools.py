@@ -10,7 +10,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from hostler.core.model.drivers import QemuSettings
+from hostler.agent.drivers.qemu.settings import QemuSettings
 from hostler.core.model.errors import Refused, Unavailable
 
 Arch = Literal["x86_64", "aarch64"]

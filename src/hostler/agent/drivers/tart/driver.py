@@ -29,9 +29,9 @@ from hostler.agent.drivers.tart.network import (
     start_relay,
 )
 from hostler.agent.drivers.tart.pulls import Pulls, is_remote
+from hostler.agent.drivers.tart.settings import MAX_MACOS_GUESTS, TartSettings
 from hostler.agent.link.messages import Docker, Shape
 from hostler.agent.tasks import cancel
-from hostler.core.model.drivers import MAX_MACOS_GUESTS, TartSettings
 from hostler.core.model.errors import NoCapacity, Refused, Unavailable
 from hostler.core.model.settings import AgentSettings, Network
 from hostler.core.ports import Capacity
@@ -79,7 +79,7 @@ class TartDriver:
 
     def __init__(self, settings: AgentSettings, folder: Path) -> None:
         """This blocks."""
-        own = settings.own or TartSettings()
+        own = settings.own if isinstance(settings.own, TartSettings) else TartSettings()
         assert isinstance(own, TartSettings)
         self._tart = Tart(own.program)
         self._records = Records(folder)

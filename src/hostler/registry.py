@@ -1,0 +1,37 @@
+"""Every provider, driver and store, by the name that the configuration gives it.
+
+A back end is a package. Each of its parts is a module with an agreed name, which is imported only
+when it is needed, so that a command pays only for the libraries that it uses.
+"""
+
+from collections.abc import Mapping
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+
+# The first provider and the first store are the defaults.
+PROVIDERS = {
+    "agents": "hostler.providers.agents",
+    "ec2": "hostler.providers.ec2",
+}
+DRIVERS = {
+    "process": "hostler.agent.drivers.process",
+    "container": "hostler.agent.drivers.container",
+    "qemu": "hostler.agent.drivers.qemu",
+    "tart": "hostler.agent.drivers.tart",
+    "proxmox": "hostler.agent.drivers.proxmox",
+}
+STORES = {
+    "sqlite": "hostler.stores.sqlite",
+    "dynamodb": "hostler.stores.dynamodb",
+}
+
+
+def load(packages: Mapping[str, str], name: str, part: str) -> ModuleType:
+    """Import one part of a back end, as in `load(DRIVERS, "qemu", "settings")`."""
+    return import_module(f"{packages[name]}.{part}")
+
+
+def find(packages: Mapping[str, str], name: str, part: str) -> ModuleType | None:
+    """Import an optional part of a back end, or return None if it has none."""
+    return load(packages, name, part) if find_spec(f"{packages[name]}.{part}") else None

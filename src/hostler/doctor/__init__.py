@@ -8,11 +8,12 @@ import time
 from contextlib import AsyncExitStack
 from functools import partial
 
+from hostler.checks import Check, Verdict, ok, warning
 from hostler.core.model.settings import Config, HostConfig
 from hostler.core.ports import Clock
 from hostler.doctor import agents, disk, host
 from hostler.doctor.access import Access
-from hostler.doctor.checks import LIMIT_S, Check, Finding, Verdict, ok, run, warning
+from hostler.doctor.checks import LIMIT_S, Finding, run
 from hostler.doctor.cloud import Cloud
 from hostler.doctor.groups import group_checks
 from hostler.doctor.listener import listener_checks

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from functools import partial
 
+from hostler.checks import Check, Verdict, failure, ok, skipped, warning
 from hostler.core.model.pools import Pool
 from hostler.core.model.scope import Scope
 from hostler.core.model.settings import Config
 from hostler.core.ports import Clock
 from hostler.core.scheduler.matching import closed_to
-from hostler.doctor.checks import Check, Verdict, failure, ok, skipped, warning
 from hostler.github.client.messages import Reply
 from hostler.github.inspection import Inspector, Installation, classic_scopes, token_expiry
 

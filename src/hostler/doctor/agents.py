@@ -8,10 +8,10 @@ import msgspec
 from msgspec import Struct
 
 from hostler.agent.drivers.container.settings import ContainerSettings
+from hostler.checks import Check, Verdict, failure, ok, skipped, warning
 from hostler.config.agent import why_not
 from hostler.core.model.pools import Pool
 from hostler.core.model.settings import AgentSettings, Config
-from hostler.doctor.checks import Check, Verdict, failure, ok, skipped, warning
 from hostler.providers.agents.placement import MAX_REASONS
 from hostler.providers.agents.provider import AgentInfo
 

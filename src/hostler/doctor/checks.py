@@ -1,16 +1,16 @@
 """Running checks: all at once, each within a limit, and each after those that it needs."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Literal, NoReturn
+from typing import NoReturn
 
 import structlog
 from msgspec import Struct
 from structlog.typing import EventDict
 
+from hostler.checks import Check, Outcome, Verdict, failure, skipped, warning
 from hostler.core.model.errors import HostlerError
 from hostler.github.client.payloads import printable
 
@@ -18,15 +18,7 @@ LIMIT_S = 20  # above the time-outs for connecting, whose errors say more
 MAX_MESSAGE_CHARS = 2000
 
 
-Outcome = Literal["ok", "warning", "failure", "skipped"]
-
-
 _logged: ContextVar[list[str]] = ContextVar("logged")
-
-
-class Verdict(Struct, frozen=True):
-    outcome: Outcome
-    message: str  # for a failure, its cause and then its mend
 
 
 class Finding(Struct, frozen=True):
@@ -34,33 +26,6 @@ class Finding(Struct, frozen=True):
     subject: str
     outcome: Outcome
     message: str
-
-
-@dataclass(frozen=True, eq=False)
-class Check:
-    name: str
-    subject: str
-    work: Callable[[], Awaitable[Verdict]]  # or it raises a `HostlerError`, which is its failure
-    needs: Sequence["Check"] = ()  # it is skipped if one of these fails or is skipped
-
-    def __str__(self) -> str:
-        return f'"{self.name}"' + (f" for {self.subject}" if self.subject else "")
-
-
-def ok(message: str) -> Verdict:
-    return Verdict("ok", message)
-
-
-def warning(message: str) -> Verdict:
-    return Verdict("warning", message)
-
-
-def failure(message: str) -> Verdict:
-    return Verdict("failure", message)
-
-
-def skipped(message: str) -> Verdict:
-    return Verdict("skipped", message)
 
 
 async def run(checks: Sequence[Check], limit_s: float) -> list[Finding]:

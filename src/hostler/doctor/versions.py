@@ -11,12 +11,12 @@ from functools import partial
 from pathlib import Path
 
 from hostler.agent.daemon.fetcher import obstacle_to
+from hostler.checks import Check, Verdict, failure, ok, warning
 from hostler.config.agent import serves
 from hostler.core.model.errors import Refused
 from hostler.core.model.pools import Pool
 from hostler.core.model.settings import Config
 from hostler.doctor.access import Access
-from hostler.doctor.checks import Check, Verdict, failure, ok, warning
 from hostler.github.inspection import Inspector
 from hostler.guest.runner.installed import version_in
 from hostler.guest.runner.versions import VERSION_PATTERN, is_newer

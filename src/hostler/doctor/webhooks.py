@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from hostler.checks import Check, Verdict, failure, ok, skipped, warning
 from hostler.core.model.errors import Refused
 from hostler.core.model.scope import Scope
 from hostler.core.model.settings import Config
 from hostler.doctor.access import Access
-from hostler.doctor.checks import Check, Verdict, failure, ok, skipped, warning
 from hostler.github.client.payloads import printable
 from hostler.github.client.routes import THE_APP
 from hostler.github.inspection import Attempt

@@ -5,6 +5,7 @@ import time
 
 from hostler.agent.daemon.host import hosting
 from hostler.app.local_agent import linked
+from hostler.checks import Check, ok
 from hostler.core.model.settings import Network
 from hostler.demo.github import GitHub
 from hostler.doctor import checks
@@ -29,9 +30,9 @@ async def diagnose(settings, state_dir):
     """Return what `doctor` finds of the driver."""
 
     async def fine():
-        return checks.ok("")
+        return ok("")
 
-    folder = checks.Check("folder", "", fine)
+    folder = Check("folder", "", fine)
     findings = await checks.run([folder, driver_check(settings, Network(), state_dir, folder)], 60)
     return findings[-1]
 

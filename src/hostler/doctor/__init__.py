@@ -8,7 +8,7 @@ import time
 from contextlib import AsyncExitStack
 from functools import partial
 
-from hostler.checks import Check, Verdict, ok, warning
+from hostler.core.checks import Check, Verdict, ok, warning
 from hostler.core.model.settings import Config, HostConfig
 from hostler.core.ports import Clock
 from hostler.doctor import agents, disk, host

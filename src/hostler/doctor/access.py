@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from hostler.checks import Check, Verdict, failure, ok, skipped, warning
+from hostler.core.checks import Check, Verdict, failure, ok, skipped, warning
 from hostler.core.model.pools import Pool
 from hostler.core.model.scope import Scope
 from hostler.core.model.settings import Config

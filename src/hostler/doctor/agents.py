@@ -8,8 +8,8 @@ import msgspec
 from msgspec import Struct
 
 from hostler.agent.drivers.container.settings import ContainerSettings
-from hostler.checks import Check, Verdict, failure, ok, skipped, warning
 from hostler.config.agent import why_not
+from hostler.core.checks import Check, Verdict, failure, ok, skipped, warning
 from hostler.core.model.pools import Pool
 from hostler.core.model.settings import AgentSettings, Config
 from hostler.providers.agents.placement import MAX_REASONS

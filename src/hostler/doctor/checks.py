@@ -10,7 +10,7 @@ import structlog
 from msgspec import Struct
 from structlog.typing import EventDict
 
-from hostler.checks import Check, Outcome, Verdict, failure, skipped, warning
+from hostler.core.checks import Check, Outcome, Verdict, failure, skipped, warning
 from hostler.core.model.errors import HostlerError
 from hostler.github.client.payloads import printable
 

@@ -10,7 +10,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from hostler.checks import Check, Verdict, failure, ok, skipped, warning
+from hostler.core.checks import Check, Verdict, failure, ok, skipped, warning
 from hostler.core.model.errors import Unavailable
 from hostler.core.model.settings import Config
 from hostler.providers.ec2.settings import Ec2Needs

@@ -9,7 +9,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from hostler.checks import Check, Verdict, failure, ok, warning
+from hostler.core.checks import Check, Verdict, failure, ok, warning
 from hostler.stores.sqlite import schema
 
 LITTLE_MIB = 1024

@@ -5,7 +5,7 @@ from fnmatch import filter as matching
 from fnmatch import fnmatchcase
 from functools import partial
 
-from hostler.checks import Check, Verdict, failure, ok, skipped, warning
+from hostler.core.checks import Check, Verdict, failure, ok, skipped, warning
 from hostler.core.model.pools import Pool
 from hostler.core.model.scope import Scope
 from hostler.core.model.settings import Config

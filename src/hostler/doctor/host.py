@@ -14,7 +14,7 @@ from hostler.agent.link import membership
 from hostler.agent.link.channel import ONLY_A_TEST, Channel
 from hostler.agent.link.dialling import Occupied, dialler
 from hostler.agent.link.local_network import consent_advice
-from hostler.checks import Check, Verdict, failure, ok, warning
+from hostler.core.checks import Check, Verdict, failure, ok, warning
 from hostler.core.model.settings import AgentSettings, HostConfig, Network
 from hostler.doctor.disk import nearest
 

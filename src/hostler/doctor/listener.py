@@ -17,8 +17,8 @@ from pathlib import Path
 from hostler.agent.drivers.process.driver import cached_runner
 from hostler.agent.drivers.process.work_folder import ALTERNATIVES, objection
 from hostler.agent.drivers.sessions import inherited_environment
-from hostler.checks import Check, Verdict, failure, ok, skipped, warning
 from hostler.config.agent import serves
+from hostler.core.checks import Check, Verdict, failure, ok, skipped, warning
 from hostler.core.model.pools import Pool
 from hostler.core.model.settings import AgentSettings
 from hostler.guest.provisioning.account import LISTENER

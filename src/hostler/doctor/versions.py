@@ -11,8 +11,8 @@ from functools import partial
 from pathlib import Path
 
 from hostler.agent.daemon.fetcher import obstacle_to
-from hostler.checks import Check, Verdict, failure, ok, warning
 from hostler.config.agent import serves
+from hostler.core.checks import Check, Verdict, failure, ok, warning
 from hostler.core.model.errors import Refused
 from hostler.core.model.pools import Pool
 from hostler.core.model.settings import Config

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from hostler.checks import Check, Verdict, failure, ok, skipped, warning
+from hostler.core.checks import Check, Verdict, failure, ok, skipped, warning
 from hostler.core.model.errors import Refused
 from hostler.core.model.scope import Scope
 from hostler.core.model.settings import Config

@@ -5,7 +5,7 @@ import time
 
 from hostler.agent.daemon.host import hosting
 from hostler.app.local_agent import linked
-from hostler.checks import Check, ok
+from hostler.core.checks import Check, ok
 from hostler.core.model.settings import Network
 from hostler.demo.github import GitHub
 from hostler.doctor import checks

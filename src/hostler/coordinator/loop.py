@@ -4,9 +4,9 @@ import asyncio
 
 from hostler.coordinator.demand.inbox import Inbox
 from hostler.coordinator.demand.polling import Polling
-from hostler.coordinator.demand.runner_groups import Access
+from hostler.coordinator.demand.runner_groups import RunnerGroups
 from hostler.coordinator.demand.runs import Runs
-from hostler.coordinator.demand.scale_sets import Listening
+from hostler.coordinator.demand.scale_sets import ScaleSetListener
 from hostler.coordinator.machines.interruptions import Interruptions
 from hostler.coordinator.machines.launching import Launching
 from hostler.coordinator.machines.liveness import Reports
@@ -25,7 +25,7 @@ from hostler.coordinator.runtime.work_queue import wait_up_to
 from hostler.coordinator.scaling.backoffs import Backoffs
 from hostler.coordinator.scaling.budgets import Budgeting
 from hostler.coordinator.scaling.forecasting import Forecasting
-from hostler.coordinator.scaling.pools import Scaling
+from hostler.coordinator.scaling.pools import PoolScaling
 from hostler.coordinator.scaling.sizing import Sizing
 from hostler.core.ports import Reconnected
 from hostler.core.timer import Timer
@@ -57,24 +57,24 @@ class Coordinator:
         self._sweeping = Sweeping(ctx, self._reports, self._retiring)
         self._runs = Runs(ctx, self._inbox)
         self._interruptions = Interruptions(ctx, self._retiring)
-        self._access = Access(ctx)
-        self._listening = Listening(ctx)
+        self._runner_groups = RunnerGroups(ctx)
+        self._listener = ScaleSetListener(ctx)
         self.control = Control(ctx, self._retiring)
         self._budgeting = Budgeting(ctx)
-        self._scaling = Scaling(
+        self._scaling = PoolScaling(
             ctx,
             self._launching,
             self._registering,
             self._retiring,
             self._polling,
             self._runs,
-            self._listening,
-            self._access,
+            self._listener,
+            self._runner_groups,
             backoffs,
             pool_limits=[self.control.pool_limit, self._budgeting.pool_limit],
         )
         self.views = Views(
-            ctx, self._scaling, backoffs, self._access, self._budgeting, self._sizing
+            ctx, self._scaling, backoffs, self._runner_groups, self._budgeting, self._sizing
         )
         self.unseen_s = self._polling.unseen_s
         self.watch(journal.note)
@@ -98,9 +98,9 @@ class Coordinator:
         async with ctx.work_queue.tasks as tasks:
             tasks.create_task(ctx.records.write_through(ctx.work_queue))
             tasks.create_task(self._inbox.run())
-            tasks.create_task(self._access.run())
+            tasks.create_task(self._runner_groups.run())
             tasks.create_task(self._polling.run())
-            tasks.create_task(self._listening.run())
+            tasks.create_task(self._listener.run())
             tasks.create_task(self._sweeping.run())
             for name in ctx.providers:
                 ctx.work_queue.ensure(("hear news", name), self._listen, name)

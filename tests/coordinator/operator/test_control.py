@@ -91,7 +91,7 @@ async def test_a_pause_stops_a_claim_after_its_running_job(registration):
 def test_a_ceiling_that_is_not_closed_drops_spares_and_still_serves_jobs():
     def actions(**seen):
         snapshot = Snapshot(
-            rooms={"agents": Capacity(9)}, pool_limit=PoolLimit("why", closed=False), **seen
+            capacities={"agents": Capacity(9)}, pool_limit=PoolLimit("why", closed=False), **seen
         )
         return plan(pool(min=2, warm=2), snapshot, 1).actions
 

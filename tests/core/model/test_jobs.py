@@ -26,14 +26,18 @@ def test_folding_a_fact_twice_changes_nothing(history, last):
 
 def test_the_usual_order_raises_no_doubt():
     started = fold(job(), fact("in_progress", 5, runner_name="r"))
-    assert (started.doubted_at, started.started_at, started.runner_name) == (None, 5, "r")
+    assert (started.unverified_since, started.started_at, started.runner_name) == (None, 5, "r")
 
 
 def test_a_late_queued_does_not_undo_a_start_but_a_read_can():
-    doubted = fold(job("in_progress", 1, runner_name="r"), fact("queued", 2))
-    assert (doubted.status, doubted.doubted_at) == (JobStatus.IN_PROGRESS, 2)
-    settled = fold(doubted, fact("queued", 3, settled=True))
-    assert (settled.status, settled.doubted_at, settled.runner_name) == (JobStatus.QUEUED, None, "")
+    unverified = fold(job("in_progress", 1, runner_name="r"), fact("queued", 2))
+    assert (unverified.status, unverified.unverified_since) == (JobStatus.IN_PROGRESS, 2)
+    settled = fold(unverified, fact("queued", 3, settled=True))
+    assert (settled.status, settled.unverified_since, settled.runner_name) == (
+        JobStatus.QUEUED,
+        None,
+        "",
+    )
 
 
 def test_a_read_that_was_overtaken_by_an_event_is_ignored():
@@ -47,4 +51,4 @@ def test_an_approval_is_fresh_demand():
 
 
 def test_a_job_with_a_deployment_is_in_doubt_from_the_first():
-    assert job(at=3, gated=True).doubted_at == 3
+    assert job(at=3, gated=True).unverified_since == 3

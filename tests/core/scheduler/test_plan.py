@@ -81,12 +81,12 @@ def test_the_surplus_is_what_became_ready_last_and_the_plan_says_when_it_goes():
 def test_a_plan_names_what_holds_it_back():
     assert "max of 2" in decide(pool(max=2), queued=5).obstacle
     short = decide(pool(), queued=5, room=3)
-    assert (short.covered, short.obstacle, short.lacks_room) == (3, "hosts are full", True)
+    assert (short.covered, short.obstacle, short.lacks_capacity) == (3, "hosts are full", True)
 
 
 def test_providers_are_filled_in_order_of_preference():
-    rooms = {"first": Capacity(2), "second": Capacity(9)}
-    decided = decide(pool(providers=("first", "second")), queued=5, rooms=rooms)
+    capacities = {"first": Capacity(2), "second": Capacity(9)}
+    decided = decide(pool(providers=("first", "second")), queued=5, capacities=capacities)
     assert [(a.provider, len(a.needs)) for a in decided.actions] == [("first", 2), ("second", 3)]
 
 

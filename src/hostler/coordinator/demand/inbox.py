@@ -129,8 +129,8 @@ class Inbox:
         job = replace(job, pool=machine.pool, machine_id=machine.id, instance_id=instance_id)
         # While our own machine is running the job, a late "queued" is not worth a call.
 
-        if machine.busy and before and before.doubted_at is None:
-            return replace(job, doubted_at=None)
+        if machine.busy and before and before.unverified_since is None:
+            return replace(job, unverified_since=None)
         return job
 
     def _machine_of(self, job: Job) -> Machine | None:

@@ -7,7 +7,7 @@ it seems to match, so such a job is passed on to the plain pools that match it t
 from collections.abc import Collection, Sequence
 from functools import lru_cache, partial
 
-from hostler.coordinator.demand.runner_groups import Access
+from hostler.coordinator.demand.runner_groups import RunnerGroups
 from hostler.coordinator.runtime.context import Context
 from hostler.core.model.jobs import Job, JobStatus
 from hostler.core.model.pools import Pool
@@ -21,10 +21,10 @@ _MATCHES_CACHED = 10_000
 
 
 class Routing:
-    def __init__(self, ctx: Context, access: Access) -> None:
+    def __init__(self, ctx: Context, runner_groups: RunnerGroups) -> None:
         pools = ctx.config.pools
         self._ctx = ctx
-        self._access = access
+        self._runner_groups = runner_groups
         self._sets = [pool for pool in pools if pool.scale_set]
         self._best = lru_cache(_MATCHES_CACHED)(partial(candidates, pools))
         plain = [pool for pool in pools if not pool.scale_set]
@@ -55,7 +55,7 @@ class Routing:
     def pools(self, job: Job) -> Sequence[Pool]:
         """The plain pools that could run it, best first."""
         pools = self._plain(job.repository, job.labels, job.run_id)
-        return [pool for pool in pools if self._access.admits(pool, job.repository)]
+        return [pool for pool in pools if self._runner_groups.admits(pool, job.repository)]
 
     def _kind_of_pool(self, job: Job, _: Timer) -> str | None:
         if job.status is not JobStatus.QUEUED:
@@ -68,5 +68,5 @@ class Routing:
             pool.name
             for pool in self._sets
             if candidates([pool], job.repository, job.labels, job.run_id)
-            and self._access.admits(pool, job.repository)
+            and self._runner_groups.admits(pool, job.repository)
         ]

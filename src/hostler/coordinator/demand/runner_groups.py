@@ -20,7 +20,7 @@ log = structlog.get_logger()
 READ_EVERY_S = 60
 
 
-class Access:
+class RunnerGroups:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
         self._admitted: dict[tuple[Scope | None, str], frozenset[str] | None] = {}

@@ -24,7 +24,7 @@ def listening_work_key(pool_name: str) -> tuple[str, str]:
     return "listen to the scale set", pool_name
 
 
-class Listening:
+class ScaleSetListener:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
         self._pools = {pool.name: pool for pool in ctx.config.pools if pool.scale_set}

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from hostler.coordinator.demand.inbox import Inbox
 from hostler.coordinator.runtime.context import Context
 from hostler.core.model.errors import Refused, Unavailable
-from hostler.core.model.jobs import Job, JobFact, JobStatus, closing, doubt
+from hostler.core.model.jobs import Job, JobFact, JobStatus, closing, mark_unverified
 from hostler.core.model.schedules import DAY_S
 from hostler.core.timer import Timer
 
@@ -53,14 +53,14 @@ class Verifier:
         self._ctx = ctx
         self._inbox = inbox
         self._sightings: defaultdict[str, _Sightings] = defaultdict(_Sightings)  # by job
-        self._index = ctx.records.jobs.index(lambda job, _: job.doubted_at is not None)
+        self._index = ctx.records.jobs.index(lambda job, _: job.unverified_since is not None)
 
     async def run(self) -> None:
         while True:
             await asyncio.sleep(REVIEW_EVERY_S)  # first, so that after a restart polls have a say
             with self._ctx.work_queue.noting(("review old jobs",)):
                 await self._expire()
-                self._doubt_oldest()
+                self._mark_oldest()
 
     def step(self, timer: Timer) -> None:
         for job in self._index.all(timer):
@@ -78,7 +78,7 @@ class Verifier:
         for job in filter(None, map(self._ctx.records.jobs.live.get, keys)):
             read_lately = polled_at - self._sightings[job.key].read_at < REREAD_EVERY_S
             if job.changed_at < polled_at and not read_lately:
-                self._ctx.records.put(doubt(job, polled_at))
+                self._ctx.records.put(mark_unverified(job, polled_at))
 
     async def _expire(self) -> None:
         live, now = self._ctx.records.jobs.live, self._ctx.clock()
@@ -87,7 +87,7 @@ class Verifier:
         expired = [job for job in live.values() if now - self._seen_at(job) > _EXPIRY_S[job.status]]
         await self._inbox.learn(*(closing(job, "expired", now) for job in expired))
 
-    def _doubt_oldest(self) -> None:
+    def _mark_oldest(self) -> None:
         """No poll speaks for a job whose repository is gone, shut to us or far down the line."""
 
         def checked_at(job: Job) -> float:
@@ -95,24 +95,24 @@ class Verifier:
 
         records, now = self._ctx.records, self._ctx.clock()
         horizon = now - max(OLD_AFTER_S, 2 * self._ctx.config.timing.poll_s)
-        undoubted = (job for job in records.jobs.live.values() if job.doubted_at is None)
-        old = [job for job in undoubted if checked_at(job) < horizon]
+        unmarked = (job for job in records.jobs.live.values() if job.unverified_since is None)
+        old = [job for job in unmarked if checked_at(job) < horizon]
         for job in heapq.nsmallest(OLD_JOBS_PER_REVIEW, old, key=checked_at):
-            records.put(doubt(job, now))
+            records.put(mark_unverified(job, now))
 
     def _seen_at(self, job: Job) -> float:
         return max(job.changed_at, self._sightings[job.key].seen_at)
 
     async def _settle(self, key: str) -> None:
         live = self._ctx.records.jobs.live
-        if not (job := live.get(key)) or job.doubted_at is None:
+        if not (job := live.get(key)) or job.unverified_since is None:
             return
         fact = await self._read(job)
         if fact is None:
             await self._not_found(key)
             return
         await self.learn(fact)
-        if key in live and live[key].doubted_at is not None:
+        if key in live and live[key].unverified_since is not None:
             raise Unavailable(f"News of job {key} overtook GitHub's answer about it.")
 
     async def _read(self, job: Job) -> JobFact | None:
@@ -138,6 +138,6 @@ class Verifier:
         )
         yet_to_be_tried = job.status is JobStatus.QUEUED and job.pool and job.held_since is None
         if running_here or yet_to_be_tried or now - sightings.missing_since < MISSING_FOR_S:
-            records.put(replace(job, doubted_at=None))
+            records.put(replace(job, unverified_since=None))
         else:
             await self._inbox.learn(closing(job, "missing", now))

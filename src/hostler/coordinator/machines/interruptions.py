@@ -42,7 +42,9 @@ class Interruptions:
 
     def step(self, liveness: Mapping[str, Liveness], timer: Timer) -> None:
         ctx, turns = self._ctx, dict[int, Interruption]()
-        for loss in sorted(ctx.records.losses.live.values(), key=lambda loss: loss.created_at):
+        for loss in sorted(
+            ctx.records.interruptions.live.values(), key=lambda loss: loss.created_at
+        ):
             if loss.cause:
                 turns.setdefault(loss.run_id, loss)
             elif self._has_evidence(loss, liveness, timer):
@@ -85,12 +87,12 @@ class Interruptions:
 
     async def _rerun(self, loss_id: str) -> None:
         ctx = self._ctx
-        loss = ctx.records.losses.live[loss_id]
+        loss = ctx.records.interruptions.live[loss_id]
         self._looked_at[loss.run_id] = ctx.clock()
         if outcome := await self._attempt(loss):
             log.info("lost job settled", job=loss.job_id, run=loss.run_id, rerun=outcome)
             await self._note(loss, rerun=outcome)
-            ctx.records.put(replace(ctx.records.losses.live[loss_id], ended_at=ctx.clock()))
+            ctx.records.put(replace(ctx.records.interruptions.live[loss_id], ended_at=ctx.clock()))
 
     async def _attempt(self, loss: Interruption) -> str:
         """Return what came of it, for the job's record; or "" to look again later."""

@@ -35,13 +35,15 @@ class Launching:
             lambda machine, _: machine.status is Status.PENDING and machine.instance is None
         )
 
-    def rooms(self, pool: Pool) -> dict[str, Capacity]:
+    def capacities(self, pool: Pool) -> dict[str, Capacity]:
         providers = self._ctx.providers
         return {
             name: providers[name].capacity(pool, self._unresolved(name)) for name in pool.providers
         }
 
-    def grow(self, pool: Pool, action: LaunchMachines, queue: Sequence[Job], timer: Timer) -> None:
+    def launch_machines(
+        self, pool: Pool, action: LaunchMachines, queue: Sequence[Job], timer: Timer
+    ) -> None:
         """Each claim has launches of its own, so that its instances can carry its run's id."""
         by_run: dict[int | None, list[Need]] = {}
         for need in action.needs:
@@ -58,7 +60,7 @@ class Launching:
             if needs:
                 timer.set_alarm(timer.now + ASK_AGAIN_S)
 
-    def restock(self, pool: Pool, action: LaunchStandby, timer: Timer) -> None:
+    def launch_standbys(self, pool: Pool, action: LaunchStandby, timer: Timer) -> None:
         name, spec_hash = action.provider, self._ctx.spec_hashes[pool.name][action.provider]
         provider = self._ctx.providers[name]
         for request in provider.prepare(pool, action.count, self._unresolved(name), standby=True):
@@ -68,7 +70,7 @@ class Launching:
                 self._ctx.records.put(replace(machine, standby=Standby()))
         timer.set_alarm(timer.now + ASK_AGAIN_FOR_STANDBYS_S)
 
-    def call(self, action: StartStandby, queue: Sequence[Job]) -> None:
+    def start_standbys(self, action: StartStandby, queue: Sequence[Job]) -> None:
         now, jobs = self._ctx.clock(), self._unmapped(queue)
         for machine in map(self._ctx.records.machines.live.__getitem__, action.machine_ids):
             assert machine.standby is not None

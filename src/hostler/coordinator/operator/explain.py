@@ -4,12 +4,12 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 
-from hostler.coordinator.demand.runner_groups import Access
+from hostler.coordinator.demand.runner_groups import RunnerGroups
 from hostler.coordinator.demand.scale_sets import listening_work_key
 from hostler.coordinator.machines.retiring import runner_work_key
 from hostler.coordinator.runtime.context import Context
 from hostler.coordinator.scaling.backoffs import Backoffs
-from hostler.coordinator.scaling.pools import Scaling
+from hostler.coordinator.scaling.pools import PoolScaling
 from hostler.coordinator.scaling.sizing import Sizing
 from hostler.core.lifecycle.backoff import Backoff
 from hostler.core.model.jobs import Job, JobStatus
@@ -20,18 +20,28 @@ from hostler.core.timer import spoken
 
 class Explanations:
     def __init__(
-        self, ctx: Context, scaling: Scaling, backoffs: Backoffs, access: Access, sizing: Sizing
+        self,
+        ctx: Context,
+        scaling: PoolScaling,
+        backoffs: Backoffs,
+        runner_groups: RunnerGroups,
+        sizing: Sizing,
     ) -> None:
         self._ctx = ctx
         self._backoffs = backoffs
         self._scaling = scaling
-        self._access = access
+        self._runner_groups = runner_groups
         self._sizing = sizing
 
     def obstacle(self, pool_name: str) -> str:
         outlook = self._scaling.outlooks[pool_name]
         plan = outlook.plan
-        if not plan.obstacle or plan.lacks_room or outlook.closed or self.backing_off(pool_name):
+        if (
+            not plan.obstacle
+            or plan.lacks_capacity
+            or outlook.closed
+            or self.backing_off(pool_name)
+        ):
             return plan.obstacle
         return plan.obstacle + self._sizing.about_max(pool_name)
 
@@ -81,7 +91,7 @@ class Explanations:
             matching = candidates(plain, job.repository, job.labels, job.run_id) or matching
         if matching[0].scale_set:
             return self._of_set(matching[0].name)
-        if not any(self._access.admits(pool, job.repository) for pool in matching):
+        if not any(self._runner_groups.admits(pool, job.repository) for pool in matching):
             return (
                 f'The runner group "{matching[0].runner_group}" of pool {matching[0].name} does '
                 f"not admit {job.repository.name}, so nothing is launched. Add the repository to "

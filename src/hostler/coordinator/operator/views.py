@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from hostler.coordinator.demand.runner_groups import Access
+from hostler.coordinator.demand.runner_groups import RunnerGroups
 from hostler.coordinator.operator import search
 from hostler.coordinator.operator.explain import Explanations
 from hostler.coordinator.runtime.context import Context
 from hostler.coordinator.scaling.backoffs import Backoffs
 from hostler.coordinator.scaling.budgets import Budget, Budgeting
-from hostler.coordinator.scaling.pools import Scaling
+from hostler.coordinator.scaling.pools import PoolScaling
 from hostler.coordinator.scaling.sizing import InForce, Sizing
 from hostler.core.forecast import Reasoning
 from hostler.core.lifecycle import timeline
@@ -103,9 +103,9 @@ class Views:
     def __init__(
         self,
         ctx: Context,
-        scaling: Scaling,
+        scaling: PoolScaling,
         backoffs: Backoffs,
-        access: Access,
+        runner_groups: RunnerGroups,
         budgeting: Budgeting,
         sizing: Sizing,
     ) -> None:
@@ -114,7 +114,7 @@ class Views:
         self._scaling = scaling
         self._budgeting = budgeting
         self._sizing = sizing
-        self._explanations = Explanations(ctx, scaling, backoffs, access, sizing)
+        self._explanations = Explanations(ctx, scaling, backoffs, runner_groups, sizing)
         self.installation = ctx.installation
 
     def pools(self) -> list[PoolView]:

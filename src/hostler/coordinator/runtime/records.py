@@ -66,18 +66,18 @@ class Records:
         self.launches = Table[Launch]()
         self.sessions = Table[Session]()
         self.inherited: frozenset[str] = frozenset()  # machines that another replica may have led
-        self.losses = Table[Interruption]()
+        self.interruptions = Table[Interruption]()
         self.pauses = Table[Pause]()
-        self.lessons = Table[ForecastState]()
+        self.forecasts = Table[ForecastState]()
         self.watchers: list[Watcher] = []  # told of each step in the life of a job or a machine
         self._tables: dict[type[Any], Table[Any]] = {
             Job: self.jobs,
             Machine: self.machines,
             Launch: self.launches,
             Session: self.sessions,
-            Interruption: self.losses,
+            Interruption: self.interruptions,
             Pause: self.pauses,
-            ForecastState: self.lessons,
+            ForecastState: self.forecasts,
         }
         self._store = store
         self._clock = clock

@@ -29,8 +29,8 @@ class Forecasting:
 
     def load(self) -> None:
         if self._wanted:
-            lessons = sorted(self._ctx.records.lessons.live.values(), key=attrgetter("learned_at"))
-            self._begin([lesson.knowledge for lesson in lessons])
+            states = sorted(self._ctx.records.forecasts.live.values(), key=attrgetter("learned_at"))
+            self._begin([state.knowledge for state in states])
             self._ctx.records.watchers.append(self._hear)
 
     def _begin(self, known: list[Knowledge]) -> None:
@@ -55,18 +55,18 @@ class Forecasting:
     def save(self) -> None:
         ctx, records = self._ctx, self._ctx.records
         self._saved_at = now = ctx.clock()
-        stored = {subject(lesson.knowledge): lesson for lesson in records.lessons.live.values()}
+        stored = {subject(state.knowledge): state for state in records.forecasts.live.values()}
         for knowledge in self.forecast.knowledge():
-            lesson = stored.pop(subject(knowledge), None)
-            if lesson is None or lesson.knowledge != knowledge:
-                key = lesson.id if lesson else ctx.new_id()
+            state = stored.pop(subject(knowledge), None)
+            if state is None or state.knowledge != knowledge:
+                key = state.id if state else ctx.new_id()
                 records.put(ForecastState(id=key, knowledge=knowledge, learned_at=now))
-        for about, lesson in stored.items():
+        for about, state in stored.items():
             # Others are kept for a while, in case "auto" has left the file by a slip.
 
             forgotten = self._wanted and isinstance(about, Kind)
-            if forgotten or lesson.learned_at < now - ctx.config.store.retention_s:
-                records.put(replace(lesson, ended_at=now))
+            if forgotten or state.learned_at < now - ctx.config.store.retention_s:
+                records.put(replace(state, ended_at=now))
 
     def _hear(self, record: Job | Machine) -> None:
         if isinstance(record, Job):

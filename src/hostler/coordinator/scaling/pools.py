@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from hostler.coordinator.demand.polling import HURRY_EVERY_S, Polling
 from hostler.coordinator.demand.routing import Routing
-from hostler.coordinator.demand.runner_groups import Access
+from hostler.coordinator.demand.runner_groups import RunnerGroups
 from hostler.coordinator.demand.runs import Runs
-from hostler.coordinator.demand.scale_sets import Listening
+from hostler.coordinator.demand.scale_sets import ScaleSetListener
 from hostler.coordinator.machines.launching import Launching
 from hostler.coordinator.machines.registering import Registering
 from hostler.coordinator.machines.retiring import Retiring
@@ -35,7 +35,7 @@ from hostler.core.model.machines import Machine
 from hostler.core.model.pools import Limits, Pool
 from hostler.core.scheduler import demand, held
 from hostler.core.scheduler.limits import LimitSource, lowest
-from hostler.core.scheduler.plan import Plan, Snapshot, capacity, only_works, plan
+from hostler.core.scheduler.plan import Plan, Snapshot, only_works, plan, servable
 from hostler.core.timer import Timer
 
 _NO_IDLING = Limits(idle_timeout_s=0)
@@ -50,7 +50,7 @@ class Outlook(Struct, frozen=True):
     closed: str = ""  # why the pool starts no more jobs
 
 
-class Scaling:
+class PoolScaling:
     def __init__(
         self,
         ctx: Context,
@@ -59,8 +59,8 @@ class Scaling:
         retiring: Retiring,
         polling: Polling,
         runs: Runs,
-        listening: Listening,
-        access: Access,
+        listener: ScaleSetListener,
+        runner_groups: RunnerGroups,
         backoffs: Backoffs,
         pool_limits: Sequence[LimitSource],
     ) -> None:
@@ -73,12 +73,12 @@ class Scaling:
         self._retiring = retiring
         self._polling = polling
         self._runs = runs
-        self._listening = listening
-        self._routing = Routing(ctx, access)
+        self._listener = listener
+        self._routing = Routing(ctx, runner_groups)
         self._limits = pool_limits
         self._liveness: Mapping[str, Liveness] = {}
         machines = ctx.records.machines
-        self._machines = machines.index(self._standing)
+        self._machines = machines.index(self._group_of)
         self._working_for = machines.index(self._claim_worked_for)
         self._takers = machines.index(demand.has_unnamed_job, lingering=True)
 
@@ -91,8 +91,8 @@ class Scaling:
                 working[name][working_on] = len(filed)
             else:
                 machines[name] = list(filed.values())
-        assigned = self._listening.waiting(liveness, timer)
-        self._routing.review(self._listening.unoccupied(timer), timer)
+        assigned = self._listener.waiting(liveness, timer)
+        self._routing.review(self._listener.unoccupied(timer), timer)
         self._backoffs.step(timer)
         self._review_stalls(machines, timer)
 
@@ -118,22 +118,22 @@ class Scaling:
         }
         waiting |= assigned
         crowded: set[str] = set()
-        # Pools may share a provider's room: it goes to fixed sizes first, then to the oldest job.
+        # Pools may share a provider's capacity: it goes to fixed sizes first, then to the oldest job.
 
         for pool in sorted(
             pools.values(), key=lambda p: _precedence(p, seen[p.name], waiting[p.name])
         ):
-            queue, rooms = queues[pool.name], self._launching.rooms(pool)
+            queue, capacities = queues[pool.name], self._launching.capacities(pool)
             count = len(waiting[pool.name])
             wanted = {pool.scopes[0]: count} if pool.scale_set else demand.wanted(pool, queue)
             snapshot = replace(
-                seen[pool.name], wanted=wanted, queue=queue, rooms=rooms, crowded=crowded
+                seen[pool.name], wanted=wanted, queue=queue, capacities=capacities, crowded=crowded
             )
             decided = self._plan(pool, snapshot, timer)
             self.outlooks[pool.name] = Outlook(decided, queue, count, snapshot.closed)
-            if decided.lacks_room and decided.covered < count:
-                after = self._launching.rooms(pool)
-                crowded |= {provider for provider, room in after.items() if room.shared}
+            if decided.lacks_capacity and decided.covered < count:
+                after = self._launching.capacities(pool)
+                crowded |= {provider for provider, capacity in after.items() if capacity.shared}
 
         # Orphans, and machines of pools that have left the file: finish their jobs, then go.
 
@@ -141,7 +141,7 @@ class Scaling:
             closed = Pool(name=name, labels=(), scopes=(), max=0, providers=(), limits=_NO_IDLING)
             self._plan(closed, Snapshot(machines=machines[name], liveness=liveness), timer)
 
-    def _standing(self, machine: Machine, timer: Timer) -> tuple[str, str | None]:
+    def _group_of(self, machine: Machine, timer: Timer) -> tuple[str, str | None]:
         """Its pool; and its provider, if it need only be counted."""
         return machine.pool, machine.provider if self._only_works(machine, timer) else None
 
@@ -174,8 +174,8 @@ class Scaling:
                 self._polling.hurry(records.jobs.live[str(job_id)].repository, timer)
 
         def capacity_of(name: str) -> int:
-            rooms = self._launching.rooms(pools[name])
-            return capacity(pools[name], replace(seen[name], rooms=rooms), timer.now)
+            capacities = self._launching.capacities(pools[name])
+            return servable(pools[name], replace(seen[name], capacities=capacities), timer.now)
 
         queues = demand.assign(
             (job for job in queued if job.id not in taken),
@@ -203,11 +203,11 @@ class Scaling:
         live = self._ctx.records.machines.live
         match action:
             case LaunchMachines():
-                self._launching.grow(pool, action, queue, timer)
+                self._launching.launch_machines(pool, action, queue, timer)
             case LaunchStandby():
-                self._launching.restock(pool, action, timer)
+                self._launching.launch_standbys(pool, action, timer)
             case StartStandby():
-                self._launching.call(action, queue)
+                self._launching.start_standbys(action, queue)
             case Register(machine_id, need, reason):
                 self._registering.register(live[machine_id], need, reason)
             case Continue(machine_id, reason):

@@ -1,8 +1,8 @@
 """Jobs, and how facts about them are folded into records.
 
 Facts arrive late, twice and in any order. A webhook or a listing is a hint: it may move a job
-forward, and where it contradicts the record it raises a doubt. Reading the job by its id settles
-the doubt. Nothing reopens a completed job.
+forward, and where it contradicts the record it marks the job as unverified, until the job has been
+read by its id. Nothing reopens a completed job.
 """
 
 from enum import StrEnum
@@ -55,13 +55,13 @@ class Job(Struct, frozen=True, kw_only=True):
     changed_at: float  # the `seen_at` of the fact that gave it this status
     started_at: float | None = None
     ended_at: float | None = None
-    doubted_at: float | None = None  # set until a read by its id has answered
+    unverified_since: float | None = field(default=None, name="doubted_at")  # until read by its id
 
     pool: str = ""
     machine_id: str = ""  # a guess made at launch, until GitHub names the runner
     instance_id: str = ""  # that machine's, once it has one
 
-    # A job that idle runners do not receive rests between offers: see `core.scheduler.held`.
+    # A job that idle runners do not receive is held between offers: see `core.scheduler.held`.
 
     offers: int = 0
     offered_at: float | None = None
@@ -119,19 +119,19 @@ def fold(job: Job | None, fact: JobFact) -> Job:
     if fact.settled:
         if fact.seen_at < job.changed_at and _STAGE[fact.status] <= _STAGE[job.status]:
             return job  # the read was overtaken by a later event
-        answers = job.doubted_at is None or job.doubted_at <= fact.seen_at
-        return _moved(replace(job, doubted_at=None) if answers else job, fact)
+        answers = job.unverified_since is None or job.unverified_since <= fact.seen_at
+        return _moved(replace(job, unverified_since=None) if answers else job, fact)
     if _STAGE[fact.status] > _STAGE[job.status]:
-        return _moved(replace(job, doubted_at=None), fact)
+        return _moved(replace(job, unverified_since=None), fact)
     if fact.status is job.status:
         return _moved(job, fact)
     if _STAGE[fact.status] == _STAGE[job.status]:
         job = _moved(job, fact)
-    return doubt(job, fact.seen_at)
+    return mark_unverified(job, fact.seen_at)
 
 
-def doubt(job: Job, now: float) -> Job:
-    return job if job.doubted_at is not None else replace(job, doubted_at=now)
+def mark_unverified(job: Job, now: float) -> Job:
+    return job if job.unverified_since is not None else replace(job, unverified_since=now)
 
 
 def closing(job: Job, conclusion: str, now: float) -> JobFact:
@@ -164,7 +164,7 @@ def _first(fact: JobFact) -> Job:
     )
     job = _moved(job, fact)
     unsure = fact.gated and not fact.settled and _STAGE[fact.status] == 0
-    return doubt(job, fact.seen_at) if unsure else job
+    return mark_unverified(job, fact.seen_at) if unsure else job
 
 
 def _moved(job: Job, fact: JobFact) -> Job:
@@ -183,4 +183,4 @@ def _moved(job: Job, fact: JobFact) -> Job:
     job = replace(job, runner_name=fact.runner_name or job.runner_name)
     if fact.status is JobStatus.IN_PROGRESS:
         return replace(job, started_at=fact.seen_at)
-    return replace(job, conclusion=fact.conclusion, ended_at=fact.seen_at, doubted_at=None)
+    return replace(job, conclusion=fact.conclusion, ended_at=fact.seen_at, unverified_since=None)

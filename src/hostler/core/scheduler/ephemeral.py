@@ -20,17 +20,17 @@ class EphemeralAllocator:
         self.lacking: list[Need] = []
         self._runners: Counter[Scope] = Counter()
 
-    def fill(self, wanted: Mapping[Scope, int], places: int) -> None:
+    def fill(self, wanted: Mapping[Scope, int], slots: int) -> None:
         unserved = Counter(wanted)
-        places -= self._keep_runners(places, unserved)
+        slots -= self._keep_runners(slots, unserved)
         bare = [machine for machine in reversed(self.surplus) if machine.runner is None]
         self.surplus = [machine for machine in self.surplus if machine.runner is not None]
 
-        for scope in list(unserved.elements())[:places]:
+        for scope in list(unserved.elements())[:slots]:
             self._supply(bare, scope, "a job is queued")
-            places -= 1
-        places -= self._keep_runners(places, Counter(dict.fromkeys(self._pool.scopes, places)))
-        for _ in range(places):
+            slots -= 1
+        slots -= self._keep_runners(slots, Counter(dict.fromkeys(self._pool.scopes, slots)))
+        for _ in range(slots):
             scope = min(self._pool.scopes, key=self._runners.__getitem__)
             self._supply(bare, scope, "the pool keeps a spare")
         self.surplus += bare
@@ -46,11 +46,11 @@ class EphemeralAllocator:
             machine.id,
         )
 
-    def _keep_runners(self, places: int, quota: Counter[Scope]) -> int:
+    def _keep_runners(self, slots: int, quota: Counter[Scope]) -> int:
         """Keep machines that already have a runner in a scope with quota. Return how many."""
         kept, rest = 0, []
         for machine in self.surplus:
-            if machine.runner and kept < places and quota[machine.runner.scope] > 0:
+            if machine.runner and kept < slots and quota[machine.runner.scope] > 0:
                 quota[machine.runner.scope] -= 1
                 self._runners[machine.runner.scope] += 1
                 kept += 1

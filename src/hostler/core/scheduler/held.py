@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from hostler.core.model.jobs import Job, JobStatus, doubt
+from hostler.core.model.jobs import Job, JobStatus, mark_unverified
 from hostler.core.model.machines import Machine, Status
 from hostler.core.timer import Timer
 
@@ -52,7 +52,9 @@ def _passed_over(queued: Sequence[Job], machines: Iterable[Machine], timer: Time
                 if other.run_id == job.run_id and _wanted_since(other) + STALL_S <= timer.now
             ]
             active = [other for other in active if other not in run]
-            run[0] = doubt(run[0], timer.now)  # one read tells whether the run is still there
+            run[0] = mark_unverified(
+                run[0], timer.now
+            )  # one read tells whether the run is still there
             rested += (replace(other, held_since=timer.now) for other in run)
     return rested
 

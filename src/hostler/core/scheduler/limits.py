@@ -9,7 +9,7 @@ from hostler.core.timer import Timer
 
 
 class PoolLimit(Struct, frozen=True):
-    """Under any ceiling a pool keeps no spare machine, whatever its `min` and `warm`."""
+    """Under any limit a pool keeps no spare machine, whatever its `min` and `warm`."""
 
     why: str  # to follow "because": "pool linux is paused"
     closed: bool = True  # it starts no more jobs either

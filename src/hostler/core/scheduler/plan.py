@@ -30,7 +30,7 @@ from hostler.core.scheduler.standbys import Failures, Stock
 from hostler.core.spec_hash import drifted
 from hostler.core.timer import Timer, spoken
 
-# A machine that is slow to leave stops holding a place in the pool after this long.
+# A machine that is slow to leave stops holding a slot in the pool after this long.
 
 LEAVING_DEADLINE_S = 120
 
@@ -41,16 +41,16 @@ _LEAVING = (Status.DRAINING, Status.TERMINATING, Status.STANDBY)
 class Snapshot(Struct, frozen=True, kw_only=True):
     machines: Sequence[Machine] = ()  # the pool's live ones
     working: int = 0  # and how many more are busy, with nothing about them to decide
-    working_on: Mapping[str, int] = {}  # those by provider, which matters under a ceiling
+    working_on: Mapping[str, int] = {}  # those by provider, which matters under a limit
     working_for: Container[str] = frozenset()  # the labels of their claims
     liveness: Mapping[str, Liveness] = {}  # by id, for machines that are not simply being heard
     inherited: Set[str] = frozenset()  # machines that another replica may have led
     wanted: Mapping[Scope, int] = {}  # queued jobs, the scope with the most urgent one first
     queue: Sequence[Job] = ()  # those jobs themselves, the most urgent first
     runs: Mapping[int, Run] = {}  # by id, those with claims that have been read
-    rooms: Mapping[str, Capacity] = {}  # by provider
+    capacities: Mapping[str, Capacity] = {}  # by provider
     spec_hashes: Mapping[str, str] = {}  # by provider, of the machines that it would make now
-    crowded: Set[str] = frozenset()  # providers on which other pools' jobs wait for room
+    crowded: Set[str] = frozenset()  # providers on which other pools' jobs wait for capacity
     backoff: Backoff | None = None
     pool_limit: PoolLimit | None = None
     standby_failures: Failures = Failures()
@@ -71,7 +71,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
         return (
             Capacity(0, pool_limit.why)
             if pool_limit and pool_limit.closed
-            else self.rooms[provider]
+            else self.capacities[provider]
         )
 
     def counts_on(self, machine: Machine) -> bool:
@@ -83,7 +83,7 @@ class _Bound(Struct, frozen=True):
 
     count: int
     why: str
-    is_room: bool = False
+    is_capacity: bool = False
 
 
 class Plan(Struct, frozen=True):
@@ -91,68 +91,70 @@ class Plan(Struct, frozen=True):
     target: int
     covered: int  # queued jobs that have a machine, ready or on its way
     obstacle: str  # why the others, or the pool's spares, have none; to follow "because"
-    lacks_room: bool  # the obstacle is its providers' room, not a limit of its own
+    lacks_capacity: bool  # the obstacle is its providers' capacity, not a limit of its own
     wake_at: float
     standby_obstacle: str = ""  # why it is short of standbys, failures apart; to follow "because"
 
 
 def plan(pool: Pool, seen: Snapshot, now: float) -> Plan:
     timer = Timer(now)
-    actions, staying, stock = _sift(pool, seen, timer)
+    actions, staying, stock = _partition(pool, seen, timer)
     if seen.pool_limit:
         pool = _lowered(pool, seen, staying)
     busy = seen.working + sum(machine.busy for machine in staying)
     queued = sum(seen.wanted.values())
     warm = 0 if seen.crowded >= set(pool.providers) else pool.warm
     target = max(pool.min, min(busy + queued + warm, pool.max))
-    places, room = _headroom(pool, seen, timer)
-    reach = stock.reach(places.count, room.count)
+    slots, capacity = _headroom(pool, seen, timer)
+    reach = stock.reach(slots.count, capacity.count)
     freeing = sum(_about_to_go(machine, timer) for machine in staying)
-    share: ReuseAllocator | EphemeralAllocator
+    allocator: ReuseAllocator | EphemeralAllocator
     if pool.reuse:
-        share = ReuseAllocator(
+        allocator = ReuseAllocator(
             pool, staying, seen.runs, seen.liveness, timer, seen.working, seen.working_for
         )
-        share.fill(seen.queue, warm, reach)
-        waiting = sum(need.claim is not None for need in share.lacking[reach:])
-        # Another pool cannot use a machine of ours, but it gets the place of one that is idle.
+        allocator.fill(seen.queue, warm, reach)
+        waiting = sum(need.claim is not None for need in allocator.lacking[reach:])
+        # Another pool cannot use a machine of ours, but it gets the slot of one that is idle.
 
-        share.let_go(max(waiting, bool(seen.crowded & set(pool.providers))) - freeing)
+        allocator.let_go(max(waiting, bool(seen.crowded & set(pool.providers))) - freeing)
     else:
-        share = EphemeralAllocator(pool, [machine for machine in staying if machine.available])
-        share.fill(seen.wanted, places=max(0, target - busy))
-    actions += share.actions
+        allocator = EphemeralAllocator(pool, [machine for machine in staying if machine.available])
+        allocator.fill(seen.wanted, slots=max(0, target - busy))
+    actions += allocator.actions
 
     reason = f"{queued} queued and {busy} busy; target {target}"
-    if called := _call(pool, seen, stock, share, staying, places.count):
+    if called := _standbys_to_start(pool, seen, stock, allocator, staying, slots.count):
         actions.append(StartStandby(tuple(machine.id for machine in called), reason))
-        places = replace(places, count=places.count - sum(m.stopped for m in called))
-    bound = places if places.count <= room.count else room
-    lacking = share.lacking[len(called) :]
+        slots = replace(slots, count=slots.count - sum(m.stopped for m in called))
+    bound = slots if slots.count <= capacity.count else capacity
+    lacking = allocator.lacking[len(called) :]
     launching = lacking[: bound.count]
-    actions += _grow(pool, seen, launching, reason)
+    actions += _launches(pool, seen, launching, reason)
     short = len(lacking) - len(launching)
-    actions += _shed(pool, share.surplus, seen, timer, places_wanted=short - freeing)
+    actions += _retire_surplus(pool, allocator.surplus, seen, timer, slots_wanted=short - freeing)
 
-    refill, standby_obstacle = _refill(seen, stock, places, len(lacking), busy + queued)
+    refill, standby_obstacle = _refill(seen, stock, slots, len(lacking), busy + queued)
     if any(m.stopped for m in called) or any(m.awaits_start for m in staying):
         refill = []  # a replacement could take the last of the capacity that a start needs
     actions += [*stock.trim(), *refill]
 
-    covered = min(queued, share.kept + len(called) + len(launching))
+    covered = min(queued, allocator.kept + len(called) + len(launching))
     obstacle = bound.why if short else (seen.closed or _at_max(pool)) if covered < queued else ""
-    lacks_room = short > 0 and bound.is_room
-    return Plan(actions, target, covered, obstacle, lacks_room, timer.wake_at, standby_obstacle)
+    lacks_capacity = short > 0 and bound.is_capacity
+    return Plan(actions, target, covered, obstacle, lacks_capacity, timer.wake_at, standby_obstacle)
 
 
-def _sift(pool: Pool, seen: Snapshot, timer: Timer) -> tuple[list[Action], list[Machine], Stock]:
+def _partition(
+    pool: Pool, seen: Snapshot, timer: Timer
+) -> tuple[list[Action], list[Machine], Stock]:
     """Part the machines into those that must go, those that the pool counts on, and standbys."""
     actions: list[Action] = []
     staying, in_stock, failures = [], [], seen.standby_failures
     for machine in seen.machines:
         liveness, inherited = seen.liveness.get(machine.id), machine.id in seen.inherited
         action = overdue(machine, liveness, timer, inherited=inherited)
-        action = action or _misfit(pool, machine, seen.spec_hashes.get(machine.provider, ""))
+        action = action or _drift(pool, machine, seen.spec_hashes.get(machine.provider, ""))
         if action := action or _shut_out(machine, seen.limit_on(machine.provider)):
             actions.append(action)
             if standbys.fails(machine, action.outcome):  # or the next would follow it at once
@@ -173,7 +175,7 @@ def only_works(machine: Machine, timer: Timer, *, inherited: bool) -> bool:
     return overdue(machine, None, timer, inherited=inherited) is None
 
 
-def _misfit(pool: Pool, machine: Machine, spec_hash: str) -> Retire | None:
+def _drift(pool: Pool, machine: Machine, spec_hash: str) -> Retire | None:
     ephemeral = machine.runner is not None and machine.claim is None
     if machine.available and (ephemeral if pool.reuse else machine.use.runners):
         return Retire(machine.id, Status.RETIRED, "its pool's `reuse` has changed")
@@ -192,18 +194,20 @@ def _misfit(pool: Pool, machine: Machine, spec_hash: str) -> Retire | None:
 
 
 def _lowered(pool: Pool, seen: Snapshot, machines: Sequence[Machine]) -> Pool:
-    """Under a ceiling, a pool keeps only the spares that its exempt providers can hold."""
+    """Under a limit, a pool keeps only the spares that its exempt providers can hold."""
     exempt = [provider for provider in pool.providers if not seen.limit_on(provider)]
-    room = sum(seen.rooms[provider].count for provider in exempt)
+    capacity = sum(seen.capacities[provider].count for provider in exempt)
     held = [m for m in machines if m.provider in exempt and (m.available or m.busy)]
-    spare = sum(m.available and m.claim is None for m in held) + room - sum(seen.wanted.values())
+    spare = (
+        sum(m.available and m.claim is None for m in held) + capacity - sum(seen.wanted.values())
+    )
     working = sum(seen.working_on.get(provider, 0) for provider in exempt)
     # Spares elsewhere go first, or they would be kept in place of ones that have yet to boot.
 
     clear = not any(m.available and seen.limit_on(m.provider) for m in machines)
     return replace(
         pool,
-        min=min(pool.min, len(held) + working + room) if clear else 0,
+        min=min(pool.min, len(held) + working + capacity) if clear else 0,
         warm=min(pool.warm, max(0, spare)) if clear else 0,
         max=0 if seen.closed else pool.max,
         providers=tuple(dict.fromkeys([*exempt, *pool.providers])),
@@ -211,7 +215,7 @@ def _lowered(pool: Pool, seen: Snapshot, machines: Sequence[Machine]) -> Pool:
 
 
 def _shut_out(machine: Machine, pool_limit: PoolLimit | None) -> Retire | None:
-    """A closed ceiling retires whatever could start another job."""
+    """A closed limit retires whatever could start another job."""
     if not (pool_limit and pool_limit.closed):
         return None
     between_jobs = machine.claim is not None and not machine.busy
@@ -220,34 +224,34 @@ def _shut_out(machine: Machine, pool_limit: PoolLimit | None) -> Retire | None:
     return None
 
 
-def capacity(pool: Pool, seen: Snapshot, now: float) -> int:
+def servable(pool: Pool, seen: Snapshot, now: float) -> int:
     """How many queued jobs the pool could give a machine now."""
     if seen.closed:
         return 0
     ready = sum(machine.available and seen.counts_on(machine) for machine in seen.machines)
     timer, in_stock = Timer(now), [machine for machine in seen.machines if machine.in_stock]
-    places, room = _headroom(pool, seen, timer)
+    slots, capacity = _headroom(pool, seen, timer)
     stock = Stock(pool, in_stock, seen.counts_on, seen.standby_failures, timer)
-    return ready + stock.reach(places.count, room.count)
+    return ready + stock.reach(slots.count, capacity.count)
 
 
 def _headroom(pool: Pool, seen: Snapshot, timer: Timer) -> tuple[_Bound, _Bound]:
-    """What the pool's own limits allow, and what its providers' room does."""
+    """What the pool's own limits allow, and what its providers' capacity does."""
     if seen.closed:
         return _Bound(0, seen.closed), _Bound(0, seen.closed)
     on = [machine for machine in seen.machines if not machine.stopped]
     lost = sum(not seen.counts_on(m) or _slow_to_leave(m, timer) for m in on)
     free = max(0, pool.max - len(on) - seen.working + min(lost, pool.max))
-    places = _Bound(free, _at_max(pool))
-    rooms = [seen.capacity(provider) for provider in pool.providers]
-    timer.set_alarm(min((room.until for room in rooms), default=math.inf))
-    limits = " and ".join(room.limit for room in rooms if room.limit)
+    slots = _Bound(free, _at_max(pool))
+    capacities = [seen.capacity(provider) for provider in pool.providers]
+    timer.set_alarm(min((capacity.until for capacity in capacities), default=math.inf))
+    limits = " and ".join(capacity.limit for capacity in capacities if capacity.limit)
     if (backoff := seen.backoff) and backoff.holds:
         probing = any(backoff.waits_for(m, timer) and seen.counts_on(m) for m in seen.machines)
         may_probe = not probing and timer.reached(backoff.retry_at)
         why = f"pool {pool.name} is backing off after a boot failure: {backoff.reason}"
-        places = _Bound(int(may_probe), why) if may_probe <= free else places
-    return places, _Bound(sum(room.count for room in rooms), limits, is_room=True)
+        slots = _Bound(int(may_probe), why) if may_probe <= free else slots
+    return slots, _Bound(sum(capacity.count for capacity in capacities), limits, is_capacity=True)
 
 
 def _about_to_go(machine: Machine, timer: Timer) -> bool:
@@ -264,26 +268,26 @@ def _at_max(pool: Pool) -> str:
     return f"pool {pool.name} is at its max of {pool.max}"
 
 
-def _call(
+def _standbys_to_start(
     pool: Pool,
     seen: Snapshot,
     stock: Stock,
-    share: ReuseAllocator | EphemeralAllocator,
+    allocator: ReuseAllocator | EphemeralAllocator,
     staying: Sequence[Machine],
-    places: int,
+    slots: int,
 ) -> list[Machine]:
     """Standbys are for jobs that would wait for a boot, and that no preferred provider takes."""
-    if not (stock and share.lacking):
+    if not (stock and allocator.lacking):
         return []
     quick = sum(m.available and bool(m.standby or m.status is not Status.PENDING) for m in staying)
-    jobs = min(len(share.lacking), sum(seen.wanted.values()) - min(share.kept, quick))
+    jobs = min(len(allocator.lacking), sum(seen.wanted.values()) - min(allocator.kept, quick))
     preferred = takewhile(lambda provider: provider != stock.provider, pool.providers)
-    elsewhere = min(places, sum(seen.capacity(provider).count for provider in preferred))
-    return stock.call(max(0, jobs - elsewhere), places - elsewhere)
+    elsewhere = min(slots, sum(seen.capacity(provider).count for provider in preferred))
+    return stock.call(max(0, jobs - elsewhere), slots - elsewhere)
 
 
 def _refill(
-    seen: Snapshot, stock: Stock, places: _Bound, needs: int, jobs: int
+    seen: Snapshot, stock: Stock, slots: _Bound, needs: int, jobs: int
 ) -> tuple[Sequence[Action], str]:
     """New standbys get what is left once every need is met. Also says what holds them back."""
     if not stock.lacking:
@@ -291,33 +295,33 @@ def _refill(
     if pool_limit := seen.limit_on(stock.provider):
         return [], pool_limit.why
     if seen.backoff and seen.backoff.holds:  # its probe is for a job
-        return [], places.why
-    room = seen.capacity(stock.provider)
-    free = places.count - needs - (stock.ready if jobs else 0)  # more jobs may be on their way
+        return [], slots.why
+    capacity = seen.capacity(stock.provider)
+    free = slots.count - needs - (stock.ready if jobs else 0)  # more jobs may be on their way
     if free <= 0:
         return [], "its max leaves no place to make one in"
-    return stock.refill(min(free, room.count - needs)), "" if room.count else room.limit
+    return stock.refill(min(free, capacity.count - needs)), "" if capacity.count else capacity.limit
 
 
-def _grow(pool: Pool, seen: Snapshot, needs: list[Need], reason: str) -> list[LaunchMachines]:
+def _launches(pool: Pool, seen: Snapshot, needs: list[Need], reason: str) -> list[LaunchMachines]:
     actions = []
     for provider in pool.providers:
-        room = seen.capacity(provider).count
-        if part := tuple(needs[:room]):
+        capacity = seen.capacity(provider).count
+        if part := tuple(needs[:capacity]):
             actions.append(LaunchMachines(provider, part, reason))
-        needs = needs[room:]
+        needs = needs[capacity:]
     return actions
 
 
-def _shed(
-    pool: Pool, surplus: list[Machine], seen: Snapshot, timer: Timer, places_wanted: int
+def _retire_surplus(
+    pool: Pool, surplus: list[Machine], seen: Snapshot, timer: Timer, slots_wanted: int
 ) -> list[Retire]:
     idle_timeout_s = pool.limits.idle_timeout_s
     actions = []
     for rank, machine in enumerate(reversed(surplus)):
         if pool_limit := seen.limit_on(machine.provider):
             reason = pool_limit.why
-        elif rank < places_wanted or machine.provider in seen.crowded:
+        elif rank < slots_wanted or machine.provider in seen.crowded:
             reason = "it was surplus, and a job that it cannot take needed its place"
         elif machine.status is not Status.PENDING and timer.reached(machine.since + idle_timeout_s):
             reason = f"it was surplus, and idle for idle_timeout ({spoken(idle_timeout_s)})"

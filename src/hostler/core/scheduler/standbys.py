@@ -2,7 +2,7 @@
 
 A standby is `pending` while it boots and prepares, then `standby` while it stops and is stopped. A
 call makes it `pending` again, and from its second boot on it is a machine like any other. It holds
-a place under `max` only while it is on, and one that is still booting gives that up to any job.
+a slot under `max` only while it is on, and one that is still booting gives that up to any job.
 
 Standbys only save time, so nothing that goes wrong with them may hold a job back. Their failures
 are kept apart from the pool's back-off, and after a failed start the pool launches afresh.
@@ -89,13 +89,13 @@ class Stock:
     def __len__(self) -> int:
         return len(self._machines)
 
-    def reach(self, places: int, room: int) -> int:
-        """How many jobs could have a machine, given places in the pool and room for launches."""
-        return min(places, room + len(self._startable)) + len(self._booting)
+    def reach(self, slots: int, capacity: int) -> int:
+        """How many jobs could have a machine, given slots in the pool and capacity for launches."""
+        return min(slots, capacity + len(self._startable)) + len(self._booting)
 
-    def call(self, jobs: int, places: int) -> list[Machine]:
-        """The stopped ones first, each of which takes a place; and of either kind, the oldest."""
-        called = (self._startable[:places] + self._booting)[:jobs]
+    def call(self, jobs: int, slots: int) -> list[Machine]:
+        """The stopped ones first, each of which takes a slot; and of either kind, the oldest."""
+        called = (self._startable[:slots] + self._booting)[:jobs]
         ids = {machine.id for machine in called}
         self._machines = [machine for machine in self._machines if machine.id not in ids]
         return called

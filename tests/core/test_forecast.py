@@ -119,6 +119,6 @@ def test_names_that_never_repeat_do_not_grow_it_without_end(monkeypatch):
     forecast = Forecast([pool(target_wait_s=20)], MONDAY)
     for n in range(20):
         run_of_two(forecast, n, MONDAY + n * HOUR_S, name=f"build {n}")
-    names = [habit.kind.name for habit in forecast.knowledge()[1:]]
+    names = [model.kind.name for model in forecast.knowledge()[1:]]
     assert names == [f"build {n}" for n in range(15, 20)]
     assert not any(map(forecast.knows, range(40)))

@@ -64,7 +64,7 @@ def from_history(rows: Iterable[Mapping[str, Any]], since: float) -> Trace:
                 id=row["id"],
                 run_id=row["run_id"],
                 repository=row["repository"],
-                workflow=row.get("workflow", ""),  # an older coordinator does not say
+                workflow=row["workflow"],
                 name=row["name"],
                 labels=tuple(row["labels"]),
                 queued_at=row["queued_at"],

@@ -14,9 +14,9 @@ Odds = Mapping[int, float]  # by a number of jobs above 0, how likely it is
 
 
 def of_bursts(bursts: float, sizes: Odds, down_to: float) -> list[float]:
-    """The chances of exactly 0, 1, 2... jobs, from so many independent bursts on average.
+    """Panjer's recursion for a compound Poisson distribution.
 
-    This is Panjer's recursion for a compound Poisson distribution.
+    Return the chances of exactly 0, 1, 2... jobs, from so many independent bursts on average.
     """
     chances = [math.exp(-bursts * sum(sizes.values()))]
     weights = [(size, bursts * size * share) for size, share in sizes.items()]
@@ -31,7 +31,7 @@ def at_least(chances: list[float], waves: Collection[Odds]) -> list[float]:
     """The chances of at least 1, 2, 3... jobs, with waves that each come once or not at all."""
     ranked = sorted(waves, key=expected, reverse=True) if len(waves) > _EXACT_WAVES else [*waves]
     for wave in ranked[:_EXACT_WAVES]:
-        chances = _plus(chances, wave)
+        chances = _convolve(chances, wave)
     sure = [1.0] * round(sum(map(expected, ranked[_EXACT_WAVES:])))
     return (sure + list(accumulate(chances[:0:-1]))[::-1])[:MAX_SPARES]
 
@@ -40,7 +40,7 @@ def expected(odds: Odds) -> float:
     return sum(size * chance for size, chance in odds.items())
 
 
-def _plus(chances: list[float], wave: Odds) -> list[float]:
+def _convolve(chances: list[float], wave: Odds) -> list[float]:
     total = [0.0] * (len(chances) + max(wave))
     for size, odds in ((0, 1 - sum(wave.values())), *wave.items()):
         end = size + len(chances)

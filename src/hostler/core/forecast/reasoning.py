@@ -23,13 +23,13 @@ class Reasoning(Struct, kw_only=True):
     jobs_a_burst: float
     busyness: float  # of this hour of the week, where the average is 1
     followers: float  # jobs that open ones are expected to bring within `boot_s`
-    bar: float  # a spare is kept if it is more likely than this to be needed
+    bar: float  # the threshold: a spare is kept if it is more likely than this to be needed
     mean_wait_s: float | None  # of late
     explanation: str = ""
 
 
 def reasoning(pool: Pool, spares: Spares, waves: Collection[Odds]) -> Reasoning:
-    past, aim = spares.experience, spares.experience.aim
+    past, tuner = spares.experience, spares.experience.tuner
     why = Reasoning(
         spares=spares.count,
         boot_s=round(past.boot_s, 1),
@@ -37,8 +37,8 @@ def reasoning(pool: Pool, spares: Spares, waves: Collection[Odds]) -> Reasoning:
         jobs_a_burst=round(past.rhythm.mean_size, 1),
         busyness=round(past.rhythm.busyness, 2),
         followers=round(sum(map(expected, waves)), 2),
-        bar=round(spares.bar, 6),
-        mean_wait_s=round(aim.waited_s / aim.started, 1) if aim.started else None,
+        bar=round(spares.threshold, 6),
+        mean_wait_s=round(tuner.waited_s / tuner.started, 1) if tuner.started else None,
     )
     why.explanation = " ".join([*_outcome(pool, spares, why), *_grounds(pool, spares, why)])
     return why
@@ -50,10 +50,10 @@ def _outcome(pool: Pool, spares: Spares, why: Reasoning) -> Iterator[str]:
     yield f"The forecast asks for {wanted}{capped}, for a mean wait of {target}."
     if why.mean_wait_s is not None:
         yield f"Jobs have lately waited {spoken(why.mean_wait_s)}."
-    aim = spares.experience.aim
-    if aim.held > _NOTABLE * (total := aim.held + aim.started):
+    tuner = spares.experience.tuner
+    if tuner.held > _NOTABLE * (total := tuner.held + tuner.started):
         yield (
-            f"It leaves out the {aim.held / total:.0%} of jobs that waited over two boots: "
+            f"It leaves out the {tuner.held / total:.0%} of jobs that waited over two boots: "
             "they lacked room, not spares."
         )
 
@@ -63,7 +63,7 @@ def _grounds(pool: Pool, spares: Spares, why: Reasoning) -> Iterator[str]:
     if past.boots and past.boot_s <= (pool.target_wait_s or 0):
         yield f"A new machine is ready in {boot}, which is soon enough."
         return
-    if not any(past.aim.foreseen):
+    if not any(past.tuner.foreseen):
         yield "It has seen too few jobs to expect any: it begins with the second burst."
         return
     yield f"A new machine {'is' if past.boots else 'is taken to be'} ready in {boot}."

@@ -1,7 +1,8 @@
 """How often bursts of jobs come to a pool, and how big they are.
 
-The rate is a blend of six guesses. Each burst adds to the trust in a guess as far as that guess
-saw it coming, so a pool that lives by the clock and one that lives by chance each get their own.
+The rate is a mixture of six estimators. Each burst adds to an estimator's weight, its `trust`, as
+far as it predicted that burst. So a pool that runs by the clock and one that runs by chance each
+get the mixture that suits them.
 """
 
 import math
@@ -15,32 +16,30 @@ from hostler.core.forecast.odds import MAX_SPARES
 from hostler.core.model.schedules import DAY_S
 
 _QUARTER_S, HOUR_S = 900, 3600
-# Two guesses are the plain rate of late. Two are the usual week, scaled to how busy it has lately
-
-# been. Two find what runs on a timetable: this quarter of an hour on other days, and the gaps.
-
+# Two estimators are exponential moving averages of the rate. Two are the usual week, scaled by such
+# an average. Two find what runs on a timetable: this quarter of an hour on other days, and `gaps`.
 _PLAIN_S, _WEEKLY_S = (600, HOUR_S), (6 * HOUR_S, 7 * DAY_S)
 _SPANS_S = _PLAIN_S + _WEEKLY_S
 _FIRST_TRUST = (2, 2, 2, 4, 0.5, 0.5)
 _LEAST_WATCHED_S = 600  # or the first burst of all would look like a flood
 _OUTAGE_S = 900  # a longer time unwatched says nothing of demand
-_WEEKS_FADE = math.exp(-1 / 56)  # each day
-_TRUST_FADES, _SIZES_FADE = 1 - 1 / 1000, 1 - 1 / 400  # each burst
-_DOUBT = 6  # bursts, of evidence that an hour is like any other
+_WEEKS_DECAY = math.exp(-1 / 56)  # each day
+_TRUST_DECAY, _SIZES_DECAY = 1 - 1 / 1000, 1 - 1 / 400  # each burst
+_PRIOR_BURSTS = 6  # The prior: this many bursts say that an hour is like any other.
 _TOO_RARE = 0.001
 _OUTSIZED = 2  # times the mean size
-_LOOK_AGAIN_S = 60, 600  # the soonest and the latest; the longer the quiet, the less changes
+_REFRESH_S = 60, 600  # the soonest and the latest; the longer the quiet, the less changes
 
 
-def _bell(width: float, period: int) -> list[float]:
+def _gaussian(width: float, period: int) -> list[float]:
     return [math.exp(-0.5 * (min(n, period - n) / width) ** 2) for n in range(period)]
 
 
-_NEAR_IN_DAY, _NEAR_IN_WEEK = _bell(1.5, 24), _bell(8, 168)
+_NEAR_IN_DAY, _NEAR_IN_WEEK = _gaussian(1.5, 24), _gaussian(8, 168)
 
 
 class Rhythm(Struct, dict=True):
-    """Hours count from the epoch, so they are in UTC. All the counts fade."""
+    """Hours count from the epoch, so they are in UTC. All the counts decay exponentially."""
 
     at: float
     lately: list[float] = field(default_factory=lambda: [0.0] * len(_SPANS_S))  # bursts
@@ -52,7 +51,7 @@ class Rhythm(Struct, dict=True):
     quiet_s: float = 0  # since the last burst
     trust: list[float] = field(default_factory=lambda: list(_FIRST_TRUST))
     bursts: float = 0
-    reached: list[float] = []  # of those, how many had at least 1, 2, 3... jobs
+    reached: list[float] = []  # how many of `bursts` had at least 1, 2, 3... jobs
 
     def __post_init__(self) -> None:
         self.busyness = self._busyness()  # of this hour of the week, where the average is 1
@@ -70,22 +69,22 @@ class Rhythm(Struct, dict=True):
         before, self.at = self.at, now
         if now // DAY_S != before // DAY_S:
             for counts in (self.by_hour, self.by_hour_s, self.by_quarter):
-                counts[:] = [count * _WEEKS_FADE for count in counts]
+                counts[:] = [count * _WEEKS_DECAY for count in counts]
         if now // HOUR_S != before // HOUR_S:
             self.busyness = self._busyness()
 
     def rate(self, ahead_s: float = 0) -> float:
         """Bursts a second."""
-        return sum(map(mul, self.trust, self._guesses(ahead_s))) / sum(self.trust)
+        return sum(map(mul, self.trust, self._estimates(ahead_s))) / sum(self.trust)
 
     def holds_until(self, ahead_s: float) -> float:
         """When to ask for the `rate` again, if no burst has come."""
         next_quarter = ((self.at + ahead_s) // _QUARTER_S + 1) * _QUARTER_S
-        return min(self.at + self._glance_s, next_quarter - ahead_s + 1e-3)
+        return min(self.at + self._refresh_s, next_quarter - ahead_s + 1e-3)
 
     @property
-    def _glance_s(self) -> float:
-        soonest_s, latest_s = _LOOK_AGAIN_S
+    def _refresh_s(self) -> float:
+        soonest_s, latest_s = _REFRESH_S
         return max(soonest_s, min(self.quiet_s / 8, latest_s))
 
     def sizes(self) -> dict[int, float]:
@@ -103,10 +102,10 @@ class Rhythm(Struct, dict=True):
         return sum(self.reached) / self.bursts if self.bursts else 0
 
     def note_burst(self) -> None:
-        credit = list(map(mul, self.trust, self._guesses(0)))
+        credit = list(map(mul, self.trust, self._estimates(0)))
         if total := sum(credit):
             self.trust = [
-                (trust - first) * _TRUST_FADES + first + share / total
+                (trust - first) * _TRUST_DECAY + first + share / total
                 for trust, first, share in zip(self.trust, _FIRST_TRUST, credit, strict=True)
             ]
         if self.bursts:
@@ -115,23 +114,25 @@ class Rhythm(Struct, dict=True):
         self.lately = [count + 1 for count in self.lately]
         self.by_hour[_hour(self.at)] += 1
         self.by_quarter[_quarter(self.at)] += 1
-        self.bursts = self.bursts * _SIZES_FADE + 1
-        self.reached = [left for count in self.reached if (left := count * _SIZES_FADE) > _TOO_RARE]
+        self.bursts = self.bursts * _SIZES_DECAY + 1
+        self.reached = [
+            left for count in self.reached if (left := count * _SIZES_DECAY) > _TOO_RARE
+        ]
 
-    def note_job(self, place: int, weight: float) -> None:
-        """A burst has its job number `place`, counting from 0."""
-        if place < MAX_SPARES:
-            self.reached += [0.0] * (place + 1 - len(self.reached))
-            self.reached[place] += weight
+    def note_job(self, position: int, weight: float) -> None:
+        """A burst has its job number `position`, counting from 0."""
+        if position < MAX_SPARES:
+            self.reached += [0.0] * (position + 1 - len(self.reached))
+            self.reached[position] += weight
 
-    def _guesses(self, ahead_s: float) -> list[float]:
+    def _estimates(self, ahead_s: float) -> list[float]:
         rates = [
             count / max(seconds, _LEAST_WATCHED_S) * (self.busyness if span_s in _WEEKLY_S else 1)
             for count, seconds, span_s in zip(self.lately, self.lately_s, _SPANS_S, strict=True)
         ]
         quarter = _quarter(self.at + ahead_s)
         watched_s = sum(self.by_hour_s[quarter // 4 :: 24]) / 4
-        until_s = self.quiet_s + (ahead_s and ahead_s + self._glance_s)
+        until_s = self.quiet_s + (ahead_s and ahead_s + self._refresh_s)
         return [
             *rates,
             self.by_quarter[quarter] / (watched_s + _LEAST_WATCHED_S),
@@ -154,7 +155,10 @@ class Rhythm(Struct, dict=True):
 def _excess(seen: Sequence[float], due: Sequence[float], near: list[float], hour: int) -> float:
     """How many times more bursts have come around an hour than were due."""
     weights = near[-hour:] + near[:-hour]
-    return float((sum(map(mul, weights, seen)) + _DOUBT) / (sum(map(mul, weights, due)) + _DOUBT))
+    return float(
+        (sum(map(mul, weights, seen)) + _PRIOR_BURSTS)
+        / (sum(map(mul, weights, due)) + _PRIOR_BURSTS)
+    )
 
 
 def _hour(at: float) -> int:

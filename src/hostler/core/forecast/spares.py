@@ -1,7 +1,7 @@
 """One pool's forecast: what it has learned, and the spares that this calls for.
 
 A spare is of use only to a job that comes sooner than a machine could boot for it. So the pool
-keeps its nth spare while the chance of n jobs within one boot time is over the bar.
+keeps its nth spare while the chance of n jobs within one boot time is over the threshold.
 """
 
 import math
@@ -15,19 +15,19 @@ from msgspec import Struct, field
 from hostler.core.forecast.job_models import TOGETHER_S
 from hostler.core.forecast.odds import NEGLIGIBLE, Odds, at_least, of_bursts
 from hostler.core.forecast.rhythm import Rhythm
-from hostler.core.forecast.threshold import Aim
+from hostler.core.forecast.threshold import ThresholdTuner
 
 _FIRST_BOOT_S, _LEAST_BOOT_S, _BOOTS_KEPT = 60, 1, 20
-# A review costs more with each wave and spare, while one more or less matters less.
+# Reviews are throttled: each wave and spare makes one dearer, and one spare more matters less.
 
-_FEW, _REST_S, _LONGEST_REST_S = 30, 0.02, 3
+_FEW, _THROTTLE_S, _LONGEST_THROTTLE_S = 30, 0.02, 3
 _ONE_BURST = 1 / 8  # of a boot: runs that come within this are one burst
 
 
 class Experience(Struct, tag="experience"):
     pool: str
     rhythm: Rhythm
-    aim: Aim = field(default_factory=Aim)
+    tuner: ThresholdTuner = field(default_factory=ThresholdTuner, name="aim")
     boot_s: float = _FIRST_BOOT_S  # from a launch until its runner listens
     boots: int = 0
 
@@ -43,22 +43,22 @@ class Spares:
         self.experience = experience
         self.target_s: float | None = None  # with none, it only learns
         self.count = 0
-        self.bar = 1.0
+        self.threshold = 1.0
         self.wake_at = -math.inf
         self._of_bursts = [1.0]
         self._reconsider_at = -math.inf
-        self._hold_until = self._rested_at = -math.inf
+        self._hold_until = self._throttled_until = -math.inf
         self._latest = _Burst(-math.inf)
         self._bursts: dict[int, _Burst] = {}  # by run, those of the last boot time
         self._queued: deque[float] = deque()  # when jobs came, in the last boot time
-        self._forecasts: deque[tuple[float, list[float]]] = deque()  # and the one before that
+        self._forecasts: deque[tuple[float, list[float]]] = deque()  # since a boot time ago
 
     def chance(self, spare: int, *, a_boot_ago: bool = False) -> float:
-        """That the pool's nth spare is needed."""
+        """The chance that the pool's nth spare is needed."""
         chances = self._forecasts[0 if a_boot_ago else -1][1] if self._forecasts else []
         return chances[spare - 1] if 0 < spare <= len(chances) else 0
 
-    def aim_at(self, target_s: float | None) -> None:
+    def set_target(self, target_s: float | None) -> None:
         if target_s != self.target_s:
             self.target_s = target_s
             self._reconsider_at = self.wake_at = -math.inf
@@ -74,9 +74,9 @@ class Spares:
         self._forget(now - past.boot_s)
         self._queued.append(now)
         chance = self.chance(len(self._queued), a_boot_ago=True)
-        past.aim.missed += bool(self.target_s and chance <= self.bar)
+        past.tuner.missed += bool(self.target_s and chance <= self.threshold)
         if past.rhythm.bursts > 1:
-            past.aim.note_chance(chance)
+            past.tuner.note_chance(chance)
         if notice_s < past.boot_s:
             burst = self._burst_of(run_id, now)
             burst.weight = min(burst.weight, 1 - notice_s / past.boot_s)
@@ -89,10 +89,10 @@ class Spares:
 
     def started(self, wait_s: float) -> None:
         if self.target_s:
-            self.experience.aim.note_wait(wait_s, self.target_s, self.experience.boot_s)
+            self.experience.tuner.note_wait(wait_s, self.target_s, self.experience.boot_s)
 
-    def stir(self) -> None:
-        self.wake_at = min(self.wake_at, self._rested_at)
+    def invalidate(self) -> None:
+        self.wake_at = min(self.wake_at, self._throttled_until)
 
     def review(self, waves: Collection[Odds], now: float) -> None:
         if now >= self._reconsider_at:
@@ -100,11 +100,11 @@ class Spares:
         chances = at_least(self._of_bursts, waves)
         self._forecasts.append((now, chances))
         self._forget(now - self.experience.boot_s)
-        self._rested_at = now + min(
-            _REST_S * max(0, len(waves) + self.count - _FEW), _LONGEST_REST_S
+        self._throttled_until = now + min(
+            _THROTTLE_S * max(0, len(waves) + self.count - _FEW), _LONGEST_THROTTLE_S
         )
         held = self.count if now < self._hold_until else 0
-        needed = bisect_left(chances, -self.bar, key=neg)
+        needed = bisect_left(chances, -self.threshold, key=neg)
         self.count = max(needed, held)
         self.wake_at = min(self._reconsider_at, self._hold_until if held > needed else math.inf)
 
@@ -112,9 +112,11 @@ class Spares:
         past, boot_s = self.experience, self.experience.boot_s
         rhythm = past.rhythm
         rhythm.advance(now)
-        self.bar = past.aim.steer(self.target_s, boot_s, rhythm.mean_size) if self.target_s else 1
+        self.threshold = (
+            past.tuner.threshold(self.target_s, boot_s, rhythm.mean_size) if self.target_s else 1
+        )
         due = rhythm.rate(boot_s) * boot_s
-        down_to = max(NEGLIGIBLE, min(due, self.bar) / 50)
+        down_to = max(NEGLIGIBLE, min(due, self.threshold) / 50)
         self._of_bursts = of_bursts(due, rhythm.sizes(), down_to)
         self._reconsider_at = rhythm.holds_until(boot_s)
 
@@ -125,7 +127,7 @@ class Spares:
                 self._latest = _Burst(now)
                 past.rhythm.advance(now)
                 past.rhythm.note_burst()
-                past.aim.fade()
+                past.tuner.decay()
                 self._reconsider_at = now
             self._bursts[run_id] = self._latest
         return self._bursts[run_id]

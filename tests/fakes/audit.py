@@ -25,7 +25,7 @@ class Audited(Coordinator):
 
 
 def audit(index, keys, now):
-    """It only reads, so that it cannot do for the agenda what a duty forgot."""
+    """It only reads, so that it cannot do for the index what a controller forgot."""
     for key in keys:
         if key in index._invalid or (due_at := index._due_at.get(key, math.inf)) <= now:
             continue

@@ -2,10 +2,9 @@ from hostler.replay.fetching import from_history
 
 
 def row(number, queued_at, started_at, ended_at, conclusion="success"):
-    """As the released coordinator lists a job: with no workflow."""
     names = {"run_id": 1, "repository": "acme/api", "name": "test", "labels": ["linux"]}
     times = {"queued_at": queued_at, "started_at": started_at, "ended_at": ended_at}
-    return {"id": number, "conclusion": conclusion, **names, **times}
+    return {"id": number, "workflow": "CI", "conclusion": conclusion, **names, **times}
 
 
 def test_only_jobs_whose_start_and_end_were_seen_count_and_older_pages_are_not_read():

@@ -1,9 +1,9 @@
-"""The loop, and its duties.
+"""The loop, and the controllers that it runs.
 
-Records change only between awaits, so no two duties can interleave a read and a write. Whatever
-waits is a chore: the pass works it out from the records alone, which is why a restart needs no
-recovery code of its own. A chore acts on the world only once the records that call for it are
-saved.
+Records change only between awaits, so no two controllers can interleave a read and a write.
+Whatever has to wait goes to the work queue. A pass derives that work from the records alone, which
+is why a restart needs no recovery code. Work acts on the world only once the records that call for
+it are saved.
 """
 
 from hostler.coordinator.loop import Coordinator

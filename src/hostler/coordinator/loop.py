@@ -1,6 +1,11 @@
-"""The loop: a pass on every change, when a deadline comes, and every `timing.reconcile`."""
+"""The loop: observe, plan, act.
+
+A pass runs on every change, when a deadline comes, and every `timing.reconcile`. It never awaits,
+so each of its steps sees what the earlier ones wrote, and nothing else changes meanwhile.
+"""
 
 import asyncio
+from collections.abc import Mapping
 
 from hostler.coordinator.demand.inbox import Inbox
 from hostler.coordinator.demand.polling import Polling
@@ -27,12 +32,12 @@ from hostler.coordinator.scaling.budgets import Budgeting
 from hostler.coordinator.scaling.forecasting import Forecasting
 from hostler.coordinator.scaling.pools import PoolScaling
 from hostler.coordinator.scaling.sizing import Sizing
+from hostler.core.lifecycle.deadlines import Liveness
 from hostler.core.ports import Reconnected
 from hostler.core.timer import Timer
 
-# Changes gather while the loop rests, so that no flood of them gets over a third of the processor.
-
-_REST_PER_PASS = 2
+# Changes gather while the loop pauses, so that no flood of them takes over a third of the CPU.
+_PAUSE_PER_PASS = 2
 _REST_S = 0.01, 1  # the shortest and the longest
 
 
@@ -109,19 +114,38 @@ class Coordinator:
                 timer = Timer(ctx.clock())
                 with ctx.work_queue.noting(("make a pass",)):
                     self._pass(timer)
-                rest_s = _REST_PER_PASS * (ctx.clock() - timer.now)
-                await asyncio.sleep(min(max(rest_s, _REST_S[0]), _REST_S[1]))
+                pause_s = _PAUSE_PER_PASS * (ctx.clock() - timer.now)
+                await asyncio.sleep(min(max(pause_s, _REST_S[0]), _REST_S[1]))
                 wait_s = min(timer.wake_at - ctx.clock(), ctx.config.timing.reconcile_s)
                 await wait_up_to(wait_s, ctx.wake)
 
     def _pass(self, timer: Timer) -> None:
-        self._sizing.step(timer)
+        liveness = self._observe(timer)
+        self._plan(liveness, timer)
+        self._act(liveness, timer)
+
+    def _observe(self, timer: Timer) -> Mapping[str, Liveness]:
+        """Bring the plan's inputs up to date: sizes, liveness, runs and spending."""
+        self._sizing.step(timer)  # It is first because the others read `ctx.pools`.
         liveness = self._reports.liveness(timer)
+        # This may end a lost machine, which the plan can then replace in the same pass.
         self._interruptions.step(liveness, timer)
         self._runs.step(timer)
         self._budgeting.step(timer)
+        return liveness
+
+    def _plan(self, liveness: Mapping[str, Liveness], timer: Timer) -> None:
+        """Decide, and write each decision in the records. Nothing outside is touched yet."""
         self._scaling.step(liveness, timer)
+        # The forecast follows, because it learns which pool each queued job was given to.
         self._forecasting.step(self._scaling.outlooks, timer)
+
+    def _act(self, liveness: Mapping[str, Liveness], timer: Timer) -> None:
+        """Queue the work that the records call for, in the order of a machine's life.
+
+        Launches go first, since jobs wait longest for them. Retiring follows the steps that can
+        give up on a machine, so that it is ended in the same pass.
+        """
         self._launching.step(timer)
         self._switching.step(timer)
         self._registering.step(timer)
@@ -130,8 +154,8 @@ class Coordinator:
         self._polling.step(timer)
 
     async def _listen(self, provider: str) -> None:
-        async for news in self._ctx.providers[provider].events(self._ctx.instances_of(provider)):
-            if isinstance(news, Reconnected):
+        async for event in self._ctx.providers[provider].events(self._ctx.instances_of(provider)):
+            if isinstance(event, Reconnected):
                 self._sweeping.relist(provider)
             else:
-                self._reports.hear(news)
+                self._reports.hear(event)

@@ -11,9 +11,7 @@ from hostler.core.model.schedules import DAY_S
 
 DateOrder = Literal["dmy", "mdy"]
 
-
 MAX_DURATION_S = 35 * DAY_S  # GitHub's limit for a whole run
-
 
 _YEARS = range(946_684_800, 4_102_444_800)  # 2000 to 2099
 _SERIAL_OF_1970 = 25_569  # spreadsheets count days from 1900

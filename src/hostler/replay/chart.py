@@ -15,7 +15,6 @@ WIDTH = 800
 LEFT, RIGHT, TOP, BOTTOM = 72, 768, 84, 424  # of the plot
 MAX_LABEL_CHARS = 48
 
-
 _INK, _FAINT, _GRID = "#1f2328", "#59636e", "#e4e7eb"
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")  # Okabe and Ito's
 _CHAR_WIDTH, _LINE_HEIGHT = 7, 20  # the first is an estimate: the viewer picks the font
@@ -172,6 +171,5 @@ def _add(svg: Element, tag: str, text: str = "", **attributes: str | float) -> N
     }
     element = SubElement(svg, tag, spelt)
     # XML has no way to write most control characters.
-
     element.text = "".join(char if char.isprintable() else "\ufffd" for char in text)
     element.tail = "\n"

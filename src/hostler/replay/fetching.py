@@ -14,7 +14,6 @@ from hostler.replay.trace import MAX_JOBS, Trace
 
 Progress = Callable[[int, int | None], None]  # how much is done, and of how much
 
-
 _CLOSED_BY_US = ("expired", "missing")  # so the end is when we gave up, not when the job did
 
 

@@ -14,9 +14,7 @@ from hostler.replay.trials import Trial
 
 MAX_LABEL_SETS = 10
 
-
 # What the model leaves out: the key, whether a pool uses it, and what happens instead.
-
 _LEFT_OUT: tuple[tuple[str, Callable[[Pool], object], str], ...] = (
     ("reuse", lambda pool: pool.reuse, "each machine runs one job"),
     (

@@ -23,7 +23,6 @@ from hostler.replay.trace import MAX_JOBS, BadTrace, Trace, merged
 
 T = TypeVar("T")
 
-
 MAX_BYTES = 128 * 2**20
 MAX_TITLE_LINES = 20
 MAX_SPAN_DAYS = 731
@@ -83,7 +82,6 @@ def read(file: IO[bytes], name: str, dates: DateOrder | None = None) -> Trace:
 
 def write(jobs: Iterable[PastJob], file: IO[str]) -> None:
     # All text is quoted, for spreadsheets that also split at semicolons.
-
     writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(COLUMNS)
     for job in jobs:
@@ -101,25 +99,25 @@ class _Sheet:
         self._lines: list[int] = []
         source = io.StringIO(text, newline=None)
         header_line, self.delimiter, header = self._find_header(source)
-        places = {column: place for place, column in enumerate(header) if column}
-        if twice := [column for column in places if header.count(column) > 1]:
+        positions = {column: position for position, column in enumerate(header) if column}
+        if twice := [column for column in positions if header.count(column) > 1]:
             raise self._error(header_line, f"the column {twice[0]} comes twice; remove one")
-        self._cells: dict[str, list[str]] = {column: [] for column in places}
+        self._cells: dict[str, list[str]] = {column: [] for column in positions}
         for line, row in self._rows(source, header_line):
             if any(row[len(header) :]):
                 mend = f"put any that holds a {self.delimiter!r} in double quotes"
                 raise self._error(line, f"has more cells than the header; {mend}")
             row += [""] * (len(header) - len(row))
-            if not any(row) or _column(row[places["duration_s"]]) == "duration_s":
+            if not any(row) or _column(row[positions["duration_s"]]) == "duration_s":
                 continue  # a header comes again where two files were joined
             if len(self._lines) == MAX_JOBS:
                 raise self._error(line, f"is past {MAX_JOBS:,} jobs; replay a shorter period")
             self._lines.append(line)
-            for column, place in places.items():
-                self._cells[column].append(row[place])
+            for column, position in positions.items():
+                self._cells[column].append(row[position])
 
-    def column(self, column: str, *ways: Callable[[str], T], doubt: str = "") -> list[T]:
-        """Read it in whichever ways suit every cell. If those disagree, `doubt` is the mend."""
+    def column(self, column: str, *ways: Callable[[str], T], if_ambiguous: str = "") -> list[T]:
+        """Read it in whichever ways suit every cell. If they disagree, say `if_ambiguous`."""
         texts = self._cells.get(column) or [""] * len(self._lines)
         readings: list[list[T]] = []
         failures: list[tuple[int, str]] = []
@@ -134,7 +132,7 @@ class _Sheet:
             raise self.fault(column, *max(failures))
         for row, meanings in enumerate(zip(*readings, strict=True)):
             if meanings[0] != meanings[-1]:
-                raise self.fault(column, row, doubt)
+                raise self.fault(column, row, if_ambiguous)
         return readings[0]
 
     def all_match(self, column: str, pattern: str) -> bool:
@@ -182,7 +180,6 @@ def _column(heading: str) -> str:
 def _ids(sheet: _Sheet, column: str) -> Sequence[int | None]:
     ids = sheet.column(column, cells.identifier)
     # Saved once more in another format, 7.26E+10 looks whole again: 72600000000.
-
     if all(not each or (each > 10**9 and each % 10**5 == 0) for each in ids):
         return [None if each else each for each in ids]
     return ids
@@ -202,8 +199,8 @@ def _run_ids(sheet: _Sheet, notes: list[str]) -> list[int]:
 def _moments(sheet: _Sheet, dates: DateOrder | None, notes: list[str]) -> list[float]:
     orders = [dates] if dates else get_args(DateOrder)
     ways = (partial(cells.moment, order=order) for order in orders)
-    doubt = "may have its day or its month first; say which with --dates dmy or --dates mdy"
-    moments = sheet.column("queued_at", *ways, doubt=doubt)
+    if_ambiguous = "may have its day or its month first; say which with --dates dmy or --dates mdy"
+    moments = sheet.column("queued_at", *ways, if_ambiguous=if_ambiguous)
     if moments and max(moments) - min(moments) > MAX_SPAN_DAYS * DAY_S:
         middle = sorted(moments)[len(moments) // 2]
         stray = max(range(len(moments)), key=lambda row: abs(moments[row] - middle))
@@ -221,8 +218,7 @@ def _moments(sheet: _Sheet, dates: DateOrder | None, notes: list[str]) -> list[f
 def _durations(sheet: _Sheet) -> list[float]:
     with_point, with_comma = (partial(cells.duration_s, point=point) for point in ".,")
     # Where a point may stand between thousands, spreadsheets put semicolons between cells.
-
     if sheet.delimiter != ";" and sheet.all_match("duration_s", "[^,]*"):
         return sheet.column("duration_s", with_point)
-    doubt = "may have decimals or thousands; save that column with no mark between thousands"
-    return sheet.column("duration_s", with_point, with_comma, doubt=doubt)
+    if_ambiguous = "may have decimals or thousands; save that column with no mark between thousands"
+    return sheet.column("duration_s", with_point, with_comma, if_ambiguous=if_ambiguous)

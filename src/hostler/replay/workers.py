@@ -15,7 +15,6 @@ from hostler.replay.trials import Trial
 
 MAX_WORKERS = 8
 # Each worker has its own copy of the jobs, and takes a moment to start.
-
 JOBS_FOR_WORKERS = range(5_000, 250_000)
 _LOOK_EVERY_S = 0.1
 

@@ -2,6 +2,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from hostler.coordinator.runtime.index import SideTable
 from hostler.coordinator.runtime.records import Table
 from hostler.core.model.pools import Schedule
 from hostler.core.scheduler.limits import Pause
@@ -75,3 +76,15 @@ async def test_a_machine_gets_longer_orders_when_its_pool_gains_a_min():
         world.provider.send = lambda instance, orders: sent.append(orders) or send(instance, orders)
         await world.until(lambda: world.context.pools["linux"].min)
         await world.until(lambda: sent and sent[-1].wait_s >= 3600, within=2)
+
+
+def test_a_change_in_a_side_table_refiles_its_record():
+    table = Table()
+    put(table, "a")
+    index = table.index(lambda record, _: groups.get(record.key))
+    groups = SideTable(index)
+    assert index.by_group(Timer(0)) == {}
+    groups.put("a", "marked")
+    assert list(index.by_group(Timer(0))) == ["marked"]
+    groups.discard("a")
+    assert index.by_group(Timer(0)) == {}

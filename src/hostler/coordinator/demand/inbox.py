@@ -16,7 +16,6 @@ from hostler.core.timer import Timer
 
 log = structlog.get_logger()
 
-
 BATCH = 500
 LOOK_EVERY_S = 1  # for facts that other replicas have stored
 
@@ -44,16 +43,14 @@ class Inbox:
         """Fold facts now. What the leader reads for itself needs no inbox: it can read it again."""
         jobs = self._ctx.records.jobs
         # GitHub's last word on a job can come long after its machine has ended.
-
         ended_on = (self._ctx.machine_id_in(f.runner_name) for f in facts if f.conclusion)
         absent = [key for key in ended_on if key and not self._ctx.records.machines.get(key)]
         await asyncio.gather(*(self._ctx.recall(Machine, key) for key in absent))
         # A late duplicate may be about a job that is already history.
-
         in_memory = {str(fact.id): jobs.get(str(fact.id)) for fact in facts}
-        strangers = [key for key, job in in_memory.items() if job is None]
-        history = await asyncio.gather(*(self._ctx.store.get(Job, key) for key in strangers))
-        known = in_memory | dict(zip(strangers, history, strict=True))
+        unknown = [key for key, job in in_memory.items() if job is None]
+        history = await asyncio.gather(*(self._ctx.store.get(Job, key) for key in unknown))
+        known = in_memory | dict(zip(unknown, history, strict=True))
         advanced = set()
         for fact in facts:
             before = jobs.get(str(fact.id))
@@ -83,9 +80,8 @@ class Inbox:
         if machine and machine.job_id == job.id:
             ctx.records.put(interruptions.cleared(machine, fact))
         # A later attempt repeats, under new ids, the ends of jobs that it does not run again.
-
-        is_news = before.status is not job.status if before else fact.attempt == 1
-        if is_news and fact.cut_short and job.machine_id:
+        is_new = before.status is not job.status if before else fact.attempt == 1
+        if is_new and fact.cut_short and job.machine_id:
             ctx.records.put(interruptions.suspected(job, ctx.new_id(), ctx.clock()))
 
     def _matched(self, job: Job) -> Job:
@@ -108,16 +104,14 @@ class Inbox:
             status = JobStatus.COMPLETED if was_named else None
             records.put(replace(other, job_id=None, job_status=status))
         if named and named.use.runners:
-            # What is already known of an earlier runner's job is no news of the present one.
-
+            # What is already known of an earlier runner's job says nothing of the present one.
             is_present = named.runner and named.runner.name == job.runner_name
             if is_present or not (before and before.runner_name == job.runner_name):
                 records.put(claims.after_event(named, job, self._ctx.clock()))
         elif named:
             # A runner can be named for two jobs, if one was cancelled before it was acquired.
-
-            is_news = named.job_status is None or named.job_id == job.id
-            if is_news or job.status is JobStatus.IN_PROGRESS:
+            is_new = named.job_status is None or named.job_id == job.id
+            if is_new or job.status is JobStatus.IN_PROGRESS:
                 records.put(named.named_for(job, self._ctx.clock()))
 
     def _mapped(self, job: Job, before: Job | None) -> Job:
@@ -128,7 +122,6 @@ class Inbox:
         instance_id = machine.instance.id if machine.instance else ""
         job = replace(job, pool=machine.pool, machine_id=machine.id, instance_id=instance_id)
         # While our own machine is running the job, a late "queued" is not worth a call.
-
         if machine.busy and before and before.unverified_since is None:
             return replace(job, unverified_since=None)
         return job

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import structlog
 
 from hostler.coordinator.demand.inbox import Inbox
-from hostler.coordinator.demand.poll_schedule import HINT_LIFE_S, Place, PollSchedule
+from hostler.coordinator.demand.poll_schedule import HINT_LIFE_S, Entry, PollSchedule
 from hostler.coordinator.demand.verifying import Verifier
 from hostler.coordinator.runtime.context import Context
 from hostler.coordinator.runtime.work_queue import wait_up_to
@@ -18,7 +18,6 @@ from hostler.core.scheduler.matching import candidates, closed_to
 from hostler.core.timer import Timer
 
 log = structlog.get_logger()
-
 
 HURRY_EVERY_S = 3
 ACTIVE_FOR_S = 3600  # after a repository's last job for one of our pools
@@ -32,7 +31,7 @@ class Polling:
         self._pools = [pool for pool in ctx.config.pools if not pool.scale_set]
         self._verifier = Verifier(ctx, inbox)
         self._schedule = PollSchedule(ctx.config.timing.poll_s, ctx.jobs.can_spare)
-        self._changed = asyncio.Event()  # the rota has
+        self._changed = asyncio.Event()  # set when the schedule changes
         ctx.records.watchers.append(self._note)
 
     async def run(self) -> None:
@@ -50,8 +49,8 @@ class Polling:
         while True:
             self._changed.clear()
             timer = Timer(ctx.clock())
-            for place in self._schedule.turns(timer):
-                tasks.create_task(self._take_turn(place))
+            for entry in self._schedule.turns(timer):
+                tasks.create_task(self._poll_in_turn(entry))
             wait_s = min(timer.wake_at - timer.now, ctx.config.timing.poll_s)
             await wait_up_to(wait_s, self._changed)
 
@@ -60,15 +59,15 @@ class Polling:
 
     def hurry(self, repository: Repository, timer: Timer) -> None:
         """Poll one repository out of turn, unless that was done a moment ago."""
-        place = self._schedule.places.get(repository.name.lower())
-        if place is None or timer.reached(place.hurried_at + HURRY_EVERY_S):
+        entry = self._schedule.entries.get(repository.name.lower())
+        if entry is None or timer.reached(entry.hurried_at + HURRY_EVERY_S):
             self._wake(repository, until=timer.now, soon=True).hurried_at = timer.now
             timer.set_alarm(timer.now + HURRY_EVERY_S)  # so that the caller can ask again
 
     def unseen_s(self) -> dict[str, float]:
         return self._schedule.unseen_s(self._ctx.clock())
 
-    def _wake(self, repository: Repository, *, until: float, soon: bool) -> Place:
+    def _wake(self, repository: Repository, *, until: float, soon: bool) -> Entry:
         self._changed.set()
         return self._schedule.wake(repository, self._ctx.clock(), until=until, soon=soon)
 
@@ -86,8 +85,8 @@ class Polling:
         while left > 0:
             jobs, cursor = await self._ctx.store.history(Job, left, cursor)
             for job in jobs:
-                place = self._schedule.places.get(job.repository.name.lower())
-                self._note(job, soon=place is None)
+                entry = self._schedule.entries.get(job.repository.name.lower())
+                self._note(job, soon=entry is None)
             left = left - len(jobs) if jobs and cursor else 0
 
     async def _keep_listing(self, scope: Scope) -> None:
@@ -100,14 +99,13 @@ class Polling:
                     served = {each: at for each, at in listing.items() if self._serves(each)}
                     self._schedule.relist(scope, served, ctx.clock())
                     self._changed.set()
-            ctx.work_queue.keep_problems("poll repository", self._schedule.places)
+            ctx.work_queue.keep_problems("poll repository", self._schedule.entries)
             await asyncio.sleep(ctx.config.timing.poll_s)
 
     async def _list(self, scope: Scope) -> Mapping[Repository, float]:
         if scope.kind != "enterprise":
             return await self._ctx.jobs.repositories(scope)
         # GitHub lists no repositories for an enterprise, so take the pools' word for them.
-
         return {
             Repository(name, public=False, enterprise=scope.owner): 0
             for pool in self._ctx.config.pools
@@ -130,23 +128,23 @@ class Polling:
                     noted = True
             await asyncio.sleep(DELIVERIES_EVERY_S)
 
-    async def _take_turn(self, place: Place) -> None:
+    async def _poll_in_turn(self, entry: Entry) -> None:
         seen = False
-        with self._ctx.work_queue.noting(("poll repository", place.key)):
-            await self._poll(place)
+        with self._ctx.work_queue.noting(("poll repository", entry.key)):
+            await self._poll(entry)
             seen = True
-        self._schedule.done(place, seen=seen)
+        self._schedule.done(entry, seen=seen)
         self._changed.set()
 
-    async def _poll(self, place: Place) -> None:
+    async def _poll(self, entry: Entry) -> None:
         live = self._ctx.records.jobs.live.values()
-        known = [job for job in live if job.repository.name.lower() == place.key]
+        known = [job for job in live if job.repository.name.lower() == entry.key]
         if ours := next((job for job in known if job.pool), None):
             self._note(ours)
-        facts = await self._ctx.jobs.of_open_runs(place.repository)
+        facts = await self._ctx.jobs.of_open_runs(entry.repository)
         await self._verifier.learn(*filter(self._concerns_us, facts))
         listed = {fact.id for fact in facts}
-        self._verifier.missed((job.key for job in known if job.id not in listed), place.polled_at)
+        self._verifier.missed((job.key for job in known if job.id not in listed), entry.polled_at)
 
     def _concerns_us(self, fact: JobFact) -> bool:
         records = self._ctx.records

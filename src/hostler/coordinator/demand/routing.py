@@ -15,7 +15,6 @@ from hostler.core.scheduler.matching import candidates
 from hostler.core.timer import Timer
 
 # Long enough for a webhook or a poll to say that the set's runner has taken the job after all.
-
 PASS_ON_AFTER_S = 120
 _MATCHES_CACHED = 10_000
 
@@ -34,7 +33,7 @@ class Routing:
         self._queued = ctx.records.jobs.index(self._kind_of_pool)
 
     def review(self, unoccupied: Collection[str], timer: Timer) -> None:
-        """`unoccupied` names the sets that have room, and no assigned job that has yet to start."""
+        """`unoccupied` names the sets below their max, with no assigned job yet to start."""
         before, self._left_at, self._passed = self._left_at, {}, set()
         for job in self._queued.under("set", timer):
             if not (plain := self.pools(job)):

@@ -1,6 +1,6 @@
 """Which repositories each pool's runner group admits, so that nothing is launched in vain.
 
-Only a fresh reading holds a job back. Where GitHub will not say, the job is tried, and rests if
+Only a fresh reading holds a job back. Where GitHub will not say, the job is tried, and held if
 idle runners pass it over.
 """
 
@@ -15,7 +15,6 @@ from hostler.core.model.scope import Repository, Scope
 from hostler.core.scheduler.matching import scope_for
 
 log = structlog.get_logger()
-
 
 READ_EVERY_S = 60
 

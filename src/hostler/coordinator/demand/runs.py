@@ -1,6 +1,6 @@
 """The workflow runs that hold claims: whether each is over, and whether it came from a fork.
 
-Both are read from GitHub, never taken from an event. So no late news of an earlier attempt can end
+Both are read from GitHub, never taken from an event. So no late event of an earlier attempt can end
 the claim of a later one, and a restart only has to read again.
 """
 
@@ -15,12 +15,10 @@ from hostler.core.model.machines import Claim, Machine
 from hostler.core.timer import Timer
 
 # A run with no open job is read again after half the time that it has had none, within these.
-
 SOONEST_S = 0.5
 LATEST_S = 15
-# When one witness says that a job has ended, the other has this long before we ask GitHub.
-
-PATIENCE_S = 1
+# When the guest or GitHub says that a job has ended, the other has this long before we ask GitHub.
+SETTLE_WITHIN_S = 1
 LIST_EVERY_S = 3
 
 
@@ -36,8 +34,7 @@ class Runs:
         self._ctx = ctx
         self._inbox = inbox
         self._readings: dict[int, _Reading] = {}
-        # Each by run.
-
+        # These three group their records by run id.
         self._holding = ctx.records.machines.index(_run_holding)
         self._asking = ctx.records.jobs.index(self._run_asking)
         self._unsettled = ctx.records.machines.index(_run_unsettled)
@@ -87,7 +84,6 @@ class Runs:
         run = await self._ctx.jobs.read_run(claim.repository, claim.run_id)
         if self._readings.get(claim.run_id) is reading:
             # A run that cannot be found cannot be trusted, either.
-
             self.known[claim.run_id] = run or Run(completed=True, fork=True)
 
     async def _list(self, claim: Claim) -> None:
@@ -104,6 +100,6 @@ def _run_holding(machine: Machine, _: Timer) -> int | None:
 
 def _run_unsettled(machine: Machine, timer: Timer) -> int | None:
     claim, ended_at = machine.claim, machine.use.job_ended_at
-    if claim and ended_at and not settled(machine) and timer.reached(ended_at + PATIENCE_S):
+    if claim and ended_at and not settled(machine) and timer.reached(ended_at + SETTLE_WITHIN_S):
         return claim.run_id
     return None

@@ -60,7 +60,7 @@ class ScaleSetListener:
         return dict(self._waiting)
 
     def unoccupied(self, timer: Timer) -> set[str]:
-        """The sets that are heard and have room, and of whose jobs none was last found waiting."""
+        """The sets that are heard and below their max, and had no job waiting at the last look."""
         return {
             name
             for name, count in self._counts.items()
@@ -87,7 +87,6 @@ class ScaleSetListener:
             raise
         except Unavailable:
             # A fault that outlasts the count may lie with this session, so try a new one.
-
             if self._ctx.clock() >= self._counts[pool.name].heard_at + scale_sets.STALE_AFTER_S:
                 del self._sessions[pool.name]
             raise
@@ -98,13 +97,11 @@ class ScaleSetListener:
         await ctx.records.saved()
         for old in earlier:
             # Its record stays until a new session opens: it may yet be what stands in the way.
-
             with suppress(Refused):
                 await self._sets.close(old)
                 self._forget(old)
         await ctx.records.saved()
         # If the term ends meanwhile, `_let_go` still needs the id that this call brings.
-
         opening = self._openings[pool.name] = asyncio.create_task(
             self._sets.open(pool, ctx.installation)
         )

@@ -1,4 +1,4 @@
-"""Reading jobs by their ids: those in doubt, and those that nothing has mentioned for long."""
+"""Reading jobs by their ids: the unverified, and those that nothing has mentioned for long."""
 
 import asyncio
 import heapq
@@ -17,23 +17,17 @@ from hostler.core.timer import Timer
 
 REREAD_EVERY_S = 30
 # GitHub also says "not found" of what we may not see, and now and then by mistake.
-
 MISSING_FOR_S = 900
-
 
 OLD_AFTER_S = 900
 REVIEW_EVERY_S = 60
 OLD_JOBS_PER_REVIEW = 5
 
-
 # A read that keeps failing waits for this part of the time that it has failed, up to a limit.
-
 PAUSE_PER_FAILING = 0.1
 MAX_PAUSE_S = 900
 
-
 # GitHub's own limits, and a little more. Past them, an open record can only be a lost event.
-
 _EXPIRY_S = {
     JobStatus.QUEUED: 25 * 3600,
     JobStatus.IN_PROGRESS: 6 * DAY_S,

@@ -7,6 +7,7 @@ from msgspec import Struct
 from hostler.coordinator.machines.liveness import Reports
 from hostler.coordinator.machines.releases import Releases
 from hostler.coordinator.runtime.context import Context
+from hostler.coordinator.runtime.index import SideTable
 from hostler.core.lifecycle.deadlines import guest_wait_s
 from hostler.core.model.jobs import Job
 from hostler.core.model.machines import Instance, Machine, Status
@@ -27,20 +28,19 @@ class Ordering:
         self._ctx = ctx
         self._reports = reports
         self._releases = releases
+        self._index = ctx.records.machines.index(self._due)
         # By machine. No record of a machine holds them: after a restart, they are minted again.
 
-        self._credentials: dict[str, RunnerOrder] = {}
-        self._sent: dict[str, _Sent] = {}
+        self._credentials = SideTable[RunnerOrder](self._index)
+        self._sent = SideTable[_Sent](self._index)
         self._fixed: set[str] = set()  # the pools that have a `min`
-        self._index = ctx.records.machines.index(self._due)
         ctx.records.watchers.append(self._note)
 
     def holds_credentials(self, machine: Machine) -> bool:
-        return machine.id in self._credentials
+        return self._credentials.get(machine.id) is not None
 
     def hand_over(self, machine_id: str, credentials: RunnerOrder) -> None:
-        self._credentials[machine_id] = credentials
-        self._index.invalidate(machine_id)
+        self._credentials.put(machine_id, credentials)
 
     def step(self, timer: Timer) -> None:
         self._drop_spent_credentials()
@@ -52,15 +52,14 @@ class Ordering:
 
     def _note(self, record: Job | Machine) -> None:
         if isinstance(record, Machine) and record.ended_at is not None:
-            self._sent.pop(record.id, None)
+            self._sent.discard(record.id)
 
     def _drop_spent_credentials(self) -> None:
-        for machine_id in list(self._credentials):
+        for machine_id in list(self._credentials.keys()):
             machine = self._ctx.records.machines.live.get(machine_id)
             report = machine and self._reports.latest(machine)
             if not machine or machine.leaving or (report and machine.has_taken(report)):
-                del self._credentials[machine_id]
-                self._index.invalidate(machine_id)
+                self._credentials.discard(machine_id)
 
     def _review_fixed_pools(self) -> None:
         before, self._fixed = self._fixed, {p.name for p in self._ctx.pools.values() if p.min}
@@ -109,8 +108,7 @@ class Ordering:
             instance, replace(orders, download=download)
         )
         if machine_id in self._ctx.records.machines.live:
-            self._sent[machine_id] = _Sent(orders, now)
-            self._index.invalidate(machine_id)
+            self._sent.put(machine_id, _Sent(orders, now))
 
     async def _download_for(self, machine_id: str, report: Report) -> Download | None:
         """A standby fetches the runner before it is stopped, so that no job waits for that."""

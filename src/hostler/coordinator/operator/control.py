@@ -17,9 +17,7 @@ from hostler.core.timer import Timer
 
 log = structlog.get_logger()
 
-
 # How long a forced removal waits for the provider, before it lets the record go regardless.
-
 FORCE_WITHIN_S = 10
 
 

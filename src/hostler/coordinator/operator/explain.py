@@ -58,7 +58,6 @@ class Explanations:
         for name, outlook in self._scaling.outlooks.items():
             covered = outlook.plan.covered
             # The most urgent jobs get the machines that have booted.
-
             unbooted = max(supply[name, False], covered - supply[name, True])
             if not self.backing_off(name):
                 for job in outlook.queue[unbooted:covered]:
@@ -132,7 +131,6 @@ class Explanations:
         if outlook and outlook.plan.covered < outlook.waiting:
             return f"{start}, whose jobs are waiting because {self.obstacle(name).rstrip('.')}."
         # GitHub assigns a set no more than its max, so the others are in no count of ours.
-
         pool = self._ctx.pools[name]
         full = outlook and outlook.plan.target >= pool.max
         if full and (scheduled := self._sizing.about_max(name)):

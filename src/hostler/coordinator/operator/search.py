@@ -9,7 +9,6 @@ from hostler.core.model.machines import Machine
 from hostler.core.model.pools import Pool
 
 # The store has no index by instance, so only the latest of the ended machines are searched.
-
 _PAGE, _PAGES = 200, 5
 _MAX_NAME_CHARS = 200
 
@@ -60,6 +59,5 @@ def _names(machine: Machine) -> list[str]:
 
 def _did_you_mean(name: str, known: Iterable[str]) -> str:
     # Names of one installation share a long start, so only a near miss is worth offering.
-
     close = get_close_matches(name[:_MAX_NAME_CHARS].lower(), list(known), n=1, cutoff=0.75)
     return f"Did you mean {close[0]}?" if close else ""

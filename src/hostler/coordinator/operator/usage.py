@@ -30,7 +30,6 @@ class _Reading:
         self._jobs_on: defaultdict[str, list[Job]] = defaultdict(list)
         self._file(ctx.records.jobs)
         # These may be in the history too, by the time that it is read.
-
         self._held_machines = {machine.id for machine in ctx.records.machines}
         self._held_jobs = {job.id for job in ctx.records.jobs}
 

@@ -125,7 +125,7 @@ class Views:
         return list(dict.fromkeys(self._ctx.work_queue.problems.values()))[:MAX_PROBLEMS]
 
     def longest_waits_s(self) -> dict[str, float]:
-        """By pool, of the jobs that ask it for a machine. A held job does not, while it rests."""
+        """By pool, of the jobs that ask it for a machine. A held job does not ask."""
         now, waits = self._ctx.clock(), dict.fromkeys(self._ctx.pools, 0.0)
         for name, outlook in self._scaling.outlooks.items():
             waits[name] = max((now - job.queued_at for job in outlook.queue), default=0)
@@ -161,7 +161,6 @@ class Views:
             return None
         view = self._job(job, self._explanations.causes())
         # Until GitHub names the runner, the job's machine is only a guess.
-
         named = job.runner_name and job.machine_id
         machine = await search.by_id(self._ctx, job.machine_id) if named else None
         spent = timeline.seconds(job, machine, self._ctx.clock())

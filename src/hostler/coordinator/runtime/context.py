@@ -1,4 +1,7 @@
-"""What the duties share."""
+"""What the controllers share: the ports, the records and the work queue.
+
+Any other state belongs to one controller, and the rest ask that one.
+"""
 
 import asyncio
 import string
@@ -33,7 +36,7 @@ class Context:
     random: Random
 
     def __post_init__(self) -> None:
-        self.pools = {pool.name: pool for pool in self.config.pools}  # as sized now
+        self.pools = {pool.name: pool for pool in self.config.pools}  # only `Sizing` writes it
         self.spec_hashes = {
             name: {provider: spec_hash(pool, provider, self.config) for provider in self.providers}
             for name, pool in self.pools.items()

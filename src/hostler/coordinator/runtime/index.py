@@ -1,21 +1,28 @@
-"""The records that concern a duty, kept so that a pass need not look at the others.
+"""The records that concern a controller, kept so that a pass need not look at the others.
 
-A duty gives a rule, which files one record under a heading or leaves it out. The agenda is always
-what that rule would make of the whole table, but it asks again only about a record that has
-changed, or for which a moment has come that the rule asked its timer about.
+A controller gives a rule, which files one record in a group or leaves it out. The index always
+holds what that rule would make of the whole table, but asks it again only when an input changes:
 
-So a rule changes nothing, and whoever changes anything else that it reads must `invalidate` the
-record.
+    The rule reads                       The record is invalidated by
+    the record                           `Records.put`
+    the time, through its timer          the alarm that the timer took down
+    a value of its own for each record   the `SideTable` that holds it
+    anything else                        a call of `invalidate`, by whoever changes that
+
+The last is for guests' reports and liveness, and for facts that many records share, such as a
+pool's `min`. The tests' coordinator audits every index against the whole table, so a missing call
+fails them. A rule itself must change nothing.
 """
 
 import heapq
 import math
 from collections.abc import Callable, Hashable, Mapping
-from typing import Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from hostler.core.ports import R
 from hostler.core.timer import Timer
 
+V = TypeVar("V")
 H = TypeVar("H", bound=Hashable)
 Rule = Callable[[R, Timer], H | Literal[False] | None]
 
@@ -26,14 +33,13 @@ class Index(Generic[R, H]):
         self._rule: Rule[R, H] = rule
         self._filed: dict[H, dict[str, R]] = {}
         self._alarms: list[tuple[float, str]] = []  # a heap; those not in `_due_at` are void
-        # By record.
-
+        # These three are by record key.
         self._invalid: dict[str, None] = {}  # not a set, whose order no seed would replay
         self._groups: dict[str, H] = {}
         self._due_at: dict[str, float] = {}
 
     def by_group(self, timer: Timer) -> Mapping[H, Mapping[str, R]]:
-        """Good until the next call. No heading is empty."""
+        """Good until the next call. No group is empty."""
         self._ring(timer.now)
         own = Timer(timer.now)
         for key in self._invalid:
@@ -97,3 +103,21 @@ class Index(Generic[R, H]):
                 return at
             heapq.heappop(self._alarms)
         return math.inf
+
+
+class SideTable(Generic[V]):
+    """Values that an index's rule reads, by record key. A change invalidates that record."""
+
+    def __init__(self, index: Index[Any, Any]) -> None:
+        self._index = index
+        self._values: dict[str, V] = {}
+        self.get = self._values.get
+        self.keys = self._values.keys
+
+    def put(self, key: str, value: V) -> None:
+        self._values[key] = value
+        self._index.invalidate(key)
+
+    def discard(self, key: str) -> None:
+        if self._values.pop(key, None) is not None:
+            self._index.invalidate(key)

@@ -19,10 +19,8 @@ from hostler.core.ports import Clock, R, Record, Store
 from hostler.core.scheduler.limits import Pause
 from hostler.core.timer import Timer
 
-# Ended records stay in memory this long, for the late news that names them.
-
+# Ended records stay in memory this long, for the late events that name them.
 LINGER_S = 120
-
 
 _Key = tuple[type[Record], str]
 Watcher = Callable[[Job | Machine], None]
@@ -41,7 +39,7 @@ class Table(Generic[R]):
         return chain(self.live.values(), self.lingering.values())
 
     def index(self, rule: Rule[R, H], *, lingering: bool = False) -> Index[R, H]:
-        """An agenda of the live records, and if asked of those that have just ended."""
+        """An index of the live records; with `lingering`, of those that have just ended too."""
         index = Index(self.get if lingering else self.live.get, rule)
         self._indexes.append(index)
         for record in self:
@@ -49,7 +47,7 @@ class Table(Generic[R]):
         return index
 
     def invalidate(self, key: str) -> None:
-        """Have every agenda look at a record again: it has changed, or what is known of it has."""
+        """Have every index look at a record again: it has changed, or what is known of it has."""
         for index in self._indexes:
             index.invalidate(key)
 

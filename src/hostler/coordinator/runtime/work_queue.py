@@ -12,7 +12,6 @@ from hostler.problems import Key, Problems
 
 P = ParamSpec("P")
 
-
 RETRY = Exponential(first_s=1, longest_s=60)
 MAX_RETRY_AFTER_S = 3600
 
@@ -21,14 +20,13 @@ async def wait_up_to(timeout_s: float, event: asyncio.Event) -> None:
     if event.is_set():
         return
     # Not `wait_for`, which on Python 3.11 can swallow a cancellation that comes as it times out.
-
     with suppress(TimeoutError):
         async with asyncio.timeout(timeout_s):
             await event.wait()
 
 
 class WorkQueue:
-    """Retries have no count: a chore looks at the records first, and ends when they say so."""
+    """Retries have no count: each try reads the records first, and ends when they say so."""
 
     def __init__(self, random: Random, on_done: Callable[[], None]) -> None:
         self.problems = Problems()
@@ -41,7 +39,7 @@ class WorkQueue:
     def ensure(
         self, key: Key, work: Callable[P, Awaitable[None]], *args: P.args, **kwargs: P.kwargs
     ) -> None:
-        """Start `work`, unless a chore with this key is under way."""
+        """Start `work`, unless work with this key is under way."""
 
         async def run() -> None:
             await self.persist(key, work, *args, **kwargs)

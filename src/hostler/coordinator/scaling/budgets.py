@@ -1,4 +1,4 @@
-"""Each pool's spending in the UTC day, and the ceiling that its `daily_budget` makes of that.
+"""Each pool's spending in the UTC day, and the limit that its `daily_budget` makes of that.
 
 It is worked out from the machines' records, so a restart loses nothing.
 """
@@ -21,7 +21,6 @@ from hostler.core.timer import Timer
 
 SPARES_UNTIL = 0.8  # of the budget; the rest is kept for jobs
 REVIEW_EVERY_S = 1  # at most, however many passes there are
-
 
 _Stops = Literal["spares", "launches"] | None
 
@@ -48,10 +47,9 @@ class Budgeting:
         self._midnight = 0.0
         self._reviewed_at = -math.inf
         self._meters: dict[str, _Meter] = {}  # by live machine
-        # By pool.
-
+        # These three are by pool.
         self._ended: defaultdict[str, float] = defaultdict(float)  # what its ended machines cost
-        self._spent: defaultdict[str, float] = defaultdict(float)  # and its live ones, at a review
+        self._spent: defaultdict[str, float] = defaultdict(float)  # by all, at the last review
         self._per_second: defaultdict[str, float] = defaultdict(float)
 
     async def load(self) -> None:

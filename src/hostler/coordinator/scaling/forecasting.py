@@ -15,7 +15,6 @@ from hostler.core.timer import Timer
 
 SAVE_EVERY_S = 300  # which is as much learning as a crash can lose
 # A job that polling first finds running was probably given a spare, if it is no older than this.
-
 _FRESH_S = 300
 _SET_BACK_S = 10  # a smaller step of the clock passes unnoticed
 
@@ -62,8 +61,7 @@ class Forecasting:
                 key = state.id if state else ctx.new_id()
                 records.put(ForecastState(id=key, knowledge=knowledge, learned_at=now))
         for about, state in stored.items():
-            # Others are kept for a while, in case "auto" has left the file by a slip.
-
+            # A pool's state is kept for a while, in case "auto" has left the file by mistake.
             forgotten = self._wanted and isinstance(about, Kind)
             if forgotten or state.learned_at < now - ctx.config.store.retention_s:
                 records.put(replace(state, ended_at=now))
@@ -85,7 +83,6 @@ class Forecasting:
             forecast.queued(_seen(job, now))
         if job.status is JobStatus.IN_PROGRESS:
             # One that had to be offered a runner again was being held by GitHub.
-
             wait_s = None if job.offers else max(0, job.changed_at - job.queued_at)
             forecast.routed(job.id, job.pool, now)
             forecast.started(job.id, now, wait_s)

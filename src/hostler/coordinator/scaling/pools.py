@@ -118,8 +118,7 @@ class PoolScaling:
         }
         waiting |= assigned
         crowded: set[str] = set()
-        # Pools may share a provider's capacity: it goes to fixed sizes first, then to the oldest job.
-
+        # Capacity that pools share goes to fixed sizes first, then to the oldest job.
         for pool in sorted(
             pools.values(), key=lambda p: _precedence(p, seen[p.name], waiting[p.name])
         ):
@@ -136,7 +135,6 @@ class PoolScaling:
                 crowded |= {provider for provider, capacity in after.items() if capacity.shared}
 
         # Orphans, and machines of pools that have left the file: finish their jobs, then go.
-
         for name in sorted(machines.keys() - pools.keys()):
             closed = Pool(name=name, labels=(), scopes=(), max=0, providers=(), limits=_NO_IDLING)
             self._plan(closed, Snapshot(machines=machines[name], liveness=liveness), timer)

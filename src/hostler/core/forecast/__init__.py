@@ -22,7 +22,6 @@ from hostler.core.timer import Timer
 
 __all__ = ["Forecast", "ForecastState", "Kind", "Knowledge", "Reasoning", "Seen", "subject"]
 
-
 Knowledge = Experience | JobModel
 
 

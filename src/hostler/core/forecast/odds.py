@@ -9,7 +9,6 @@ NEGLIGIBLE = 1e-6
 MAX_SPARES = 2000
 _EXACT_WAVES = 12  # the rest are many, so they count as their average
 
-
 Odds = Mapping[int, float]  # by a number of jobs above 0, how likely it is
 
 

@@ -90,7 +90,6 @@ class Rhythm(Struct, dict=True):
     def sizes(self) -> dict[int, float]:
         """By number of jobs, the share of bursts that have it."""
         # One outsized burst is no reason to keep that many machines. A second is.
-
         usual = math.ceil(_OUTSIZED * self.mean_size)
         reached = self.reached[:usual] + [max(0, min(n, 2 * n - 2)) for n in self.reached[usual:]]
         steps = zip(reached, [*reached[1:], 0], strict=False)

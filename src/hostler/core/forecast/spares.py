@@ -19,7 +19,6 @@ from hostler.core.forecast.threshold import ThresholdTuner
 
 _FIRST_BOOT_S, _LEAST_BOOT_S, _BOOTS_KEPT = 60, 1, 20
 # Reviews are throttled: each wave and spare makes one dearer, and one spare more matters less.
-
 _FEW, _THROTTLE_S, _LONGEST_THROTTLE_S = 30, 0.02, 3
 _ONE_BURST = 1 / 8  # of a boot: runs that come within this are one burst
 
@@ -83,7 +82,6 @@ class Spares:
             past.rhythm.note_job(burst.jobs, burst.weight)
             burst.jobs += 1
         # The first job of a wave ends the watch for it, but the rest are a moment behind.
-
         self.count = max(0, self.count - 1)
         self._hold_until = now + TOGETHER_S
 

@@ -62,13 +62,11 @@ class Job(Struct, frozen=True, kw_only=True):
     instance_id: str = ""  # that machine's, once it has one
 
     # A job that idle runners do not receive is held between offers: see `core.scheduler.held`.
-
     offers: int = 0
     offered_at: float | None = None
     held_since: float | None = field(default=None, name="resting_since")
 
     # A job that failed because its machine was lost: see `hostler.core.lifecycle.interruptions`.
-
     interruption: str = ""  # how it was lost
     rerun: str = ""  # a sentence on running it again, where its pool asks for that
 

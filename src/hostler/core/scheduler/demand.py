@@ -15,8 +15,7 @@ from hostler.core.model.scope import Scope
 from hostler.core.scheduler.matching import scope_for
 from hostler.core.timer import Timer
 
-# The job that it took may be one that we never heard of, so the stand-off cannot last.
-
+# The job that a machine took may be one that we never heard of, so the presumption must lapse.
 PRESUME_FOR_S = 10
 _CLOCK_SLACK_S = 1
 
@@ -69,10 +68,11 @@ def assign(
         if not (pools := [pool.name for pool in _in_turn(job, candidates(job))]):
             continue
         # A job that spilled stays with the pool that launched for it, or both would launch.
-
         choices = [job.pool, *pools] if job.machine_id and job.pool in pools else pools
-        roomy = (name for name in choices if len(pools) > 1 and len(queues[name]) < capacity(name))
-        name = next(roomy, pools[0])
+        with_capacity = (
+            name for name in choices if len(pools) > 1 and len(queues[name]) < capacity(name)
+        )
+        name = next(with_capacity, pools[0])
         queues[name].append(job)
     return queues
 

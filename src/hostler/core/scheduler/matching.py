@@ -55,9 +55,7 @@ def candidates(
     willing = [pool for pool in pools if not _objection(pool, repository, labels, run_id)]
     ranked = sorted(willing, key=lambda pool: len(pool.labels))
     # A run's id says nothing of the machine that it wants, so a claim never spills. Nor does a
-
     # scale set's job, which GitHub assigns and counts whatever we do.
-
     sole = [pool for pool in willing if pool.reuse] or [pool for pool in ranked if pool.scale_set]
     return sole[:1] or ranked
 

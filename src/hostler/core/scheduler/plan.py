@@ -31,23 +31,21 @@ from hostler.core.spec_hash import drifted
 from hostler.core.timer import Timer, spoken
 
 # A machine that is slow to leave stops holding a slot in the pool after this long.
-
 LEAVING_DEADLINE_S = 120
-
 
 _LEAVING = (Status.DRAINING, Status.TERMINATING, Status.STANDBY)
 
 
 class Snapshot(Struct, frozen=True, kw_only=True):
-    machines: Sequence[Machine] = ()  # the pool's live ones
-    working: int = 0  # and how many more are busy, with nothing about them to decide
-    working_on: Mapping[str, int] = {}  # those by provider, which matters under a limit
-    working_for: Container[str] = frozenset()  # the labels of their claims
+    machines: Sequence[Machine] = ()  # the pool's live machines, but for those in `working`
+    working: int = 0  # how many machines are busy, with nothing about them to decide
+    working_on: Mapping[str, int] = {}  # `working` by provider, which matters under a limit
+    working_for: Container[str] = frozenset()  # the claims' labels of those in `working`
     liveness: Mapping[str, Liveness] = {}  # by id, for machines that are not simply being heard
     inherited: Set[str] = frozenset()  # machines that another replica may have led
     wanted: Mapping[Scope, int] = {}  # queued jobs, the scope with the most urgent one first
-    queue: Sequence[Job] = ()  # those jobs themselves, the most urgent first
-    runs: Mapping[int, Run] = {}  # by id, those with claims that have been read
+    queue: Sequence[Job] = ()  # the queued jobs, the most urgent first
+    runs: Mapping[int, Run] = {}  # by id, the runs with claims, as last read from GitHub
     capacities: Mapping[str, Capacity] = {}  # by provider
     spec_hashes: Mapping[str, str] = {}  # by provider, of the machines that it would make now
     crowded: Set[str] = frozenset()  # providers on which other pools' jobs wait for capacity
@@ -116,7 +114,6 @@ def plan(pool: Pool, seen: Snapshot, now: float) -> Plan:
         allocator.fill(seen.queue, warm, reach)
         waiting = sum(need.claim is not None for need in allocator.lacking[reach:])
         # Another pool cannot use a machine of ours, but it gets the slot of one that is idle.
-
         allocator.let_go(max(waiting, bool(seen.crowded & set(pool.providers))) - freeing)
     else:
         allocator = EphemeralAllocator(pool, [machine for machine in staying if machine.available])
@@ -148,7 +145,7 @@ def plan(pool: Pool, seen: Snapshot, now: float) -> Plan:
 def _partition(
     pool: Pool, seen: Snapshot, timer: Timer
 ) -> tuple[list[Action], list[Machine], Stock]:
-    """Part the machines into those that must go, those that the pool counts on, and standbys."""
+    """Sort the machines into those that must go, those that the pool counts on, and standbys."""
     actions: list[Action] = []
     staying, in_stock, failures = [], [], seen.standby_failures
     for machine in seen.machines:
@@ -157,7 +154,8 @@ def _partition(
         action = action or _drift(pool, machine, seen.spec_hashes.get(machine.provider, ""))
         if action := action or _shut_out(machine, seen.limit_on(machine.provider)):
             actions.append(action)
-            if standbys.fails(machine, action.outcome):  # or the next would follow it at once
+            # Count the failure now, or a replacement standby would be launched in this same pass.
+            if standbys.fails(machine, action.outcome):
                 failures = failures.after(machine, action.reason, timer.now)
         elif machine.in_stock:
             in_stock.append(machine)
@@ -182,12 +180,10 @@ def _drift(pool: Pool, machine: Machine, spec_hash: str) -> Retire | None:
     if machine.available and machine.runner and machine.runner.in_set != pool.scale_set:
         return Retire(machine.id, Status.RETIRED, "its pool's `demand` has changed")
     # A claim's later jobs may need what its earlier ones left, so its machines wait for its end.
-
     unused = machine.in_stock or (machine.available and machine.claim is None)
     if unused and drifted(machine.spec_hash, spec_hash):
         return Retire(machine.id, Status.RETIRED, "what its pool's machines are made from changed")
     # A machine keeps the limits of its launch, which a standby would bring to a job a day later.
-
     if machine.in_stock and standbys.wanted(pool) and machine.limits != pool.limits:
         return Retire(machine.id, Status.RETIRED, "its pool's time limits have changed")
     return None
@@ -203,7 +199,6 @@ def _lowered(pool: Pool, seen: Snapshot, machines: Sequence[Machine]) -> Pool:
     )
     working = sum(seen.working_on.get(provider, 0) for provider in exempt)
     # Spares elsewhere go first, or they would be kept in place of ones that have yet to boot.
-
     clear = not any(m.available and seen.limit_on(m.provider) for m in machines)
     return replace(
         pool,

@@ -13,16 +13,12 @@ from hostler.core.scheduler.matching import scope_for
 from hostler.core.timer import Timer, spoken
 
 # One job's end, the next one's start and the run's end are announced together, in any order.
-
-# Waiting this long for the rest of that news saves a launch, or a registration.
-
+# Waiting this long for the other events saves a launch, or a registration.
 GRACE_S = 2
 # A machine that is between jobs, or being cleaned, counts as on its way for this long.
-
 BETWEEN_JOBS_S = 15
 CLEANING_S = 30
 # How long a machine waits for GitHub to say whether its run came from a fork.
-
 VERDICT_S = 120
 
 
@@ -134,8 +130,8 @@ class ReuseAllocator:
             self._lend(machine, job)
             return
         unsure = job.repository.public and job.run_id not in self._runs and self._free
-        patient = unsure or job.labels[0] in self._working or job.labels[0] in self._working_for
-        if patient and not self._timer.reached(job.queued_at + GRACE_S):
+        may_wait = unsure or job.labels[0] in self._working or job.labels[0] in self._working_for
+        if may_wait and not self._timer.reached(job.queued_at + GRACE_S):
             self.kept += 1
         else:
             self.lacking.append(self._need(job))
@@ -145,7 +141,6 @@ class ReuseAllocator:
         if not use.jobs_begun:
             return True
         # A fork's code could read what trusted jobs left in the caches.
-
         run = self._runs.get(job.run_id)
         if run.fork if run else job.repository.public:
             return False

@@ -52,11 +52,11 @@ def simulate(seed, *, traced=False):
     simulation, before = Simulation(seed), structlog.get_config()
     structlog.configure(processors=[simulation.log], cache_logger_on_first_use=False)
     try:
-        # Virtual time stands still during a pass. A long rest stands for a large installation.
+        # Virtual time stands still during a pass. A long pause stands for a large installation.
 
-        rest_s = simulation.random.choice([0.01, 0.3, *[1] * 18])
+        pause_s = simulation.random.choice([0.01, 0.3, *[1] * 18])
         with (
-            mock.patch.object(loop, "_REST_S", (rest_s, 1)),
+            mock.patch.object(loop, "_PAUSE_S", (pause_s, 1)),
             asyncio.Runner(loop_factory=FreezingLoop) as runner,
         ):
             broken = runner.run(simulation.run())

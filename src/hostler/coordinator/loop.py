@@ -38,7 +38,7 @@ from hostler.core.timer import Timer
 
 # Changes gather while the loop pauses, so that no flood of them takes over a third of the CPU.
 _PAUSE_PER_PASS = 2
-_REST_S = 0.01, 1  # the shortest and the longest
+_PAUSE_S = 0.01, 1  # the shortest and the longest
 
 
 class Coordinator:
@@ -115,7 +115,7 @@ class Coordinator:
                 with ctx.work_queue.noting(("make a pass",)):
                     self._pass(timer)
                 pause_s = _PAUSE_PER_PASS * (ctx.clock() - timer.now)
-                await asyncio.sleep(min(max(pause_s, _REST_S[0]), _REST_S[1]))
+                await asyncio.sleep(min(max(pause_s, _PAUSE_S[0]), _PAUSE_S[1]))
                 wait_s = min(timer.wake_at - ctx.clock(), ctx.config.timing.reconcile_s)
                 await wait_up_to(wait_s, ctx.wake)
 

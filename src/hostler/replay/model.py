@@ -1,7 +1,7 @@
 """What some pools would have made of past jobs: `plan()` on virtual time, among ideal machines.
 
 Every machine takes the same time from its launch until its runner listens, runs one job, and ends
-with it. Nothing fails, and providers always have room. Jobs are matched by their labels alone.
+with it. Nothing fails, and providers always have capacity. Jobs are matched by their labels alone.
 """
 
 import math
@@ -23,7 +23,7 @@ from hostler.core.model.schedules import DAY_S, scheduled
 from hostler.core.model.scope import Repository, Scope
 from hostler.core.ports import Capacity
 from hostler.core.scheduler.matching import candidates
-from hostler.core.scheduler.plan import Snapshot, capacity, plan
+from hostler.core.scheduler.plan import Snapshot, plan, servable
 from hostler.core.timer import Timer
 
 _REPOSITORY = Repository("replay/replay", public=False)
@@ -63,7 +63,6 @@ def replay(
     if not (jobs := sorted(jobs, key=lambda job: job.queued_at)):
         return Replayed([Outcome(pool=pool.name) for pool in pools], [])
     # Fixed sizes are ready when the first job comes.
-
     return _Replay(pools, boot_s, start=jobs[0].queued_at - boot_s).run(jobs, progress)
 
 
@@ -82,16 +81,16 @@ class _Fleet:
         self.queue: deque[PastJob] = deque()
         self.wake_at = self.resize_at = self._plan_at = -math.inf
         self._boot_s = boot_s
-        self._rooms = {provider: Capacity(1_000_000_000)}
+        self._capacities = {provider: Capacity(1_000_000_000)}
         self._ids = map(str, count())
         self._booting = OrderedDict[str, Machine]()  # both in the order of their launch
         self._listening = OrderedDict[str, Machine]()
         self._working = 0
         self._bounded = True  # by `min` or `max`; if not, a job's end calls for no action
 
-    def has_room(self, now: float) -> bool:
+    def has_capacity(self, now: float) -> bool:
         seen = self._snapshot()
-        return seen.wanted[_SCOPE] < capacity(self.pool, seen, now)
+        return seen.wanted[_SCOPE] < servable(self.pool, seen, now)
 
     def add(self, job: PastJob) -> None:
         self.queue.append(job)
@@ -108,7 +107,6 @@ class _Fleet:
         """Return the jobs that start."""
         started = self._serve(now)
         # A machine that boots and takes a waiting job at once changes no level.
-
         if self._listening or now >= self._plan_at:
             self._decide(now)
         booting = _first(self._booting)
@@ -162,7 +160,7 @@ class _Fleet:
             machines=[*self._listening.values(), *spare],
             working=self._working + taken,
             wanted={_SCOPE: len(self.queue) - taken},
-            rooms=self._rooms,
+            capacities=self._capacities,
         )
 
     def _launch(self, action: LaunchMachines, now: float) -> None:
@@ -201,7 +199,6 @@ class _Replay:
 
     def run(self, jobs: Sequence[PastJob], progress: Callable[[int], None]) -> Replayed:
         # A trace's own ids may be missing or repeated.
-
         future = deque(replace(job, id=n, run_id=job.run_id or -n) for n, job in enumerate(jobs, 1))
         fleets, give_up_at = list(self._fleets.values()), jobs[-1].queued_at + _GIVE_UP_S
         while future or self._endings or self._now < give_up_at:
@@ -239,15 +236,16 @@ class _Replay:
 
     def _queue(self, job: PastJob, jobs: Sequence[PastJob]) -> None:
         # The run matters only to a label that names it, and is otherwise kept out of the cache.
-
         named = any(label.endswith(str(job.run_id)) for label in job.labels)
         fleets, now = self._matching(job.labels, job.run_id if named else 0), self._now
         kind = Kind(job.repository, job.workflow, job.name)
         pool = fleets[0].pool.name if fleets else ""
         self._forecast.queued(Seen(job.id, job.run_id, kind, pool, now))
         if fleets:
-            roomy = (fleet for fleet in fleets if len(fleets) > 1 and fleet.has_room(now))
-            fleet = next(roomy, fleets[0])
+            with_capacity = (
+                fleet for fleet in fleets if len(fleets) > 1 and fleet.has_capacity(now)
+            )
+            fleet = next(with_capacity, fleets[0])
             fleet.add(job)
             self._forecast.routed(job.id, fleet.pool.name, now)
         else:  # it runs elsewhere, and what follows it may not

@@ -35,7 +35,6 @@ def pools_for(jobs: Sequence[PastJob]) -> tuple[Pool, ...]:
     """A pool of each of the commonest label sets, which takes no other jobs and is never full."""
     counts = Counter(tuple(sorted(job.labels)) for job in jobs)
     # Jobs with no labels go to the first pool, so theirs must be first.
-
     ranked = sorted(counts, key=lambda labels: (bool(labels), -counts[labels]))
     return tuple(
         Pool(

@@ -18,7 +18,10 @@ OTHER = Scope("other")
 
 
 def decide(subject, machines=(), queued=0, now=1, room=1000, **seen):
-    seen = {"wanted": {ACME: queued}, "rooms": {"agents": Capacity(room, "hosts are full")}} | seen
+    seen = {
+        "wanted": {ACME: queued},
+        "capacities": {"agents": Capacity(room, "hosts are full")},
+    } | seen
     return plan(subject, Snapshot(machines=machines, **seen), now)
 
 

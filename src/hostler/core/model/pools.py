@@ -105,6 +105,10 @@ class Pool(Struct, frozen=True, kw_only=True):
     prices: tuple[Price, ...] = ()  # of those that have one
     daily_budget: float | None = None
 
+    def __hash__(self) -> int:
+        """Pools are the keys of caches, and the default hash would fail on `needs`."""
+        return hash(self.name)
+
     @property
     def forecast(self) -> bool:
         """Whether its `warm` is ever "auto"."""

@@ -8,9 +8,8 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-_PIPE_WIDTH = 10_000  # one row to a line, for grep
-_RICH_ROWS = 200  # Rich takes over half a millisecond for each
-_ROWS_AT_ONCE = 20_000
+_PIPE_WIDTH = 10_000  # In a pipe, each row stays on one line, for grep.
+_ROWS_AT_ONCE = 2000  # Rich lays out about this many in a second.
 _PROSE = ("reason", "explanation", "labels", "scopes", "name", "error")
 
 
@@ -35,10 +34,10 @@ def table(rows: Iterable[Mapping[str, object]], *columns: str) -> Table:
 
 
 def figures_table(rows: Sequence[Mapping[str, object]], names: int = 1) -> Table:
-    """The first columns are names, which may fold. The rest are figures, set to the right."""
+    """The first columns are names, which may fold. The others are figures, set to the right."""
     grid = table(rows, *rows[0])
-    for place, column in enumerate(grid.columns):
-        column.no_wrap = place >= names
+    for position, column in enumerate(grid.columns):
+        column.no_wrap = position >= names
         column.justify = "right" if column.no_wrap else "left"
     return grid
 
@@ -54,17 +53,9 @@ def show(renderable: RenderableType) -> None:
 
 
 def show_rows(rows: Iterable[Mapping[str, object]], *columns: str) -> None:
-    """However many there are. A long table is written as its rows come, and does not fold them."""
+    """Print a table a batch at a time, as its rows come, because history can outgrow memory."""
     rows = iter(rows)
-    batch = list(islice(rows, _ROWS_AT_ONCE))
-    if len(batch) <= _RICH_ROWS:
-        show(table(batch, *columns))
-        return
-    lines, widths = [[column.upper() for column in columns]], [0] * len(columns)
-    while batch:
-        lines += ([plain(row[column]) for column in columns] for row in batch)
-        widths = [
-            max(width, *map(len, cells)) for width, *cells in zip(widths, *lines, strict=True)
-        ]
-        sys.stdout.writelines("  ".join(map(str.ljust, ln, widths)).rstrip() + "\n" for ln in lines)
-        lines, batch = [], list(islice(rows, _ROWS_AT_ONCE))
+    show(table(islice(rows, _ROWS_AT_ONCE), *columns))
+    while (more := table(islice(rows, _ROWS_AT_ONCE), *columns)).row_count:
+        more.show_header = False
+        show(more)

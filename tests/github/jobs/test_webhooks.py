@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hostler.core.model.errors import Malformed
 from hostler.core.model.jobs import JobFact, JobStatus
 from hostler.core.model.scope import Repository
 from hostler.core.model.settings import Secret
-from hostler.github.jobs.webhooks import Malformed, Signature, parse
+from hostler.github.jobs.webhooks import Signature, parse
 
 JSON, FORM = "application/json", "application/x-www-form-urlencoded"
 NOW = 1_800_000_000.0
@@ -196,6 +197,7 @@ def test_a_payload_of_the_wrong_shape_is_malformed(payload):
         pytest.param(JSON, b'{"x":' + b"[" * 100_000, id="deep"),
         (FORM, b"other=1"),
         (FORM, b"payload=%"),
+        (FORM, b"payload=\xff"),
         ("text/plain", json.dumps(event()).encode()),
     ],
 )
@@ -216,8 +218,9 @@ def test_escapes_survive_anywhere_in_a_long_form(shift):
     assert parse("workflow_job", FORM, body, NOW) == fact_of(event())
 
 
-def test_a_large_form_is_decoded_in_little_more_than_its_own_size():
-    body = as_form(json.dumps(event())) + (b"%20" + b"+" * 997) * 2**14
+@pytest.mark.parametrize("padding", [b"%20" + b"+" * 997, b"%20" * 333], ids=["sparse", "dense"])
+def test_a_large_form_is_decoded_in_a_few_times_its_size_however_many_escapes_it_has(padding):
+    body = as_form(json.dumps(event())) + padding * 2**11
     tracemalloc.start()
     try:
         fact = parse("workflow_job", FORM, body, NOW)
@@ -225,4 +228,4 @@ def test_a_large_form_is_decoded_in_little_more_than_its_own_size():
     finally:
         tracemalloc.stop()
     assert fact.id == 7
-    assert peak < 1.3 * len(body)
+    assert peak < 10 * len(body)

@@ -74,7 +74,7 @@ def list_(path: Path, as_json: bool) -> None:
         show_rows(rows, "name", "state", "version", "driver", "labels", "slots", "used", "error")
     else:
         click.echo("No agents. `hostler agent token` invites one.")
-    if tokens := document.get("tokens"):
+    if tokens := document["tokens"]:
         for row in tokens:
             row["expires"] = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(row["expires_at"]))
         click.echo("\nUnused tokens. `hostler agent revoke ID` ends one.")

@@ -3,23 +3,21 @@
 import http.client
 import json
 import os
-import re
 import ssl
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any
+from urllib.parse import unwrap
 
 from hostler.config import load_access
 from hostler.config.addresses import LOOPBACK_FOR
 from hostler.core.model.errors import Refused, Unavailable
+from hostler.net.tls import client_context
 from hostler.web import tls
 from hostler.web.auth import admin_token
 
 TIMEOUT_S = 30
-
-
-_NEXT_PAGE = re.compile(r'<(/[^>]*)>; rel="next"')
 
 
 class Client:
@@ -68,19 +66,17 @@ class Client:
         if response.status not in (200, 202):
             said = document.get("error", document) if isinstance(document, dict) else document
             raise Unavailable(f"The coordinator at {address} said {response.status}: {said}")
-        link = _NEXT_PAGE.search(response.getheader("Link", ""))
-        return document, link[1] if link else ""
+        # The API's only link is to the next page.
+        return document, unwrap(response.getheader("Link", "").removesuffix('; rel="next"'))
 
     def _connection(self) -> http.client.HTTPConnection:
         if self._tls_files is None:
             return http.client.HTTPConnection(self._host, self._server.port, TIMEOUT_S)
         # The certificate names the public address, not this one, so trust that certificate alone.
-
-        pinned = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        leaf, end, _ = self._tls_files[0].read_text().partition("-----END CERTIFICATE-----")
+        pinned = client_context(leaf + end, system=False)
         pinned.check_hostname = False
         pinned.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-        leaf, end, _ = self._tls_files[0].read_text().partition("-----END CERTIFICATE-----")
-        pinned.load_verify_locations(cadata=leaf + end)
         return http.client.HTTPSConnection(
             self._host, self._server.port, timeout=TIMEOUT_S, context=pinned
         )

@@ -77,7 +77,7 @@ def _story(job: dict[str, Any]) -> str:
         when = datetime.fromtimestamp(event["at"]).astimezone()
         after = f"+{spoken(event['at'] - began)}"
         lines.append(f"  {when:%Y-%m-%d %H:%M:%S %Z}  {after:>7}  {event['what']}")
-    if forecast := job.get("forecast"):
+    if forecast := job["forecast"]:
         lines += ["", f"Pool {job['pool']}, now: {forecast['explanation']}"]
     return "\n".join(map(plain, lines))
 

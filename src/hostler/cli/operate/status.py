@@ -24,7 +24,7 @@ def status(path: Path, as_json: bool) -> None:
         print_json(document)
         return
     click.echo(f"Installation {document['installation']}, Hostler {document['version']}")
-    if leader := document.get("leader"):
+    if leader := document["leader"]:
         click.echo(f"The replica at {plain(leader)} leads")
     click.echo()
     sizes = ("min", "max", "warm", "target", "machines", "busy", "queued")
@@ -43,9 +43,9 @@ def _about_pools(pools: list[dict[str, Any]]) -> Iterator[str]:
         if pool["obstacle"] and not pool["paused"]:
             yield f"Pool {pool['name']} is short of machines because {pool['obstacle']}"
     yield from (f"Pool {pool['name']} is paused" for pool in pools if pool["paused"])
-    yield from (_schedule(pool) for pool in pools if pool.get("schedule"))
-    yield from (_forecast(pool) for pool in pools if pool.get("forecast"))
-    yield from (note for pool in pools if pool.get("standby") for note in _stock(pool))
+    yield from (_schedule(pool) for pool in pools if pool["schedule"])
+    yield from (_forecast(pool) for pool in pools if pool["forecast"])
+    yield from (note for pool in pools if pool["standby"] for note in _standbys(pool))
     yield from (_spending(pool) for pool in pools if pool["budget"])
 
 
@@ -66,7 +66,7 @@ def _schedule(pool: dict[str, Any]) -> str:
     return f"{note}, for another {spoken(max(0, until - time.time()))}" if until else note
 
 
-def _stock(pool: dict[str, Any]) -> list[str]:
+def _standbys(pool: dict[str, Any]) -> list[str]:
     name, stock = pool["name"], pool["standby"]
     cause = f", and makes no more because {stock['obstacle']}" if stock["obstacle"] else ""
     return [

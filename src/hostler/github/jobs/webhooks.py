@@ -1,14 +1,13 @@
 """A webhook delivery: its signature, and the fact that it carries."""
 
 import hmac
-import re
 from typing import TypeVar
-from urllib.parse import unquote_to_bytes
 
 import msgspec
 from msgspec import Struct
+from yarl import URL
 
-from hostler.core.model.errors import HostlerError
+from hostler.core.model.errors import Malformed
 from hostler.core.model.jobs import JobFact
 from hostler.core.model.scope import Repository
 from hostler.core.model.settings import Secret
@@ -18,12 +17,6 @@ T = TypeVar("T")
 
 
 _ACTIONS = frozenset({"queued", "waiting", "in_progress", "completed"})
-_PAYLOAD_FIELD = re.compile(rb"(?:\A|&)payload=([^&]*)")
-_CHUNK_BYTES = 2**16
-
-
-class Malformed(HostlerError):
-    """The body is not what GitHub sends for this event."""
 
 
 class Signature:
@@ -78,21 +71,21 @@ def parse(event: str, content_type: str, body: bytes, now: float) -> JobFact | N
     except Malformed:
         if _decode(document, _Action).action in _ACTIONS:
             raise
-        return None  # an action that we do not know may have any shape
+        return None  # An action that we do not know may have any shape.
     if payload.action not in _ACTIONS:
         return None
     gated = payload.deployment is not None
     return payload.workflow_job.fact(payload.origin(), now, action=payload.action, gated=gated)
 
 
-def _decode(document: bytes | bytearray, shape: type[T]) -> T:
+def _decode(document: bytes | str, shape: type[T]) -> T:
     try:
         return msgspec.json.decode(document, type=shape)
     except UNREADABLE as error:
         raise Malformed(f"The body is not a workflow_job event: {printable(str(error))}") from None
 
 
-def _document(content_type: str, body: bytes) -> bytes | bytearray:
+def _document(content_type: str, body: bytes) -> bytes | str:
     media_type = content_type.partition(";")[0].strip().lower()
     if media_type == "application/json":
         return body
@@ -101,19 +94,8 @@ def _document(content_type: str, body: bytes) -> bytes | bytearray:
             f'The content type "{printable(media_type, 80)}" is neither JSON nor a form. '
             "Choose application/json in the webhook's settings."
         )
-    field = _PAYLOAD_FIELD.search(body)
-    if field is None:
-        raise Malformed('The form has no field "payload".')
-    return _unquote(body, *field.span(1))
-
-
-def _unquote(body: bytes, start: int, end: int) -> bytearray:
-    """Decode a piece at a time: `urllib` can need seventy times the size of what it is given."""
-    text = bytearray()
-    while start < end:
-        stop = min(start + _CHUNK_BYTES, end)
-        if stop < end and (escape := body.find(b"%", stop - 2, stop)) >= 0:
-            stop = escape  # do not cut an escape in two
-        text += unquote_to_bytes(body[start:stop].replace(b"+", b" "))
-        start = stop
-    return text
+    # On Python 3.11, `urllib.parse.parse_qs` can take ten times as much memory as yarl does.
+    try:
+        return URL.build(query_string=body.decode(), encoded=True).query["payload"]
+    except (UnicodeDecodeError, KeyError):
+        raise Malformed('The body is not a form in UTF-8 with a field "payload".') from None

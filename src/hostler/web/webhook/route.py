@@ -11,17 +11,17 @@ from typing import IO
 
 import structlog
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 
 from hostler.coordinator.demand.intake import Intake
-from hostler.core.model.errors import Unavailable
+from hostler.core.model.errors import Malformed, Unavailable
 from hostler.core.model.jobs import JobFact
 from hostler.core.model.settings import Secret
 from hostler.core.ports import Clock
-from hostler.github.jobs.webhooks import Malformed, Signature, parse
+from hostler.github.jobs.webhooks import Signature, parse
 from hostler.web.replies import error, reply
+from hostler.web.requests import CUT_SHORT
 from hostler.web.webhook.refusals import Refusals
-from hostler.web.webhook.slots import Evicted, Places
+from hostler.web.webhook.slots import Evicted, Slots
 
 log = structlog.get_logger()
 
@@ -51,8 +51,8 @@ class Webhook:
         self._secret = secret
         self._refusals = refusals
         self._clock = clock
-        self._at_once = Places(MAX_AT_ONCE)
-        self._on_disk = Places(MAX_ON_DISK)
+        self._at_once = Slots(MAX_AT_ONCE)
+        self._on_disk = Slots(MAX_ON_DISK)
         self._decoding = asyncio.Lock()
 
     async def handle(self, request: web.Request) -> web.Response:
@@ -69,7 +69,7 @@ class Webhook:
         except Malformed as cause:
             log.warning("a signed webhook is malformed", error=str(cause))
             return error(400, str(cause))
-        except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
+        except CUT_SHORT:
             return error(400, "The body did not arrive whole.")
         except (Unavailable, OSError) as cause:  # a timeout is an OSError
             log.warning("could not store a webhook", error=str(cause) or "it took too long")
@@ -84,7 +84,7 @@ class Webhook:
         signature = Signature(self._secret)
         event, content = request.headers.get(EVENT_HEADER, ""), request.content
         if content.is_eof() and content.total_bytes <= MAX_IN_MEMORY_BYTES:
-            # As most do, it came with its headers. There is no sender to wait for, or to evict.
+            # Most bodies arrive with their headers. Then there is no sender to wait for or evict.
 
             signature.update(whole := content.read_nowait())
             self._verify(request, signature)
@@ -111,16 +111,16 @@ class Webhook:
     async def _receive(
         self, request: web.Request, body: IO[bytes], signature: Signature, held: AsyncExitStack
     ) -> None:
-        places = [await held.enter_async_context(self._at_once.take())]
+        slots = [await held.enter_async_context(self._at_once.take())]
         async for chunk in request.content.iter_any():
             before, after = body.tell(), body.tell() + len(chunk)
             if after > MAX_BODY_BYTES:
                 raise _Rejected(413, _TOO_LARGE)
             if before <= MAX_IN_MEMORY_BYTES < after:
-                places.append(await held.enter_async_context(self._on_disk.take()))
+                slots.append(await held.enter_async_context(self._on_disk.take()))
             signature.update(chunk)
             body.write(chunk)
-            for place in places:
-                place.received(len(chunk))
-        for place in places:
-            place.keep()
+            for slot in slots:
+                slot.received(len(chunk))
+        for slot in slots:
+            slot.keep()

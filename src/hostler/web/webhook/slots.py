@@ -1,8 +1,8 @@
-"""A fixed number of places in which to receive a body, which a stalled sender cannot hog.
+"""A fixed number of slots in which to receive a body, which a stalled sender cannot hog.
 
 A sender starts with `SLACK_S` in hand. Time uses that up, and each byte earns some back, never
-beyond `SLACK_S`; so silence and a trickle both run out. One that has run out keeps its place only
-while nobody is waiting. A free place goes to the newest in the queue, or each stalled sender ahead
+beyond `SLACK_S`; so silence and a trickle both run out. One that has run out keeps its slot only
+while nobody is waiting. A free slot goes to the newest in the queue, or each stalled sender ahead
 of a prompt one would cost it another wait.
 """
 
@@ -18,12 +18,12 @@ _CHECK_S = 0.25
 
 
 class Evicted(Exception):
-    """The sender had stalled, and another needed its place."""
+    """The sender had stalled, and another needed its slot."""
 
 
-class Place:
-    def __init__(self, tenure: asyncio.Timeout, wanted: Callable[[], bool]) -> None:
-        self._tenure = tenure
+class Slot:
+    def __init__(self, eviction: asyncio.Timeout, wanted: Callable[[], bool]) -> None:
+        self._eviction = eviction
         self._wanted = wanted
         self._loop = asyncio.get_running_loop()
         self._slack_s: float = SLACK_S
@@ -37,35 +37,35 @@ class Place:
         self._timer.cancel()
 
     def _check(self) -> None:
-        # Counted in checks, not by the clock, so that a pause of our own is not held against it.
+        # Slack is counted in checks, so that a pause of our own is not held against the sender.
 
         self._slack_s = max(0, self._slack_s - _CHECK_S)
         if not self._slack_s and self._wanted():
-            self._tenure.reschedule(self._loop.time())
+            self._eviction.reschedule(self._loop.time())
         else:
             self._timer = self._loop.call_later(_CHECK_S, self._check)
 
 
-class Places:
+class Slots:
     def __init__(self, count: int) -> None:
         self._free = count
         self._queue: dict[asyncio.Event, None] = {}  # an ordered set
 
     @asynccontextmanager
-    async def take(self) -> AsyncIterator[Place]:
-        """Wait for a place. Eviction interrupts whatever the block awaits, and raises `Evicted`."""
+    async def take(self) -> AsyncIterator[Slot]:
+        """Wait for a slot. Eviction interrupts whatever the block awaits, and raises `Evicted`."""
         await self._acquire()
-        tenure = asyncio.timeout(None)
-        place = Place(tenure, lambda: bool(self._queue))
+        eviction = asyncio.timeout(None)
+        slot = Slot(eviction, lambda: bool(self._queue))
         try:
-            async with tenure:
-                yield place
+            async with eviction:
+                yield slot
         except TimeoutError:
-            if tenure.expired():
+            if eviction.expired():
                 raise Evicted from None
             raise
         finally:
-            place.keep()
+            slot.keep()
             self._release()
 
     async def _acquire(self) -> None:

@@ -22,7 +22,7 @@ from hostler.github.client.messages import Reply, Request
 from hostler.github.client.rest import Rest
 from hostler.github.client.transport import ACCEPT
 from hostler.github.jobs.reading import RestJobs
-from hostler.github.look_ups import LookUps
+from hostler.github.lookups import Lookups
 from hostler.github.runners import RestRunners
 from tests.support.virtual import clock
 
@@ -71,7 +71,7 @@ class Organisation:
         settings = world.config.github
         credentials = (_Rotating if rotating else PersonalToken)(settings.auth)
         rest = Rest(self, credentials, Budget(self, clock), clock)
-        self.runners = RestRunners(rest, LookUps(rest, clock), settings.url)
+        self.runners = RestRunners(rest, Lookups(rest, clock), settings.url)
         world.connect_jobs = lambda: RestJobs(rest, settings, clock)
         if not webhooks:
             world.delays = lambda action, job: []

@@ -43,7 +43,7 @@ async def test_a_runner_is_registered_in_one_call_listed_and_removed(github, api
     assert [runner.name for runner in github.runners] == ["first"]
 
 
-async def test_a_burst_shares_its_look_ups_and_stays_within_githubs_limits(github, log_in, calls):
+async def test_a_burst_shares_its_lookups_and_stays_within_githubs_limits(github, log_in, calls):
     github.limits.concurrent, github.limits.points_per_minute = 100, 900
     github.gateway.latency_s = 0.05
     github.add_runner_group("acme", "Builders")

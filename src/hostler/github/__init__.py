@@ -1,11 +1,12 @@
 """GitHub's REST API, as the `Runners` and `Jobs` ports.
 
-From the wire up: `transport` makes one HTTP exchange, `budget` decides when it may, `auth` finds
-its token, and `rest` adds ETags and paging for `runners` with its `look_ups`, `groups` and `jobs`.
-`watch` repeats the check of the groups. `webhooks` does no I/O. Scale sets live in the Actions
-`service`: `sets` finds them, `aligning` gives them their pools' labels and groups, `set_runners`
-has their runners, and `sessions` is the `ScaleSets` port. `inspection` serves `hostler doctor`, and
-`manifest` serves `hostler init`.
+- `client/` makes the calls: `transport` does one HTTP exchange, `budget` decides when it may,
+  `auth` finds its token, and `rest` adds ETags and paging.
+- `runners` is the `Runners` port, and `lookups` caches what a registration needs. `groups` checks
+  who may use a runner group, and `watch` repeats that check.
+- `jobs/` is the `Jobs` port, and parses webhooks.
+- `scale_sets/` is the `ScaleSets` port, which speaks to the Actions service and not to REST.
+- `inspection` serves `hostler doctor`, and `manifest` serves `hostler init`.
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -19,7 +20,7 @@ from hostler.github.client.budget import Quota, Usage
 from hostler.github.client.rest import open_rest
 from hostler.github.groups import Exposures
 from hostler.github.jobs.reading import RestJobs
-from hostler.github.look_ups import LookUps
+from hostler.github.lookups import Lookups
 from hostler.github.runners import RestRunners
 from hostler.github.scale_sets.runners import SetRunners
 from hostler.github.scale_sets.service import Service
@@ -44,10 +45,10 @@ async def connect(
 ) -> AsyncIterator[Connection]:
     """Prepare the ports. This makes no call, so it succeeds while GitHub is down."""
     async with open_rest(settings, network, clock) as rest:
-        look_ups = LookUps(rest, rest.transport.github_time)
-        runners = RestRunners(rest, look_ups, settings.url)
-        service = Service(rest.transport, settings.url, look_ups.new_token)
-        sets = Sets(service, rest, look_ups, clock)
+        lookups = Lookups(rest, rest.transport.github_time)
+        runners = RestRunners(rest, lookups, settings.url)
+        service = Service(rest.transport, settings.url, lookups.new_token)
+        sets = Sets(service, rest, lookups, clock)
         yield Connection(
             runners=SetRunners(runners, service, sets, settings.set_scopes),
             jobs=RestJobs(rest, settings, clock),

@@ -1,7 +1,7 @@
 """Runner groups: which one a pool's runners join, and whom it lets use them.
 
 GitHub hands a runner any job that its group admits, whatever the pool was launched for. So a group
-that is open to public repositories undoes `allow_public = false`. Finding those is an errand of
+that is open to public repositories undoes `allow_public = false`. Finding those is an operation of
 its own, so that no job waits on it.
 """
 
@@ -15,7 +15,7 @@ from hostler.core.model.pools import Pool
 from hostler.core.model.scope import Scope
 from hostler.github.client.budget import Priority
 from hostler.github.client.payloads import Id, RepositoryPayload, printable
-from hostler.github.client.rest import Errand, Rest
+from hostler.github.client.rest import Operation, Rest
 from hostler.github.client.routes import MANAGE_RUNNERS
 
 log = structlog.get_logger()
@@ -36,8 +36,8 @@ def is_default(name: str) -> bool:
     return name.lower() in ("", "default")
 
 
-async def list_groups(rest: Rest, errand: Errand) -> list[Group]:
-    pages = rest.pages(errand, "actions/runner-groups", "runner_groups", Group)
+async def list_groups(rest: Rest, operation: Operation) -> list[Group]:
+    pages = rest.pages(operation, "actions/runner-groups", "runner_groups", Group)
     return [group async for page in pages for group in page.items]
 
 
@@ -54,12 +54,12 @@ async def admitted(rest: Rest, scope: Scope, name: str) -> frozenset[str] | None
     """Only an organisation lists a group's repositories: an enterprise lists organisations."""
     if scope.kind != "organisation":
         return None
-    errand = rest.errand(scope, Priority.POLLING, MANAGE_RUNNERS[scope.kind])
-    group = find_group(await list_groups(rest, errand), name)
+    operation = rest.operation(scope, Priority.POLLING, MANAGE_RUNNERS[scope.kind])
+    group = find_group(await list_groups(rest, operation), name)
     if group is None or group.visibility != "selected":
         return None
     route = "actions/runner-groups/{id}/repositories"
-    pages = rest.pages(errand, route, "repositories", RepositoryPayload, id=str(group.id))
+    pages = rest.pages(operation, route, "repositories", RepositoryPayload, id=str(group.id))
     return frozenset([each.full_name.lower() async for page in pages for each in page.items])
 
 
@@ -92,8 +92,8 @@ class Exposures:
         ]
 
     async def _read(self, scope: Scope) -> None:
-        errand = self._rest.errand(scope, Priority.POLLING, MANAGE_RUNNERS[scope.kind])
+        operation = self._rest.operation(scope, Priority.POLLING, MANAGE_RUNNERS[scope.kind])
         try:
-            self._groups[scope] = await list_groups(self._rest, errand)
+            self._groups[scope] = await list_groups(self._rest, operation)
         except HostlerError as error:
             log.warning("could not check the runner groups", scope=str(scope), error=str(error))

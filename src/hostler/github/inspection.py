@@ -15,7 +15,7 @@ from hostler.core.ports import Clock
 from hostler.github.client.budget import Priority
 from hostler.github.client.messages import Reply
 from hostler.github.client.payloads import Instant, RepositoryPayload
-from hostler.github.client.rest import Errand, NotFound, Rest, open_rest
+from hostler.github.client.rest import NotFound, Operation, Rest, open_rest
 from hostler.github.client.routes import (
     MANAGE_RUNNERS,
     READ_ACTIONS,
@@ -29,7 +29,7 @@ from hostler.github.client.routes import (
 )
 from hostler.github.groups import Exposures, Group, admitted, find_group, list_groups
 from hostler.github.jobs.deliveries import Hook, hooks_at
-from hostler.github.look_ups import LookUps
+from hostler.github.lookups import Lookups
 from hostler.github.runners import JIT_ROUTE, jit_failure
 from hostler.guest.protocol import Download
 
@@ -61,17 +61,18 @@ async def inspecting(
 class Inspector:
     def __init__(self, settings: GitHubSettings, rest: Rest) -> None:
         self._rest = rest
-        self._look_ups = LookUps(rest, rest.transport.github_time)
+        self._lookups = Lookups(rest, rest.transport.github_time)
         self.as_app = isinstance(settings.auth, AppAuth)
         self.github_time = rest.transport.github_time
 
     async def greet(self) -> Reply:
         """Any answer to a call that needs no permission. It sets `github_time`."""
-        errand = self._asking(THE_APP, READ_METADATA)
+        operation = self._operation(THE_APP, READ_METADATA)
         route = "/app/installations" if self.as_app else "/rate_limit"
-        reply = await self._rest.call(errand, "GET", route)
-        if self.as_app and reply.status == 401:  # if our clock was to blame, it is now corrected
-            reply = await self._rest.call(errand, "GET", route)
+        reply = await self._rest.call(operation, "GET", route)
+        # If our clock caused the 401, that reply has corrected it.
+        if self.as_app and reply.status == 401:
+            reply = await self._rest.call(operation, "GET", route)
         return reply
 
     def check_accepted(self, greeting: Reply) -> None:
@@ -82,85 +83,85 @@ class Inspector:
 
     async def installation(self, scope: Scope) -> Installation:
         await self._rest.credentials.token(
-            scope, self._asking(scope, READ_METADATA).ticket.deadline
+            scope, self._operation(scope, READ_METADATA).ticket.deadline
         )
         base, variables = locate(scope)
-        errand, route = self._asking(THE_APP, READ_METADATA), f"{base}/installation"
+        operation, route = self._operation(THE_APP, READ_METADATA), f"{base}/installation"
         try:
-            return (await self._rest.get(errand, route, Installation, **variables)).value
-        except NotFound:  # its organisation's installation gave the token
+            return (await self._rest.get(operation, route, Installation, **variables)).value
+        except NotFound:  # The token is its organisation's, so this repository may still be hidden.
             raise Refused(f"The App's installation leaves out {scope}. Add it there.") from None
 
     async def check_manages_runners(self, scope: Scope) -> None:
         """Only a write proves it. Unused, this token just expires."""
-        await self._look_ups.new_token(scope)
+        await self._lookups.new_token(scope)
 
     async def check_jit(self, scope: Scope) -> None:
         """A request with no name or labels can make no runner, but shows that the route exists."""
-        errand = self._asking(scope, MANAGE_RUNNERS[scope.kind])
-        reply = await self._rest.call(errand, "POST", JIT_ROUTE, {})
+        operation = self._operation(scope, MANAGE_RUNNERS[scope.kind])
+        reply = await self._rest.call(operation, "POST", JIT_ROUTE, {})
         if reply.status not in (400, 422):
-            raise await jit_failure(self._rest, errand, reply)
+            raise await jit_failure(self._rest, operation, reply)
 
     async def some_repositories(self, organisation: Scope) -> list[Repository]:
         """The first page only: a large organisation's whole listing takes minutes."""
-        errand = self._asking(organisation, READ_METADATA)
+        operation = self._operation(organisation, READ_METADATA)
         route, key = repository_listing(as_app=self.as_app)
-        page = await anext(self._rest.pages(errand, route, key, RepositoryPayload))
+        page = await anext(self._rest.pages(operation, route, key, RepositoryPayload))
         return [each.repository() for each in page.items if not (each.archived or each.disabled)]
 
     async def check_runs(self, repository: Scope) -> None:
-        errand = self._asking(repository, READ_ACTIONS)
-        reply = await self._rest.call(errand, "GET", "actions/runs{?per_page}", per_page="1")
+        operation = self._operation(repository, READ_ACTIONS)
+        reply = await self._rest.call(operation, "GET", "actions/runs{?per_page}", per_page="1")
         if not reply.ok:
-            raise self._rest.failure(errand, reply)
+            raise self._rest.failure(operation, reply)
 
     def mend_for_actions(self, scope: Scope, *, write: bool) -> str:
         return self._rest.credentials.mend(scope, WRITE_ACTIONS if write else READ_ACTIONS, 403)
 
     async def group(self, pool: Pool, scope: Scope) -> Group | None:
         """Raises if the pool names one that is missing. None: the default one is not listed."""
-        errand = self._asking(scope, MANAGE_RUNNERS[scope.kind])
-        await self._look_ups.group(errand, pool)
-        return find_group(await list_groups(self._rest, errand), pool.runner_group)
+        operation = self._operation(scope, MANAGE_RUNNERS[scope.kind])
+        await self._lookups.group(operation, pool)
+        return find_group(await list_groups(self._rest, operation), pool.runner_group)
 
     async def admitted(self, pool: Pool, scope: Scope) -> frozenset[str] | None:
         return await admitted(self._rest, scope, pool.runner_group)
 
     async def check_closed(self, pool: Pool, scope: Scope) -> None:
         """Raises if a public repository's jobs could reach the pool's runners in this scope."""
-        await self._look_ups.check_visibility(self._asking(scope, READ_METADATA), pool)
+        await self._lookups.check_visibility(self._operation(scope, READ_METADATA), pool)
         for exposure in await Exposures(self._rest).find([replace(pool, scopes=(scope,))]):
             raise Refused(exposure)
 
     async def hooks(self, url: str, owner: Scope) -> list[Hook]:
         """Those of a scope's own, or of `THE_APP`, that point at `url`."""
-        return await hooks_at(self._rest, self._asking(owner, READ_HOOKS[owner.kind]), url)
+        return await hooks_at(self._rest, self._operation(owner, READ_HOOKS[owner.kind]), url)
 
     async def attempts(self, hook: Hook) -> tuple[Attempt, ...]:
         """The newest page of its log, newest first."""
-        errand = self._asking(hook.owner, READ_HOOKS[hook.owner.kind])
+        operation = self._operation(hook.owner, READ_HOOKS[hook.owner.kind])
         route = f"{hook.route}/deliveries{{?per_page}}"
-        return (await self._rest.get(errand, route, tuple[Attempt, ...], per_page="100")).value
+        return (await self._rest.get(operation, route, tuple[Attempt, ...], per_page="100")).value
 
     async def release(self, scope: Scope) -> Download | None:
         """The current runner for some platform, if GitHub offers any with a checksum."""
-        packages = await self._look_ups.packages(self._asking(scope, MANAGE_RUNNERS[scope.kind]))
+        packages = await self._lookups.packages(self._operation(scope, MANAGE_RUNNERS[scope.kind]))
         return next(filter(None, (each.download() for each in packages)), None)
 
     async def deprecation(self, scope: Scope, version: str) -> datetime | None:
         """When GitHub stops taking this version. Enterprise Server does not say."""
-        errand = self._asking(scope, MANAGE_RUNNERS[scope.kind])
+        operation = self._operation(scope, MANAGE_RUNNERS[scope.kind])
         route = "actions/runners/deprecations/{version}"
         try:
-            ends = (await self._rest.get(errand, route, Deprecation, version=version)).value
+            ends = (await self._rest.get(operation, route, Deprecation, version=version)).value
         except NotFound:
             return None
         dates = (ends.registration_deprecates_at, ends.runtime_deprecates_at)
         return min(filter(None, dates), default=None)
 
-    def _asking(self, scope: Scope, permission: Permission) -> Errand:
-        return self._rest.errand(scope, Priority.CLEAN_UP, permission)
+    def _operation(self, scope: Scope, permission: Permission) -> Operation:
+        return self._rest.operation(scope, Priority.CLEAN_UP, permission)
 
 
 def token_expiry(greeting: Reply) -> datetime | None:

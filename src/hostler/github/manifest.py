@@ -86,7 +86,8 @@ class Registrar:
 
     async def reach(self) -> None:
         """Fail on a wrong address, proxy or authority now, while there is no App to abandon."""
-        await self._anonymously("GET", "/meta")  # a private server's 401 will do
+        # Any answer shows that it can be reached, even a private server's 401.
+        await self._anonymously("GET", "/meta")
 
     async def convert(self, code: str) -> NewApp:
         try:
@@ -98,7 +99,8 @@ class Registrar:
                 )
             made = reply.parse(_Conversion)
         except HostlerError as error:
-            raise Refused(str(error).replace(code, "CODE")) from None  # it may still buy the key
+            # The code is hidden, because it could still be exchanged for the App's key.
+            raise Refused(str(error).replace(code, "CODE")) from None
         return NewApp(
             auth=AppAuth(str(made.id), Secret(made.pem)),
             webhook_secret=Secret(made.webhook_secret) if made.webhook_secret else None,

@@ -17,15 +17,16 @@ from hostler.core.ports import ListedRunner, Registration, Removal
 from hostler.github.client.budget import Priority
 from hostler.github.client.messages import RETRY_AFTER_S, Reply
 from hostler.github.client.payloads import Id, Identified
-from hostler.github.client.rest import Errand, Rest
+from hostler.github.client.rest import Operation, Rest
 from hostler.github.client.routes import MANAGE_RUNNERS
 from hostler.github.groups import Group
-from hostler.github.look_ups import LookUps
+from hostler.github.lookups import Lookups
 from hostler.guest.protocol import Download, RunnerOrder
 
 JIT_ROUTE = "actions/runners/generate-jitconfig"
 LISTING_ATTEMPTS = 3
-MAX_PAGES_REREAD = 3  # a longer listing is dear, and seldom stands still while it is read
+# A longer listing costs much to read again, and would probably change again meanwhile.
+MAX_PAGES_REREAD = 3
 
 
 class _Runner(Struct, frozen=True):
@@ -41,20 +42,20 @@ class _Jit(Struct, frozen=True):
 
 
 class RestRunners:
-    def __init__(self, rest: Rest, look_ups: LookUps, web_url: str) -> None:
+    def __init__(self, rest: Rest, lookups: Lookups, web_url: str) -> None:
         self._rest = rest
-        self._look_ups = look_ups
+        self._lookups = lookups
         self._web_url = web_url
 
     async def register(self, pool: Pool, runner: Runner) -> Registration:
-        errand = self._errand(runner.scope, Priority.REGISTRATION)
-        await self._look_ups.check_visibility(errand, pool)
-        group = await self._look_ups.group(errand, pool)
+        operation = self._operation(runner.scope, Priority.REGISTRATION)
+        await self._lookups.check_visibility(operation, pool)
+        group = await self._lookups.group(operation, pool)
         order = replace(self.order(pool, runner), group=group.name)
         if pool.registration == "token":
-            token = await self._look_ups.token(errand)
+            token = await self._lookups.token(operation)
             return Registration(replace(order, token=token.reveal()), runner_id=None)
-        jit = await self._mint(errand, order, group)
+        jit = await self._mint(operation, order, group)
         return Registration(replace(order, jit_config=jit.encoded_jit_config), jit.runner.id)
 
     def order(self, pool: Pool, runner: Runner) -> RunnerOrder:
@@ -67,69 +68,71 @@ class RestRunners:
         )
 
     async def download(self, scope: Scope, platform: str, *, afresh: bool = False) -> Download:
-        errand = self._errand(scope, Priority.REGISTRATION)
-        return await self._look_ups.download(errand, platform, afresh=afresh)
+        operation = self._operation(scope, Priority.REGISTRATION)
+        return await self._lookups.download(operation, platform, afresh=afresh)
 
     async def remove(self, runner: Runner) -> Removal:
-        errand = self._errand(runner.scope, Priority.CLEAN_UP)
+        operation = self._operation(runner.scope, Priority.CLEAN_UP)
         if runner.id is None:
-            return await self._remove_named(errand, runner.name)
-        return await self._delete(errand, runner.id)
+            return await self._remove_named(operation, runner.name)
+        return await self._delete(operation, runner.id)
 
     async def list(self, scope: Scope) -> Sequence[ListedRunner]:
         return [
             ListedRunner(each.name, each.id, online=each.status == "online", busy=each.busy)
-            for each in await self._listing(self._errand(scope, Priority.CLEAN_UP), {})
+            for each in await self._listing(self._operation(scope, Priority.CLEAN_UP), {})
         ]
 
-    def _errand(self, scope: Scope, priority: Priority) -> Errand:
-        return self._rest.errand(scope, priority, MANAGE_RUNNERS[scope.kind])
+    def _operation(self, scope: Scope, priority: Priority) -> Operation:
+        return self._rest.operation(scope, priority, MANAGE_RUNNERS[scope.kind])
 
-    async def _mint(self, errand: Errand, order: RunnerOrder, group: Group) -> _Jit:
+    async def _mint(self, operation: Operation, order: RunnerOrder, group: Group) -> _Jit:
         body = {"name": order.name, "runner_group_id": group.id, "labels": order.labels}
-        reply = await self._rest.call(errand, "POST", JIT_ROUTE, body)
+        reply = await self._rest.call(operation, "POST", JIT_ROUTE, body)
         if reply.status == 409:  # an earlier call made the runner, and its reply was lost
-            if await self._remove_named(errand, order.name) is Removal.BUSY:
+            if await self._remove_named(operation, order.name) is Removal.BUSY:
                 raise reply.failure(f"The runner {order.name} is running a job, so it is kept.")
-            reply = await self._rest.call(errand, "POST", JIT_ROUTE, body)
+            reply = await self._rest.call(operation, "POST", JIT_ROUTE, body)
         if not reply.ok:
-            self._look_ups.doubt(errand.scope, group)
-            raise await jit_failure(self._rest, errand, reply)
+            self._lookups.invalidate(operation.scope, group)
+            raise await jit_failure(self._rest, operation, reply)
         return reply.parse(_Jit)
 
-    async def _remove_named(self, errand: Errand, name: str) -> Removal:
+    async def _remove_named(self, operation: Operation, name: str) -> Removal:
         # An older server ignores the filter and lists everyone's runners.
 
-        for each in await self._listing(errand, {"name": name}):
+        for each in await self._listing(operation, {"name": name}):
             if each.name == name:
-                return await self._delete(errand, each.id)
+                return await self._delete(operation, each.id)
         return Removal.GONE
 
-    async def _delete(self, errand: Errand, runner_id: int) -> Removal:
-        reply = await self._rest.call(errand, "DELETE", "actions/runners/{id}", id=str(runner_id))
+    async def _delete(self, operation: Operation, runner_id: int) -> Removal:
+        reply = await self._rest.call(
+            operation, "DELETE", "actions/runners/{id}", id=str(runner_id)
+        )
         if reply.status in (204, 404):
             return Removal.GONE
         if reply.status == 422:
             return Removal.BUSY
-        raise self._rest.failure(errand, reply)
+        raise self._rest.failure(operation, reply)
 
-    async def _listing(self, errand: Errand, query: dict[str, str]) -> Sequence[_Runner]:
+    async def _listing(self, operation: Operation, query: dict[str, str]) -> Sequence[_Runner]:
         """A runner that leaves between pages shifts another out of sight; the count shows it."""
         for _ in range(LISTING_ATTEMPTS):
-            reading = self._rest.pages(errand, "actions/runners", "runners", _Runner, query)
+            reading = self._rest.pages(operation, "actions/runners", "runners", _Runner, query)
             pages = [page async for page in reading]
             runners = {runner.id: runner for page in pages for runner in page.items}
             total = max(page.total for page in pages)
             if len(runners) >= total or (not query and len(pages) > MAX_PAGES_REREAD):
                 return tuple(runners.values())
         raise Unavailable(
-            f"GitHub listed {len(runners)} of the {total} runners in {errand.scope}; they are "
+            f"GitHub listed {len(runners)} of the {total} runners in {operation.scope}; they are "
             "changing faster than their pages can be read.",
             retry_after_s=RETRY_AFTER_S,
         )
 
 
-async def jit_failure(rest: Rest, errand: Errand, reply: Reply) -> HostlerError:
+async def jit_failure(rest: Rest, operation: Operation, reply: Reply) -> HostlerError:
     if reply.status == 409:
         message = f"{reply.describe()}; the name is still taken after a removal."
         return Unavailable(message, retry_after_s=RETRY_AFTER_S)
@@ -137,9 +140,9 @@ async def jit_failure(rest: Rest, errand: Errand, reply: Reply) -> HostlerError:
         return reply.failure("Check the pool's `labels` and `runner_group`.")
     # A 404 hides a scope that we may not see, too. If its runners show, the endpoint is absent.
 
-    if reply.status == 404 and (await rest.call(errand, "GET", "actions/runners")).ok:
+    if reply.status == 404 and (await rest.call(operation, "GET", "actions/runners")).ok:
         return reply.failure(
             "GitHub Enterprise Server has just-in-time runners from version 3.10. On an older "
             'one, set `registration = "token"` in the pool; else check its `runner_group`.'
         )
-    return rest.failure(errand, reply)
+    return rest.failure(operation, reply)

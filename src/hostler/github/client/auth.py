@@ -102,15 +102,16 @@ class App:
                 "classic token with the scope `manage_runners:enterprise`."
             )
         if Scope(scope.owner) in self._organisations:
-            scope = Scope(scope.owner)  # one look-up serves all of its repositories
+            scope = Scope(scope.owner)  # one lookup serves all of its repositories
         ticket = Ticket("(app)", Priority.REGISTRATION, deadline)
         try:
             return await self._token(scope, ticket)
         except _Uninstalled:
-            return await self._token(scope, ticket)  # a reinstall has a new id
+            # An App that was installed again has a new installation id.
+            return await self._token(scope, ticket)
 
     def rejected(self, scope: Scope, reply: Reply) -> bool:
-        # A token keeps the permissions that it was made with, so only a new one shows a mend.
+        # A token keeps the permissions that it was made with. Only a new one has added ones.
 
         revoked = reply.status == 401
         if token := reply.token:

@@ -34,7 +34,7 @@ MAX_WAIT_S = 65  # long enough to sit out one minute's limit
 MAX_IN_FLIGHT = 100
 MAX_REDIRECTS = 3
 POINTS_PER_MINUTE = 900
-WRITE_POINTS = 5  # a read costs one
+WRITE_POINTS = 5  # What a write costs of the limit on points. A read costs one.
 MINUTE_S = 61  # GitHub times a request from its arrival, and we from its departure
 FIRST_PAUSE_S = 60
 MAX_PAUSE_S = 900
@@ -83,7 +83,8 @@ class _Hold(NamedTuple):
 @dataclass
 class _Endpoint:
     resource: str
-    sent: deque[float] = field(default_factory=deque)  # within the last minute
+    # The times at which points were spent in the last minute.
+    sent: deque[float] = field(default_factory=deque)
     next_pause_s: float = FIRST_PAUSE_S
 
 
@@ -188,7 +189,8 @@ class Budget:
 
     def _points_hold(self, endpoint: _Endpoint, points: int) -> _Hold:
         now, sent = self._clock(), endpoint.sent
-        while sent and not sent[0] <= now < sent[0] + MINUTE_S:  # a clock may be set back, too
+        # Times in the future go too, because the clock may have been set back.
+        while sent and not sent[0] <= now < sent[0] + MINUTE_S:
             sent.popleft()
         if len(sent) < (allowed := POINTS_PER_MINUTE // points):
             return _Hold()

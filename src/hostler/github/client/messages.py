@@ -14,7 +14,7 @@ from hostler.github.client.payloads import UNREADABLE, printable
 T = TypeVar("T")
 
 
-RETRY_AFTER_S = 1  # after a fault, where GitHub names no time
+RETRY_AFTER_S = 1  # The back-off after a fault, where GitHub names none.
 MAX_RETRY_AFTER_S = 3600
 
 
@@ -24,9 +24,9 @@ class Request(Struct, frozen=True):
     url: URL
     body: Mapping[str, Any] | Sequence[int] | None = None
     etag: str = ""
-    scheme: str = "Bearer"  # of its token
+    scheme: str = "Bearer"  # The scheme of the Authorization header.
     headers: Mapping[str, str] = {}  # by lower-case name
-    timeout_s: float | None = None  # in place of the usual one
+    timeout_s: float | None = None  # None means the transport's default.
 
     @property
     def endpoint(self) -> str:
@@ -44,7 +44,7 @@ class _Complaint(Struct):
 
 class Reply(Struct, frozen=True, kw_only=True):
     request: Request
-    token: Secret | None  # the one that it was sent with
+    token: Secret | None  # The token that the request was sent with.
     sent_at: float
     status: int
     headers: Mapping[str, str]  # by lower-case name

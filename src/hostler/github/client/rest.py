@@ -36,7 +36,7 @@ class NotFound(Refused):
 
 
 @dataclass(frozen=True)
-class Errand:
+class Operation:
     """The requests made for one call of a port. They share one deadline for their waits.
 
     Polling is paced, so each of its requests has a deadline of its own.
@@ -50,19 +50,19 @@ class Errand:
 @dataclass(frozen=True)
 class Seen(Generic[T]):
     value: T
-    at: float  # when the request was sent, be the answer a 304
+    at: float  # When the request was sent, even if the answer was a 304.
     next_page: URL | None
 
 
 @dataclass(frozen=True)
 class Page(Generic[T]):
     items: tuple[T, ...]
-    total: int  # of the whole listing; 0 where GitHub does not say
+    total: int  # The size of the whole listing, or 0 where GitHub does not say.
     seen_at: float
 
 
 class Rest:
-    """A route is a URI template. One without a leading slash starts at the errand's scope."""
+    """A route is a URI template. One without a leading slash starts at the operation's scope."""
 
     def __init__(
         self, transport: Transport, credentials: Credentials, budget: Budget, clock: Clock
@@ -80,27 +80,29 @@ class Rest:
     def share(self, scope: Scope) -> Share:
         return self._shares[self.credentials.account(scope)]
 
-    def errand(self, scope: Scope, priority: Priority, permission: Permission) -> Errand:
+    def operation(self, scope: Scope, priority: Priority, permission: Permission) -> Operation:
         account = self.credentials.account(scope)
-        return Errand(scope, permission, Ticket(account, priority, self._clock() + MAX_WAIT_S))
+        return Operation(scope, permission, Ticket(account, priority, self._clock() + MAX_WAIT_S))
 
     async def call(
         self,
-        errand: Errand,
+        operation: Operation,
         method: str,
         route: str,
         body: Mapping[str, Any] | None = None,
         **variables: str,
     ) -> Reply:
         """Return the reply whatever its status. `failure` explains one that is of no use."""
-        return await self._send(errand, self._request(errand, method, route, variables, body))
+        return await self._send(operation, self._request(operation, method, route, variables, body))
 
-    async def get(self, errand: Errand, route: str, shape: type[T], **variables: str) -> Seen[T]:
-        return await self._get(errand, self._request(errand, "GET", route, variables), shape)
+    async def get(
+        self, operation: Operation, route: str, shape: type[T], **variables: str
+    ) -> Seen[T]:
+        return await self._get(operation, self._request(operation, "GET", route, variables), shape)
 
     async def pages(
         self,
-        errand: Errand,
+        operation: Operation,
         route: str,
         key: str | None,
         item: type[T],
@@ -108,11 +110,11 @@ class Rest:
         **variables: str,
     ) -> AsyncIterator[Page[T]]:
         """Read a listing whose items lie under `key`, or with None one that is a bare array."""
-        request = self._request(errand, "GET", route, variables)
+        request = self._request(operation, "GET", route, variables)
         url = request.url.with_query({**(query or {}), "per_page": PER_PAGE})
         shape = _page_shape(key, cast(Hashable, item))
         for _ in range(MAX_PAGES):
-            seen = await self._get(errand, replace(request, url=url), shape)
+            seen = await self._get(operation, replace(request, url=url), shape)
             items, total = (seen.value.items, seen.value.total_count) if key else (seen.value, 0)
             yield Page(items, total, seen.at)
             if seen.next_page is None:
@@ -123,34 +125,36 @@ class Rest:
             retry_after_s=MAX_WAIT_S,
         )
 
-    def failure(self, errand: Errand, reply: Reply) -> HostlerError:
+    def failure(self, operation: Operation, reply: Reply) -> HostlerError:
         if reply.status not in (401, 403, 404, 410):
-            return reply.failure(f"Check `github.url`, and the settings of {errand.scope}.")
-        error = reply.failure(self.credentials.mend(errand.scope, errand.permission, reply.status))
+            return reply.failure(f"Check `github.url`, and the settings of {operation.scope}.")
+        error = reply.failure(
+            self.credentials.mend(operation.scope, operation.permission, reply.status)
+        )
         return NotFound(str(error)) if reply.status == 404 else error
 
     def _request(
         self,
-        errand: Errand,
+        operation: Operation,
         method: str,
         route: str,
         variables: Mapping[str, str],
         body: Mapping[str, Any] | None = None,
     ) -> Request:
-        base, of_scope = locate(errand.scope)
+        base, of_scope = locate(operation.scope)
         if not route.startswith("/"):
             route = f"{base}/{route}".removesuffix("/")
         return self.transport.request(method, route, {**of_scope, **variables}, body)
 
-    async def _get(self, errand: Errand, request: Request, shape: type[T]) -> Seen[T]:
-        key = (errand.ticket.account, str(request.url))
+    async def _get(self, operation: Operation, request: Request, shape: type[T]) -> Seen[T]:
+        key = (operation.ticket.account, str(request.url))
         kind = (request.route, cast(Hashable, shape))
         known = self._etags.get(key) or self._guesses.get(kind)
-        reply = await self._send(errand, request, known)
+        reply = await self._send(operation, request, known)
         if known and reply.status == 304:
             return Seen(known.value, reply.sent_at, reply.next_page or known.next_page)
         if not reply.ok:
-            raise self.failure(errand, reply)
+            raise self.failure(operation, reply)
         value = reply.parse(shape)
         # A bare array has no count, so a full last page keeps its ETag when another page appears.
 
@@ -162,13 +166,15 @@ class Rest:
                 self._guesses[kind] = tagged
         return Seen(value, reply.sent_at, reply.next_page)
 
-    async def _send(self, errand: Errand, request: Request, known: Tagged | None = None) -> Reply:
-        if errand.ticket.priority is not Priority.POLLING:
-            return await self._send_as(errand.scope, errand.ticket, request, known)
-        share = self.share(errand.scope)
+    async def _send(
+        self, operation: Operation, request: Request, known: Tagged | None = None
+    ) -> Reply:
+        if operation.ticket.priority is not Priority.POLLING:
+            return await self._send_as(operation.scope, operation.ticket, request, known)
+        share = self.share(operation.scope)
         price = await share.take()
-        ticket = replace(errand.ticket, deadline=self._clock() + MAX_WAIT_S)
-        reply = await self._send_as(errand.scope, ticket, request, known)
+        ticket = replace(operation.ticket, deadline=self._clock() + MAX_WAIT_S)
+        reply = await self._send_as(operation.scope, ticket, request, known)
         share.settle(price, reply)
         return reply
 

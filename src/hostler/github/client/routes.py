@@ -6,7 +6,7 @@ from hostler.core.model.scope import Scope
 
 
 class Permission(Struct, frozen=True):
-    fine_grained: str  # of an App or a fine-grained token, as GitHub's settings name it
+    fine_grained: str  # Its name in GitHub's settings, for an App or a fine-grained token.
     classic: str
 
 

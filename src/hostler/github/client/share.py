@@ -13,7 +13,7 @@ from hostler.github.client.messages import Reply
 from hostler.net.rate_limit import TokenBucket
 
 SHARE = 0.5
-# Of each limit. A burst is part of the share, so a larger one slows polling that never lets up.
+# Bursts, as fractions of a limit. They are part of the share, so larger ones slow steady polling.
 
 HOUR_BURST = 0.1
 MINUTE_BURST = 0.05

@@ -124,7 +124,7 @@ class Transport:
             )
 
     def _set_clock(self, reply: Reply) -> None:
-        if "x-github-request-id" in reply.headers:  # else it is a proxy's idea of the time
+        if "x-github-request-id" in reply.headers:  # Without this header, the date is a proxy's.
             with suppress(KeyError, ValueError, OverflowError):
                 date = parsedate_to_datetime(reply.headers["date"])
                 self._skew_s = date.timestamp() - self._clock()

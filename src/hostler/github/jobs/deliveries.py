@@ -17,18 +17,18 @@ from hostler.core.ports import Clock
 from hostler.github.client.budget import Priority
 from hostler.github.client.caches import Expiring
 from hostler.github.client.payloads import Id, Instant
-from hostler.github.client.rest import Errand, NotFound, Rest
+from hostler.github.client.rest import NotFound, Operation, Rest
 from hostler.github.client.routes import READ_HOOKS, THE_APP
 from hostler.github.jobs.webhooks import Origin
 
-HOOKS_LIFE_S = 3600  # and of a refusal to list them
+HOOKS_LIFE_S = 3600  # How long a list of hooks, or a refusal to list them, is cached.
 MAX_PAGES = 10
 MAX_REPOSITORIES = 100
 OVERLAP_S = 120  # an attempt is logged once it is over, so it can appear below later ones
 
 
 class _Target(Struct, frozen=True):
-    url: str = ""  # somebody else's may hold a secret, so it is never shown
+    url: str = ""  # This is never shown, because another hook's URL may hold a secret.
 
 
 class _ListedHook(Struct, frozen=True):
@@ -78,37 +78,40 @@ class Deliveries:
         self._bookmarks: dict[tuple[Scope, str], _Bookmark] = {}
 
     async def missed(self, scope: Scope, url: str) -> list[Repository]:
-        errand = self._rest.errand(scope, Priority.POLLING, READ_HOOKS[scope.kind])
-        hooks = await self._hooks.get((scope, url), lambda: self._find_hooks(errand, url))
+        operation = self._rest.operation(scope, Priority.POLLING, READ_HOOKS[scope.kind])
+        hooks = await self._hooks.get((scope, url), lambda: self._find_hooks(operation, url))
         if isinstance(hooks, Refused):
             raise hooks.with_traceback(None)
         found: list[Repository] = []
         bookmarks = {}
         for hook in hooks:
             bookmark = self._bookmarks.get((scope, hook), _Bookmark())
-            attempts = await self._attempts(errand, hook, bookmark.since)
+            attempts = await self._attempts(operation, hook, bookmark.since)
             for attempt in _lost(attempts, bookmark.seen):
-                found += await self._origin(errand, hook, attempt)
+                found += await self._origin(operation, hook, attempt)
             if attempts:
                 newest = max(each.delivered_at for each in attempts).timestamp()
                 seen = frozenset(each.id for each in attempts)
                 bookmarks[scope, hook] = _Bookmark(newest - OVERLAP_S, seen)
-        self._bookmarks |= bookmarks  # only now, so that a reading that fails loses nothing
+        # Bookmarks move last, so that a reading that fails loses nothing.
+        self._bookmarks |= bookmarks
         return found
 
-    async def _find_hooks(self, errand: Errand, url: str) -> tuple[Sequence[str] | Refused, float]:
+    async def _find_hooks(
+        self, operation: Operation, url: str
+    ) -> tuple[Sequence[str] | Refused, float]:
         """The routes of the hooks that point at `url`."""
         until = self._clock() + HOOKS_LIFE_S
         try:
-            return [hook.route for hook in await hooks_at(self._rest, errand, url)], until
+            return [hook.route for hook in await hooks_at(self._rest, operation, url)], until
         except Refused as refusal:
             return refusal, until
 
-    async def _attempts(self, errand: Errand, hook: str, since: float) -> list[_Attempt]:
+    async def _attempts(self, operation: Operation, hook: str, since: float) -> list[_Attempt]:
         """Newest first."""
         attempts: list[_Attempt] = []
         pages_left = MAX_PAGES
-        async for page in self._rest.pages(errand, f"{hook}/deliveries", None, _Attempt):
+        async for page in self._rest.pages(operation, f"{hook}/deliveries", None, _Attempt):
             recent = [each for each in page.items if each.delivered_at.timestamp() >= since]
             attempts += recent
             pages_left -= 1
@@ -116,25 +119,25 @@ class Deliveries:
                 break
         return attempts
 
-    async def _origin(self, errand: Errand, hook: str, attempt: _Attempt) -> list[Repository]:
-        with suppress(NotFound):  # it has just left the log
+    async def _origin(self, operation: Operation, hook: str, attempt: _Attempt) -> list[Repository]:
+        with suppress(NotFound):  # The delivery may have just left GitHub's log.
             route = f"{hook}/deliveries/{{id}}"
-            seen = await self._rest.get(errand, route, _Delivery, id=str(attempt.id))
+            seen = await self._rest.get(operation, route, _Delivery, id=str(attempt.id))
             if payload := seen.value.request.payload:
                 return [payload.origin()]
         return []
 
 
-async def hooks_at(rest: Rest, errand: Errand, url: str) -> list[Hook]:
-    """Those of the errand's scope, or of `THE_APP`, that point at `url`."""
-    if errand.scope == THE_APP:
+async def hooks_at(rest: Rest, operation: Operation, url: str) -> list[Hook]:
+    """Those of the operation's scope, or of `THE_APP`, that point at `url`."""
+    if operation.scope == THE_APP:
         with suppress(NotFound):  # the App has no webhook
-            if _same_place((await rest.get(errand, "/app/hook/config", _Target)).value.url, url):
+            if _same_place((await rest.get(operation, "/app/hook/config", _Target)).value.url, url):
                 return [Hook(THE_APP, "/app/hook")]
         return []
     return [
-        Hook(errand.scope, f"hooks/{each.id}", each.events, each.active)
-        async for page in rest.pages(errand, "hooks", None, _ListedHook)
+        Hook(operation.scope, f"hooks/{each.id}", each.events, each.active)
+        async for page in rest.pages(operation, "hooks", None, _ListedHook)
         for each in page.items
         if _same_place(each.config.url, url)
     ]

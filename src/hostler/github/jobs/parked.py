@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from hostler.core.model.jobs import JobFact, JobStatus
 from hostler.github.client.payloads import RunPayload
 
-MAX_REST_S = 300
-_REST_SHARE = 0.1  # of the time for which it has stood still
+MAX_BACKOFF_S = 300
+_BACKOFF_SHARE = 0.1  # A run is next read after this share of the time that it has been unchanged.
 
 
 class Parked:
     """One repository's. A run that has changed in its listing is another key, so it is due."""
 
     def __init__(self) -> None:
-        self._times: dict[RunPayload, tuple[float, float]] = {}  # still since, and next due
+        # For each run: since when it has been unchanged, and when it is next read.
+        self._times: dict[RunPayload, tuple[float, float]] = {}
 
     def due(self, runs: Sequence[RunPayload], now: float) -> list[RunPayload]:
         self._times = {run: self._times[run] for run in runs if run in self._times}
@@ -23,4 +24,4 @@ class Parked:
         since, _ = self._times.pop(run, (now, now))
         moving = any(job.status in (JobStatus.QUEUED, JobStatus.IN_PROGRESS) for job in jobs)
         if run.status == "waiting" and not moving:
-            self._times[run] = since, now + min(MAX_REST_S, (now - since) * _REST_SHARE)
+            self._times[run] = since, now + min(MAX_BACKOFF_S, (now - since) * _BACKOFF_SHARE)

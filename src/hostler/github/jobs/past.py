@@ -16,16 +16,16 @@ from hostler.core.model.settings import GitHubSettings, Network
 from hostler.core.ports import Clock
 from hostler.github.client.budget import MAX_WAIT_S, Priority
 from hostler.github.client.payloads import Id, Instant, JobPayload
-from hostler.github.client.rest import Errand, NotFound, Page, Rest, open_rest
+from hostler.github.client.rest import NotFound, Operation, Page, Rest, open_rest
 from hostler.github.client.routes import READ_ACTIONS
 
 T = TypeVar("T")
 
 
-MAX_RUNS = 20_000  # read in one fetch
+MAX_RUNS = 20_000  # The most that one fetch reads.
 RUNS_AT_ONCE = 8
 TRIES = 3
-# Of the hourly quota. A coordinator may share the credential, and must still be able to poll.
+# A fetch leaves part of the hourly quota, because a coordinator may poll with the same credential.
 
 LEFT_ALONE = Priority.POLLING.reserve + 0.1
 
@@ -49,7 +49,7 @@ class _Run(Struct, frozen=True):
 
 
 class _Job(JobPayload, frozen=True):
-    started_at: Instant | None = None  # filled in even if it never started
+    started_at: Instant | None = None  # GitHub fills this in even if the job never started.
     completed_at: Instant | None = None
 
     def past(self, repository: Scope) -> PastJob | None:
@@ -106,8 +106,8 @@ class Past:
     async def _newest(self, repository: Scope, since: float, until: float) -> Page[_Run]:
         """One page; or more, until they reach past `until`'s own second, so that none is missed."""
         query = {"created": f"{_spelt(since)}..{_spelt(until)}", "exclude_pull_requests": "true"}
-        errand, runs = self._errand(repository), list[_Run]()
-        async for page in self._rest.pages(errand, "actions/runs", "workflow_runs", _Run, query):
+        operation, runs = self._operation(repository), list[_Run]()
+        async for page in self._rest.pages(operation, "actions/runs", "workflow_runs", _Run, query):
             runs += page.items
             if any(run.created_at.timestamp() < int(until) for run in page.items):
                 break
@@ -123,8 +123,12 @@ class Past:
         return jobs
 
     async def _of_run(self, repository: Scope, run_id: int) -> list[PastJob]:
-        errand, route, query = self._errand(repository), "actions/runs/{id}/jobs", {"filter": "all"}
-        pages = self._rest.pages(errand, route, "jobs", _Job, query, id=str(run_id))
+        operation, route, query = (
+            self._operation(repository),
+            "actions/runs/{id}/jobs",
+            {"filter": "all"},
+        )
+        pages = self._rest.pages(operation, route, "jobs", _Job, query, id=str(run_id))
         try:
             listed = [job async for page in pages for job in page.items]
         except NotFound:
@@ -136,18 +140,18 @@ class Past:
             firsts.setdefault((job.name, job.runner_name, job.started_at, job.completed_at), job)
         return [past for job in firsts.values() if (past := job.past(repository))]
 
-    def _errand(self, repository: Scope) -> Errand:
-        errand = self._rest.errand(repository, Priority.CLEAN_UP, READ_ACTIONS)
+    def _operation(self, repository: Scope) -> Operation:
+        operation = self._rest.operation(repository, Priority.CLEAN_UP, READ_ACTIONS)
         for quota in self._budget.usage().quotas:
             reset_in_s = quota.reset_at - self._github_time()
             low = quota.remaining <= quota.limit * LEFT_ALONE
-            if quota.account == errand.ticket.account and low and reset_in_s > 0:
+            if quota.account == operation.ticket.account and low and reset_in_s > 0:
                 raise Unavailable(
                     f"{quota.remaining:,} of GitHub's {quota.limit:,} calls an hour are left, "
                     f"which are kept for other work. More come at {_spelt(quota.reset_at)}.",
                     retry_after_s=reset_in_s,
                 )
-        return errand
+        return operation
 
     async def _retried(self, call: Callable[[], Awaitable[T]]) -> T:
         for _ in range(TRIES - 1):

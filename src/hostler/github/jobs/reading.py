@@ -22,7 +22,7 @@ from hostler.github.client.payloads import (
     RunOutlinePayload,
     RunPayload,
 )
-from hostler.github.client.rest import Errand, NotFound, Rest
+from hostler.github.client.rest import NotFound, Operation, Rest
 from hostler.github.client.routes import (
     READ_ACTIONS,
     READ_METADATA,
@@ -57,37 +57,43 @@ class RestJobs:
         self._pending = PendingChecks()
 
     async def read(self, repository: Repository, job_id: int) -> JobFact | None:
-        errand = self._errand(repository, Priority.CLEAN_UP)
+        operation = self._operation(repository, Priority.CLEAN_UP)
         try:
-            seen = await self._rest.get(errand, "actions/jobs/{id}", JobPayload, id=str(job_id))
+            seen = await self._rest.get(operation, "actions/jobs/{id}", JobPayload, id=str(job_id))
         except NotFound:
             return None
         return seen.value.fact(repository, seen.at, settled=True)
 
     async def read_run(self, repository: Repository, run_id: int) -> Run | None:
-        errand, route = self._errand(repository, Priority.CLEAN_UP), "actions/runs/{id}"
+        operation, route = self._operation(repository, Priority.CLEAN_UP), "actions/runs/{id}"
         try:
-            seen = await self._rest.get(errand, route, RunOutlinePayload, id=str(run_id))
+            seen = await self._rest.get(operation, route, RunOutlinePayload, id=str(run_id))
         except NotFound:
             return None
         return seen.value.run()
 
     async def of_run(self, repository: Repository, run_id: int) -> Sequence[JobFact]:
-        return await self._jobs_of(self._errand(repository, Priority.CLEAN_UP), repository, run_id)
+        return await self._jobs_of(
+            self._operation(repository, Priority.CLEAN_UP), repository, run_id
+        )
 
     async def of_attempts(self, repository: Repository, run_id: int) -> Sequence[JobFact]:
-        errand, route = self._errand(repository, Priority.CLEAN_UP), "actions/runs/{id}/jobs"
+        operation, route = self._operation(repository, Priority.CLEAN_UP), "actions/runs/{id}/jobs"
         query = {"filter": "all"}
-        pages = self._rest.pages(errand, route, "jobs", JobPayload, query, id=str(run_id))
+        pages = self._rest.pages(operation, route, "jobs", JobPayload, query, id=str(run_id))
         return [job.fact(repository, page.seen_at) async for page in pages for job in page.items]
 
     async def has_newer_run(self, repository: Repository, run_id: int) -> bool:
-        errand, route = self._errand(repository, Priority.CLEAN_UP), "actions/runs"
-        own = (await self._rest.get(errand, route + "/{id}", RunLinePayload, id=str(run_id))).value
+        operation, route = self._operation(repository, Priority.CLEAN_UP), "actions/runs"
+        own = (
+            await self._rest.get(operation, route + "/{id}", RunLinePayload, id=str(run_id))
+        ).value
         query = {"exclude_pull_requests": "true"}
         if own.head_branch:
             query["branch"] = own.head_branch
-        async for page in self._rest.pages(errand, route, "workflow_runs", RunLinePayload, query):
+        async for page in self._rest.pages(
+            operation, route, "workflow_runs", RunLinePayload, query
+        ):
             if any(run.follows(own) for run in page.items):
                 return True
             if any(run.id <= run_id for run in page.items):  # the newest come first
@@ -95,11 +101,13 @@ class RestJobs:
         return False
 
     async def rerun(self, repository: Repository, job_id: int) -> bool:
-        errand = self._rest.errand(Scope(repository.name.lower()), Priority.CLEAN_UP, WRITE_ACTIONS)
-        reply = await self._rest.call(errand, "POST", "actions/jobs/{id}/rerun", id=str(job_id))
+        operation = self._rest.operation(
+            Scope(repository.name.lower()), Priority.CLEAN_UP, WRITE_ACTIONS
+        )
+        reply = await self._rest.call(operation, "POST", "actions/jobs/{id}/rerun", id=str(job_id))
         if reply.ok or (reply.status == 403 and any(w in reply.complaint for w in _NOT_NOW)):
             return reply.ok
-        raise self._rest.failure(errand, reply)
+        raise self._rest.failure(operation, reply)
 
     async def admitted(self, scope: Scope, runner_group: str) -> frozenset[str] | None:
         return await groups.admitted(self._rest, scope, runner_group)
@@ -114,14 +122,14 @@ class RestJobs:
         return await self._repositories.get(scope, lambda: self._fetch_repositories(scope))
 
     async def of_open_runs(self, repository: Repository) -> Sequence[JobFact]:
-        errand = self._errand(repository, Priority.POLLING)
+        operation = self._operation(repository, Priority.POLLING)
         parked = self._parked[repository.name.lower()]
-        runs = parked.due(await self._open_runs(errand), self._clock())
+        runs = parked.due(await self._open_runs(operation), self._clock())
         facts: list[JobFact] = []
         for start in range(0, len(runs), RUNS_AT_ONCE):
             batch = runs[start : start + RUNS_AT_ONCE]
             readings = (
-                self._jobs_of(errand, run.repository.repository(repository.enterprise), run.id)
+                self._jobs_of(operation, run.repository.repository(repository.enterprise), run.id)
                 for run in batch
             )
             results = await asyncio.gather(*readings, return_exceptions=True)
@@ -142,41 +150,43 @@ class RestJobs:
             self._pending.expect_runs(repository.name.lower())
         return missed
 
-    def _errand(self, repository: Repository, priority: Priority) -> Errand:
-        return self._rest.errand(Scope(repository.name.lower()), priority, READ_ACTIONS)
+    def _operation(self, repository: Repository, priority: Priority) -> Operation:
+        return self._rest.operation(Scope(repository.name.lower()), priority, READ_ACTIONS)
 
     async def _fetch_repositories(self, scope: Scope) -> tuple[Mapping[Repository, float], float]:
-        errand = self._rest.errand(scope, Priority.POLLING, READ_METADATA)
+        operation = self._rest.operation(scope, Priority.POLLING, READ_METADATA)
         route, key = repository_listing(as_app=self._as_app)
         found = {
             each.repository(): each.last_push
-            async for page in self._rest.pages(errand, route, key, ListedRepositoryPayload)
+            async for page in self._rest.pages(operation, route, key, ListedRepositoryPayload)
             for each in page.items
             if not (each.archived or each.disabled)
         }
         return found, self._clock() + REPOSITORIES_LIFE_S
 
-    async def _open_runs(self, errand: Errand) -> list[RunPayload]:
-        name = errand.scope.path
+    async def _open_runs(self, operation: Operation) -> list[RunPayload]:
+        name = operation.scope.path
         runs: dict[int, RunPayload] = {}
         for status in _OPEN:
-            runs |= await self._runs(errand, status)
+            runs |= await self._runs(operation, status)
         if runs or self._pending.is_due(name):
-            runs |= await self._runs(errand, "pending")
+            runs |= await self._runs(operation, "pending")
         if runs:
             self._pending.expect_runs(name)
         else:
             self._pending.found_idle(name)
         return list(runs.values())
 
-    async def _runs(self, errand: Errand, status: str) -> dict[int, RunPayload]:
+    async def _runs(self, operation: Operation, status: str) -> dict[int, RunPayload]:
         query = {"status": status, "exclude_pull_requests": "true"}
-        pages = self._rest.pages(errand, "actions/runs", "workflow_runs", RunPayload, query)
+        pages = self._rest.pages(operation, "actions/runs", "workflow_runs", RunPayload, query)
         return {run.id: run async for page in pages for run in page.items}
 
-    async def _jobs_of(self, errand: Errand, repository: Repository, run_id: int) -> list[JobFact]:
+    async def _jobs_of(
+        self, operation: Operation, repository: Repository, run_id: int
+    ) -> list[JobFact]:
         route, query = "actions/runs/{id}/jobs", {"filter": "latest"}
-        pages = self._rest.pages(errand, route, "jobs", JobPayload, query, id=str(run_id))
+        pages = self._rest.pages(operation, route, "jobs", JobPayload, query, id=str(run_id))
         try:
             return [
                 job.fact(repository, page.seen_at) async for page in pages for job in page.items

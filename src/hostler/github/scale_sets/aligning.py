@@ -87,7 +87,7 @@ class Aligning:
                 raise failure(reply, MEND)
             current = await self._read(pool, current.id)
             log.info("moved a scale set", pool=pool.name, runner_group=pool.runner_group)
-        self._sets.doubt(pool, Found(current.id, in_its_group=False))
+        self._sets.invalidate(pool, Found(current.id, in_its_group=False))
         return current
 
     async def _replace(

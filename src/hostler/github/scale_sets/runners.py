@@ -41,7 +41,7 @@ class SetRunners:
         self._plain = plain
         self._service = service
         self._sets = sets
-        self._scopes = scopes  # those that have scale sets
+        self._scopes = scopes  # The scopes that have scale sets.
 
     async def register(self, pool: Pool, runner: Runner) -> Registration:
         if not runner.in_set:
@@ -56,7 +56,7 @@ class SetRunners:
                 raise reply.failure(f"The runner {runner.name} is running a job, so it is kept.")
             reply = await self._mint(runner, found.id)
         if reply.status == 404 or names(reply, "AgentExistsException"):
-            self._sets.doubt(pool, found)
+            self._sets.invalidate(pool, found)
             raise Unavailable(f"{reply.describe()}.", retry_after_s=RETRY_AFTER_S)
         jit = expect(reply, _Jit, _MEND)
         return Registration(replace(order, jit_config=jit.config), jit.runner.id)

@@ -30,7 +30,7 @@ T = TypeVar("T")
 VERSION = "6.0-preview"
 SETS = "_apis/runtime/runnerscalesets"
 AGENTS = "_apis/distributedtask/pools/0/agents"
-MAX_IN_FLIGHT = 50  # besides one long poll for each set
+MAX_IN_FLIGHT = 50  # Each set's long poll is not counted.
 TOKEN_MARGIN_S = 60
 UNDATED_TOKEN_LIFE_S = 300
 
@@ -151,13 +151,13 @@ def expect(reply: Reply, shape: type[T], mend: str) -> T:
     if not reply.ok:
         raise failure(reply, mend)
     try:
-        return msgspec.convert(json_without_nulls(reply.body), shape)
+        return msgspec.convert(json_without_nulls(reply.body.decode()), shape)
     except (ValueError, *UNREADABLE) as error:
         raise reply.unreadable(error) from None
 
 
-def json_without_nulls(text: bytes | str) -> Any:
+def json_without_nulls(text: str) -> Any:
     def fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         return {name: value for name, value in pairs if value is not None}
 
-    return json.loads(text if isinstance(text, str) else text.decode(), object_pairs_hook=fields)
+    return json.loads(text, object_pairs_hook=fields)

@@ -98,7 +98,7 @@ class Sessions:
                 f"session will lapse. Hostler keeps trying. {reply.describe()}"
             )
         if not reply.ok:
-            self._sets.doubt(pool, found)
+            self._sets.invalidate(pool, found)
         handle = expect(reply, _Handle, "Hostler will look for the scale set again.")
         session = Session(id=handle.session_id, pool=pool.name, scope=scope, set_id=found.id)
         try:

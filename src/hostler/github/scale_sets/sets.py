@@ -18,7 +18,7 @@ from hostler.github.client.payloads import Id, Identified, printable
 from hostler.github.client.rest import Rest
 from hostler.github.client.routes import MANAGE_RUNNERS
 from hostler.github.groups import DEFAULT_GROUP, Group, find_group, is_default, list_groups
-from hostler.github.look_ups import LOOK_UP_LIFE_S, LookUps
+from hostler.github.lookups import LOOKUP_TTL_S, Lookups
 from hostler.github.scale_sets.service import SETS, Service, Statistics, Values, expect
 
 log = structlog.get_logger()
@@ -52,10 +52,10 @@ class Found(Struct, frozen=True):
 
 
 class Sets:
-    def __init__(self, service: Service, rest: Rest, look_ups: LookUps, clock: Clock) -> None:
+    def __init__(self, service: Service, rest: Rest, lookups: Lookups, clock: Clock) -> None:
         self._service = service
         self._rest = rest
-        self._look_ups = look_ups
+        self._lookups = lookups
         self._clock = clock
         self._found: Expiring[Pool, Found] = Expiring(clock)
         self._locks: defaultdict[Pool, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -64,10 +64,10 @@ class Sets:
     async def find(self, pool: Pool) -> Found:
         """Return the pool's set, unless it would serve public repositories against its wishes."""
         async with self._locks[pool]:
-            pass  # Wait until the set is no longer withheld. Look-ups need not wait for each other.
+            pass  # Wait until the set is no longer withheld. Lookups need not wait for each other.
         return await self._found.get(pool, lambda: self._look_up(pool))
 
-    def doubt(self, pool: Pool, found: Found) -> None:
+    def invalidate(self, pool: Pool, found: Found) -> None:
         self._found.expire(pool, found)
 
     @asynccontextmanager
@@ -78,7 +78,7 @@ class Sets:
             try:
                 yield
             finally:
-                self.doubt(pool, found)
+                self.invalidate(pool, found)
 
     async def make(self, pool: Pool, labels: Iterable[str]) -> ScaleSet:
         spelled = [pool.name if label == pool.name.lower() else label for label in labels]
@@ -115,12 +115,12 @@ class Sets:
 
     async def _look_up(self, pool: Pool) -> tuple[Found, float]:
         scope = pool.scopes[0]
-        errand = self._rest.errand(scope, Priority.REGISTRATION, MANAGE_RUNNERS[scope.kind])
-        await self._look_ups.check_visibility(errand, pool)
-        groups = [] if scope.kind == "repository" else await list_groups(self._rest, errand)
+        operation = self._rest.operation(scope, Priority.REGISTRATION, MANAGE_RUNNERS[scope.kind])
+        await self._lookups.check_visibility(operation, pool)
+        groups = [] if scope.kind == "repository" else await list_groups(self._rest, operation)
         if groups and not pool.allow_public:
             _check_closed(pool, find_group(groups, pool.runner_group))
-        return await self._adopt_or_make(pool, groups), self._clock() + LOOK_UP_LIFE_S
+        return await self._adopt_or_make(pool, groups), self._clock() + LOOKUP_TTL_S
 
     async def _adopt_or_make(self, pool: Pool, groups: list[Group]) -> Found:
         if found := await self._named(pool, await self.group_id(pool)):

@@ -16,13 +16,13 @@ from hostler.core.ports import Clock
 from hostler.github.client.budget import Priority
 from hostler.github.client.caches import Expiring
 from hostler.github.client.payloads import RepositoryPayload, TokenPayload, printable
-from hostler.github.client.rest import Errand, NotFound, Rest
+from hostler.github.client.rest import NotFound, Operation, Rest
 from hostler.github.client.routes import MANAGE_RUNNERS, READ_METADATA
 from hostler.github.groups import DEFAULT_GROUP, Group, find_group, is_default, list_groups
 from hostler.guest.protocol import Download
 from hostler.guest.runner.versions import VERSION_PATTERN
 
-LOOK_UP_LIFE_S = 300  # of a group's id, a repository's visibility and the list of downloads
+LOOKUP_TTL_S = 300  # For a group's id, a repository's visibility and the list of downloads.
 DOWNLOAD_TOKEN_LIFE_S = 30  # GitHub says only that it is short-lived
 REGISTRATION_TOKEN_MARGIN_S = 900  # a machine may have yet to boot before it uses the token
 
@@ -49,7 +49,7 @@ class Package(Struct, frozen=True):
         )
 
 
-class LookUps:
+class Lookups:
     def __init__(self, rest: Rest, github_time: Clock) -> None:
         self._rest = rest
         self._now = github_time
@@ -58,73 +58,75 @@ class LookUps:
         self._tokens: Expiring[Scope, Secret] = Expiring(github_time)
         self._packages: Expiring[Scope, tuple[Package, ...]] = Expiring(github_time)
 
-    async def check_visibility(self, errand: Errand, pool: Pool) -> None:
+    async def check_visibility(self, operation: Operation, pool: Pool) -> None:
         """GitHub hands a runner any job in its scope, so matching jobs to pools is no guard."""
-        if errand.scope.kind != "repository" or pool.allow_public:
+        if operation.scope.kind != "repository" or pool.allow_public:
             return
-        if await self._public.get(errand.scope, lambda: self._fetch_public(errand)):
+        if await self._public.get(operation.scope, lambda: self._fetch_public(operation)):
             raise Refused(
-                f"{errand.scope} is public, so anyone's pull request could run on pool "
+                f"{operation.scope} is public, so anyone's pull request could run on pool "
                 f"{pool.name}. Take it out of the pool's scope, or make it private. A pool may "
                 "serve it with `allow_public` only if its machines isolate their jobs, which the "
                 "process driver's do not."
             )
 
-    async def group(self, errand: Errand, pool: Pool) -> Group:
-        scope, name = errand.scope, pool.runner_group.lower()
+    async def group(self, operation: Operation, pool: Pool) -> Group:
+        scope, name = operation.scope, pool.runner_group.lower()
         if scope.kind == "repository" or is_default(name):
             return DEFAULT_GROUP
-        return await self._groups.get((scope, name), lambda: self._fetch_group(errand, name))
+        return await self._groups.get((scope, name), lambda: self._fetch_group(operation, name))
 
-    def doubt(self, scope: Scope, group: Group) -> None:
+    def invalidate(self, scope: Scope, group: Group) -> None:
         self._groups.expire((scope, group.name.lower()), group)
 
-    async def token(self, errand: Errand) -> Secret:
-        return await self._tokens.get(errand.scope, lambda: self._fetch_token(errand))
+    async def token(self, operation: Operation) -> Secret:
+        return await self._tokens.get(operation.scope, lambda: self._fetch_token(operation))
 
     async def new_token(self, scope: Scope) -> Secret:
-        errand = self._rest.errand(scope, Priority.REGISTRATION, MANAGE_RUNNERS[scope.kind])
-        return (await self._fetch_token(errand))[0]
+        operation = self._rest.operation(scope, Priority.REGISTRATION, MANAGE_RUNNERS[scope.kind])
+        return (await self._fetch_token(operation))[0]
 
-    async def packages(self, errand: Errand) -> tuple[Package, ...]:
-        return await self._packages.get(errand.scope, lambda: self._fetch_packages(errand))
+    async def packages(self, operation: Operation) -> tuple[Package, ...]:
+        return await self._packages.get(operation.scope, lambda: self._fetch_packages(operation))
 
-    async def download(self, errand: Errand, platform: str, *, afresh: bool = False) -> Download:
+    async def download(
+        self, operation: Operation, platform: str, *, afresh: bool = False
+    ) -> Download:
         if afresh:
-            self._packages.forget(errand.scope)
-        for each in await self.packages(errand):
+            self._packages.forget(operation.scope)
+        for each in await self.packages(operation):
             if (download := each.download()) and download.platform == platform:
                 return download
         raise Refused(
             f"GitHub lists no runner with a checksum for {printable(platform, 40)} in "
-            f"{errand.scope}, so none can be downloaded safely. Put the runner in the image."
+            f"{operation.scope}, so none can be downloaded safely. Put the runner in the image."
         )
 
-    async def _fetch_public(self, errand: Errand) -> tuple[bool, float]:
-        errand = replace(errand, permission=READ_METADATA)
+    async def _fetch_public(self, operation: Operation) -> tuple[bool, float]:
+        operation = replace(operation, permission=READ_METADATA)
         try:
-            public = not (await self._rest.get(errand, "", RepositoryPayload)).value.private
+            public = not (await self._rest.get(operation, "", RepositoryPayload)).value.private
         except NotFound:
-            public = False  # it proves nothing, and the registration will say what is wrong
-        return public, self._now() + LOOK_UP_LIFE_S
+            public = False  # A 404 proves nothing, and the registration will say what is wrong.
+        return public, self._now() + LOOKUP_TTL_S
 
-    async def _fetch_group(self, errand: Errand, name: str) -> tuple[Group, float]:
-        groups = await list_groups(self._rest, errand)
+    async def _fetch_group(self, operation: Operation, name: str) -> tuple[Group, float]:
+        groups = await list_groups(self._rest, operation)
         if group := find_group(groups, name):
-            return group, self._now() + LOOK_UP_LIFE_S
+            return group, self._now() + LOOKUP_TTL_S
         known = printable(", ".join(group.name for group in groups))
         raise Refused(
-            f'{errand.scope} has no runner group "{name}". Create it, or set the pool\'s '
+            f'{operation.scope} has no runner group "{name}". Create it, or set the pool\'s '
             f"`runner_group` to one of: {known}."
         )
 
-    async def _fetch_token(self, errand: Errand) -> tuple[Secret, float]:
-        reply = await self._rest.call(errand, "POST", "actions/runners/registration-token")
+    async def _fetch_token(self, operation: Operation) -> tuple[Secret, float]:
+        reply = await self._rest.call(operation, "POST", "actions/runners/registration-token")
         if not reply.ok:
-            raise self._rest.failure(errand, reply)
+            raise self._rest.failure(operation, reply)
         return reply.parse(TokenPayload).until(REGISTRATION_TOKEN_MARGIN_S)
 
-    async def _fetch_packages(self, errand: Errand) -> tuple[tuple[Package, ...], float]:
-        seen = await self._rest.get(errand, "actions/runners/downloads", tuple[Package, ...])
+    async def _fetch_packages(self, operation: Operation) -> tuple[tuple[Package, ...], float]:
+        seen = await self._rest.get(operation, "actions/runners/downloads", tuple[Package, ...])
         with_token = any(package.temp_download_token for package in seen.value)
-        return seen.value, self._now() + (DOWNLOAD_TOKEN_LIFE_S if with_token else LOOK_UP_LIFE_S)
+        return seen.value, self._now() + (DOWNLOAD_TOKEN_LIFE_S if with_token else LOOKUP_TTL_S)

@@ -14,7 +14,7 @@ import trustme
 
 from hostler.guest.protocol import Download, Ending, Signal
 from hostler.guest.runner import download
-from hostler.guest.runner.download import Patience, Refused, fetch, unpack
+from hostler.guest.runner.download import Refused, Timeouts, fetch, unpack
 from hostler.guest.runner.installed import replacement
 from tests.guest.clocks import VirtualClock
 from tests.guest.rig import JIT, PRELUDE
@@ -105,7 +105,7 @@ def folder(tmp_path):
 
 
 def install(offered, folder, clock=None):
-    fetch(offered, archive := io.BytesIO(), Patience(60), clock=clock or VirtualClock())
+    fetch(offered, archive := io.BytesIO(), Timeouts(60), clock=clock or VirtualClock())
     with replacement(folder) as incoming:
         unpack(archive, incoming)
 

@@ -18,7 +18,7 @@ from hostler.core.network import bypasses_proxy
 from hostler.guest.logs import scrub
 from hostler.guest.protocol import Download
 from hostler.guest.provisioning.account import LISTENER
-from hostler.guest.runner.download import FAILURES, Patience, Refused, fetch, open_download, unpack
+from hostler.guest.runner.download import FAILURES, Refused, Timeouts, fetch, open_download, unpack
 from hostler.guest.runner.installed import SHARED_FILES, has_runner
 from hostler.net.tls import client_context
 
@@ -85,7 +85,7 @@ def main() -> None:
 def keep(task: Task) -> None:
     folder = Path(task.folder)
     with (folder / ARCHIVE).open("w+b") as archive:
-        fetch(task.download, archive, Patience(), task.route.opener())
+        fetch(task.download, archive, Timeouts(), task.route.opener())
         if task.unpack:
             (files := folder / SHARED_FILES).mkdir()
             unpack(archive, files.resolve())

@@ -26,7 +26,7 @@ class Refused(Exception):
 FAILURES = (Refused, OSError, http.client.HTTPException, tarfile.TarError, EOFError, zlib.error)
 
 
-class Patience(NamedTuple):
+class Timeouts(NamedTuple):
     total_s: float = 1800
     silence_s: float = 30
     retry_pauses_s: tuple[float, ...] = (0.25, 1.0, 4.0)
@@ -35,7 +35,7 @@ class Patience(NamedTuple):
 def fetch(
     download: Download,
     archive: IO[bytes],
-    timeouts: Patience,
+    timeouts: Timeouts,
     opener: Optional[urllib.request.OpenerDirector] = None,
     clock: Clock = SYSTEM_CLOCK,
 ) -> None:

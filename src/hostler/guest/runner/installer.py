@@ -22,13 +22,13 @@ from hostler.guest.logs import log
 from hostler.guest.mail.mailbox import AgentMailbox, MailboxAway
 from hostler.guest.protocol import Download, HostRunner
 from hostler.guest.provisioning.account import Account
-from hostler.guest.runner.download import FAILURES, Patience, Refused, fetch, receive, unpack
+from hostler.guest.runner.download import FAILURES, Refused, Timeouts, fetch, receive, unpack
 from hostler.guest.runner.installed import has_runner, replacement, take_shared, would_gain
 
 # These limits apply to a machine that has a runner to fall back on.
 HOST_WAIT_S = 30.0
 # An unused JIT config has been seen to lapse in five minutes.
-_BRIEF = Patience(total_s=120, silence_s=15, retry_pauses_s=(1,))
+_BRIEF = Timeouts(total_s=120, silence_s=15, retry_pauses_s=(1,))
 _AFTER_THE_HOST_FAILED = _BRIEF._replace(silence_s=5, retry_pauses_s=())
 
 
@@ -83,7 +83,7 @@ class Installer:
             if useful and not take_shared(self._cache, self._platform, self._folder):
                 with tempfile.TemporaryFile(dir=self._folder) as archive:
                     with host.host_archive(held.sha256) as response:
-                        give_up_at = self._clock.monotonic() + Patience().total_s
+                        give_up_at = self._clock.monotonic() + Timeouts().total_s
                         receive(response, archive, held.sha256, give_up_at, self._clock)
                     self._unpack(archive)
         except (MailboxAway, *FAILURES) as error:
@@ -104,7 +104,7 @@ class Installer:
         return held
 
     def _from_github(self, download: Download, *, host_failed: bool) -> None:
-        timeouts = Patience()
+        timeouts = Timeouts()
         if has_runner(self._folder):
             timeouts = _AFTER_THE_HOST_FAILED if host_failed else _BRIEF
             timeouts = timeouts._replace(total_s=min(timeouts.total_s, self._spare_s))

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from hostler.aws import calls
 from hostler.core.model.errors import Refused
 from hostler.core.model.machines import Instance, Launch
 from hostler.core.ports import Gone, Heard
@@ -82,9 +83,11 @@ async def ec2(folder, dynamodb_url):
 
 
 @pytest.fixture(params=[agents, fake, pytest.param(ec2, marks=pytest.mark.system)])
-def start(request, tmp_path):
+def start(request, tmp_path, monkeypatch):
     real = request.param is ec2
     dynamodb_url = request.getfixturevalue("dynamodb_url") if real else None
+    # A busy host can hold the emulator up for longer, and a failed read leaves EC2 no capacity.
+    monkeypatch.setitem(calls._READ_TIMEOUT_S, "dynamodb", 60)
 
     @asynccontextmanager
     async def start():

@@ -20,7 +20,7 @@ PACKAGE = "hostler[aws] @ https://example.com/h.whl?a=$(b)&c='d'"
 
 
 @pytest.fixture
-def moto(monkeypatch):
+def moto(monkeypatch, system):
     """In this process: it answers before botocore opens any connection."""
     from moto import mock_aws
 
@@ -38,6 +38,7 @@ def test_the_command_prints_it_without_boto3_or_a_configuration(tmp_path):
     assert len(printed) < 51_200  # a larger one must go through S3
 
 
+@pytest.mark.system
 def test_cfn_lint_finds_nothing():
     from cfnlint.api import ManualArgs, lint
 

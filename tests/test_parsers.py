@@ -127,7 +127,7 @@ events = st.builds(messages.RunnerEvent, id=texts, report=st.none() | documents)
 @given(
     spoilt(
         messages.Status(OFFER, (GONE,)),
-        messages.CreateRunner("m", messages.Shape("image", 2.0), b"zip", messages.Patience(1, 2)),
+        messages.CreateRunner("m", messages.Shape("image", 2.0), b"zip", messages.Timeouts(1, 2)),
         messages.SendOrders("m", 1, {"seq": 1}),
         messages.Ack("m", "no"),
     )

@@ -51,7 +51,7 @@ class FakeDriver:
     async def capacity(self):
         return Capacity(self.slots - len(self.machines), "the host is out of memory")
 
-    async def create(self, instance_id, shape, user_data):
+    async def create(self, instance_id, shape, user_data, mailbox_url=""):
         assert instance_id not in self.machines, f"{instance_id} was created twice"
         if not self.fits(shape):
             raise NoCapacity("that shape does not fit")

@@ -4,11 +4,13 @@ import asyncio
 import contextlib
 
 import msgspec
+from msgspec.structs import asdict
 
 from hostler.agent.daemon.agent import Daemon
 from hostler.agent.daemon.ledger import Ledger
 from hostler.agent.daemon.mailbox import Mailboxes
 from hostler.agent.daemon.runner_cache import RunnerCache
+from hostler.agent.link.messages import Timeouts
 from hostler.app.local_agent import linked
 from hostler.core.model.machines import Launch
 from hostler.core.model.pools import Pool
@@ -67,8 +69,11 @@ def pool(*labels, name="linux", image="", cpus=None, **keys):
     return Pool(name=name, labels=("self-hosted",), scopes=(), **on_agents | keys)
 
 
+TIMEOUTS = Timeouts(without_orders_s=1e9, with_orders_s=1e9)
+
+
 def launch(launch_id, agent="local", image=""):
-    request = {"agent": agent, "shape": {"image": image}, "version": 1}
+    request = {"agent": agent, "shape": {"image": image}, "patience": asdict(TIMEOUTS)}
     return Launch(
         id=launch_id, pool="linux", provider="agents", count=1, request=request, created_at=0
     )

@@ -24,7 +24,7 @@ from hostler.guest.bundle import build_bundle
 from hostler.guest.protocol import Ending, Orders, RunnerOrder, Signal
 from hostler.guest.settings import Profile
 from hostler.providers.agents.provider import AgentsProvider
-from tests.agent.rig import INSTALLATION, gone, hear, id_of, start
+from tests.agent.rig import INSTALLATION, TIMEOUTS, gone, hear, id_of, start
 from tests.support.runners import jit_config
 from tests.support.waiting import until
 
@@ -139,7 +139,7 @@ async def test_an_agent_that_cannot_work_is_refused(tmp_path, settings, message)
 async def test_an_agent_does_not_start_over_another_drivers_machines(tmp_path):
     ledger = Ledger(tmp_path / "state" / "agent")
     await ledger.claim(Maker("qemu", ""), INSTALLATION)
-    await ledger.keep(CreateRunner(INSTANCE.id, Shape(), b""))
+    await ledger.keep(CreateRunner(INSTANCE.id, Shape(), b"", TIMEOUTS))
     with pytest.raises(Refused, match=r"made by the qemu driver\. Start it as before"):
         async with agent(tmp_path):
             pass

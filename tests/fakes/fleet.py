@@ -28,9 +28,9 @@ class LivelyDriver(FakeDriver):
         self._github = github
         self._mail = {}
 
-    async def create(self, instance_id, shape, user_data):
+    async def create(self, instance_id, shape, user_data, mailbox_url):
         self.attempts.append(clock())
-        await super().create(instance_id, shape, user_data)
+        await super().create(instance_id, shape, user_data, mailbox_url)
         if self.fault == "crash":
             self.stop(instance_id, "kernel panic")
         elif self.fault != "dead":

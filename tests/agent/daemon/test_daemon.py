@@ -18,7 +18,7 @@ from hostler.providers.agents.peer import CREATE_TIMEOUT_S
 from hostler.providers.agents.placement import Placement
 from hostler.providers.agents.provider import AgentsProvider
 from tests.agent.fake_driver import FakeMachine
-from tests.agent.rig import INSTALLATION, Host, id_of, launch, news_so_far, pool, start
+from tests.agent.rig import INSTALLATION, TIMEOUTS, Host, id_of, launch, news_so_far, pool, start
 from tests.support.virtual import clock, virtual_time
 from tests.support.waiting import until
 
@@ -188,7 +188,7 @@ async def test_the_newest_orders_reach_the_guest_and_never_the_disk(provider, ho
         assert await polling == orders
         assert await host.orders(A, after=2) is None
         files = [path.read_bytes() for path in host.folder.rglob("*") if path.is_file()]
-        assert files == [encode(CreateRunner(A, Shape(), b"the bundle"))]
+        assert files == [encode(CreateRunner(A, Shape(), b"the bundle", TIMEOUTS))]
 
 
 @virtual_time

@@ -9,7 +9,7 @@ from hostler.agent.link.messages import CreateRunner, Shape
 from hostler.core.model.errors import Refused
 from hostler.core.ports import Heard
 from hostler.guest.protocol import Report
-from tests.agent.rig import INSTALLATION, Host, id_of, launch, news_so_far, start
+from tests.agent.rig import INSTALLATION, TIMEOUTS, Host, id_of, launch, news_so_far, start
 from tests.support.virtual import virtual_time
 from tests.support.waiting import until
 
@@ -55,7 +55,7 @@ async def test_a_driver_or_engine_is_changed_only_once_its_machines_have_gone(tm
     ledger, first = Ledger(tmp_path), Maker("container", "/run/docker.sock")
     await ledger.claim(first, INSTALLATION)
     for instance_id in (A, "an-earlier-installations-1"):
-        await ledger.keep(CreateRunner(instance_id, Shape(), b""))
+        await ledger.keep(CreateRunner(instance_id, Shape(), b"", TIMEOUTS))
     with pytest.raises(Refused, match=f"{A}. made by the container driver on /run/docker.sock"):
         await ledger.claim(other, INSTALLATION)
     await ledger.claim(first, INSTALLATION)

@@ -235,7 +235,7 @@ async def test_a_log_keeps_its_accents(driver):
 async def test_a_vm_that_cannot_reach_its_mailbox_says_so(driver, monkeypatch):
     monkeypatch.setattr(handover, "STEP_S", 0)
     with pytest.raises(Unavailable, match=r"firewall to https://127\.0\.0\.1:9.*refused"):
-        await driver.create("a", Shape(), user_data(driver))
+        await driver.create("a", Shape(), *user_data(driver))
     assert await driver.list() == {"a": State.UNSTARTED}
 
 
@@ -358,7 +358,7 @@ async def test_a_failure_of_trust_names_its_mend_and_not_the_token(pve, opened, 
 
 async def test_guests_are_given_the_agents_address_which_cannot_be_guessed_from_loopback(opened):
     async with opened(agent_address="192.0.2.7") as driver:
-        assert '"https://192.0.2.7:9/machines/a"' in user_data(driver)
+        assert '"https://192.0.2.7:9/machines/a"' in user_data(driver)[0]
     with pytest.raises(Refused, match=r"by loopback.*agent_address"):
         await opened(agent_address="").__aenter__()
 

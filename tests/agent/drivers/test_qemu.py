@@ -212,12 +212,12 @@ async def test_a_full_disk_leaves_no_room(host, monkeypatch):
     assert "has 100 MiB free" in room.limit
 
 
-async def test_a_newer_hostlers_machine_is_left_alone(host):
+async def test_a_machine_with_a_damaged_record_is_left_alone(host):
     await host.open()
     record = host.machines / "a" / "vm.json"
     record.parent.mkdir()
-    record.write_text('{"version": 2}')
-    with pytest.raises(Refused, match="made by a newer Hostler"):
+    record.write_text('{"session_id": "x"}')
+    with pytest.raises(Refused, match="machine a is damaged"):
         await host.open()
     record.unlink()
 

@@ -203,8 +203,8 @@ async def test_a_vm_that_never_gets_ready_says_why(tart, opened, monkeypatch, tr
 
 async def test_a_macos_vm_whose_guest_cannot_start_powers_off(tart, opened, mailbox):
     async with opened() as driver:
-        script = user_data(driver, mailbox)
-        await driver.create("a", Shape(), script.replace("python=python3", "python=false"))
+        script, url = user_data(driver, mailbox)
+        await driver.create("a", Shape(), script.replace("python=python3", "python=false"), url)
         assert await driver.ended("a") == "the VM has stopped"
 
 
@@ -215,7 +215,7 @@ async def test_the_probe_meets_what_the_guest_would_and_not_what_tart_exec_does(
     probe_only_once(monkeypatch)
     async with opened() as driver:
         with pytest.raises(Unavailable, match=r"needs Python 3\.9.*shim is broken"):
-            await driver.create("a", Shape("pyenv"), user_data(driver, mailbox))
+            await driver.create("a", Shape("pyenv"), *user_data(driver, mailbox))
         assert await driver.list() == {"a": State.UNSTARTED}
 
 
@@ -223,7 +223,7 @@ async def test_a_relay_that_leads_nowhere_does_not_pass_for_the_agent(opened, mo
     probe_only_once(monkeypatch)
     async with opened() as driver:
         with pytest.raises(Unavailable, match=rf"firewall to https://{GATEWAY}:9, did not reach"):
-            await driver.create("a", Shape(), user_data(driver))
+            await driver.create("a", Shape(), *user_data(driver))
 
 
 async def test_a_listing_that_meets_a_deletion_is_repeated(tart, opened):
@@ -266,10 +266,10 @@ async def test_a_vm_that_may_have_its_user_data_is_never_unstarted(tart, opened)
         assert await driver.list() == {"a": State.RUNNING}
 
 
-async def test_a_newer_record_stops_the_driver_and_is_kept(opened, tmp_path):
+async def test_a_damaged_record_stops_the_driver_and_is_kept(opened, tmp_path):
     (folder := tmp_path / "state" / "machines" / "a").mkdir(parents=True)
-    (folder / "record.json").write_text('{"version": 2}')
-    with pytest.raises(Refused, match="a newer Hostler's"):
+    (folder / "record.json").write_text('{"handed_over": 2}')
+    with pytest.raises(Refused, match="is damaged"):
         await opened().__aenter__()
     assert (folder / "record.json").exists()
 

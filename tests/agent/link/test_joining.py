@@ -151,12 +151,16 @@ async def test_plain_http_off_loopback_is_refused_before_anything_is_sent(tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("stored", "why"), [(None, "has not joined"), ("{", "damaged"), ('{"version": 2}', "newer")]
+    ("name", "stored", "why"),
+    [
+        ("other", "", "has not joined"),
+        ("membership.json", "{", "damaged"),
+        ("agent.format", "2", "newer"),
+    ],
 )
-async def test_an_agent_with_no_usable_credential_says_why(tmp_path, stored, why):
+async def test_an_agent_with_no_usable_credential_says_why(tmp_path, name, stored, why):
     host = Remote(tmp_path, "a")
     host.folder.mkdir()
-    if stored:
-        (host.folder / "membership.json").write_text(stored)
+    (host.folder / name).write_text(stored)
     with pytest.raises(Refused, match=why):
         await remote.run(host.config, allow_http=False)

@@ -12,10 +12,11 @@ from hostler.core.model.errors import Malformed
 from hostler.core.model.machines import Instance
 from hostler.core.ports import Gone, Heard, Reconnected
 from hostler.guest.protocol import MAX_LOG_CHARS, Orders, Report
-from tests.agent.rig import id_of, news_so_far, start
+from tests.agent.rig import TIMEOUTS, id_of, news_so_far, start
 from tests.support.virtual import virtual_time
 
 A, B = id_of("a"), id_of("b")
+PATIENCE = {"without_orders_s": 1e9, "with_orders_s": 1e9}
 OFFER = {"driver": "fake", "labels": ["linux"], "slots": 4, "isolates": True}
 
 
@@ -48,7 +49,8 @@ async def test_an_agent_speaks_version_1_and_skips_what_it_does_not_know(host):
             "machines": [],
         }
         await say(ours, "defragment", id=A)
-        await say(ours, "create_runner", id=A, shape={"gpus": 2}, bundle="emlw", colour="red")
+        order = {"shape": {"gpus": 2}, "bundle": "emlw", "patience": PATIENCE}
+            await say(ours, "create_runner", id=A, colour="red", **order)
         assert await hear(ours) == {
             "type": "ack",
             "version": 1,
@@ -89,7 +91,7 @@ async def test_a_coordinator_speaks_version_1(provider):
         "version": 1,
         "id": A,
         "shape": {},
-        "patience": None,
+        "patience": PATIENCE,
         "bundle": "dGhlIGJ1bmRsZQ==",
     }
     await say(agent, "ack", id=A)
@@ -177,7 +179,7 @@ async def test_an_agent_that_does_not_read_is_owed_only_the_latest_orders(provid
 
 def test_messages_keep_secrets_out_of_their_reprs():
     assert "s3cret" not in repr(
-        [CreateRunner(A, Shape(), b"s3cret"), SendOrders(A, 1, {"token": "s3cret"})]
+        [CreateRunner(A, Shape(), b"s3cret", TIMEOUTS), SendOrders(A, 1, {"token": "s3cret"})]
     )
 
 

@@ -193,7 +193,7 @@ class Daemon:
             bundle_sha256=hashlib.sha256(order.bundle).hexdigest(),
             home="",
         )
-        user_data = render_user_data(self._driver.localise(settings))
+        settings = self._driver.localise(settings)
         asked, own = order.shape, self._settings
         shape = replace(
             asked,
@@ -201,7 +201,7 @@ class Daemon:
             cpus=asked.cpus or own.cpus,
             memory_mib=asked.memory_mib or own.memory_mib,
         )
-        await self._driver.create(order.id, shape, user_data)
+        await self._driver.create(order.id, shape, render_user_data(settings), settings.mailbox_url)
 
     async def _see_out(self, machine: HostedMachine) -> None:
         endings = [machine.until_doomed()]
@@ -252,7 +252,7 @@ class Daemon:
 
     def _add(self, order: CreateRunner) -> HostedMachine:
         mailbox = Mailbox(order.bundle, partial(self._relay, order.id))
-        machine = self._machines[order.id] = HostedMachine(order.id, mailbox, order.patience)
+        machine = self._machines[order.id] = HostedMachine(order.id, mailbox, order.timeouts)
         self._mailboxes.add(order.id, mailbox)
         self._runners.admit(order.id)
         return machine

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 
 from hostler.agent.daemon.mailbox import Mailbox
-from hostler.agent.link.messages import Departure, Patience, RunnerEvent
+from hostler.agent.link.messages import Departure, RunnerEvent, Timeouts
 from hostler.core.timer import spoken
 
 
@@ -12,7 +12,7 @@ from hostler.core.timer import spoken
 class HostedMachine:
     id: str
     mailbox: Mailbox
-    patience: Patience | None
+    timeouts: Timeouts
     started: bool = False
     had_orders: bool = False  # without any it has no runner, and so no job
     heard_at: float = 0
@@ -27,12 +27,10 @@ class HostedMachine:
 
     async def until_dead(self) -> str:
         """Outwait every deadline of the guest's own, for when its watchdog has died with it."""
-        if self.patience is None:
-            return await self.until_doomed()
-        now, patience = asyncio.get_running_loop().time, self.patience
+        now, timeouts = asyncio.get_running_loop().time, self.timeouts
         self.heard_at = now()
         while True:
-            limit_s = patience.with_orders_s if self.had_orders else patience.without_orders_s
+            limit_s = timeouts.with_orders_s if self.had_orders else timeouts.without_orders_s
             if (left_s := self.heard_at + limit_s - now()) <= 0:
                 return f"its guest was silent for {spoken(limit_s)}"
             await asyncio.sleep(max(left_s, 1))

@@ -9,9 +9,9 @@ And which driver and engine made them, for any other would list none and so diso
 
 import asyncio
 import contextlib
+import math
 import os
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 import structlog
@@ -24,6 +24,7 @@ from hostler.agent.link.messages import (
     Message,
     RunnerEvent,
     Shape,
+    Timeouts,
     decode,
     encode,
     launch_of,
@@ -46,7 +47,6 @@ Outcome = Ack | RunnerEvent  # a refusal, or the event that the machine is gone
 class Maker(msgspec.Struct, frozen=True):
     driver: str
     engine: str
-    version: Literal[1] = 1
 
     def __str__(self) -> str:
         return f"the {self.driver} driver" + (f" on {self.engine}" if self.engine else "")
@@ -102,7 +102,7 @@ class Ledger:
         except FileNotFoundError:
             earlier = None
         except msgspec.DecodeError:
-            earlier = "a driver whose record is damaged, or a newer Hostler's"
+            earlier = "a driver whose record is damaged"
         if earlier == maker:
             return
         held = [path.name for path in _entries(self._bundles) if launch_of(installation, path.name)]
@@ -150,7 +150,8 @@ def _read(path: Path) -> Message | None:
 def _read_order(path: Path) -> CreateRunner:
     if isinstance(order := _read(path), CreateRunner):
         return order
-    return CreateRunner(path.name, Shape(), path.read_bytes())  # earlier agents kept only this
+    # The file is damaged, so the machine's limits are unknown, and it may be running a job.
+    return CreateRunner(path.name, Shape(), b"", Timeouts(math.inf, math.inf))
 
 
 def _entries(folder: Path) -> list[Path]:

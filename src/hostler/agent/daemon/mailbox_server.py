@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import msgspec
 import structlog
@@ -54,7 +54,6 @@ _Action = Callable[[web.Request, Mailbox], Awaitable[web.StreamResponse]]
 class _Address(msgspec.Struct):
     """What guests were told, as it is stored."""
 
-    version: Literal[1]
     port: Annotated[int, msgspec.Meta(ge=0, le=65535)]
     key: Annotated[bytes, msgspec.Meta(min_length=32)]
 
@@ -192,10 +191,10 @@ def _read_address(path: Path) -> _Address:
     try:
         return msgspec.json.decode(path.read_bytes(), type=_Address)
     except FileNotFoundError:
-        return _Address(version=1, port=0, key=secrets.token_bytes(32))
+        return _Address(port=0, key=secrets.token_bytes(32))
     except ValueError as error:
         raise Refused(
-            f"{path} is damaged, or from a newer Hostler ({error}). Restore it, or delete it: "
+            f"{path} is damaged ({error}). Restore it, or delete it: "
             "machines that are running then finish their jobs unheard"
         ) from None
 

@@ -14,7 +14,7 @@ import secrets
 import shlex
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from yarl import URL
@@ -172,7 +172,6 @@ except OSError as error:
 class Record(msgspec.Struct, frozen=True):
     """How far a machine's creation may have got."""
 
-    version: Literal[1]
     handed_over: bool = False  # until then, the user data has certainly not run
     vmid: int | None = None  # where the hypervisor knows it by a number
     cloning_on: str = ""  # the node where its clone may still be under way
@@ -209,15 +208,14 @@ def _read(folder: Path) -> Record:
     try:
         return msgspec.json.decode((folder / "record.json").read_bytes(), type=Record)
     except FileNotFoundError:
-        return Record(1)
+        return Record()
     except msgspec.DecodeError as error:
         raise Refused(
-            f"the record in {folder} is damaged, or a newer Hostler's ({error}): run that one "
-            "until the machine has ended, or delete the VM and that folder"
+            f"the record in {folder} is damaged ({error}): delete the VM and that folder"
         ) from None
 
 
-async def patiently(attempt: Callable[[], Awaitable[T]], limit_s: float, failure: str) -> T:
+async def retrying(attempt: Callable[[], Awaitable[T]], limit_s: float, failure: str) -> T:
     """Repeat an attempt while it is `Unavailable`. Each attempt bounds its own wait."""
     clock = asyncio.get_running_loop().time
     give_up_at = clock() + limit_s
@@ -231,12 +229,7 @@ async def patiently(attempt: Callable[[], Awaitable[T]], limit_s: float, failure
 
 
 async def await_boot(shell: Shell, system: System) -> None:
-    await patiently(lambda: shell(system.booted), BOOT_S, "the VM was not ready")
-
-
-def mailbox_of(user_data: str) -> URL | None:
-    found = re.search(r'"mailbox_url": "([^"]+)"', user_data)
-    return URL(found[1]) if found else None
+    await retrying(lambda: shell(system.booted), BOOT_S, "the VM was not ready")
 
 
 async def hand_over(
@@ -245,10 +238,11 @@ async def hand_over(
     user_data: str,
     records: Records,
     instance_id: str,
+    mailbox_url: str,
     via: URL | None = None,
 ) -> None:
     """Start the user data in a booted VM, once. `via` replaces the URL of its mailbox."""
-    if mailbox := mailbox_of(user_data):
+    if mailbox := URL(mailbox_url):
         await _rehearse(shell, system, mailbox, via or mailbox)
         user_data = user_data.replace(str(mailbox), str(via or mailbox))
     record = msgspec.structs.replace(records.all[instance_id], handed_over=True)
@@ -257,7 +251,7 @@ async def hand_over(
         file=_new_file(system, "user-data"), user_data=shlex.quote(user_data), start=system.start
     )
     with contextlib.suppress(Stopped):  # it may have run its course before the answer came
-        await patiently(lambda: shell(script), STEP_S, "the VM did not take its user data")
+        await retrying(lambda: shell(script), STEP_S, "the VM did not take its user data")
 
 
 async def _rehearse(shell: Shell, system: System, mailbox: URL, via: URL) -> None:
@@ -276,7 +270,7 @@ async def _rehearse(shell: Shell, system: System, mailbox: URL, via: URL) -> Non
         "the VM, which needs Python 3.9 or later and a way through the host's firewall to "
         f"{mailbox.origin()}, did not reach its agent"
     )
-    await patiently(attempt, STEP_S, failure)
+    await retrying(attempt, STEP_S, failure)
 
 
 def _new_file(system: System, purpose: str) -> str:

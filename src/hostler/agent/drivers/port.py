@@ -60,9 +60,12 @@ class Driver(Protocol):
         Raise if the engine does not answer.
         """
 
-    async def create(self, instance_id: str, shape: Shape, user_data: str) -> None:
+    async def create(
+        self, instance_id: str, shape: Shape, user_data: str, mailbox_url: str = ""
+    ) -> None:
         """Start a machine, not yet listed, that runs the user data, which is secret.
 
+        `mailbox_url` is the one in the user data, for a driver that tests or relays the way there.
         Raise `NoCapacity` if the host cannot fit this shape now. Any failure may leave remains, for
         `destroy` to clear.
         """

@@ -22,7 +22,6 @@ import sys
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 import psutil
@@ -49,7 +48,6 @@ INHERITED = frozenset(
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     """What a later agent needs to find a session again, as it is stored."""
 
-    version: Literal[1]
     session_id: int
     started_at: float  # of its first process
     marker: str
@@ -103,9 +101,9 @@ class Session:
 
     async def end(self, census: Census) -> None:
         """Ask members and strays to stop, and kill those that remain."""
-        for signum, patience_s in ((signal.SIGTERM, GRACE_S), (signal.SIGKILL, KILL_TIMEOUT_S)):
+        for signum, limit_s in ((signal.SIGTERM, GRACE_S), (signal.SIGKILL, KILL_TIMEOUT_S)):
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(patience_s):
+                async with asyncio.timeout(limit_s):
                     while processes := await self._everyone(census):
                         await asyncio.to_thread(_signal, processes, signum)
                         for process in processes:
@@ -158,8 +156,8 @@ class SessionFile:
             except msgspec.ValidationError as error:
                 folder = self._path.parent
                 raise Refused(
-                    f"machine {folder.name} was made by a newer Hostler ({error}): run that one "
-                    f"until the machine has ended, or end it and remove {folder}"
+                    f"the record of machine {folder.name} is damaged ({error}): "
+                    f"end the machine, and remove {folder}"
                 ) from None
             except (FileNotFoundError, msgspec.DecodeError):
                 pass  # only a power cut tears a record, and no process outlives that
@@ -199,7 +197,7 @@ class SessionFile:
         assert child.stdin
         with child.stdin as gate:
             started_at = psutil.Process(child.pid).create_time()
-            self.session = Session(Record(1, child.pid, started_at, marker, memory_mib))
+            self.session = Session(Record(child.pid, started_at, marker, memory_mib))
             write_private(self._path, msgspec.json.encode(self.session.record))
             gate.write(b"\n")
 

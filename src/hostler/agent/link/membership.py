@@ -14,12 +14,12 @@ from hostler.agent.files import make_private, write_private
 from hostler.agent.link.joining import Address, Token
 from hostler.core.model.errors import Refused
 
-VERSION = 1
+FORMAT = 1  # of all that an agent keeps in `state_dir`
+_STAMP = "agent.format"
 _FILE = "membership.json"
 
 
 class Membership(Struct, frozen=True, kw_only=True):
-    version: int = VERSION
     name: str
     installation: str
     address: Address
@@ -29,14 +29,11 @@ class Membership(Struct, frozen=True, kw_only=True):
         return f"Membership({self.name!r}, {self.installation!r})"
 
 
-class _Versioned(Struct):
-    version: int
-
-
 @contextlib.contextmanager
 def sole_agent(state_dir: Path) -> Iterator[None]:
     """Two agents on one folder would each take the other's machines for leftovers."""
     with _using(state_dir):
+        _check_format(state_dir)
         lock = (make_private(state_dir) / "agent.lock").open("a")
     with lock:
         try:
@@ -46,7 +43,20 @@ def sole_agent(state_dir: Path) -> Iterator[None]:
                 f"An agent is already using {state_dir}. "
                 "Stop it, or give this one another state_dir."
             ) from None
+        # An agent must start on a full disk, to clear it, and a folder with no stamp can be read.
+        with contextlib.suppress(OSError):
+            write_private(state_dir / _STAMP, b"%d\n" % FORMAT, durable=True)
         yield
+
+
+def _check_format(state_dir: Path) -> None:
+    """A folder with no stamp is in format 1."""
+    with contextlib.suppress(FileNotFoundError):
+        if (stamp := state_dir / _STAMP).read_bytes().strip() != b"%d" % FORMAT:
+            raise Refused(
+                f"{state_dir} is from a newer Hostler: {stamp} does not say {FORMAT}. "
+                "Upgrade Hostler on this host."
+            )
 
 
 def credential_for(token: Token, state_dir: Path) -> str:
@@ -66,12 +76,11 @@ def save(membership: Membership, state_dir: Path) -> None:
 def read(state_dir: Path) -> Membership | None:
     path = state_dir / _FILE
     with _using(state_dir):
+        _check_format(state_dir)
         if not path.exists():
             return None
         stored = path.read_bytes()
     try:
-        if msgspec.json.decode(stored, type=_Versioned).version > VERSION:
-            raise Refused(f"{path} is from a newer Hostler. Upgrade Hostler on this host.")
         return msgspec.json.decode(stored, type=Membership)
     except ValueError as error:
         raise Refused(

@@ -13,7 +13,7 @@ import re
 from typing import Annotated, Any, Literal, get_args
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from hostler.core.model.errors import Malformed
 
@@ -49,7 +49,7 @@ class Offer(Struct, frozen=True, kw_only=True):
     release: _Word = ""  # its version of Hostler
 
 
-class Patience(Struct, frozen=True):
+class Timeouts(Struct, frozen=True):
     """For how long a guest may be silent before its agent can be sure that no job is running."""
 
     without_orders_s: float
@@ -71,7 +71,7 @@ class CreateRunner(_Message, frozen=True, tag="create_runner"):
     id: str
     shape: Shape
     bundle: bytes
-    patience: Patience | None = None
+    timeouts: Timeouts = field(name="patience")
 
     def __repr__(self) -> str:
         return f"CreateRunner({self.id!r}, {self.shape!r})"

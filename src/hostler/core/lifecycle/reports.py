@@ -7,9 +7,6 @@ import msgspec
 from hostler.core.model.errors import Malformed
 from hostler.guest.protocol import MAX_DETAIL_CHARS, MAX_LOG_CHARS, Report
 
-__all__ = ["Malformed", "read_report"]
-
-
 MAX_NAME_CHARS = 200
 MAX_SEQ = 2**53  # as far as every JSON reader can count
 

@@ -19,11 +19,11 @@ from hostler.agent.link.messages import (
     DestroyRunner,
     Message,
     Offer,
-    Patience,
     RunnerEvent,
     SendOrders,
     Shape,
     Status,
+    Timeouts,
     decode,
 )
 from hostler.core.lifecycle.reports import read_report
@@ -93,9 +93,9 @@ class Peer:
                 waiting.popitem()[1].set_result(None)
 
     async def create(
-        self, instance_id: str, shape: Shape, bundle: bytes, patience: Patience | None
+        self, instance_id: str, shape: Shape, bundle: bytes, timeouts: Timeouts
     ) -> Ack:
-        order = CreateRunner(instance_id, shape, bundle, patience)
+        order = CreateRunner(instance_id, shape, bundle, timeouts)
         return await self._ask(order, self._creating, CREATE_TIMEOUT_S)
 
     async def destroy(self, instance_id: str) -> None:

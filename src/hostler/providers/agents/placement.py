@@ -7,9 +7,10 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import msgspec
 from msgspec import Struct
 
-from hostler.agent.link.messages import Offer, Patience, Shape
+from hostler.agent.link.messages import Offer, Shape, Timeouts
 from hostler.core.lifecycle.deadlines import longest_guest_wait_s
 from hostler.core.model.machines import Launch, full_name
 from hostler.core.model.pools import Pool
@@ -43,19 +44,18 @@ class Placement(Struct, frozen=True):
 
     agent: str
     shape: Shape
+    timeouts: Timeouts = msgspec.field(name="patience")
     public: bool = False
-    patience: Patience | None = None
-    version: int = 1
 
     @classmethod
     def of(cls, pool: Pool, agent: str) -> "Placement":
         needs, limits = AgentNeeds.of(pool), pool.limits
         waiting_s = max(limits.boot_timeout_s, longest_guest_wait_s(limits))
-        patience = Patience(
+        timeouts = Timeouts(
             limits.boot_timeout_s + MARGIN_S, waiting_s + limits.job_timeout_s + MARGIN_S
         )
         shape = Shape(needs.image, needs.cpus, needs.memory_mib, pool.docker)
-        return cls(agent, shape, pool.allow_public, patience)
+        return cls(agent, shape, timeouts, pool.allow_public)
 
     def suits(self, offer: Offer) -> bool:
         return all(test(offer) for test, _ in _demands(self.shape.docker, self.public))

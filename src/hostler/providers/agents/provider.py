@@ -230,7 +230,7 @@ class AgentsProvider:
             if peer.holds(instance_id):
                 return made
             return Launched((), f"pool {launch.pool} is no longer in the configuration")
-        ack = await peer.create(instance_id, placement.shape, bundle, placement.patience)
+        ack = await peer.create(instance_id, placement.shape, bundle, placement.timeouts)
         if ack.error:
             pool = EVERY_POOL if ack.full else launch.pool
             host.rests.failed(pool, launch.created_at, ack.error, for_room=ack.full or ack.no_room)

@@ -56,7 +56,6 @@ class _Intent(Struct, frozen=True, kw_only=True):
     bundle_sha256: str
     standby: bool = False
     prepared_by: str = ""  # any other launcher must assume that this one sent it
-    version: int = 1
 
 
 class Launcher:

@@ -22,8 +22,9 @@ LASTING = "exec sleep 600"
 
 
 def user_data(driver, url="https://127.0.0.1:9/machines/a"):
-    """The real thing, for a mailbox that is not there."""
-    return render_user_data(driver.localise(Settings("0f", "", "a", url, mailbox_cert="none")))
+    """The real thing, and the URL of its mailbox, which is not there."""
+    settings = driver.localise(Settings("0f", "", "a", url, mailbox_cert="none"))
+    return render_user_data(settings), settings.mailbox_url
 
 
 async def diagnose(settings, state_dir):

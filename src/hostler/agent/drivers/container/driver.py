@@ -127,7 +127,9 @@ class ContainerDriver:
                 rooms.append(await room_on_disk(folder, MIN_FREE_MIB))
         return min(rooms, key=lambda room: room.count, default=Capacity(_PLENTY))
 
-    async def create(self, instance_id: str, shape: Shape, user_data: str) -> None:
+    async def create(
+        self, instance_id: str, shape: Shape, user_data: str, mailbox_url: str = ""
+    ) -> None:
         shape = replace(shape, image=shape.image or self._image)
         if not shape.image:
             raise Refused("no image is named: set agent.image, or the pool's agents.image")

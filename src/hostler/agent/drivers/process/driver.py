@@ -149,7 +149,9 @@ class ProcessDriver:
     async def capacity(self) -> Capacity:
         return await room_on_disk(self._work, MIN_FREE_MIB)
 
-    async def create(self, instance_id: str, shape: Shape, user_data: str) -> None:
+    async def create(
+        self, instance_id: str, shape: Shape, user_data: str, mailbox_url: str = ""
+    ) -> None:
         paths, image = self._paths(instance_id), shape.image or self._image
         making = self._makers.submit(self._make, paths, image, user_data)
         await see_through(asyncio.wrap_future(making))

@@ -125,14 +125,14 @@ class Cloner:
         optional = {"storage": own.storage, "pool": own.pool, "target": target}
         values |= {key: value for key, value in optional.items() if value}
 
-        await self._records.note(name, Record(1, vmid=vmid, cloning_on=template.node))
+        await self._records.note(name, Record(vmid=vmid, cloning_on=template.node))
         try:
             upid = await see_through(self._api.call("POST", f"{_path(template)}/clone", **values))
             await self._api.finish(upid, CLONE_S)
         except (Taken, Locked, CannotLink):
-            await self._records.note(name, Record(1))  # whatever has that id is not ours
+            await self._records.note(name, Record())  # whatever has that id is not ours
             raise
-        await self._records.note(name, Record(1, vmid=vmid))
+        await self._records.note(name, Record(vmid=vmid))
 
     def _pick(self, taken: set[int]) -> int:
         """At random, so that agents seldom meet, and a freed id is seldom reused at once."""

@@ -21,7 +21,7 @@ import structlog
 from yarl import URL
 
 from hostler.agent.drivers import handover
-from hostler.agent.drivers.handover import LINUX, PRELUDE, Records, patiently
+from hostler.agent.drivers.handover import LINUX, PRELUDE, Records, retrying
 from hostler.agent.drivers.port import Reach, State
 from hostler.agent.drivers.preflight import warn_if_it_fails
 from hostler.agent.drivers.proxmox.api import Api, open_api
@@ -38,7 +38,7 @@ from hostler.guest.settings import Settings
 
 TAG = "hostler"
 POLL_S = 2.0
-PATIENCE_S = 120.0  # with locks and outages, for each step
+RETRY_FOR_S = 120.0  # with locks and outages, for each step
 
 
 log = structlog.get_logger()
@@ -139,20 +139,22 @@ class ProxmoxDriver:
         rooms = await self._cloner.rooms()
         return min(rooms, key=lambda room: room.count, default=Capacity(self._agent.slots))
 
-    async def create(self, instance_id: str, shape: Shape, user_data: str) -> None:
+    async def create(
+        self, instance_id: str, shape: Shape, user_data: str, mailbox_url: str = ""
+    ) -> None:
         image = shape.image or self._agent.image
         memory_mib = shape.memory_mib or await self._cloner.memory_mib_of(image)
         async with self._promising(instance_id, memory_mib):
             template, vmid = await self._cloner.clone(image, instance_id)
             configure = functools.partial(self._configure, instance_id, vmid, shape)
-            await patiently(configure, PATIENCE_S, f"VM {vmid} was not configured")
+            await retrying(configure, RETRY_FOR_S, f"VM {vmid} was not configured")
             repair = functools.partial(self._repair, instance_id, vmid, template)
-            await patiently(repair, PATIENCE_S, f"VM {vmid} was not configured")
+            await retrying(repair, RETRY_FOR_S, f"VM {vmid} was not configured")
             start = functools.partial(self._start, instance_id)
-            await patiently(start, PATIENCE_S, f"VM {vmid} did not start")
+            await retrying(start, RETRY_FOR_S, f"VM {vmid} did not start")
         shell = functools.partial(self._shell, instance_id, vmid)
         await handover.await_boot(shell, LINUX)
-        await handover.hand_over(shell, LINUX, user_data, self._records, instance_id)
+        await handover.hand_over(shell, LINUX, user_data, self._records, instance_id, mailbox_url)
 
     async def list(self) -> Mapping[str, State]:
         vms, states = await self._vms(), {}
@@ -202,7 +204,7 @@ class ProxmoxDriver:
         if record:
             await self._cloner.settle(record)
         remove = functools.partial(self._remove, instance_id)
-        await patiently(remove, PATIENCE_S, f"{instance_id} was not destroyed")
+        await retrying(remove, RETRY_FOR_S, f"{instance_id} was not destroyed")
         if record:
             await self._records.drop(instance_id)
 

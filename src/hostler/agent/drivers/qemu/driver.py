@@ -104,7 +104,9 @@ class QemuDriver:
     async def capacity(self) -> Capacity:
         return await room_on_disk(self._machines, MIN_FREE_DISK_MIB)
 
-    async def create(self, instance_id: str, shape: Shape, user_data: str) -> None:
+    async def create(
+        self, instance_id: str, shape: Shape, user_data: str, mailbox_url: str = ""
+    ) -> None:
         path = folder_of(instance_id, self._machines)
         vm = Vm(
             name=instance_id,

@@ -14,7 +14,7 @@ from typing import TypeVar
 
 import msgspec
 
-from hostler.agent.drivers.handover import patiently
+from hostler.agent.drivers.handover import retrying
 from hostler.core.model.errors import Refused, Unavailable
 from hostler.guest.logs import last_lines
 
@@ -103,7 +103,7 @@ class Tart:
     async def _list(self, source: str) -> list[Listed]:
         """Tart measures each VM that it has found, and fails if one is deleted meanwhile."""
         read = functools.partial(self._read, list[Listed], "list", "--source", source)
-        return await patiently(read, LIST_S, "Tart did not list its VMs")
+        return await retrying(read, LIST_S, "Tart did not list its VMs")
 
     async def _read(self, kind: type[T], *args: str) -> T:
         try:

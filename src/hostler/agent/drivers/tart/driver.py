@@ -16,6 +16,7 @@ from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 
 import structlog
+from yarl import URL
 
 from hostler.agent.drivers import handover
 from hostler.agent.drivers.handover import LINUX, MACOS, PRELUDE, Record, Records, Shell, Stopped
@@ -80,7 +81,6 @@ class TartDriver:
     def __init__(self, settings: AgentSettings, folder: Path) -> None:
         """This blocks."""
         own = settings.own if isinstance(settings.own, TartSettings) else TartSettings()
-        assert isinstance(own, TartSettings)
         self._tart = Tart(own.program)
         self._records = Records(folder)
         self.pulls = Pulls(self._tart, folder / "pulls")
@@ -133,7 +133,9 @@ class TartDriver:
             rooms.append(Capacity(max(MAX_MACOS_GUESTS - len(guests), 0), limit))
         return min(rooms, key=lambda room: room.count)
 
-    async def create(self, instance_id: str, shape: Shape, user_data: str) -> None:
+    async def create(
+        self, instance_id: str, shape: Shape, user_data: str, mailbox_url: str = ""
+    ) -> None:
         await self._clone(shape.image or self._image, instance_id)
         sizes = ["--cpu", str(math.ceil(shape.cpus))] if shape.cpus else []
         sizes += ["--memory", str(shape.memory_mib)] if shape.memory_mib else []
@@ -145,9 +147,11 @@ class TartDriver:
         await handover.await_boot(shell, self._system)
         gateway = await find_gateway(shell, macos=self._macos)
         user_data = user_data.replace(_GATEWAY, gateway)
-        mailbox = handover.mailbox_of(user_data)
-        via = await start_relay(shell, mailbox) if mailbox and self._macos else None
-        await handover.hand_over(shell, self._system, user_data, self._records, instance_id, via)
+        mailbox_url = mailbox_url.replace(_GATEWAY, gateway)
+        via = await start_relay(shell, URL(mailbox_url)) if mailbox_url and self._macos else None
+        await handover.hand_over(
+            shell, self._system, user_data, self._records, instance_id, mailbox_url, via
+        )
 
     async def list(self) -> Mapping[str, State]:
         return {name: self._state(name) for name in self._records.all}
@@ -183,7 +187,7 @@ class TartDriver:
         if any(vm.name == name for vm in await self._tart.vms()):
             raise Refused(f"Tart already has a VM named {name}, and a clone would replace it")
 
-        await self._records.note(name, Record(1))
+        await self._records.note(name, Record())
         command = self._command(name)
         command.start("clone", image, name)
         try:

@@ -49,7 +49,7 @@ async def find_gateway(shell: Shell, *, macos: bool) -> str:
                 f"/var/db/dhcpd_leases, and {_SHORTEN_LEASES}"
             ) from None
 
-    return await handover.patiently(ask, handover.STEP_S, "the VM got no address by DHCP")
+    return await handover.retrying(ask, handover.STEP_S, "the VM got no address by DHCP")
 
 
 async def start_relay(shell: Shell, mailbox: URL) -> URL:
@@ -65,7 +65,7 @@ async def start_relay(shell: Shell, mailbox: URL) -> URL:
             raise Unavailable(f"it printed {port!r:.100} in place of its port") from None
 
     failure = "the VM, which needs python3, did not start its relay to the agent"
-    return await handover.patiently(start, handover.STEP_S, failure)
+    return await handover.retrying(start, handover.STEP_S, failure)
 
 
 def check_softnet() -> None:

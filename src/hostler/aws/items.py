@@ -5,6 +5,7 @@ import random
 from collections.abc import AsyncGenerator, Iterable, Sequence
 
 from hostler.aws.calls import Aws, AwsError, Json
+from hostler.core.backoff import Exponential
 from hostler.core.model.errors import Unavailable
 
 GETS_AT_ONCE = 100
@@ -14,7 +15,7 @@ MAX_BODY_BYTES = 390_000  # an item takes 400 KB in all
 
 
 ATTEMPTS = 6  # at a contended transaction; the waits between them come to 1.6 s at most
-_FIRST_WAIT_S = 0.05
+_RETRY = Exponential(first_s=0.05, longest_s=0.8)
 _CONTENDED = {"TransactionConflict", "ThrottlingError", "ProvisionedThroughputExceeded"}
 
 
@@ -185,4 +186,4 @@ class Items:
 
 
 async def _back_off(attempt: int) -> None:
-    await asyncio.sleep(_FIRST_WAIT_S * 2 ** (attempt - 1) * random.uniform(0.5, 1))
+    await asyncio.sleep(_RETRY.delay_s(attempt) * random.uniform(0.5, 1))

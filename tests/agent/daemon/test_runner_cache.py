@@ -13,6 +13,7 @@ from hostler.agent.daemon import mailbox_server, runner_cache
 from hostler.agent.daemon.mailbox import Mailbox
 from hostler.agent.daemon.runner_cache import RunnerCache
 from hostler.agent.drivers.port import SOCKET, Reach
+from hostler.core.backoff import Exponential
 from hostler.core.model.settings import Network, Secret
 from hostler.guest.mail.mailbox import AgentMailbox, MailboxAway
 from hostler.guest.protocol import HostRunner, Orders, RunnerOrder
@@ -129,7 +130,7 @@ async def test_a_failed_download_leaves_the_last_good_one_and_is_not_repeated_at
 
 
 async def test_no_machine_waits_for_a_retry(github, folder, monkeypatch):
-    monkeypatch.setattr(runner_cache, "FIRST_RETRY_S", 0)
+    monkeypatch.setattr(runner_cache, "RETRY", Exponential(0, 0))
     named, github.status = github.named("2.336.0"), 404
     async with open_cache(folder) as cache:
         await cache.offer(PLATFORM, named, 100)

@@ -14,6 +14,7 @@ from hostler.agent.link.dialling import Revoked
 from hostler.agent.link.joining import JOIN_PATH, LINK_PATH
 from hostler.agent.link.messages import Offer, Status, encode
 from hostler.agent.tasks import cancel
+from hostler.core.backoff import Exponential
 from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.settings import Secret
 from hostler.guest.protocol import Report
@@ -29,7 +30,7 @@ STATUS = encode(Status(OFFER, ()))
 
 @pytest.fixture
 async def hub(tmp_path, monkeypatch):
-    monkeypatch.setattr(remote, "FIRST_RETRY_S", 0.05)
+    monkeypatch.setattr(remote, "RETRY", Exponential(0.05, 8))
     async with Hub(tmp_path).running() as hub:
         yield hub
 

@@ -18,13 +18,14 @@ from hostler.agent.link.joining import Join, Token, digest
 from hostler.agent.link.membership import Membership
 from hostler.agent.link.messages import Ack, Message, RunnerEvent, SendOrders, Status
 from hostler.agent.tasks import race
+from hostler.core.backoff import Exponential
 from hostler.core.model.errors import HostlerError, NotMember
 from hostler.core.model.hosts import MAX_NAME_CHARS
 from hostler.core.model.settings import HostConfig
 from hostler.guest.protocol import Orders
 
-FIRST_RETRY_S = 1
-LONGEST_RETRY_S = 8  # a new coordinator waits only `GATHERING_S` before it spills past its agents
+# The waits are short, as a new coordinator waits only `GATHERING_S` for agents before it spills.
+RETRY = Exponential(first_s=1, longest_s=8)
 STEADY_S = 10  # a link that lasts this long starts the back-off afresh
 
 
@@ -85,17 +86,17 @@ async def run(config: HostConfig, *, allow_http: bool) -> NoReturn:
 
 async def stay_linked(daemon: Daemon, coordinator: Dialler, credential: str) -> NoReturn:
     """Only `Revoked` ends this: anything else may be mended at the other end."""
-    now, ceiling_s = asyncio.get_running_loop().time, FIRST_RETRY_S
+    now, delays = asyncio.get_running_loop().time, RETRY.delays()
 
     async def serve(channel: Channel) -> None:
-        nonlocal ceiling_s
+        nonlocal delays
         log.info("connected to the coordinator")
         began = now()
         try:
             await daemon.serve(channel)
         finally:
             if now() - began >= STEADY_S:
-                ceiling_s = FIRST_RETRY_S
+                delays = RETRY.delays()
 
     while True:
         try:
@@ -104,8 +105,7 @@ async def stay_linked(daemon: Daemon, coordinator: Dialler, credential: str) -> 
             raise
         except HostlerError as error:
             reason = str(error)
-        wait_s = ceiling_s * random.uniform(0.25, 1)
-        ceiling_s = min(ceiling_s * 2, LONGEST_RETRY_S)
+        wait_s = next(delays) * random.uniform(0.25, 1)
         log.warning("no link; jobs carry on", reason=reason, retry_in_s=round(wait_s, 1))
         await asyncio.sleep(wait_s)
 

@@ -27,6 +27,7 @@ import structlog
 from hostler.agent.daemon import fetcher
 from hostler.agent.files import remove_tree
 from hostler.agent.tasks import cancel
+from hostler.core.backoff import Exponential
 from hostler.core.model.errors import Unavailable
 from hostler.core.model.settings import Network
 from hostler.guest.logs import scrub
@@ -34,8 +35,7 @@ from hostler.guest.protocol import MAX_DETAIL_CHARS, PLATFORMS, Download, HostRu
 from hostler.guest.runner.versions import is_newer
 
 FETCH_S = 3600  # the fetcher's own limits come first
-FIRST_RETRY_S = 10
-LONGEST_RETRY_S = 600
+RETRY = Exponential(first_s=10, longest_s=600)
 
 
 _RECORD = "release.json"
@@ -149,9 +149,8 @@ class RunnerCache:
             release = await asyncio.to_thread(_publish, download, folder)
         except (Unavailable, OSError) as error:
             attempts.problem = str(error) or f"it took more than {FETCH_S} s"
-            pause_s = min(FIRST_RETRY_S << attempts.failures, LONGEST_RETRY_S)
-            attempts.retry_at = asyncio.get_running_loop().time() + pause_s
             attempts.failures += 1
+            attempts.retry_at = asyncio.get_running_loop().time() + RETRY.delay_s(attempts.failures)
             mend = "check this host's network.proxy and network.ca_file, and its free disk space"
             log.warning("could not download the runner", **facts, why=attempts.problem, mend=mend)
             if folder:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from hostler.aws.calls import Aws
+from hostler.core.backoff import Exponential
 from hostler.core.model.errors import Refused
 from hostler.core.ports import Clock
 from hostler.problems import Problems
@@ -16,7 +17,7 @@ from hostler.providers.ec2.settings import Ec2Needs
 from hostler.providers.ec2.user_data import UserData
 
 REFRESH_S = 300
-MAX_RETRY_S = 30
+RETRY = Exponential(first_s=1, longest_s=30)
 UPLOAD_EVERY_S = 3600
 
 
@@ -60,18 +61,19 @@ class Readiness:
         self._doubted.set()
 
     async def run(self) -> None:
-        retry_s = 1
+        failures = 0
         while True:
             before = self.recipe, self.obstacle
             with self._problems.noting(self._preparing):
                 await self._refresh()
             if before != (self.recipe, self.obstacle):
                 self._on_change()
+            wait_s = RETRY.delay_s(failures + 1) if self._problems else REFRESH_S
             with suppress(TimeoutError):
-                async with asyncio.timeout(retry_s if self._problems else REFRESH_S):
+                async with asyncio.timeout(wait_s):
                     await self._doubted.wait()
             self._doubted.clear()
-            retry_s = min(retry_s * 2, MAX_RETRY_S) if self._problems else 1
+            failures = failures + 1 if self._problems else 0
 
     async def _refresh(self) -> None:
         """A recipe outlasts a look-up that got no answer, but not one that was refused."""

@@ -4,6 +4,7 @@ from hostler.agent.drivers import handover
 from hostler.agent.drivers.proxmox import api, driver
 from hostler.agent.drivers.proxmox.driver import open_driver
 from hostler.agent.drivers.proxmox.settings import ProxmoxSettings
+from hostler.core.backoff import Exponential
 from hostler.core.model.secret import Secret
 from hostler.core.model.settings import AgentSettings
 from tests.agent.drivers.bench import Bench
@@ -15,8 +16,7 @@ from tests.support.sandbox import require_sandbox
 async def stand_in(monkeypatch, folder):
     require_sandbox()
     monkeypatch.setattr(handover, "RETRY_S", 0.01)
-    monkeypatch.setattr(api, "FIRST_POLL_S", 0.005)
-    monkeypatch.setattr(api, "LONGEST_POLL_S", 0.02)
+    monkeypatch.setattr(api, "POLL", Exponential(0.005, 0.02))
     monkeypatch.setattr(driver, "POLL_S", 0.02)
     async with FakeProxmox(folder / "pve") as pve:
         pve.add_template(9000, "debian")

@@ -17,6 +17,7 @@ from yarl import URL
 
 from hostler.agent.drivers.handover import Stopped
 from hostler.agent.drivers.proxmox.settings import ProxmoxSettings
+from hostler.core.backoff import Exponential
 from hostler.core.model.errors import HostlerError, Refused, Unavailable
 from hostler.core.model.settings import Network
 from hostler.core.network import proxy_for
@@ -26,8 +27,7 @@ from hostler.net.tls import client_context
 CALL_S = 40.0  # Proxmox's own proxy gives up after 30
 TASK_S = 120.0
 EXEC_S = 30.0
-FIRST_POLL_S = 0.05
-LONGEST_POLL_S = 1.0
+POLL = Exponential(first_s=0.05, longest_s=1)
 MAX_ERROR_CHARS = 1000
 
 
@@ -181,12 +181,11 @@ class Api:
 
 
 async def _polls(limit_s: float) -> AsyncIterator[None]:
-    clock, pause_s = asyncio.get_running_loop().time, FIRST_POLL_S
+    clock, delays = asyncio.get_running_loop().time, POLL.delays()
     give_up_at = clock() + limit_s
     while clock() < give_up_at:
-        await asyncio.sleep(pause_s)
+        await asyncio.sleep(next(delays))
         yield
-        pause_s = min(2 * pause_s, LONGEST_POLL_S)
 
 
 def _text(output: str) -> str:

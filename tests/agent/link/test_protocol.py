@@ -50,7 +50,7 @@ async def test_an_agent_speaks_version_1_and_skips_what_it_does_not_know(host):
         }
         await say(ours, "defragment", id=A)
         order = {"shape": {"gpus": 2}, "bundle": "emlw", "patience": PATIENCE}
-            await say(ours, "create_runner", id=A, colour="red", **order)
+        await say(ours, "create_runner", id=A, colour="red", **order)
         assert await hear(ours) == {
             "type": "ack",
             "version": 1,
@@ -76,7 +76,9 @@ async def test_an_agent_speaks_version_1_and_skips_what_it_does_not_know(host):
             "report": report,
             "gone": gone,
         }
-        await say(ours, "create_runner", id=f"{A}/../../x-1", shape={}, bundle="")
+        await say(
+            ours, "create_runner", id=f"{A}/../../x-1", shape={}, bundle="", patience=PATIENCE
+        )
         assert "only installation" in (await hear(ours))["error"]
         ours.close("goodbye")
         assert await serving == "goodbye"

@@ -37,13 +37,13 @@ from hostler.agent.link.messages import (
     launch_of,
 )
 from hostler.agent.tasks import cancel, race
+from hostler.core.backoff import Exponential
 from hostler.core.model.errors import HostlerError, NoCapacity
 from hostler.core.model.settings import AgentSettings
 from hostler.guest.bundle import render_user_data
 from hostler.guest.settings import Settings
 
-FIRST_RETRY_S = 1
-LONGEST_RETRY_S = 60
+RETRY = Exponential(first_s=1, longest_s=60)
 
 
 T = TypeVar("T")
@@ -278,14 +278,13 @@ class Daemon:
 
 async def _persist(call: Callable[[str], Awaitable[T]], instance_id: str) -> T:
     """Repeat a driver's call until it works. To give up would be to leak the machine."""
-    pause_s = FIRST_RETRY_S
+    delays = RETRY.delays()
     while True:
         try:
             return await call(instance_id)
         except Exception as error:
             _blame("the driver failed, and will be asked again", instance_id, error)
-        await asyncio.sleep(pause_s)
-        pause_s = min(pause_s * 2, LONGEST_RETRY_S)
+        await asyncio.sleep(next(delays))
 
 
 def _blame(event: str, instance_id: str, error: Exception) -> str:

@@ -23,6 +23,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from yarl import URL
 
+from hostler.core.backoff import Exponential
 from hostler.core.model.errors import HostlerError, Refused, Unavailable
 from hostler.core.model.settings import Secret
 from hostler.core.ports import Clock
@@ -36,8 +37,7 @@ MAX_REDIRECTS = 3
 POINTS_PER_MINUTE = 900
 WRITE_POINTS = 5  # What a write costs of the limit on points. A read costs one.
 MINUTE_S = 61  # GitHub times a request from its arrival, and we from its departure
-FIRST_PAUSE_S = 60
-MAX_PAUSE_S = 900
+PAUSE = Exponential(first_s=60, longest_s=900)
 
 
 _OUTCOMES = ("ok", "not_modified", "rate_limited", "client_error", "server_error", "no_answer")
@@ -85,7 +85,7 @@ class _Endpoint:
     resource: str
     # The times at which points were spent in the last minute.
     sent: deque[float] = field(default_factory=deque)
-    next_pause_s: float = FIRST_PAUSE_S
+    refusals: int = 0  # in a row, that named no time to wait
 
 
 @dataclass
@@ -229,15 +229,15 @@ class Budget:
         predates_pause = reply.sent_at < account.paused_until
         if not _is_rate_limit(reply):
             if not predates_pause:
-                endpoint.next_pause_s = FIRST_PAUSE_S
+                endpoint.refusals = 0
             return
         pause_s = reply.retry_after_s
         if pause_s is None:
             exhausted = quota and quota.remaining == 0 and self._reset_in_s(quota) > 0
             if exhausted or predates_pause:  # a burst that is refused together backs off once
                 return
-            pause_s = endpoint.next_pause_s
-            endpoint.next_pause_s = min(2 * pause_s, MAX_PAUSE_S)
+            endpoint.refusals += 1
+            pause_s = PAUSE.delay_s(endpoint.refusals)
         account.paused_until = max(account.paused_until, now + pause_s)
         account.paused_by = f"it asked {name} to slow down (request id {reply.request_id})"
 

@@ -31,10 +31,10 @@ async def hosting(
             driver = await stack.enter_async_context(open_driver(settings, driver_folder, network))
             ledger = Ledger(folder)
             await ledger.claim(Maker(settings.driver, driver.engine), installation)
-            door = await mailbox_server.bind(folder, driver.reach, driver_folder / SOCKET)
-            stack.enter_context(door.listener)
+            endpoint = await mailbox_server.bind(folder, driver.reach, driver_folder / SOCKET)
+            stack.enter_context(endpoint.listener)
             runners = _runner_cache(driver, folder, network)
-            daemon = Daemon(installation, settings, driver, door.mailboxes, ledger, runners)
+            daemon = Daemon(installation, settings, driver, endpoint.mailboxes, ledger, runners)
             await stack.enter_async_context(daemon.running())
             await stack.enter_async_context(runners.running())
         except OSError as error:
@@ -44,7 +44,7 @@ async def hosting(
             ) from error
         # Only now, or a guest yet to be adopted would be told that its machine is gone.
 
-        await stack.enter_async_context(mailbox_server.serving(door, runners))
+        await stack.enter_async_context(mailbox_server.serving(endpoint, runners))
         yield daemon
 
 

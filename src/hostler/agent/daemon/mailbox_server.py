@@ -64,7 +64,7 @@ class _Poll(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Door:
+class Endpoint:
     """Where guests knock. Their requests wait there until `serving`."""
 
     listener: socket.socket
@@ -72,8 +72,8 @@ class Door:
     tls: ssl.SSLContext | None = None
 
 
-async def bind(folder: Path, reach: Reach, socket_path: Path) -> Door:
-    """Take the address that earlier guests know. The caller closes the door's listener."""
+async def bind(folder: Path, reach: Reach, socket_path: Path) -> Endpoint:
+    """Take the address that earlier guests know. The caller closes the endpoint's listener."""
     path = folder / "mailbox.json"
     address = await asyncio.to_thread(_read_address, path)
     tls, cert_pem = None, ""
@@ -92,16 +92,16 @@ async def bind(folder: Path, reach: Reach, socket_path: Path) -> Door:
     except BaseException:
         listener.close()
         raise
-    return Door(listener, mailboxes, tls)
+    return Endpoint(listener, mailboxes, tls)
 
 
 @contextlib.asynccontextmanager
-async def serving(door: Door, runners: RunnerCache) -> AsyncIterator[None]:
+async def serving(endpoint: Endpoint, runners: RunnerCache) -> AsyncIterator[None]:
     def route(method: str, name: str, action: _Action) -> web.RouteDef:
         async def handle(request: web.Request) -> web.StreamResponse:
             token = request.headers.get("Authorization", "").removeprefix("Bearer ")
             try:
-                mailbox = door.mailboxes.unlock(request.match_info["id"], token)
+                mailbox = endpoint.mailboxes.unlock(request.match_info["id"], token)
                 async with mailbox.visit():
                     return await action(request, mailbox)
             except tuple(_STATUSES) as error:
@@ -131,7 +131,7 @@ async def serving(door: Door, runners: RunnerCache) -> AsyncIterator[None]:
     await runner.setup()
     try:
         await web.SockSite(
-            runner, door.listener, ssl_context=door.tls, backlog=socket.SOMAXCONN
+            runner, endpoint.listener, ssl_context=endpoint.tls, backlog=socket.SOMAXCONN
         ).start()
         yield
     finally:

@@ -14,7 +14,7 @@ def folder_of(instance_id: str, machines: Path) -> Path:
     return machines / instance_id
 
 
-async def room_on_disk(folder: Path, each_mib: int) -> Capacity:
+async def disk_capacity(folder: Path, each_mib: int) -> Capacity:
     free_mib = (await asyncio.to_thread(shutil.disk_usage, folder)).free >> 20
     limit = f"the disk of {folder} has {free_mib} MiB free, and needs {each_mib}"
     return Capacity(free_mib // each_mib, limit)

@@ -1,8 +1,8 @@
-"""A host that fails to start machines rests, for longer each time, and is probed with one.
+"""A host that fails to start machines backs off, for longer each time, and is probed with one.
 
 A failure counts against the host only for that machine's pool, whose image or script may be the
-cause. A host that is merely full rests for every pool, or for the one whose shape does not fit.
-That rest is cut short when any of its machines ends, and is over as soon as a probe has been made.
+cause. A host that is merely full backs off for every pool, or for the one whose shape does not fit.
+That back-off is cut short when any of its machines ends, and is over once a probe has been made.
 """
 
 from collections.abc import Collection
@@ -24,13 +24,13 @@ log = structlog.get_logger()
 
 
 @dataclass
-class Rest:
+class Backoff:
     pool: str
     reason: str
     failed_at: float
     until: float
     waves: int  # machines that were launched together fail together, and count once
-    for_room: bool
+    for_capacity: bool
     lifted: bool = False  # it holds nothing back, but a relapse goes on from `waves`
 
     def is_probe(self, attempt: "Launch | _Attempt") -> bool:
@@ -44,58 +44,66 @@ class _Attempt:
     worked: bool = False
 
 
-class Rests:
-    """One host's. They are not stored: a new coordinator finds out again."""
+class Backoffs:
+    """One host's back-offs. They are not stored: a new coordinator finds out again."""
 
     def __init__(self, agent: str, clock: Clock) -> None:
         self._agent = agent
         self._clock = clock
-        self._rests: dict[str, Rest] = {}
+        self._backoffs: dict[str, Backoff] = {}
         self._attempts: dict[str, _Attempt] = {}  # by instance, for as long as it exists
 
-    def current(self, pool: str | None = None) -> list[Rest]:
-        """Return those that hold back one pool, or any."""
-        if not self._rests:  # every pass asks about every host, for every pool
+    def current(self, pool: str | None = None) -> list[Backoff]:
+        """Return the back-offs that hold back one pool, or any."""
+        if not self._backoffs:  # every pass asks about every host, for every pool
             return []
-        rests = (rest for rest in self._rests.values() if not rest.lifted)
-        return [rest for rest in rests if pool is None or rest.pool in (EVERY_POOL, pool)]
+        backoffs = (backoff for backoff in self._backoffs.values() if not backoff.lifted)
+        return [
+            backoff for backoff in backoffs if pool is None or backoff.pool in (EVERY_POOL, pool)
+        ]
 
-    def may_probe(self, rest: Rest, unresolved: Collection[Launch]) -> bool:
-        probing = any(map(rest.is_probe, self._attempts.values()))
-        return self._clock() >= rest.until and not (probing or any(map(rest.is_probe, unresolved)))
+    def may_probe(self, backoff: Backoff, unresolved: Collection[Launch]) -> bool:
+        probing = any(map(backoff.is_probe, self._attempts.values()))
+        return self._clock() >= backoff.until and not (
+            probing or any(map(backoff.is_probe, unresolved))
+        )
 
-    def failed(self, pool: str, created_at: float, reason: str, *, for_room: bool = False) -> None:
-        now, last = self._clock(), self._rests.get(pool)
+    def failed(
+        self, pool: str, created_at: float, reason: str, *, for_capacity: bool = False
+    ) -> None:
+        now, last = self._clock(), self._backoffs.get(pool)
         if last and not last.lifted and created_at <= last.failed_at:
             return
         waves = last.waves + 1 if last and created_at < last.until + STALE_AFTER_S else 1
         rest_s = RETRY.delay_s(waves)
-        self._rests[pool] = Rest(pool, reason, now, now + rest_s, waves, for_room)
+        self._backoffs[pool] = Backoff(pool, reason, now, now + rest_s, waves, for_capacity)
         log.warning(
             "agent is resting", agent=self._agent, pool=pool or "all", for_s=rest_s, error=reason
         )
 
     def started(self, instance_id: str, launch: Launch) -> None:
         self._attempts.setdefault(instance_id, _Attempt(launch.pool, launch.created_at))
-        for rest in self.current(launch.pool):
-            if rest.for_room and rest.is_probe(launch):
-                del self._rests[rest.pool]
+        for backoff in self.current(launch.pool):
+            if backoff.for_capacity and backoff.is_probe(launch):
+                del self._backoffs[backoff.pool]
 
     def heard(self, instance_id: str, report: Report) -> None:
         """A boot is not proof enough: the host may have no way to GitHub."""
         if (attempt := self._attempts.get(instance_id)) is None:
             return
         attempt.worked |= report.busy
-        if (rest := self._rests.get(attempt.pool)) and rest.is_probe(attempt):
-            rest.lifted |= report.signal is Signal.UD_REG_OK and not report.ending
+        if (backoff := self._backoffs.get(attempt.pool)) and backoff.is_probe(attempt):
+            backoff.lifted |= report.signal is Signal.UD_REG_OK and not report.ending
             # A job that has only begun may yet find the runner's worker broken.
 
             if report.jobs and not (report.busy or report.worker_broken):
-                del self._rests[attempt.pool]
+                del self._backoffs[attempt.pool]
 
     def gone(self, instance_id: str) -> None:
         """What the host lacked may be what this machine held, so it can be probed at once."""
         attempt = self._attempts.pop(instance_id, None)
-        for rest in self.current():
-            if rest.for_room or (attempt and attempt.worked and attempt.pool == rest.pool):
-                rest.until = min(rest.until, self._clock())
+        for backoff in self.current():
+            if backoff.for_capacity or (
+                attempt and attempt.worked and attempt.pool == backoff.pool
+            ):
+                backoff.until = min(backoff.until, self._clock())

@@ -1,7 +1,7 @@
 """One agent as the coordinator sees it, for the life of one link.
 
 The agent's status and events keep a mirror of its machines here, so room and listings cost no round
-trip. The mirror is also the agent's licence to speak: news of any other machine is dropped.
+trip. The mirror is also the agent's licence to speak: events of other machines are dropped.
 """
 
 import asyncio

@@ -15,7 +15,7 @@ from hostler.core.lifecycle.deadlines import longest_guest_wait_s
 from hostler.core.model.machines import Launch, full_name
 from hostler.core.model.pools import Pool
 from hostler.core.ports import Capacity
-from hostler.providers.agents.backoff import Rests
+from hostler.providers.agents.backoff import Backoffs
 from hostler.providers.agents.peer import Peer
 from hostler.providers.agents.settings import AgentNeeds
 
@@ -28,7 +28,7 @@ class Host:
     """What the coordinator knows of one agent, from link to link."""
 
     name: str
-    rests: Rests
+    backoffs: Backoffs
     peer: Peer | None = None  # its last link, open or not
     drained: bool = False
     revoked: bool = False
@@ -99,7 +99,7 @@ def matching(pool: Pool, hosts: Iterable[Host]) -> tuple[Sequence[Host], str]:
 def free_slots(
     pool: Pool, hosts: Iterable[Host], unresolved: Collection[Launch], installation: str
 ) -> dict[str, int]:
-    """Of the hosts that have any."""
+    """Return how many slots each host has free. Hosts with none are left out."""
     promised = defaultdict(list)
     for launch in unresolved:
         promised[launch.request["agent"]].append(launch)
@@ -110,29 +110,33 @@ def free_slots(
         count = peer.offer.slots - peer.used
         for launch in launches:
             count -= not peer.holds(full_name(installation, launch.machine_ids[0]))
-        for rest in host.rests.current(pool.name):
-            count = min(count, int(host.rests.may_probe(rest, launches)))
+        for backoff in host.backoffs.current(pool.name):
+            count = min(count, int(host.backoffs.may_probe(backoff, launches)))
         if count > 0:
             free[host.name] = count
     return free
 
 
-def room_on(pool: Pool, hosts: Sequence[Host], count: int, now: float) -> Capacity:
-    rests = [(host.name, rest) for host in hosts for rest in host.rests.current(pool.name)]
-    reasons = [f"agent {name} is resting: {rest.reason}" for name, rest in rests[:MAX_REASONS]]
-    if len(rests) > MAX_REASONS:
+def capacity_of(pool: Pool, hosts: Sequence[Host], count: int, now: float) -> Capacity:
+    backoffs = [
+        (host.name, backoff) for host in hosts for backoff in host.backoffs.current(pool.name)
+    ]
+    reasons = [
+        f"agent {name} is resting: {backoff.reason}" for name, backoff in backoffs[:MAX_REASONS]
+    ]
+    if len(backoffs) > MAX_REASONS:
         reasons.append("more are resting")
-    if some_well := len({name for name, _ in rests}) < len(hosts):
-        reasons.append(f"every {'other ' if rests else ''}matching agent is full")
-    until = min((rest.until for _, rest in rests if rest.until > now), default=math.inf)
+    if some_well := len({name for name, _ in backoffs}) < len(hosts):
+        reasons.append(f"every {'other ' if backoffs else ''}matching agent is full")
+    until = min((backoff.until for _, backoff in backoffs if backoff.until > now), default=math.inf)
     return Capacity(count, "; and ".join(reasons), shared=some_well, until=until)
 
 
 def spread(free: Mapping[str, int], count: int) -> list[str]:
     """Choose a host for each machine."""
-    # Always the one with the most left, which spreads a burst evenly.
+    # Taking the host with the most free slots each time spreads a burst evenly.
 
-    left = heapq.nsmallest(count, ((-slots, name) for name, slots in free.items()))  # so, a heap
+    left = heapq.nsmallest(count, ((-slots, name) for name, slots in free.items()))  # a valid heap
     chosen: list[str] = []
     while len(chosen) < count and left and left[0][0] < 0:
         lack, name = left[0]

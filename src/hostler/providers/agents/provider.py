@@ -27,14 +27,14 @@ from hostler.core.ports import (
     Request,
 )
 from hostler.guest.protocol import Orders
-from hostler.providers.agents.backoff import EVERY_POOL, Rests
+from hostler.providers.agents.backoff import EVERY_POOL, Backoffs
 from hostler.providers.agents.peer import Peer, read_status
 from hostler.providers.agents.placement import (
     Host,
     Placement,
+    capacity_of,
     free_slots,
     matching,
-    room_on,
     spread,
 )
 
@@ -64,10 +64,11 @@ class AgentsProvider:
         self._bundle_for = bundle_for
         self._clock = clock
         self._hosts: dict[str, Host] = {}
-        # By instance, the one agent that may speak for it. A record or a launch overrules a claim.
+        # For each instance, the one agent that may report on it. A record or a launch overrules
+        # what an agent claims.
 
         self._owners: dict[str, str] = {}
-        self._news: LatestQueue[tuple[str, ProviderEvent]] = LatestQueue()
+        self._events: LatestQueue[tuple[str, ProviderEvent]] = LatestQueue()
 
     async def admit(self, name: str, channel: Channel) -> Peer:
         """Take an agent's full status. The caller vouches for the name, and then runs `listen`."""
@@ -105,7 +106,7 @@ class AgentsProvider:
     def revoke(self, name: str) -> None:
         """Drop an agent. Nothing more can be learnt of its machines, so they count as gone."""
         old = self._host(name)
-        self._hosts[name] = host = Host(name, Rests(name, self._clock), revoked=True)
+        self._hosts[name] = host = Host(name, Backoffs(name, self._clock), revoked=True)
         old.revoked = True
         old.changed.set()
         if old.peer:
@@ -126,8 +127,8 @@ class AgentsProvider:
                 version=peer.offer.release,
                 drained=host.drained,
                 resting=tuple(
-                    f"{f'pool {rest.pool}' if rest.pool else 'every pool'}: {rest.reason}"
-                    for rest in host.rests.current()
+                    f"{f'pool {backoff.pool}' if backoff.pool else 'every pool'}: {backoff.reason}"
+                    for backoff in host.backoffs.current()
                 ),
             )
             for name, host in sorted(self._hosts.items())
@@ -143,7 +144,7 @@ class AgentsProvider:
             return Capacity(pool.max, "its agents are still connecting", until=gathered_at)
         hosts, why_none = matching(pool, self._hosts.values())
         free = free_slots(pool, hosts, unresolved, self._installation)
-        return room_on(pool, hosts, sum(free.values()), now) if hosts else Capacity(0, why_none)
+        return capacity_of(pool, hosts, sum(free.values()), now) if hosts else Capacity(0, why_none)
 
     def prepare(
         self, pool: Pool, count: int, unresolved: Collection[Launch], *, standby: bool = False
@@ -168,9 +169,11 @@ class AgentsProvider:
         host = self._hosts.get(instance.place if instance else self._owners.get(name, ""))
         if host is None or not host.live:
             return host is not None
-        host.rests.failed(pool.name, machine.created_at, reason)
+        host.backoffs.failed(pool.name, machine.created_at, reason)
         hosts, _ = matching(pool, self._hosts.values())
-        return len(pool.providers) > 1 or any(not each.rests.current(pool.name) for each in hosts)
+        return len(pool.providers) > 1 or any(
+            not each.backoffs.current(pool.name) for each in hosts
+        )
 
     async def stop(self, instance: Instance) -> None:
         raise Refused("Agents keep no standbys.")
@@ -202,15 +205,15 @@ class AgentsProvider:
         self._reach(instance.place).send(instance.id, orders)
 
     async def events(self, known: Collection[Instance] = ()) -> AsyncIterator[ProviderEvent]:
-        # Agents may have spoken already, so their right to is checked only as the news leaves.
+        # Agents may have spoken already, so their right to do so is checked as each event leaves.
 
         self._owners.update((instance.id, instance.place) for instance in known)
         while True:
-            name, news = await self._news.get()
-            if isinstance(news, Reconnected) or self._speaks_for(name, news.instance_id):
-                if isinstance(news, Gone):
-                    del self._owners[news.instance_id]
-                yield news
+            name, event = await self._events.get()
+            if isinstance(event, Reconnected) or self._speaks_for(name, event.instance_id):
+                if isinstance(event, Gone):
+                    del self._owners[event.instance_id]
+                yield event
 
     def readable_since(self, instance: Instance) -> float | None:
         host = self._hosts.get(instance.place)
@@ -233,10 +236,12 @@ class AgentsProvider:
         ack = await peer.create(instance_id, placement.shape, bundle, placement.timeouts)
         if ack.error:
             pool = EVERY_POOL if ack.full else launch.pool
-            host.rests.failed(pool, launch.created_at, ack.error, for_room=ack.full or ack.no_room)
+            host.backoffs.failed(
+                pool, launch.created_at, ack.error, for_capacity=ack.full or ack.no_room
+            )
             return Launched((), f"agent {host.name}: {ack.error}", try_again=True)
         if peer.holds(instance_id):
-            host.rests.started(instance_id, launch)
+            host.backoffs.started(instance_id, launch)
         return made
 
     async def _await_return(self, host: Host) -> Peer | None:
@@ -258,7 +263,7 @@ class AgentsProvider:
 
     def _host(self, name: str) -> Host:
         if name not in self._hosts:
-            self._hosts[name] = Host(name, Rests(name, self._clock))
+            self._hosts[name] = Host(name, Backoffs(name, self._clock))
         return self._hosts[name]
 
     def _reach(self, name: str) -> Peer:
@@ -269,10 +274,10 @@ class AgentsProvider:
     def _speaks_for(self, name: str, instance_id: str) -> bool:
         return self._owners.setdefault(instance_id, name) == name
 
-    def _tell(self, host: Host, news: ProviderEvent) -> None:
-        if isinstance(news, Heard):
-            host.rests.heard(news.instance_id, news.report)
-        elif isinstance(news, Gone):
-            host.rests.gone(news.instance_id)
-        subject = "" if isinstance(news, Reconnected) else news.instance_id
-        self._news.put((type(news), host.name, subject), (host.name, news))
+    def _tell(self, host: Host, event: ProviderEvent) -> None:
+        if isinstance(event, Heard):
+            host.backoffs.heard(event.instance_id, event.report)
+        elif isinstance(event, Gone):
+            host.backoffs.gone(event.instance_id)
+        subject = "" if isinstance(event, Reconnected) else event.instance_id
+        self._events.put((type(event), host.name, subject), (host.name, event))

@@ -25,7 +25,7 @@ from hostler.agent.drivers.container.engine import CALL_S, Engine, Rejected, con
 from hostler.agent.drivers.container.pulls import Pulls
 from hostler.agent.drivers.container.settings import ContainerSettings
 from hostler.agent.drivers.container.upkeep import Upkeep
-from hostler.agent.drivers.folders import room_on_disk
+from hostler.agent.drivers.folders import disk_capacity
 from hostler.agent.drivers.port import SOCKET, Reach, State
 from hostler.agent.files import make_private
 from hostler.agent.link.messages import Shape
@@ -121,11 +121,11 @@ class ContainerDriver:
 
     async def capacity(self) -> Capacity:
         await self._engine.call("GET", "/_ping", limit_s=PING_S)
-        rooms = []
+        capacities = []
         for folder in self._storage:
             with contextlib.suppress(OSError):  # The engine's disk may be out of our sight.
-                rooms.append(await room_on_disk(folder, MIN_FREE_MIB))
-        return min(rooms, key=lambda room: room.count, default=Capacity(_PLENTY))
+                capacities.append(await disk_capacity(folder, MIN_FREE_MIB))
+        return min(capacities, key=lambda capacity: capacity.count, default=Capacity(_PLENTY))
 
     async def create(
         self, instance_id: str, shape: Shape, user_data: str, mailbox_url: str = ""

@@ -30,7 +30,7 @@ from pathlib import Path
 import structlog
 
 from hostler.agent.drivers.cancelling import see_through
-from hostler.agent.drivers.folders import folder_of, room_on_disk
+from hostler.agent.drivers.folders import disk_capacity, folder_of
 from hostler.agent.drivers.port import Reach, State
 from hostler.agent.drivers.process.images import Images
 from hostler.agent.drivers.process.work_folder import present_work_folder, work_folder
@@ -147,7 +147,7 @@ class ProcessDriver:
         )
 
     async def capacity(self) -> Capacity:
-        return await room_on_disk(self._work, MIN_FREE_MIB)
+        return await disk_capacity(self._work, MIN_FREE_MIB)
 
     async def create(
         self, instance_id: str, shape: Shape, user_data: str, mailbox_url: str = ""

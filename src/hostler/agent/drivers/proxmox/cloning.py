@@ -63,8 +63,8 @@ class Cloner:
             return False
         return True
 
-    async def rooms(self) -> list[Capacity]:
-        return [await self._room_on(storage) for storage in sorted(self._storages)]
+    async def capacities(self) -> list[Capacity]:
+        return [await self._capacity_of(storage) for storage in sorted(self._storages)]
 
     async def memory_mib_of(self, image: str) -> int:
         return _find(image, await self.resources()).maxmem >> 20
@@ -83,10 +83,10 @@ class Cloner:
         template, taken = _find(image, resources), {each.vmid for each in resources}
         storage = await self._storage_of(template)
         async with self._turns[storage]:
-            room = await self._room_on(storage)
+            capacity = await self._capacity_of(storage)
             self._storages.add(storage)
-            if room.count < 1:
-                raise NoCapacity(room.limit)
+            if capacity.count < 1:
+                raise NoCapacity(capacity.limit)
             full = bool(self._settings.storage)
             for _ in range(MAX_ATTEMPTS):
                 vmid = self._pick(taken)
@@ -154,7 +154,7 @@ class Cloner:
         check_usable(template.vmid, config)
         return config
 
-    async def _room_on(self, storage: str) -> Capacity:
+    async def _capacity_of(self, storage: str) -> Capacity:
         path = f"nodes/{self._settings.node}/storage/{storage}/status"
         free_gib = (await self._api.get(_Storage, path)).avail >> 30
         limit = f"storage {storage} has {free_gib} GiB free, and a VM needs {MIN_FREE_GIB}"

@@ -136,8 +136,10 @@ class ProxmoxDriver:
 
     async def capacity(self) -> Capacity:
         await self._api.get(_Node, f"{self._node}/status")  # to raise if the node is away
-        rooms = await self._cloner.rooms()
-        return min(rooms, key=lambda room: room.count, default=Capacity(self._agent.slots))
+        capacities = await self._cloner.capacities()
+        return min(
+            capacities, key=lambda capacity: capacity.count, default=Capacity(self._agent.slots)
+        )
 
     async def create(
         self, instance_id: str, shape: Shape, user_data: str, mailbox_url: str = ""

@@ -15,7 +15,7 @@ import structlog
 from yarl import URL
 
 from hostler.agent.drivers.cancelling import see_through
-from hostler.agent.drivers.folders import folder_of, room_on_disk
+from hostler.agent.drivers.folders import disk_capacity, folder_of
 from hostler.agent.drivers.port import Reach, State
 from hostler.agent.drivers.preflight import warn_if_it_fails
 from hostler.agent.drivers.qemu import disks
@@ -102,7 +102,7 @@ class QemuDriver:
         await asyncio.to_thread(disks.probe, self._tools, image)
 
     async def capacity(self) -> Capacity:
-        return await room_on_disk(self._machines, MIN_FREE_DISK_MIB)
+        return await disk_capacity(self._machines, MIN_FREE_DISK_MIB)
 
     async def create(
         self, instance_id: str, shape: Shape, user_data: str, mailbox_url: str = ""
@@ -116,8 +116,8 @@ class QemuDriver:
         )
         # Checked and promised with no await between, or a burst would all get the same memory.
 
-        if (room := self._room_in_memory(vm.memory_mib)).count < 1:
-            raise NoCapacity(room.limit)
+        if (capacity := self._memory_capacity(vm.memory_mib)).count < 1:
+            raise NoCapacity(capacity.limit)
         folder = self._folders[instance_id] = Folder(path)
         folder.memory_mib = vm.memory_mib
         if not await see_through(self._start(folder, vm, shape.image, user_data)):
@@ -149,7 +149,7 @@ class QemuDriver:
             await asyncio.to_thread(remove_tree, folder.path)
             del self._folders[instance_id]
 
-    def _room_in_memory(self, each_mib: int) -> Capacity:
+    def _memory_capacity(self, each_mib: int) -> Capacity:
         """A VM takes its memory only as it uses it, so what looks free may be spoken for."""
         memory = psutil.virtual_memory()
         promised_mib = sum(folder.memory_mib for folder in self._folders.values())

@@ -13,15 +13,15 @@ import sys
 
 MAX_AT_ONCE = 16  # for one VM, since each is a process on the host
 IDLE_S = 120  # far longer than a mailbox holds a request
-_PLACES = "relays.lock"
+_SLOTS = "relays.lock"
 
 
-def take_place() -> bool:
+def take_slot() -> bool:
     """Lock one of a file's first bytes, until this process ends."""
-    places = os.open(_PLACES, os.O_RDWR | os.O_CREAT, 0o600)
-    for place in range(MAX_AT_ONCE):
+    slots = os.open(_SLOTS, os.O_RDWR | os.O_CREAT, 0o600)
+    for slot in range(MAX_AT_ONCE):
         with contextlib.suppress(OSError):
-            fcntl.lockf(places, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, place)
+            fcntl.lockf(slots, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, slot)
             return True
     return False
 
@@ -41,7 +41,7 @@ def main(port: int) -> None:
     # A traceback would go to the guest. A closed connection tells it to try again.
 
     with contextlib.suppress(OSError), socket.socket(fileno=0) as guest, socket.socket() as mailbox:
-        if take_place():
+        if take_slot():
             for end in (guest, mailbox):
                 end.settimeout(IDLE_S)
             mailbox.connect(("127.0.0.1", port))

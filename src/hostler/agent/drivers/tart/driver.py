@@ -126,12 +126,12 @@ class TartDriver:
     async def capacity(self) -> Capacity:
         if self._softnet:  # an upgrade of Softnet takes its privileges away
             await self.check_network()
-        rooms = [await asyncio.to_thread(self._room_on_disk)]
+        capacities = [await asyncio.to_thread(self._disk_capacity)]
         if self._macos:
             guests = await self._macos_guests()
             limit = f"a Mac may run {MAX_MACOS_GUESTS} macOS guests, and has {', '.join(guests)}"
-            rooms.append(Capacity(max(MAX_MACOS_GUESTS - len(guests), 0), limit))
-        return min(rooms, key=lambda room: room.count)
+            capacities.append(Capacity(max(MAX_MACOS_GUESTS - len(guests), 0), limit))
+        return min(capacities, key=lambda capacity: capacity.count)
 
     async def create(
         self, instance_id: str, shape: Shape, user_data: str, mailbox_url: str = ""
@@ -180,8 +180,8 @@ class TartDriver:
 
     async def _clone(self, image: str, name: str) -> None:
         _check_name(image)
-        if (room := await asyncio.to_thread(self._room_on_disk)).count < 1:
-            raise NoCapacity(room.limit)
+        if (capacity := await asyncio.to_thread(self._disk_capacity)).count < 1:
+            raise NoCapacity(capacity.limit)
         if is_remote(image):
             await self.pulls.ensure(image)
         if any(vm.name == name for vm in await self._tart.vms()):
@@ -216,7 +216,7 @@ class TartDriver:
                         names.add(vm.name)
         return tuple(sorted(names))
 
-    def _room_on_disk(self) -> Capacity:
+    def _disk_capacity(self) -> Capacity:
         home, free_gib = self._tart.home.absolute(), self._tart.free_gib()
         limit = f"the disk of {home} has {free_gib} GiB free, and a VM needs {MIN_FREE_GIB}"
         return Capacity(free_gib // MIN_FREE_GIB, limit)

@@ -108,7 +108,7 @@ class Term:
 async def main(config, changes):
     fleet = Fleet()
     async with open_store(config.state_dir / schema.FILE) as store, asyncio.TaskGroup() as tasks:
-        await store.take_lease()
+        await store.lease.take()
         ctx = Context(
             config=config,
             installation=INSTALLATION,

@@ -11,7 +11,7 @@ from hostler import github
 from hostler.app import service
 from hostler.cli import main
 from hostler.core.model.errors import LeaseLost, Refused
-from hostler.stores.sqlite.store import SqliteStore
+from hostler.stores.sqlite.lease import FileLease
 from tests.support.serve import ON_DEMAND, TOKEN
 from tests.support.waiting import until
 
@@ -100,7 +100,7 @@ async def test_a_follower_leads_with_the_file_that_it_reloaded(serve, running, m
     monkeypatch.setattr("hostler.coordinator.runtime.leadership.TRY_EVERY_S", 0.01)
     async with running() as it:
         with monkeypatch.context() as patch:
-            patch.setattr(SqliteStore, "confirm_lease", anothers)
+            patch.setattr(FileLease, "confirm", anothers)
             await until(lambda: not it.replica.office.leading)
             serve.configure(ON_DEMAND + "max = 3", slots=0)
             await it.reload()

@@ -43,9 +43,9 @@ def table_name():
 def connect(aws, table_name):
     """Each call opens the store as another process would. No lease runs out unless it asks."""
 
-    def connect(clock=time.time, retention_s=3600, renew_s=600, patience_s=600, **options):
+    def connect(clock=time.time, retention_s=3600, renew_s=600, expiry_s=600, **options):
         settings = StoreSettings(kind="dynamodb", table=table_name, retention_s=retention_s)
-        timing = LeaseTiming(renew_s, patience_s)
+        timing = LeaseTiming(renew_s, expiry_s)
         return open_store(aws, settings, clock, lease_timing=timing, **options)
 
     return connect

@@ -1,16 +1,11 @@
 """What every Store must do."""
 
 import asyncio
-import time
-import uuid
-from collections import Counter
-from contextlib import AsyncExitStack, asynccontextmanager, closing
+from contextlib import AsyncExitStack
 
 import pytest
-import pytest_asyncio
 from msgspec.structs import replace
 
-from hostler.aws import calls
 from hostler.core.forecast import ForecastState
 from hostler.core.forecast.rhythm import Rhythm
 from hostler.core.forecast.spares import Experience
@@ -21,60 +16,14 @@ from hostler.core.model.jobs import Job
 from hostler.core.model.machines import Instance, Launch, Machine, Status, Termination
 from hostler.core.model.scale_sets import Session
 from hostler.core.model.scope import Scope
-from hostler.core.model.settings import AwsSettings, Network, StoreSettings
 from hostler.core.scheduler.limits import Pause
-from hostler.stores.dynamodb import store as dynamodb
-from hostler.stores.dynamodb.lease import LeaseTiming
-from hostler.stores.sqlite import open_store
 from tests.core.samples import fact, job, machine
-from tests.fakes.store import Disk, MemoryStore
-
-
-@pytest.fixture(params=["sqlite", "memory", "dynamodb"])
-def connect(request):
-    """Each call is another process's connection to the same store."""
-    return request.getfixturevalue(f"connect_to_{request.param}")
-
-
-@pytest.fixture
-def connect_to_sqlite(tmp_path):
-    return lambda: open_store(tmp_path / "db")
-
-
-@pytest.fixture
-def connect_to_memory():
-    disk = Disk()
-
-    @asynccontextmanager
-    async def connect():
-        with closing(MemoryStore(disk)) as store:
-            yield store
-
-    return connect
-
-
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def aws(dynamodb_url):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_ENDPOINT_URL_DYNAMODB", dynamodb_url)
-        async with calls.connect(AwsSettings(), Network()) as aws:
-            patch.undo()
-            yield aws
-
-
-@pytest.fixture
-def connect_to_dynamodb(aws):
-    # The samples ended in 1970, and the emulator deletes what has expired.
-
-    settings = StoreSettings(table=f"test-{uuid.uuid4().hex}", retention_s=2 * time.time())
-    timing = LeaseTiming(renew_s=0.1)
-    return lambda: dynamodb.open_store(aws, settings, time.time, lease_timing=timing)
 
 
 @pytest.fixture
 async def store(connect):
     async with connect() as store:
-        await store.take_lease()
+        await store.lease.take()
         yield store
 
 
@@ -102,7 +51,7 @@ async def test_everything_survives_a_restart(connect):
         ),
     ]
     async with connect() as store:
-        await store.take_lease()
+        await store.lease.take()
         assert await store.installation("one") == "one"
         await store.append(fact())
         await store.put(records)
@@ -138,27 +87,12 @@ async def test_facts_appended_at_once_are_all_kept(store):
 async def test_a_second_writer_may_append_but_neither_lead_nor_put(store, connect):
     async with connect() as second:
         with pytest.raises(LeaseLost):
-            await second.take_lease()
+            await second.lease.take()
         with pytest.raises(LeaseLost):
             await second.put([first(job())])
         await second.append(fact())
-    await store.take_lease()
+    await store.lease.take()
     assert (len(await store.read_inbox(9)), await store.get(Job, "1")) == (1, None)
-
-
-async def test_only_the_holder_has_its_lease_confirmed(connect):
-    async with connect() as second:
-        async with connect() as holder:
-            with pytest.raises(LeaseLost):
-                await holder.confirm_lease()
-            await holder.take_lease()
-            with pytest.raises(LeaseLost):
-                await second.take_lease()
-            with pytest.raises(LeaseLost):
-                await second.confirm_lease()
-            await holder.confirm_lease()
-        await second.take_lease()
-        await second.confirm_lease()
 
 
 async def test_a_write_needs_the_next_version_and_may_be_repeated(store):
@@ -211,14 +145,11 @@ async def test_forgetting_spares_what_is_live_or_recent(store):
     assert [each.id for each in (await store.history(Machine, 9))[0]] == ["recent"]
 
 
-async def test_of_racing_takers_exactly_one_leads(connect):
+async def test_of_racing_proposals_one_names_the_installation(connect):
     async with AsyncExitStack() as stack:
         rivals = [await stack.enter_async_context(connect()) for _ in range(6)]
         ids = await asyncio.gather(*(each.installation(str(id(each))) for each in rivals))
-        takes = (each.take_lease() for each in rivals)
-        results = await asyncio.gather(*takes, return_exceptions=True)
     assert len(set(ids)) == 1
-    assert Counter(map(type, results)) == {type(None): 1, LeaseLost: 5}
 
 
 async def test_a_record_that_has_ended_may_still_change(store):

@@ -17,7 +17,7 @@ async def test_sqlite_is_read_in_use_or_not_and_left_as_it_was(patient):
     state = patient.folder / ".hostler"
     state.mkdir(mode=0o700)
     async with sqlite.open_store(state / "hostler.db") as store:
-        await store.take_lease()
+        await store.lease.take()
         assert "format 1" in (await patient.examine()).of("store", "ok")
     before = {path: path.read_bytes() for path in state.iterdir()}
     assert "format 1" in (await patient.examine()).of("store", "ok")

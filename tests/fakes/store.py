@@ -1,10 +1,11 @@
-"""The Store port in memory, with the faults that its contract allows."""
+"""The Store and Lease ports in memory, with the faults that their contracts allow."""
 
 import asyncio
 import itertools
 from dataclasses import dataclass, field
 
 from hostler.core.model.errors import LeaseLost, Unavailable
+from hostler.stores.lease import BaseLease
 
 LATENCY_S = 0.002
 
@@ -18,9 +19,34 @@ class Disk:
     records: dict = field(default_factory=dict)
     receipts: itertools.count = field(default_factory=itertools.count)
     holder: object = None
+    address: str = ""
     renewed_at: float = 0
     down: bool = False
     writes: int = 0
+
+
+class MemoryLease(BaseLease):
+    def __init__(self, store):
+        super().__init__()
+        self._store = store
+        self._disk = store.disk
+
+    async def take(self):
+        await self._store._call()
+        if self._disk.holder not in (None, self._store):
+            self._on_leader(self._disk.address)
+            self._contested.set()
+            raise LeaseLost("another coordinator holds the store")
+        self._disk.holder, self._disk.address = self._store, self._address()
+        self._on_leader("")
+
+    async def confirm(self):
+        await self._store._alive.wait()
+        if self._disk.holder is not self._store:
+            raise LeaseLost("no lease")
+
+    async def release(self):
+        self._store.close()
 
 
 class MemoryStore:
@@ -28,6 +54,7 @@ class MemoryStore:
 
     def __init__(self, disk):
         self.disk = disk
+        self.lease = MemoryLease(self)
         self._alive = asyncio.Event()
         self._alive.set()
 
@@ -45,17 +72,6 @@ class MemoryStore:
         await self._alive.wait()
         if self.disk.down:
             raise Unavailable("the store is down")
-
-    async def take_lease(self):
-        await self._call()
-        if self.disk.holder not in (None, self):
-            raise LeaseLost("another coordinator holds the store")
-        self.disk.holder = self
-
-    async def confirm_lease(self):
-        await self._alive.wait()
-        if self.disk.holder is not self:
-            raise LeaseLost("no lease")
 
     async def installation(self, proposed):
         await self._call()

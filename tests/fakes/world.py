@@ -83,7 +83,7 @@ class World:
         if pools:
             self.config = config(*pools)
         self._store = MemoryStore(self.disk)
-        await self._store.take_lease()
+        await self._store.lease.take()
         self._context = Context(
             config=self.config,
             installation=await self._store.installation(INSTALLATION),

@@ -15,7 +15,7 @@ async def table(tmp_path, dynamodb_url, monkeypatch):
 
 
 async def assert_whole(store, expected):
-    await store.take_lease()
+    await store.lease.take()
     assert await store.installation("another") == expected.pop("installation")
     facts = [fact for _, fact in await store.read_inbox(100)]
     assert recorded.losses(expected.pop("inbox"), internals.as_released(facts), "inbox") == []
@@ -45,7 +45,7 @@ async def test_dynamodb_has_every_record_and_field(table):
 
 async def test_taking_the_lease_fences_out_a_released_replica(table):
     async with internals.open_dynamodb(table.table, lambda: recorded.WRITTEN_AT) as store:
-        await store.take_lease()
+        await store.lease.take()
         holder = (await table.item("meta", "lease"))["holder"]
         fences = [await table.item("meta", f"fence#{number}") for number in range(4)]
     assert [fence["holder"] for fence in fences] == [holder] * 4

@@ -29,7 +29,7 @@ TIMEOUT_S = 8
 
 RENEW_S = 2
 CERTAIN_S = 8
-PATIENCE_S = 10
+EXPIRY_S = 10
 
 
 class Route:
@@ -91,26 +91,33 @@ class _QuickStore(MemoryStore):
 
 
 class LeasedStore(Remote):
-    """The lease lapses once its holder has not renewed it for `PATIENCE_S`."""
-
     shared = True
 
     def __init__(self, disk, route):
         super().__init__(_QuickStore(disk), route)
-        self._disk = disk
+        self.lease = ExpiringLease(self._port, route)
+
+
+class ExpiringLease:
+    """It lapses once its holder has not renewed it for `EXPIRY_S`."""
+
+    def __init__(self, store, route):
+        self._port = store
+        self._route = route
+        self._disk = store.disk
         self._renewed_at = None  # as this replica knows; None without the lease
 
-    async def take_lease(self):
+    async def take(self):
         if self._renewed_at is None:
             await self._renew(self._claim)
 
-    async def confirm_lease(self):
+    async def confirm(self):
         while self._renewed_at is not None and clock() - self._renewed_at > CERTAIN_S:
             await asyncio.sleep(0.5)
         if self._renewed_at is None:
             raise LeaseLost("another replica has taken the lease")
 
-    async def keep_lease(self):
+    async def keep(self):
         while True:
             await asyncio.sleep(RENEW_S)
             if self._renewed_at is not None:
@@ -127,7 +134,7 @@ class LeasedStore(Remote):
         self._renewed_at = sent_at
 
     async def _claim(self):
-        if self._disk.holder is None or clock() - self._disk.renewed_at >= PATIENCE_S:
+        if self._disk.holder is None or clock() - self._disk.renewed_at >= EXPIRY_S:
             self._disk.holder = self._port
         await self._beat()
 

@@ -36,8 +36,8 @@ class Replica:
         self._intake = Intake(self._store, self._clock)
         self.process = Process()
         self._tasks = {
-            self.process.start(self._store.keep_lease()): None,
-            self.process.start(take_turns(self._store, self._term)): None,
+            self.process.start(self._store.lease.keep()): None,
+            self.process.start(take_turns(self._store.lease, self._term)): None,
         }
         for task in self._tasks:
             task.add_done_callback(self._simulation.note_failure)

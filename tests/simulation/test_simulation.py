@@ -16,7 +16,7 @@ from hostler.core.scheduler import plan, reuse
 from tests.fakes.github import FakeJobs
 from tests.simulation import run
 from tests.simulation.faults import FAULTS
-from tests.simulation.ports import Cloud, LeasedStore
+from tests.simulation.ports import Cloud, ExpiringLease
 from tests.simulation.run import simulate
 
 
@@ -94,10 +94,10 @@ def never_ending_a_standby(patch):
 
 
 def trusting_an_old_lease(patch):
-    async def confirm_lease(self):
+    async def confirm(self):
         return None
 
-    patch.setattr(LeasedStore, "confirm_lease", confirm_lease)
+    patch.setattr(ExpiringLease, "confirm", confirm)
 
 
 def rerunning_the_wrong_job(patch):

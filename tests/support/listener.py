@@ -4,8 +4,6 @@ import asyncio
 import time
 from contextlib import asynccontextmanager
 
-import msgspec
-
 from hostler import app
 from hostler.config import load
 from hostler.core.model.jobs import Job, JobStatus
@@ -60,9 +58,9 @@ async def leading(config):
 @asynccontextmanager
 async def following(config, leaders_config):
     server = leaders_config.server
-    card = LeaderAddress(server, server.admin_token, bytes).card()
+    leader = LeaderAddress(server, server.admin_token, bytes)
     async with app.assemble(config) as replica:
-        replica.office.follow(msgspec.json.encode(card).decode())
+        replica.office.follow(leader.encoded())
         yield replica
 
 

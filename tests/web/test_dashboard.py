@@ -52,7 +52,7 @@ async def site(tmp_path):
 async def join(config, name):
     config.state_dir.mkdir(mode=0o700)
     async with open_store(config.state_dir / "hostler.db") as store:
-        await store.take_lease()
+        await store.lease.take()
         roster = Roster(store, AgentsProvider("hostler-abc123", bytes, time.time), time.time)
         secret, _ = await roster.invite(name, 60)
         await roster.join(secret, Join(name=name, credential_sha256=digest("credential")))

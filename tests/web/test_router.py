@@ -6,7 +6,6 @@ from contextlib import AsyncExitStack
 from types import SimpleNamespace
 
 import aiohttp
-import msgspec
 import psutil
 import pytest
 import trustme
@@ -39,8 +38,8 @@ async def start(tmp_path, monkeypatch):
             connector = aiohttp.TCPConnector(ssl=False)
             return SimpleNamespace(
                 http=await enter(aiohttp.ClientSession(here.url, connector=connector)),
-                card=lambda: msgspec.json.encode(here.card()).decode(),
-                follow=lambda other: desk.follow(other.card()),
+                address=here.encoded,
+                follow=lambda other: desk.follow(other.address()),
             )
 
         yield start

@@ -11,7 +11,6 @@ from pathlib import Path
 from random import SystemRandom
 from typing import TYPE_CHECKING
 
-import msgspec
 import structlog
 
 from hostler.agent.daemon.agent import Daemon
@@ -23,7 +22,7 @@ from hostler.coordinator.runtime.context import random_id
 from hostler.core.model.errors import Refused
 from hostler.core.model.hosts import LOCAL
 from hostler.core.model.settings import Config, Secret
-from hostler.core.ports import Clock, Store
+from hostler.core.ports import Clock, Lease, Store
 from hostler.stores import sqlite
 from hostler.stores.sqlite import schema
 from hostler.web import tls
@@ -37,7 +36,6 @@ from hostler.web.webhook.refusals import Refusals
 
 if TYPE_CHECKING:
     from hostler.aws.calls import Aws
-    from hostler.stores.dynamodb.lease import Lease
     from hostler.stores.dynamodb.store import DynamoDbStore
 
 
@@ -60,9 +58,9 @@ class Replica:
     port: int = 0
     daemon: Daemon | None = None  # of `[agent]`
     agent_name: str = LOCAL
-    # To run beside its terms. Only a shared store has any.
+    # This runs beside the replica's terms. There is none unless the store is shared.
 
-    duties: list[Callable[[], Coroutine[None, None, None]]] = field(default_factory=list)
+    background: list[Callable[[], Coroutine[None, None, None]]] = field(default_factory=list)
 
 
 @asynccontextmanager
@@ -76,14 +74,14 @@ async def assemble(config: Config) -> AsyncIterator[Replica]:
 
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        aws, lease = None, None
+        aws = None
         if config.store.kind == "dynamodb":
             aws, shared = await _open_dynamodb(stack, config, clock)
             store: Store = shared
-            lease = shared.lease
         else:
             store = await enter(sqlite.open_store(state_dir / schema.FILE))
-            await store.take_lease()  # there is no taking turns, so a second is refused at once
+        if not store.shared:
+            await store.lease.take()  # there is no taking turns, so a second is refused at once
 
         token = admin_token.ensure(server, state_dir)
         certificate = tls.certificate(server, state_dir)
@@ -119,18 +117,17 @@ async def assemble(config: Config) -> AsyncIterator[Replica]:
         )
         secure = certificate.context if certificate else None
         replica.port = await enter(listening(routes, server, secure))
-        if lease:
-            _join_the_others(replica, lease, here, state_dir)
-            stack.push_async_callback(lease.release)  # first, so that no successor waits on us
+        if store.shared:
+            _join_the_others(replica, store.lease, here, state_dir)
+            # The lease goes first at the end, so that no successor waits for the rest to close.
+            stack.push_async_callback(store.lease.release)
         yield replica
 
 
-def _join_the_others(
-    replica: Replica, lease: "Lease", here: LeaderAddress, state_dir: Path
-) -> None:
-    lease.card = lambda: msgspec.json.encode(here.card()).decode()
-    lease.on_sighting = replica.office.follow
-    replica.duties.append(partial(_check_fits, lease, replica.office, here, state_dir))
+def _join_the_others(replica: Replica, lease: Lease, here: LeaderAddress, state_dir: Path) -> None:
+    lease.advertise(here.encoded)
+    lease.follow(replica.office.follow)
+    replica.background.append(partial(_check_fits, lease, replica.office, here, state_dir))
     if replica.daemon:
         agent = ReplicaAgent(
             replica.daemon,
@@ -140,14 +137,14 @@ def _join_the_others(
             here.from_this_host,
         )
         replica.agent_name = agent.name
-        replica.duties.append(agent.run)
+        replica.background.append(agent.run)
 
 
 async def _check_fits(
-    lease: "Lease", office: LeaderRouter, here: LeaderAddress, state_dir: Path
+    lease: Lease, office: LeaderRouter, here: LeaderAddress, state_dir: Path
 ) -> None:
     """Only against a live leader: a dead one's state_dir may have gone with it."""
-    await lease.contested.wait()
+    await lease.contested()
     if office.leader:
         here.check_fits(office.leader, state_dir)
 

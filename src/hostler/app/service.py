@@ -62,9 +62,9 @@ class Service:
 
     async def _work(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for duty in self._replica.duties:
-                tasks.create_task(duty())
-            await take_turns(self._replica.store, self._lead)
+            for work in self._replica.background:
+                tasks.create_task(work())
+            await take_turns(self._replica.store.lease, self._lead)
 
     async def _stop_at(self, stopping: asyncio.Event) -> None:
         await stopping.wait()

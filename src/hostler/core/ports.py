@@ -42,6 +42,34 @@ KINDS: dict[type[Record], str] = {
 }
 
 
+class Lease(Protocol):
+    """The right to write a store's records, which one process has at a time.
+
+    It carries its holder's address, which is opaque text, so that the others can reach the leader.
+    """
+
+    def advertise(self, address: Callable[[], str]) -> None:
+        """Say where to get our address. It is read as the lease is taken, and at each renewal."""
+
+    def follow(self, on_leader: Callable[[str], None]) -> None:
+        """Have `take` pass on each address that it finds: another holder's, or "" if none."""
+
+    async def contested(self) -> None:
+        """Wait, however long, until `take` has been refused by a holder that is alive."""
+
+    async def take(self) -> None:
+        """Become the holder, or raise `LeaseLost`. The holder may repeat this."""
+
+    async def confirm(self) -> None:
+        """Return once no other can have taken the lease yet, or raise `LeaseLost`.
+
+        That is at once for a holder in good health. While the store is down, it waits.
+        """
+
+    async def release(self) -> None:
+        """Let the next taker have it at once. Unless we hold it, this changes nothing."""
+
+
 class Store(Protocol):
     """The inbox and the records. Whatever a call wrote is durable when it returns."""
 
@@ -49,14 +77,9 @@ class Store(Protocol):
     def shared(self) -> bool:
         """Whether replicas can use it together."""
 
-    async def take_lease(self) -> None:
-        """Become the one writer of records, or raise `LeaseLost`."""
-
-    async def confirm_lease(self) -> None:
-        """Return once no other can have taken the lease yet, or raise `LeaseLost`.
-
-        That is at once for a holder in good health. While the store is down, it waits.
-        """
+    @property
+    def lease(self) -> Lease:
+        """The lease that fences `put`. Closing the store releases it."""
 
     async def installation(self, proposed: str) -> str:
         """Return the installation id: the first one that was ever proposed."""

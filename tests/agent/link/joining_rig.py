@@ -45,7 +45,7 @@ class Hub:
     @contextlib.asynccontextmanager
     async def running(self):
         with contextlib.closing(MemoryStore(self.disk)) as self.store:
-            await self.store.take_lease()
+            await self.store.lease.take()
             self.provider = AgentsProvider(INSTALLATION, lambda _: b"the bundle", self.clock)
             self.roster = Roster(self.store, self.provider, self.clock)
             await self.roster.load()

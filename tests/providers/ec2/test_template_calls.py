@@ -59,7 +59,7 @@ async def test_it_allows_every_call_of_the_store_and_the_provider(
             calls.connect(loaded.aws, loaded.network) as aws,
             open_store(aws, loaded.store, time.time) as store,
         ):
-            await store.take_lease()
+            await store.lease.take()
             ours = await store.installation(f"{loaded.name}-a1b2c3")
             async with open_provider(aws, loaded, ours, str.encode, time.time, {}) as provider:
                 for pool in loaded.pools:

@@ -22,7 +22,7 @@ NOW = time.time()
 @pytest.fixture
 async def store(connect, dynamodb):
     async with connect() as store:
-        await store.take_lease()
+        await store.lease.take()
         dynamodb.calls.clear()
         yield store
 
@@ -65,7 +65,7 @@ async def test_a_job_maps_to_its_instance_until_it_completes(store, look_up):
 async def test_a_new_leader_removes_a_mapping_that_the_last_one_wrote(connect, look_up):
     for records in (jobs(1, instance_id="i-1"), jobs(1, 2, ended_at=NOW)):
         async with connect() as store:
-            await store.take_lease()
+            await store.lease.take()
             await store.put(records)
     assert await look_up("job#0", "instance") == await look_up("live#job", "0") == {}
 
@@ -84,14 +84,14 @@ async def test_a_machine_shows_its_status_and_expires_only_once_it_has_ended(sto
 
 async def test_what_has_expired_is_gone_though_dynamodb_still_serves_it(connect, look_up):
     async with connect() as store:
-        await store.take_lease()
+        await store.lease.take()
         await store.put(jobs(1, ended_at=NOW))
     for retention_s in (3600, 9999):
         async with connect(clock=lambda: NOW + 3602, retention_s=retention_s) as store:
             assert await look_up("job#0", "record")
             assert (await store.get(Job, "0"), await store.history(Job, 9)) == (None, ([], ""))
     async with connect(clock=lambda: NOW + 3602) as store:
-        await store.take_lease()
+        await store.lease.take()
         await store.put(jobs(1))
         assert await store.live(Job) == jobs(1)
 

@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 import stat
-from contextlib import ExitStack, closing
+from contextlib import closing
 
 import pytest
 from msgspec.structs import replace
@@ -46,9 +46,9 @@ async def test_a_file_that_is_no_database_is_refused_and_left_alone(tmp_path):
 async def test_the_lease_is_the_files_under_any_name(tmp_path):
     (tmp_path / "link").symlink_to(tmp_path / "db")
     async with open_store(tmp_path / "db") as first, open_store(tmp_path / "link") as second:
-        await first.take_lease()
+        await first.lease.take()
         with pytest.raises(LeaseLost, match="already using"):
-            await second.take_lease()
+            await second.lease.take()
 
 
 @pytest.fixture
@@ -61,10 +61,10 @@ async def database(tmp_path):
 
 @pytest.fixture
 async def store(database):
-    with ExitStack() as locks:
-        store = SqliteStore(database, locks)
-        await store.take_lease()
-        yield store
+    store = SqliteStore(database)
+    await store.lease.take()
+    yield store
+    await store.lease.release()
 
 
 async def test_writes_that_arrive_together_share_a_commit(database, store):
@@ -86,7 +86,7 @@ async def test_a_full_disk_fails_the_write_and_then_recovers(database, store):
 
 async def test_retention_clears_more_than_one_batch(tmp_path):
     async with open_store(tmp_path / "db") as store:
-        await store.take_lease()
+        await store.lease.take()
         await store.put([replace(job("completed", id=n), version=1) for n in range(2500)])
         await store.forget(ended_before=1)
         assert await store.history(Job, 9) == ([], "")

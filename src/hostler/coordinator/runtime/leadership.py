@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 import structlog
 
 from hostler.core.model.errors import HostlerError, LeaseLost, Unavailable
-from hostler.core.ports import Store
+from hostler.core.ports import Lease
 
 log = structlog.get_logger()
 
@@ -21,26 +21,26 @@ TRY_EVERY_S = 1
 STEP_DOWN_AFTER_S = 30
 
 
-async def take_turns(store: Store, term: Callable[[], Awaitable[None]]) -> None:
+async def take_turns(lease: Lease, term: Callable[[], Awaitable[None]]) -> None:
     """Run `term` whenever this replica holds the lease, until cancelled."""
     while True:
-        await _win_lease(store)
+        await _win_lease(lease)
         log.info("leading")
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(_watch_lease(store))
+                tasks.create_task(_watch_lease(lease))
                 await term()
         except* (LeaseLost, Unavailable) as errors:
             log.warning("no longer leading", because=_first_words(errors))
         await asyncio.sleep(TRY_EVERY_S)
 
 
-async def _win_lease(store: Store) -> None:
+async def _win_lease(lease: Lease) -> None:
     last: type[HostlerError] | None = None
     while True:
         try:
-            await store.take_lease()
-            return await _confirm(store)
+            await lease.take()
+            return await _confirm(lease)
         except HostlerError as error:
             if type(error) is not last:
                 log.info("standing by", because=str(error))
@@ -48,16 +48,16 @@ async def _win_lease(store: Store) -> None:
         await asyncio.sleep(TRY_EVERY_S)
 
 
-async def _watch_lease(store: Store) -> None:
+async def _watch_lease(lease: Lease) -> None:
     while True:
         await asyncio.sleep(TRY_EVERY_S)
-        await _confirm(store)
+        await _confirm(lease)
 
 
-async def _confirm(store: Store) -> None:
+async def _confirm(lease: Lease) -> None:
     try:
         async with asyncio.timeout(STEP_DOWN_AFTER_S):
-            await store.confirm_lease()
+            await lease.confirm()
     except TimeoutError:
         raise Unavailable(f"The store has not answered for {STEP_DOWN_AFTER_S} s.") from None
 

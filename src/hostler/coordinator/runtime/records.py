@@ -140,7 +140,7 @@ class Records:
         Whatever acts on the world calls this first. While the store is down, so is this.
         """
         await (self._next_write if self._unsaved else self._last_write).wait()
-        await self._store.confirm_lease()
+        await self._store.lease.confirm()
 
     async def write_through(self, work_queue: WorkQueue) -> None:
         while True:

@@ -14,7 +14,7 @@ import os
 import secrets
 import socket
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import structlog
@@ -22,6 +22,7 @@ import structlog
 from hostler.aws.calls import Json
 from hostler.aws.items import Items, item, placeholders
 from hostler.core.model.errors import HostlerError, LeaseLost
+from hostler.stores.lease import BaseLease
 
 log = structlog.get_logger()
 
@@ -33,7 +34,7 @@ _LEASE = ("meta", "lease")
 
 class LeaseTiming(NamedTuple):
     renew_s: float = 2
-    patience_s: float = 10  # how long the counter must stand still
+    expiry_s: float = 10  # how long the counter must stand still before a rival may take over
 
 
 class _Sighting(NamedTuple):
@@ -41,14 +42,12 @@ class _Sighting(NamedTuple):
     beat: int
 
 
-class Lease:
-    def __init__(self, items: Items, timing: LeaseTiming) -> None:
-        self.lost = asyncio.Event()  # set from when another took it until it is taken back
-        self.contested = asyncio.Event()  # set once another holder has shown life
-        # The holder's card says how to reach it, and is written with every beat.
+class TableLease(BaseLease):
+    """The holder's address is the attribute `card`, and is written with every beat."""
 
-        self.card: Callable[[], str] = str
-        self.on_sighting: Callable[[str], None] = lambda _: None  # of another's card, or ""
+    def __init__(self, items: Items, timing: LeaseTiming) -> None:
+        super().__init__()
+        self.lost = asyncio.Event()  # set from when another took it until it is taken back
         self._items = items
         self._timing = timing
         self._name = _new_name()
@@ -69,7 +68,7 @@ class Lease:
         while seen.holder not in ("", self._name):
             if seen != first:
                 raise self._in_use(seen.holder)
-            left_s = self._still_since + self._timing.patience_s - time.monotonic()
+            left_s = self._still_since + self._timing.expiry_s - time.monotonic()
             if left_s <= 0:
                 log.warning("taking over an abandoned lease", holder=seen.holder)
                 break
@@ -80,7 +79,7 @@ class Lease:
             raise self._in_use((await self._look()).holder)
         self._moved(sent_at)
         self.lost.clear()
-        self.on_sighting("")
+        self._on_leader("")
         self._renewing = asyncio.create_task(self._renew())
 
     async def release(self) -> None:
@@ -95,7 +94,7 @@ class Lease:
             log.warning(
                 "could not release the lease",
                 error=str(error) or "DynamoDB did not answer",
-                so=f"the next leader will wait {self._timing.patience_s:g} s for it",
+                so=f"the next leader will wait {self._timing.expiry_s:g} s for it",
             )
 
     async def confirm(self) -> None:
@@ -127,7 +126,7 @@ class Lease:
         finally:
             self._fences.put_nowait(number)
         if len(actions) in failed:
-            if name == self._name:  # or we knew, and may since have taken the lease back
+            if name == self._name:  # otherwise this loss is known, and may have been undone since
                 self._lose()
             raise self.refusal()
         return failed
@@ -145,12 +144,12 @@ class Lease:
         if self._seen != before:
             self._still_since = time.monotonic()
         theirs = found if found and self._seen.holder not in ("", self._name) else {}
-        self.on_sighting(theirs.get("card", {}).get("S", ""))
+        self._on_leader(theirs.get("card", {}).get("S", ""))
         return self._seen
 
     async def _claim(self, seen: _Sighting) -> bool:
         lease = {
-            "Item": item(_LEASE, holder=self._name, beat=seen.beat + 1, card=self.card()),
+            "Item": item(_LEASE, holder=self._name, beat=seen.beat + 1, card=self._address()),
             "ConditionExpression": "attribute_not_exists(pk) OR beat = :seen OR holder = :me",
             **placeholders(seen=seen.beat, me=self._name),
         }
@@ -166,7 +165,8 @@ class Lease:
             await asyncio.sleep(self._timing.renew_s)
             try:
                 sent_at = time.monotonic()
-                if not await self._update("SET card = :card ADD beat :one", card=self.card()):
+                beat = "SET card = :card ADD beat :one"
+                if not await self._update(beat, card=self._address()):
                     return self._lose()
                 self._moved(sent_at)
                 failing = False
@@ -176,8 +176,8 @@ class Lease:
                 failing = True
 
     def _moved(self, sent_at: float) -> None:
-        """Nobody's patience began before the counter moved. A margin allows for their stopwatch."""
-        self._certain_until = sent_at + 0.8 * self._timing.patience_s
+        """No rival's wait began before the counter moved. The margin allows for clock drift."""
+        self._certain_until = sent_at + 0.8 * self._timing.expiry_s
 
     async def _update(self, change: str, **named: str) -> bool:
         ours = "holder = :me"
@@ -195,7 +195,7 @@ class Lease:
         self._renewing = None
 
     def _in_use(self, holder: str) -> LeaseLost:
-        self.contested.set()
+        self._contested.set()
         return LeaseLost(
             f"Another replica leads on the DynamoDB table {self._items.table}: "
             f"{holder or 'it has just stopped'}."

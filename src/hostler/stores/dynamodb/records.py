@@ -30,7 +30,7 @@ from hostler.core.model.hosts import Host
 from hostler.core.model.jobs import Job
 from hostler.core.model.machines import Machine
 from hostler.core.ports import KINDS, Clock, R, Record
-from hostler.stores.dynamodb.lease import FENCES, Lease
+from hostler.stores.dynamodb.lease import FENCES, TableLease
 
 log = structlog.get_logger()
 
@@ -50,7 +50,7 @@ class _Write(NamedTuple):
 
 
 class Records:
-    def __init__(self, items: Items, lease: Lease, retention_s: float, clock: Clock) -> None:
+    def __init__(self, items: Items, lease: TableLease, retention_s: float, clock: Clock) -> None:
         self.forgotten_before: float = 0
         self._items = items
         self._lease = lease

@@ -10,7 +10,7 @@ from hostler.core.model.jobs import JobFact
 from hostler.core.model.settings import StoreSettings
 from hostler.core.ports import Clock, R, Record
 from hostler.stores.dynamodb.inbox import APPEND_WITHIN_S, Inbox
-from hostler.stores.dynamodb.lease import Lease, LeaseTiming
+from hostler.stores.dynamodb.lease import LeaseTiming, TableLease
 from hostler.stores.dynamodb.records import Records
 
 _LEASE_TIMING = LeaseTiming()
@@ -28,7 +28,7 @@ async def open_store(
     await table_setup.ensure(aws, settings.table)
     items = Items(aws, settings.table)
     table.check_format(settings.table, await items.settle(table.FORMAT_KEY, table.FORMAT))
-    lease = Lease(items, lease_timing)
+    lease = TableLease(items, lease_timing)
     inbox = Inbox(items, clock, append_within_s)
     records = Records(items, lease, settings.retention_s, clock)
     async with AsyncExitStack() as stack:
@@ -41,17 +41,11 @@ async def open_store(
 class DynamoDbStore:
     shared = True
 
-    def __init__(self, items: Items, lease: Lease, inbox: Inbox, records: Records) -> None:
+    def __init__(self, items: Items, lease: TableLease, inbox: Inbox, records: Records) -> None:
         self.lease = lease
         self._items = items
         self._inbox = inbox
         self._records = records
-
-    async def take_lease(self) -> None:
-        await self.lease.take()
-
-    async def confirm_lease(self) -> None:
-        await self.lease.confirm()
 
     async def installation(self, proposed: str) -> str:
         return await self._items.settle(("meta", "installation"), proposed)

@@ -49,9 +49,12 @@ class Database:
                 "Check state_dir and its permissions, and that its disk has room."
             ) from error
 
-    async def close(self) -> None:
+    async def drain(self) -> None:
         if self._committer:
             await self._committer
+
+    async def close(self) -> None:
+        await self.drain()
         if self._connection:
             await self._on_thread(self._connection.close)
         self._thread.shutdown()

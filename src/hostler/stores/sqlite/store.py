@@ -1,10 +1,9 @@
-"""The Store port on one SQLite file. The lease is a file lock, which dies with its process."""
+"""The Store port on one SQLite file."""
 
-import fcntl
 import math
 import sqlite3
 from collections.abc import AsyncIterator, Collection, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -17,6 +16,7 @@ from hostler.core.model.errors import LeaseLost
 from hostler.core.model.jobs import JobFact
 from hostler.core.ports import KINDS, R, Record
 from hostler.stores.sqlite.database import Database
+from hostler.stores.sqlite.lease import FileLease
 
 log = structlog.get_logger()
 
@@ -30,41 +30,20 @@ _ROWS_AT_ONCE = 100  # an old SQLite takes 999 values in a statement
 @asynccontextmanager
 async def open_store(path: Path) -> AsyncIterator["SqliteStore"]:
     database = Database(path)
-    with ExitStack() as locks:
-        try:
-            await database.open()
-            yield SqliteStore(database, locks)
-        finally:
-            await database.close()
+    store = SqliteStore(database)
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(store.lease.release)
+        stack.push_async_callback(database.close)
+        await database.open()
+        yield store
 
 
 class SqliteStore:
     shared = False
 
-    def __init__(self, database: Database, locks: ExitStack) -> None:
+    def __init__(self, database: Database) -> None:
+        self.lease = FileLease(database)
         self._database = database
-        self._locks = locks
-        self._leased = False
-
-    async def take_lease(self) -> None:
-        if self._leased:
-            return
-        # A file of its own: closing any descriptor of the database would drop SQLite's locks.
-
-        path = self._database.path.resolve()
-        lock = self._locks.enter_context(path.with_name(f"{path.name}.lock").open("a"))
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise LeaseLost(
-                f"Another hostler serve is already using {path}. "
-                "Stop it, or give this one another state_dir."
-            ) from None
-        self._leased = True
-
-    async def confirm_lease(self) -> None:
-        if not self._leased:
-            raise LeaseLost("This process does not hold the lock on the store.")
 
     async def installation(self, proposed: str) -> str:
         def work(db: sqlite3.Connection) -> str:
@@ -97,8 +76,7 @@ class SqliteStore:
         )
 
     async def put(self, records: Sequence[Record]) -> None:
-        if not self._leased:
-            raise LeaseLost(f"This process does not hold {self._database.path}.")
+        await self.lease.confirm()
         await self._database.run(partial(_put, records))
 
     async def get(self, kind: type[R], key: str) -> R | None:

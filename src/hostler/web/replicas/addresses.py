@@ -28,7 +28,7 @@ class LeaderInfo(Struct, frozen=True, kw_only=True):
     generated_token_sha256: str = ""
 
 
-def read_card(text: str) -> LeaderInfo | None:
+def decode_info(text: str) -> LeaderInfo | None:
     try:
         return msgspec.json.decode(text, type=LeaderInfo)
     except ValueError:
@@ -44,7 +44,10 @@ class LeaderAddress:
         self._token_sha256 = "" if server.admin_token else digest(token.reveal())
         self.url = server.replica_url or self._url_at(_reachable(server.host))
 
-    def card(self) -> LeaderInfo:
+    def encoded(self) -> str:
+        return msgspec.json.encode(self.info()).decode()
+
+    def info(self) -> LeaderInfo:
         return LeaderInfo(
             address=Address(self.url, Trust(self._pin())),
             self_signed=self._server.self_signed,
@@ -58,7 +61,7 @@ class LeaderAddress:
 
     def check_fits(self, theirs: LeaderInfo, state_dir: Path) -> None:
         """Refuse to be a replica that commands or agents would stop trusting once it led."""
-        ours, mends = self.card(), []
+        ours, mends = self.info(), []
         tokens = ours.generated_token_sha256, theirs.generated_token_sha256
         if all(tokens) and tokens[0] != tokens[1]:
             mends.append(

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from hostler.agent.link.joining import LINK_PATH
 from hostler.web.in_flight import InFlight
-from hostler.web.replicas.addresses import LeaderInfo, read_card
+from hostler.web.replicas.addresses import LeaderInfo, decode_info
 from hostler.web.replicas.forwarding import FORWARDED_HEADER, Forwarder, Unreachable
 from hostler.web.replies import answer, error
 
@@ -21,7 +21,7 @@ LINKS_CLOSE_WITHIN_S = 0.5
 
 @dataclass(frozen=True)
 class _Leader:
-    card: LeaderInfo
+    info: LeaderInfo
     replaced: asyncio.Event
 
 
@@ -43,7 +43,7 @@ class LeaderRouter:
     @property
     def leader(self) -> LeaderInfo | None:
         """The other replica that last held the lease."""
-        return self._leader.card if self._leader else None
+        return self._leader.info if self._leader else None
 
     @contextlib.contextmanager
     def held(self, routes: Iterable[web.RouteDef]) -> Iterator[None]:
@@ -66,15 +66,15 @@ class LeaderRouter:
         await self.vacate(0)
         await self._links.finish(LINKS_CLOSE_WITHIN_S)
 
-    def follow(self, card_text: str) -> None:
+    def follow(self, encoded: str) -> None:
         """Take note of the lease's holder: "" if that is nobody else."""
-        before, card = self._leader, read_card(card_text)
-        if before and card and before.card.address.url == card.address.url:
-            self._leader = _Leader(card, before.replaced)  # its certificate may be renewed
+        before, info = self._leader, decode_info(encoded)
+        if before and info and before.info.address.url == info.address.url:
+            self._leader = _Leader(info, before.replaced)  # its certificate may be renewed
             return
         if before:
             before.replaced.set()  # a frozen leader would never hang up
-        self._leader = _Leader(card, asyncio.Event()) if card else None
+        self._leader = _Leader(info, asyncio.Event()) if info else None
         self._wake()
 
     async def close(self, _: web.Application) -> None:
@@ -87,7 +87,7 @@ class LeaderRouter:
         if (leader := self._next_hop(request)) is None:
             return _no_leader(self._why_none(request))
         try:
-            return await self._forwarder.forward(request, leader.card.address, leader.replaced)
+            return await self._forwarder.forward(request, leader.info.address, leader.replaced)
         except Unreachable as cause:
             return _no_leader(str(cause))
 
@@ -113,7 +113,7 @@ class LeaderRouter:
         """A request is passed on once at most, so replicas that disagree make no loop."""
         if self._leader is None or FORWARDED_HEADER in request.headers:
             return None
-        return None if self._leader.card.address.url == self._own_url else self._leader
+        return None if self._leader.info.address.url == self._own_url else self._leader
 
     def _why_none(self, request: web.Request) -> str:
         if self._leader is None:

@@ -1,0 +1,57 @@
+"""Each store, for the contracts of the Store and the Lease. A new one adds `connect_to_KIND`."""
+
+import time
+import uuid
+from contextlib import asynccontextmanager, closing
+
+import pytest
+import pytest_asyncio
+
+from hostler.aws import calls
+from hostler.core.model.settings import AwsSettings, Network, StoreSettings
+from hostler.registry import STORES
+from hostler.stores.dynamodb import store as dynamodb
+from hostler.stores.dynamodb.lease import LeaseTiming
+from hostler.stores.sqlite import open_store
+from tests.fakes.store import Disk, MemoryStore
+
+
+@pytest.fixture(params=[*STORES, "memory"])
+def connect(request):
+    """Each call is another process's connection to the same store."""
+    return request.getfixturevalue(f"connect_to_{request.param}")
+
+
+@pytest.fixture
+def connect_to_sqlite(tmp_path):
+    return lambda: open_store(tmp_path / "db")
+
+
+@pytest.fixture
+def connect_to_memory():
+    disk = Disk()
+
+    @asynccontextmanager
+    async def connect():
+        with closing(MemoryStore(disk)) as store:
+            yield store
+
+    return connect
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def aws(dynamodb_url):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL_DYNAMODB", dynamodb_url)
+        async with calls.connect(AwsSettings(), Network()) as aws:
+            patch.undo()
+            yield aws
+
+
+@pytest.fixture
+def connect_to_dynamodb(aws):
+    # The samples ended in 1970, and the emulator deletes what has expired.
+
+    settings = StoreSettings(table=f"test-{uuid.uuid4().hex}", retention_s=2 * time.time())
+    timing = LeaseTiming(renew_s=0.1)
+    return lambda: dynamodb.open_store(aws, settings, time.time, lease_timing=timing)

@@ -36,6 +36,9 @@ _PAGE_SIZE = 1000
 _MAX_PAGES = 1000
 
 
+Failures = dict[str, Exception]  # by instance id
+
+
 class Sighting(Struct, frozen=True):
     instance: Instance
     ours: bool

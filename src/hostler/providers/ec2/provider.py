@@ -72,10 +72,12 @@ class Ec2Provider:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._watching.follow_reports())
             tasks.create_task(self._watching.follow_states())
-            for part in (self._terminator, self._starter, self._stopper):
-                tasks.create_task(part.run())
             for readiness in self._pools.values():
                 tasks.create_task(readiness.run())
+
+    async def close(self) -> None:
+        for part in (self._terminator, self._starter, self._stopper):
+            await part.close()
 
     def capacity(self, pool: Pool, unresolved: Collection[Launch]) -> Capacity:
         if obstacle := self._watching.obstacle:
@@ -150,3 +152,4 @@ async def open_provider(
     finally:
         running.cancel()
         await asyncio.wait([running])
+        await provider.close()

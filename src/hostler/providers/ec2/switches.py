@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from hostler.aws.batcher import Batcher
 from hostler.aws.calls import Aws, AwsError
 from hostler.aws.tags import INSTALLATION_TAG
 from hostler.core.model.errors import HostlerError, Refused, Unavailable
 from hostler.core.model.machines import Instance
 from hostler.core.ports import Clock
 from hostler.net.rate_limit import TokenBucket
-from hostler.providers.ec2.gathering import Failures, Gathering
-from hostler.providers.ec2.instances import ENDED, Instances
+from hostler.providers.ec2.instances import ENDED, MAX_FILTER_VALUES, Failures, Instances
 from hostler.providers.ec2.setbacks import THROTTLED, setback_of
 
 
@@ -46,17 +46,25 @@ class Switch:
 
         self._call_tokens = TokenBucket(size - 1, per_s, clock)
         self._instance_tokens = TokenBucket(*operation.instances, clock)
-        self._gathering = Gathering(self._switch, operation.gather_s)
+        self._batcher = Batcher(
+            "EC2",
+            self._switch,
+            size=MAX_FILTER_VALUES,
+            calls_at_once=1,
+            gather_s=operation.gather_s,
+        )
 
     async def throw(self, instance: Instance) -> None:
         """Return once EC2 has agreed. It agrees again for an instance that it has switched."""
-        await self._gathering.join(instance)
+        if error := (await self._batcher.submit(instance)).get(instance.id):
+            raise error
 
-    async def run(self) -> None:
-        await self._gathering.run()
+    async def close(self) -> None:
+        await self._batcher.close()
 
-    async def _switch(self, instances: dict[str, Instance]) -> Failures:
+    async def _switch(self, batch: list[Instance]) -> Failures:
         """A call for each type and zone, so that one's lack of capacity fails no other."""
+        instances = {instance.id: instance for instance in batch}
         seen = {each.instance.id: each for each in await self._instances.among(list(instances))}
         failures: Failures = {}
         kinds: defaultdict[tuple[str, str], list[str]] = defaultdict(list)

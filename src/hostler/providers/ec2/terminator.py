@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 
 import structlog
 
+from hostler.aws.batcher import Batcher
 from hostler.aws.calls import Aws, AwsError
 from hostler.aws.tags import INSTALLATION_TAG
 from hostler.core.model.errors import HostlerError, Refused, Unavailable
 from hostler.core.model.machines import Instance
-from hostler.providers.ec2.gathering import Failures, Gathering
-from hostler.providers.ec2.instances import ENDED, Instances
+from hostler.providers.ec2.instances import ENDED, MAX_FILTER_VALUES, Failures, Instances
 from hostler.providers.ec2.mailboxes import Mailboxes
 
 log = structlog.get_logger()
@@ -33,15 +33,19 @@ class Terminator:
         self._instances = instances
         self._mailboxes = mailboxes
         self._may_lag = may_lag
-        self._gathering = Gathering(self._end, GATHER_S)
+        self._batcher = Batcher(
+            "EC2", self._end, size=MAX_FILTER_VALUES, calls_at_once=1, gather_s=GATHER_S
+        )
 
     async def end(self, instance: Instance) -> None:
-        await self._gathering.join(instance)
+        if error := (await self._batcher.submit(instance)).get(instance.id):
+            raise error
 
-    async def run(self) -> None:
-        await self._gathering.run()
+    async def close(self) -> None:
+        await self._batcher.close()
 
-    async def _end(self, instances: dict[str, Instance]) -> Failures:
+    async def _end(self, batch: list[Instance]) -> Failures:
+        instances = {instance.id: instance for instance in batch}
         seen = {each.instance.id: each for each in await self._instances.among(list(instances))}
         failures: Failures = {
             id_: _not_yet(id_)

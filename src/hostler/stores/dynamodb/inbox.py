@@ -33,7 +33,9 @@ class Inbox:
         self._clock = clock
         self._writer = secrets.token_hex(8)
         self._numbers = itertools.count()
-        self._appends = Batcher(self._write, size=WRITES_AT_ONCE, within_s=append_within_s)
+        self._appends = Batcher(
+            "DynamoDB", self._write, size=WRITES_AT_ONCE, within_s=append_within_s
+        )
 
     async def close(self) -> None:
         await self._appends.close()

@@ -56,7 +56,7 @@ class Records:
         self._lease = lease
         self._retention_s = retention_s
         self._clock = clock
-        self._gets = Batcher(items.get, size=GETS_AT_ONCE, within_s=GET_WITHIN_S)
+        self._gets = Batcher("DynamoDB", items.get, size=GETS_AT_ONCE, within_s=GET_WITHIN_S)
         # Live records as last seen, to tell which entries a write changes without reading first.
 
         # One is trusted only at the version that the write's condition then checks.

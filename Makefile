@@ -34,7 +34,7 @@ bench: .venv/.tools
 	$(WITH_RUNNER) $(BIN)/python -m bench $(ARGS)
 
 schema: .venv/.product
-	$(BIN)/python -m hostler.config.json_schema docs/configuration.md
+	$(BIN)/python -m hostler.config.reference docs/configuration.md
 
 # Pin the newest versions that pyproject.toml allows.
 constraints: clean

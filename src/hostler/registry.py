@@ -25,6 +25,12 @@ STORES = {
     "sqlite": "hostler.stores.sqlite",
     "dynamodb": "hostler.stores.dynamodb",
 }
+# These packages each own a top-level table of the configuration.
+SECTIONS = {
+    "store": "hostler.stores",
+    "aws": "hostler.aws",
+    "agent": "hostler.agent",
+}
 
 
 def load(packages: Mapping[str, str], name: str, part: str) -> ModuleType:

@@ -64,7 +64,7 @@ class Host:
 
 
 def pool(*labels, name="linux", image="", cpus=None, **keys):
-    needs = AgentNeeds(frozenset(labels), image, cpus)
+    needs = AgentNeeds(labels=frozenset(labels), image=image, cpus=cpus)
     on_agents = {"providers": ("agents",), "needs": {"agents": needs}}
     return Pool(name=name, labels=("self-hosted",), scopes=(), **on_agents | keys)
 

@@ -15,6 +15,7 @@ from tests.fakes.world import World, config, pool
 from tests.support.virtual import virtual_time
 
 EC2 = Ec2Needs(launch_template="runners", instance_types=("a", "b"))
+OTHER_AMI = EC2.model_copy(update={"ami": "ami-1"})
 
 
 def of(provider="agents", agent=None, **keys):
@@ -36,7 +37,7 @@ def agent(image):
         {"agents": AgentNeeds(cpus=2)},
         {"agent": agent("new")},
         {"providers": ("ec2",)},
-        {"provider": "ec2", "ec2": replace(EC2, ami="ami-1")},
+        {"provider": "ec2", "ec2": OTHER_AMI},
     ],
     ids=lambda change: list(change)[-1],
 )
@@ -45,8 +46,8 @@ def test_what_a_machine_is_made_from_outdates_it(change):
 
 
 def test_sizes_limits_preferences_and_what_it_does_not_use_do_not():
-    assert of() == of(min=1, max=2, warm=1, job_timeout_s=1, ec2=replace(EC2, ami="ami-1"))
-    assert of("ec2") == of("ec2", ec2=replace(EC2, instance_types=("b", "a")))
+    assert of() == of(min=1, max=2, warm=1, job_timeout_s=1, ec2=OTHER_AMI)
+    assert of("ec2") == of("ec2", ec2=EC2.model_copy(update={"instance_types": ("b", "a")}))
     own = AgentNeeds(image="own")
     assert of(agents=own, agent=agent("old")) == of(agents=own, agent=agent("new"))
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from msgspec import structs
 
 from hostler import config
 from hostler.agent.drivers.container.settings import ContainerSettings, Mount
@@ -27,7 +26,7 @@ def table(driver, lines=""):
 def revealed(settings):
     """Secrets do not compare."""
     token = getattr(settings, "token", None)
-    return structs.replace(settings, token=token.reveal()) if token else settings
+    return settings.model_copy(update={"token": token.reveal()}) if token else settings
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from hostler import config
-from hostler.config.keys import keys_of, tables
-from hostler.config.schema import File
+from hostler.config.document import names_of, tables
+from hostler.config.tables import file_model
 from tests.config.conftest import GITHUB, POOL
 
 FRAGMENTS = [
@@ -43,7 +43,7 @@ VALID = {
     "[[label_mappings]]": {"labels": '"c"'},
 }
 PROXMOX = {"url": '"pve"', "token": '"a@pve!b=c"', "node": '"n"'}
-TABLES = {"": File, **dict(tables())}
+TABLES = {"": file_model(), **dict(tables(file_model()))}
 shares_one_file = settings(
     max_examples=60,
     derandomize=True,
@@ -83,7 +83,7 @@ def test_the_file_that_the_others_spoil_is_valid(path, header):
 @shares_one_file
 @given(data=st.data(), value=values, variable=texts | st.just("\udcff"))
 def test_any_value_of_any_key(path, header, data, value, variable):
-    key = data.draw(st.sampled_from(list(keys_of(TABLES[header]))))
+    key = data.draw(st.sampled_from(names_of(TABLES[header])))
     environ = dict.fromkeys(["X", "HOME", "no_proxy"], variable)
     load_or_refuse(path, document(header, **{key: value}), environ)
 

@@ -5,8 +5,10 @@ from pathlib import Path
 import pytest
 
 from hostler import config
-from hostler.config.keys import keys_of, tables
-from hostler.config.schema import File, Kind
+from hostler.config.document import names_of, tables
+from hostler.config.fields import keys_of
+from hostler.config.reference import with_tables
+from hostler.config.tables import file_model
 from hostler.config.variables import LEFT_FOR_THE_SHELL
 from tests.support.pem import as_pem
 
@@ -23,14 +25,21 @@ def documented(section):
 
 def accepted(table, prefix=""):
     names = set()
-    for name, key in keys_of(table).items():
-        is_value = isinstance(key.holds, Kind) or name == "schedules"
-        names |= {prefix + name} if is_value else accepted(key.holds, f"{prefix}{name}.")
+    for name in names_of(table):
+        inner = name != "schedules" and name in keys_of(table) and keys_of(table)[name].table
+        names |= accepted(inner, f"{prefix}{name}.") if inner else {prefix + name}
     return names
 
 
+def test_the_references_tables_are_current():
+    is_current = with_tables(REFERENCE) == REFERENCE
+    assert is_current, "a key changed, or a generated table was edited: run `make schema`"
+    assert with_tables(REFERENCE.replace("How often a guest reports.", "Stale.")) == REFERENCE
+
+
 @pytest.mark.parametrize(
-    ("header", "table"), [t for t in tables() if t[0].count("[") == 1 and "." not in t[0]]
+    ("header", "table"),
+    [t for t in tables(file_model()) if t[0].count("[") == 1 and "." not in t[0]],
 )
 def test_the_reference_lists_exactly_the_keys_of_each_table(header, table):
     assert documented(f"`{header}`") == accepted(table)
@@ -38,14 +47,16 @@ def test_the_reference_lists_exactly_the_keys_of_each_table(header, table):
 
 def test_the_reference_lists_exactly_the_keys_of_a_pool_and_of_the_top():
     spellings = [
-        table for header, table in tables() if header.startswith("[[") and "." not in header
+        table
+        for header, table in tables(file_model())
+        if header.startswith("[[") and "." not in header
     ]
     assert documented("Pools") == set().union(*map(accepted, spellings))
-    assert documented("Top level") == {name for name in accepted(File) if "." not in name}
+    assert documented("Top level") == {name for name in accepted(file_model()) if "." not in name}
 
 
 def test_the_reference_lists_exactly_the_keys_of_a_schedule():
-    spellings = [table for header, table in tables() if header.endswith(".schedules]]")]
+    spellings = [table for header, table in tables(file_model()) if header.endswith(".schedules]]")]
     assert documented("Schedules") == set().union(*map(accepted, spellings))
 
 

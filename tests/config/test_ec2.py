@@ -87,7 +87,7 @@ def test_an_ec2_pool_on_the_sqlite_store_is_an_error_that_says_so(refusal):
     [
         ('providers = "ec2"', "providers", "add ec2.launch_template"),
         (EC2 + 'providers = "agents"', "providers", "would do nothing"),
-        (EC2 + 'providers = "aws"', "providers", '"agents", "ec2" or both'),
+        (EC2 + 'providers = "aws"', "providers", 'one or more of "agents", "ec2"'),
         ("[pools.ec2]", "ec2.launch_template", "is missing"),
         ('ec2.launch_template = "lt-123"', "ec2.launch_template", "must be an id"),
         ('ec2.launch_template = "c i"', "ec2.launch_template", "up to 128"),
@@ -123,7 +123,7 @@ def test_a_mistake_in_an_ec2_pool_names_its_key_and_mend(refusal, lines, key, ex
     [
         ('[aws]\nregion = "us-east-1a"', "aws.region: must be a region"),
         (DYNAMODB + 'table = "arn:aws:dynamodb:::table/t"', "store.table: must be a name"),
-        ('[store]\ntable = "ci-1"', "store.table: is only for DynamoDB"),
+        ('[store]\ntable = "ci-1"', "store.table: is only for dynamodb; add kind"),
     ],
 )
 def test_a_mistake_about_the_store_is_explained(refusal, top, expected):

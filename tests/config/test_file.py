@@ -53,7 +53,7 @@ def test_a_missing_file_is_named(path):
         ({"pool": "lables = []"}, "pools[0].lables: is not a known key; did you mean labels?"),
         ({"pool": "Max-Age = 1"}, "did you mean max_age?"),
         ({"top": "[gihtub]"}, "gihtub: is not a known key; did you mean github?"),
-        ({"top": "[store]\nzzz = 1"}, "use one of kind, table, retention"),
+        ({"top": "[store]\nzzz = 1"}, "use one of kind, retention, table"),
         ({"github": 'state_dir = "x"'}, "belongs in the top of the file"),
         ({"pool": "count = 2"}, "pools[0].count: is not a key of this table; it belongs in [[run"),
         ({"pools": '[pools]\nlabels = ["a"]'}, "start each with [[pools]]"),

@@ -6,10 +6,10 @@ from click.testing import CliRunner
 from jsonschema import Draft7Validator
 
 from hostler.cli import main
-from hostler.config.json_schema import SHIPPED, generate
-from tests.config.test_docs import REFERENCE, ROOT
+from hostler.config.reference import SHIPPED, json_schema
+from tests.config.test_docs import ROOT
 
-SCHEMA = json.loads(generate(REFERENCE))
+SCHEMA = json.loads(json_schema())
 
 
 def complaints(text):
@@ -18,7 +18,7 @@ def complaints(text):
 
 def test_the_shipped_copy_is_current():
     is_current = json.loads(SHIPPED.read_text(encoding="utf-8")) == SCHEMA
-    assert is_current, "the keys or their reference changed: run `make schema`"
+    assert is_current, "a key changed: run `make schema`"
 
 
 def test_check_prints_a_valid_schema_and_needs_no_file(path):
@@ -58,6 +58,6 @@ def test_a_wrong_key_or_shape_is_not(text, named):
 
 
 def test_a_key_has_its_description_and_its_choices():
-    spot = SCHEMA["properties"]["runners"]["items"]["properties"]["ec2"]["properties"]["spot"]
+    spot = SCHEMA["definitions"]["Ec2Needs"]["properties"]["spot"]
     assert spot["description"].startswith("Default: `false`. `true` tries spot")
     assert {"enum": [True, False, "only"]} in spot["anyOf"]

@@ -90,7 +90,7 @@ def test_each_spelling_has_its_own_and_keeps_its_place(load):
         ({"min": 6}, ".max", "raise max or lower min"),
         ({"warm": 6}, ".warm", "raise max or lower warm"),
         ({"target_wait": 5}, ".target_wait", 'set warm = "auto"'),
-        ({"standby": 1}, ".standby", "only for EC2"),
+        ({"standby": 1}, ".standby", "only for ec2"),
     ],
 )
 def test_a_mistake_is_named_with_its_mend(refusal, keys, key, mend):

@@ -24,7 +24,7 @@ def test_standbys_go_with_spot_that_may_fall_back(load):
 
 def test_standbys_in_a_pool_that_is_always_full_are_warned_of(load):
     (warning,) = load(DYNAMODB, pool=EC2 + "ec2.standby = 1\nmin = 2\nmax = 2").warnings
-    assert "no place to make a standby" in warning
+    assert "no capacity to make a standby" in warning
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def check(path: Path, as_json: bool, schema: bool) -> None:
     """Validate a coordinator's configuration or a host's, offline."""
     from hostler.config import is_host_file
-    from hostler.config.json_schema import SHIPPED
+    from hostler.config.reference import SHIPPED
 
     if schema:
         click.echo(SHIPPED.read_text(encoding="utf-8"), nl=False)

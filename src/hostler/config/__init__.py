@@ -1,57 +1,70 @@
 """The configuration file, in all its spellings, into the core's types.
 
-`schema` declares the keys, `reader` reads each one alone, and `resolve` settles what depends on
-several. Loading reads files and the given environment; it writes nothing and contacts nothing.
+`tables` and each back end's `settings.py` declare the keys, pydantic validates them in `document`,
+and `resolve` settles what spans tables. Loading reads files and the given environment; it writes
+nothing and contacts nothing.
 """
 
 import os
 from collections.abc import Mapping
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from hostler.config.alone import pools_alone
-from hostler.config.errors import ConfigError, at, in_file
+from hostler import registry
+from hostler.config import resolve, variables
+from hostler.config.document import Document
+from hostler.config.errors import ConfigError, gather, in_file
+from hostler.config.fields import Source, keys_of
 from hostler.config.files import parse_toml, read_text
-from hostler.config.keys import keys_of
-from hostler.config.pools import resolve_pools, resolve_scopes
-from hostler.config.reader import Reader
-from hostler.config.resolve import resolve, resolve_access, resolve_host
-from hostler.config.schema import AccessKeys, File, HostFile
+from hostler.config.pools import resolve_pools
+from hostler.config.tables import SPELLINGS, AccessKeys, GeneralKeys, file_model, host_model
 from hostler.core.model.pools import Pool
-from hostler.core.model.settings import Config, HostConfig, ServerSettings
+from hostler.core.model.settings import Config, GitHubSettings, HostConfig, Network, ServerSettings
 
-__all__ = ["ConfigError", "is_host_file", "load", "load_access", "load_host", "load_pools"]
+__all__ = [
+    "ConfigError",
+    "GitHubAccess",
+    "is_host_file",
+    "load",
+    "load_access",
+    "load_github",
+    "load_host",
+    "load_pools",
+]
+
+
+class GitHubAccess(NamedTuple):
+    settings: GitHubSettings
+    network: Network
 
 
 def load(path: Path, environ: Mapping[str, str]) -> Config:
     with in_file(path):
         text = read_text(path)
-        document = parse_toml(text)
-        if _is_for_a_host(document):
+        raw = parse_toml(text)
+        if _is_for_a_host(raw):
             raise ConfigError(
                 "is a host's file, for `hostler agent run`; a coordinator's also needs [github] "
                 "and [[pools]]"
             )
-        reader = Reader(path.parent.resolve(), environ)
-        return resolve(reader.table(File, document), text, reader)
+        return resolve.resolve(Document(file_model(), raw, _source(path, environ)), text)
 
 
 def load_host(path: Path, environ: Mapping[str, str] = os.environ) -> HostConfig:
     """A coordinator's file is refused: `serve` runs its agent, and two would fight over it."""
     with in_file(path):
-        document = parse_toml(read_text(path))
-        if keys := _coordinators_keys(document):
+        raw = parse_toml(read_text(path))
+        if keys := _coordinators_keys(raw):
             raise ConfigError(
                 "is for the coordinator, and `hostler serve` runs the [agent] of such a file "
                 "itself; give a host a file of its own, with only state_dir, [network] and [agent]",
                 key=keys[0],
             )
-        if "agent" not in document:
-            raise ConfigError(
-                'is missing; add [agent] with a driver, such as "container"', key="agent"
-            )
-        reader = Reader(path.parent.resolve(), environ)
-        return resolve_host(reader.table(HostFile, document), reader)
+        if "agent" not in raw:
+            drivers = " or ".join(registry.DRIVERS)
+            raise ConfigError(f"is missing; add [agent] with a driver: {drivers}", key="agent")
+        return resolve.resolve_host(Document(host_model(), raw, _source(path, environ)))
 
 
 def is_host_file(path: Path) -> bool:
@@ -63,26 +76,53 @@ def is_host_file(path: Path) -> bool:
 def load_access(path: Path, environ: Mapping[str, str]) -> tuple[Path, ServerSettings]:
     """`state_dir` and `[server]` alone, for a shell without GitHub's secrets or the TLS key."""
     with in_file(path):
-        document = parse_toml(read_text(path))
-        folder = path.parent.resolve()
-        wanted = {name: document[name] for name in keys_of(AccessKeys) if name in document}
-        return resolve_access(Reader(folder, environ).table(AccessKeys, wanted), folder)
+        raw = _only(parse_toml(read_text(path)), *keys_of(AccessKeys))
+        document = Document(AccessKeys, raw, _source(path, environ))
+        document.check()
+        return resolve.state_dir(document), resolve.server_settings(document["server"])
+
+
+def load_github(path: Path | None, environ: Mapping[str, str]) -> GitHubAccess:
+    """`[github]` and `[network]` alone, for a command that also works with no file at all."""
+    with in_file(path or Path("The environment")):
+        raw = _only(parse_toml(read_text(path)) if path else {}, "github", "network")
+        if isinstance(github := raw.get("github"), dict):
+            # Reading from GitHub needs none of these, whose variables may be unset.
+            for name in ("scope", "webhook_secret", "webhook_secret_file"):
+                github.pop(name, None)
+        source = _source(path, environ) if path else Source(Path(), environ)
+        return GitHubAccess(*resolve.resolve_github(Document(GeneralKeys, raw, source)))
 
 
 def load_pools(path: Path, environ: Mapping[str, str] = os.environ) -> tuple[Pool, ...]:
     """The pools alone, to plan with but not to launch: they may lack scopes, scripts and images."""
     with in_file(path):
         text = read_text(path)
-        document = pools_alone(parse_toml(text), environ)
-        file = Reader(path.parent.resolve(), environ).table(File, document)
-        with at("github"):
-            scopes = resolve_scopes(file.github.scope, file)
-        return resolve_pools(file, text, scopes)
+        whole, model = parse_toml(text), file_model()
+        # Unknown keys are kept, so that they are refused.
+        raw = _only(whole, *SPELLINGS, *(name for name in whole if name not in keys_of(model)))
+        if isinstance(whole.get("github"), dict):
+            where = _only(whole["github"], "url", "scope")
+            if all(name in environ for each in where.values() for name in variables.names_in(each)):
+                raw["github"] = where
+        document = Document(model, raw, Source(path.parent.resolve(), environ, planning=True))
+        rest = cache(partial(resolve.resolve_sections, document))
+        found: list[Any] = gather(document.check, partial(resolve_pools, document, text, rest))
+        return tuple(found[1])
 
 
-def _is_for_a_host(document: dict[str, Any]) -> bool:
-    return "agent" in document and not _coordinators_keys(document)
+def _source(path: Path, environ: Mapping[str, str]) -> Source:
+    return Source(path.parent.resolve(), environ)
 
 
-def _coordinators_keys(document: dict[str, Any]) -> list[str]:
-    return [name for name in document if name in keys_of(File) and name not in keys_of(HostFile)]
+def _only(table: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name, value in table.items() if name in names}
+
+
+def _is_for_a_host(raw: dict[str, Any]) -> bool:
+    return "agent" in raw and not _coordinators_keys(raw)
+
+
+def _coordinators_keys(raw: dict[str, Any]) -> list[str]:
+    theirs = keys_of(file_model()).keys() - keys_of(host_model()).keys()
+    return [name for name in raw if name in theirs]

@@ -1,4 +1,4 @@
-"""Addresses: of this server, a proxy, Proxmox, GitHub, and accounts and repositories on it."""
+"""Addresses: of this server, a proxy, GitHub, and accounts and repositories on it."""
 
 import ipaddress
 import re
@@ -8,10 +8,8 @@ from hostler.config.errors import ConfigError
 from hostler.config.values import trim
 from hostler.core.model.scope import Scope
 from hostler.core.model.settings import Secret
-from hostler.core.network import is_loopback
 
 # By the address that stands for every interface, the one at which its own host reaches it.
-
 LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -19,7 +17,6 @@ _HOST_NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}\.?")
 _OWNER = r"[a-z0-9][a-z0-9_-]{0,99}"
 _SCOPE = re.compile(rf"enterprises/{_OWNER}|(?!enterprises(/|$)){_OWNER}(/(?!\.+$)[a-z0-9._-]+)?")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
-_PROXMOX_PORT = 8006
 
 
 def host_and_port(host: str, port: int | None) -> str:
@@ -28,7 +25,7 @@ def host_and_port(host: str, port: int | None) -> str:
 
 def listen(text: str) -> tuple[str, int]:
     text = trim(text)
-    url = _split("http://0.0.0.0" + text if text.startswith(":") else "http://" + text)
+    url = split("http://0.0.0.0" + text if text.startswith(":") else "http://" + text)
     if not url or not url.hostname or not url.port or url.path or url.username:
         raise ConfigError(
             'must be a host and a port, such as "127.0.0.1:8080", "[::1]:8080" or ":8080"'
@@ -38,19 +35,19 @@ def listen(text: str) -> tuple[str, int]:
 
 def host(text: str) -> str:
     name = trim(text).lower().strip("[]")
-    url = _split(f"http://{host_and_port(name, None)}")
+    url = split(f"http://{host_and_port(name, None)}")
     if not url or url.hostname != name:
         raise ConfigError('must be a host name or an address such as "192.168.1.10", with no port')
     return name
 
 
 def server_url(text: str) -> str:
-    url = _split(trim(text))
+    url = split(trim(text))
     if not url or url.username is not None:
         raise ConfigError(
             'must be an http or https URL such as "https://ci.example.com", with no user'
         )
-    return _origin(url) + url.path.rstrip("/")
+    return origin(url) + url.path.rstrip("/")
 
 
 def proxy_url(text: str) -> Secret:
@@ -58,7 +55,7 @@ def proxy_url(text: str) -> Secret:
     text = trim(text)
     if not text:
         return Secret("")
-    url = _split(text if "://" in text else f"http://{text}")
+    url = split(text if "://" in text else f"http://{text}")
     if not url or url.path.strip("/"):
         raise ConfigError(
             'must be an http or https URL such as "http://proxy.example.com:3128", '
@@ -67,26 +64,15 @@ def proxy_url(text: str) -> Secret:
     return Secret(f"{url.scheme}://{url.netloc}")
 
 
-def proxmox_url(text: str) -> str:
-    """The origin, from a bare host, the API's address or the browser's address bar."""
-    text = re.sub(r"(/api2(/json)?)?/?(#.*)?$", "", trim(text))
-    url = _split(text if "://" in text else f"https://{text}")
-    if not url or url.username is not None or url.path:
-        raise ConfigError('must be an address such as "https://pve.example.com:8006", with no user')
-    if url.scheme == "http" and not is_loopback(url.hostname or ""):
-        raise ConfigError("would send the token in the clear; use https")
-    return _origin(url) if "://" in text or url.port else f"{_origin(url)}:{_PROXMOX_PORT}"
-
-
 def github_url(text: str) -> str:
     """The web address, from either that or the API's."""
     text = trim(text).lower()
-    url = _split(text if "://" in text else f"https://{text}")
+    url = split(text if "://" in text else f"https://{text}")
     if not url or url.username is not None:
         raise ConfigError('must be an address such as "https://github.example.com", with no user')
     if url.path.rstrip("/") not in ("", "/api/v3"):
         raise ConfigError("must have no path; the organisation or repository goes in github.scope")
-    return re.sub(r"//(?:api|www)\.(github\.com|[^.]+\.ghe\.com)$", r"//\1", _origin(url))
+    return re.sub(r"//(?:api|www)\.(github\.com|[^.]+\.ghe\.com)$", r"//\1", origin(url))
 
 
 def scope(text: str, github: str) -> Scope:
@@ -120,14 +106,14 @@ def _path_on_github(text: str, github: str) -> str:
         text = f"https://{text}"
     if "://" not in text:
         return text.strip("/").removeprefix("@").removesuffix(".git")
-    url = _split(re.split("[?#]", text)[0])
-    if not url or urlsplit(github_url(_origin(url))).hostname != urlsplit(github).hostname:
+    url = split(re.split("[?#]", text)[0])
+    if not url or urlsplit(github_url(origin(url))).hostname != urlsplit(github).hostname:
         raise ConfigError(f"holds a URL that is not on {github}; correct it, or set github.url")
     path = re.sub(r"^/(api/v3/)?(repos/)?", "", url.path)
     return "/".join(path.strip("/").split("/")[:2]).removesuffix(".git")
 
 
-def _split(text: str) -> SplitResult | None:
+def split(text: str) -> SplitResult | None:
     """None, unless it is a plain web address with a usable host and port."""
     if not re.fullmatch(r"[!-~]+", text) or "?" in text or "#" in text:
         return None
@@ -140,6 +126,6 @@ def _split(text: str) -> SplitResult | None:
         return None
 
 
-def _origin(url: SplitResult) -> str:
+def origin(url: SplitResult) -> str:
     port = None if url.port == _DEFAULT_PORTS[url.scheme] else url.port
     return f"{url.scheme}://{host_and_port(url.hostname or '', port)}"

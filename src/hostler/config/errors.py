@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from hostler.core.model.errors import HostlerError
 
@@ -25,6 +25,13 @@ class ConfigError(HostlerError):
     def each(self) -> Sequence["ConfigError"]:
         return [self]
 
+    def below(self, key: str, *, pool: str = "") -> Self:
+        """Put `key` at the start of its address."""
+        for each in self.each():
+            each.key = ".".join(filter(None, [key, each.key]))
+            each.pool = each.pool or pool
+        return self
+
     def __str__(self) -> str:
         key = f'{self.key} (pool "{self.pool}")' if self.pool else self.key
         return ": ".join(filter(None, [self.file, key, self.problem]))
@@ -35,7 +42,7 @@ class ConfigErrors(ConfigError):
 
     def __init__(self, errors: Sequence[ConfigError]) -> None:
         super().__init__("; ".join(error.problem for error in errors))
-        self._errors = errors
+        self._errors = [each for error in errors for each in error.each()]
 
     def each(self) -> Sequence[ConfigError]:
         return self._errors
@@ -71,9 +78,7 @@ def at(key: str, *, pool: str = "") -> Iterator[None]:
     try:
         yield
     except ConfigError as error:
-        for each in error.each():
-            each.key = ".".join(filter(None, [key, each.key]))
-            each.pool = each.pool or pool
+        error.below(key, pool=pool)
         raise
 
 

@@ -11,7 +11,7 @@ from yarl import URL
 from hostler.config import addresses, values
 from hostler.config.errors import ConfigError, at
 from hostler.config.files import read_text
-from hostler.config.schema import NetworkTable
+from hostler.config.tables import NetworkTable
 from hostler.core.model.settings import Network, Secret
 from hostler.core.network import is_loopback, proxy_for
 
@@ -27,7 +27,7 @@ def resolve_network(table: NetworkTable, scheme: str, environ: Mapping[str, str]
         _, listed = _usual(environ, "no_proxy")
         no_proxy = tuple(dict.fromkeys(listed.lower().replace(",", " ").split()))
     with at("ca_file"):
-        ca_pem = _authorities(table.ca_file) if table.ca_file else ""
+        ca_pem = authorities(table.ca_file) if table.ca_file else ""
     return Network(proxy=proxy if proxy.reveal() else None, no_proxy=no_proxy, ca_pem=ca_pem)
 
 
@@ -84,7 +84,7 @@ def _usual_proxy(scheme: str, environ: Mapping[str, str]) -> Secret:
         ) from None
 
 
-def _authorities(path: Path) -> str:
+def authorities(path: Path) -> str:
     """Only the certificates, because this goes to every machine and the file may hold a key."""
     pem = "".join(
         "\n".join(["-----BEGIN CERTIFICATE-----", *body.split(), "-----END CERTIFICATE-----\n"])

@@ -1,145 +1,193 @@
-"""From the file's tables to the core's settings: defaults, and rules that span several keys."""
+"""From the file's tables to the core's settings: defaults, and the rules that span tables."""
 
+from collections.abc import Mapping
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
-from msgspec import structs
+from msgspec.structs import replace
 
-from hostler.config import addresses
-from hostler.config.agent import resolve_agent
-from hostler.config.errors import ConfigError, at
+from hostler import registry
+from hostler.config import addresses, secrets
+from hostler.config.document import Document
+from hostler.config.errors import ConfigError, at, gather
 from hostler.config.network import check_private, check_tls_pair, resolve_network
-from hostler.config.pools import resolve_pools, resolve_scopes, servable
-from hostler.config.reader import Reader
-from hostler.config.schema import AccessKeys, File, GitHubTable, HostFile, StoreTable
-from hostler.config.warnings import warnings_about, warnings_about_host
+from hostler.config.pools import resolve_pools, resolve_scopes
+from hostler.config.tables import (
+    POLL_WITHOUT_WEBHOOKS_S,
+    STATE_DIR,
+    GitHubTable,
+    ServerTable,
+    TimingTable,
+)
+from hostler.config.warnings import warnings_about
+from hostler.core.model.scope import Scope
 from hostler.core.model.settings import (
     AppAuth,
-    AwsSettings,
     Config,
     GitHubSettings,
     HostConfig,
+    Network,
     ServerSettings,
-    StoreSettings,
     Timing,
     TokenAuth,
 )
 
-_POLL_WITHOUT_WEBHOOKS_S = 5
-_STATE_DIR = ".hostler"
+_TOKENS = ("GITHUB_TOKEN", "GH_TOKEN")
+_ADDRESSES = ("GH_HOST", "GITHUB_SERVER_URL")  # `gh` and Actions set these.
 
 
-def resolve_access(keys: AccessKeys, folder: Path) -> tuple[Path, ServerSettings]:
-    table = keys.server
-    if table.tls and (table.tls_cert or table.tls_key):
-        raise ConfigError(
-            "is given as well as a certificate of your own; keep it, or tls_cert and tls_key",
-            key="server.tls",
-        )
-    if bool(table.tls_cert) != bool(table.tls_key):
-        missing = "server.tls_key" if table.tls_cert else "server.tls_cert"
-        raise ConfigError("is missing; give both tls_cert and tls_key, or neither", key=missing)
-    if (table.tls or table.tls_cert) and (table.replica_url or "").startswith("http://"):
-        raise ConfigError("must be https, as the listener is", key="server.replica_url")
-    admin, reader = table.admin_token, table.read_token
-    if admin and reader and admin.reveal() == reader.reveal():
-        raise ConfigError("is the same as admin_token; give it its own", key="server.read_token")
-    host, port = table.listen
-    address = addresses.host_and_port(addresses.LOOPBACK_FOR.get(host, host), port)
-    server = ServerSettings(
-        host=host,
-        port=port,
-        url=table.url or f"{'https' if table.tls or table.tls_cert else 'http'}://{address}",
-        replica_url=table.replica_url or "",
-        admin_token=table.admin_token,
-        read_token=table.read_token,
-        tls_cert=table.tls_cert,
-        tls_key=table.tls_key,
-        self_signed=table.tls == "self-signed",
+def resolve(document: Document, text: str) -> Config:
+    rest = cache(partial(resolve_sections, document))
+    found: list[Any] = gather(
+        document.check,
+        partial(_listener, document),
+        partial(_private_network, document),
+        partial(_auth, document),
+        partial(_scopes, document),
+        rest,
+        partial(resolve_pools, document, text, rest),
     )
-    return keys.state_dir or folder / _STATE_DIR, server
-
-
-def resolve_host(file: HostFile, reader: Reader) -> HostConfig:
-    with at("network"):
-        network = resolve_network(file.network, "https", reader.environ)
-    agent = resolve_agent(file.agent, reader.path)
-    return HostConfig(
-        state_dir=file.state_dir or reader.folder / _STATE_DIR,
-        network=network,
-        agent=agent,
-        warnings=warnings_about_host(agent),
-    )
-
-
-def resolve(file: File, text: str, reader: Reader) -> Config:
-    state_dir, server = resolve_access(file, reader.folder)
-    if server.tls_cert and server.tls_key:
-        with at("server"):
-            check_tls_pair(server.tls_cert, server.tls_key)
-    with at("network"):
-        network = resolve_network(file.network, urlsplit(file.github.url).scheme, reader.environ)
-    with at("github.url"):
-        check_private(file.github.url, network)
-    with at("github"):
-        auth = _auth(file.github)
-        scopes = resolve_scopes(file.github.scope, file)
-    agent = resolve_agent(file.agent, reader.path) if file.agent else None
-    pools = resolve_pools(file, text, scopes, lambda pool: servable(pool, file, agent, reader.path))
+    _, server, network, auth, scopes, sections, pools = found
+    github: GitHubTable = document["github"]
     config = Config(
-        name=file.name,
-        state_dir=state_dir,
+        name=document["name"],
+        state_dir=state_dir(document),
         server=server,
         github=GitHubSettings(
-            url=file.github.url,
+            url=github.url,
             auth=auth,
             scopes=tuple(dict.fromkeys([*scopes, *(s for pool in pools for s in pool.scopes)])),
             set_scopes=frozenset(pool.scopes[0] for pool in pools if pool.scale_set),
-            webhook_secret=file.github.webhook_secret,
+            webhook_secret=github.webhook_secret,
         ),
         network=network,
-        store=_store(file.store),
-        aws=AwsSettings(region=file.aws.region),
-        timing=_timing(file),
-        agent=agent,
+        timing=_timing(document["timing"], github),
         pools=pools,
+        **sections,
     )
-    return structs.replace(config, warnings=warnings_about(config))
+    return replace(config, warnings=warnings_about(config))
 
 
-def _auth(table: GitHubTable) -> AppAuth | TokenAuth:
-    if table.token and (table.app_id or table.private_key):
-        raise ConfigError(
-            "is given as well as an App; keep it, or app_id and private_key", key="token"
-        )
-    if table.token:
-        return TokenAuth(table.token)
+def resolve_host(document: Document) -> HostConfig:
+    found: list[Any] = gather(
+        document.check, partial(_network, document, "https"), partial(_section, document, "agent")
+    )
+    _, network, agent = found
+    return HostConfig(
+        state_dir=state_dir(document),
+        network=network,
+        agent=agent,
+        warnings=tuple(document["agent"].host_warnings(agent)),
+    )
+
+
+def resolve_sections(document: Document) -> dict[str, Any]:
+    """The top-level tables that back ends own."""
+    found = gather(*(partial(_section, document, name) for name in registry.SECTIONS))
+    return dict(zip(registry.SECTIONS, found, strict=True))
+
+
+def resolve_github(document: Document) -> tuple[GitHubSettings, Network]:
+    """The usual variables stand in for what the file lacks."""
+    document.check()
+    table: GitHubTable = document["github"]
+    url, auth, environ = table.url, _credentials(table), document.source.environ
+    # The file's credentials go to the file's address, whatever the environment names.
+    if (
+        not auth
+        and "url" not in table.model_fields_set
+        and (name := _first_set(_ADDRESSES, environ))
+    ):
+        with at(name):
+            url = addresses.github_url(environ[name])
+    network = _private_network(document, url)
+    return GitHubSettings(url=url, auth=auth or _in_variables(environ), scopes=()), network
+
+
+def state_dir(document: Document) -> Path:
+    return document["state_dir"] or document.source.folder / STATE_DIR
+
+
+def server_settings(table: ServerTable) -> ServerSettings:
+    host, port = table.listen
+    address = addresses.host_and_port(addresses.LOOPBACK_FOR.get(host, host), port)
+    url = table.url or f"{'https' if table.tls or table.tls_cert else 'http'}://{address}"
+    keys: dict[str, Any] = table.shared_with(ServerSettings) | {"url": url}
+    return ServerSettings(**keys, host=host, port=port, self_signed=table.tls == "self-signed")
+
+
+def _section(document: Document, name: str) -> Any:
+    table = document[name]
+    with at(name):
+        return table and table.resolved(document.source)
+
+
+def _listener(document: Document) -> ServerSettings:
+    server = server_settings(document["server"])
+    if server.tls_cert and server.tls_key:
+        with at("server"):
+            check_tls_pair(server.tls_cert, server.tls_key)
+    return server
+
+
+def _network(document: Document, scheme: str) -> Network:
+    table = document["network"]
+    with at("network"):
+        return resolve_network(table, scheme, document.source.environ)
+
+
+def _private_network(document: Document, url: str = "") -> Network:
+    url = url or document["github"].url
+    network = _network(document, urlsplit(url).scheme)
+    with at("github.url"):
+        check_private(url, network)
+    return network
+
+
+def _scopes(document: Document) -> tuple[Scope, ...]:
+    table: GitHubTable = document["github"]
+    with at("github"):
+        return resolve_scopes(table.scope, table)
+
+
+def _credentials(table: GitHubTable) -> AppAuth | TokenAuth | None:
     if table.app_id and table.private_key:
         return AppAuth(table.app_id, table.private_key)
-    if table.app_id:
-        raise ConfigError("is missing; an App needs it, or private_key_file", key="private_key")
-    if table.private_key:
-        raise ConfigError("is missing; add the App ID from the App's settings", key="app_id")
-    raise ConfigError("has no credentials; set app_id and private_key_file, or token")
+    return TokenAuth(table.token) if table.token else None
 
 
-def _store(table: StoreTable) -> StoreSettings:
-    if table.table and table.kind != "dynamodb":
+def _auth(document: Document) -> AppAuth | TokenAuth:
+    table: GitHubTable = document["github"]
+    with at("github"):
+        if table.token and (table.app_id or table.private_key):
+            raise ConfigError(
+                "is given as well as an App; keep it, or app_id and private_key", key="token"
+            )
+        if auth := _credentials(table):
+            return auth
+        if table.app_id:
+            raise ConfigError("is missing; an App needs it, or private_key_file", key="private_key")
+        if table.private_key:
+            raise ConfigError("is missing; add the App ID from the App's settings", key="app_id")
+        raise ConfigError("has no credentials; set app_id and private_key_file, or token")
+
+
+def _timing(table: TimingTable, github: GitHubTable) -> Timing:
+    usual_poll_s = Timing().poll_s if github.webhook_secret else POLL_WITHOUT_WEBHOOKS_S
+    return Timing(**table.shared_with(Timing) | {"poll_s": table.poll_s or usual_poll_s})
+
+
+def _in_variables(environ: Mapping[str, str]) -> TokenAuth:
+    if not (name := _first_set(_TOKENS, environ)):
         raise ConfigError(
-            'is only for DynamoDB; add kind = "dynamodb", or remove it', key="store.table"
+            "has no credentials for GitHub; set GITHUB_TOKEN to a token that can read Actions, "
+            "such as the one that `gh auth token` prints"
         )
-    return StoreSettings(
-        kind=table.kind, table=table.table or StoreSettings().table, retention_s=table.retention
-    )
+    with at(name):
+        return TokenAuth(secrets.token(environ[name]), f"${name}")
 
 
-def _timing(file: File) -> Timing:
-    usual_poll_s = Timing().poll_s if file.github.webhook_secret else _POLL_WITHOUT_WEBHOOKS_S
-    return Timing(
-        reconcile_s=file.timing.reconcile,
-        poll_s=file.timing.poll or usual_poll_s,
-        sweep_s=file.timing.sweep,
-        orphan_grace_s=file.timing.orphan_grace,
-        heartbeat_s=file.timing.heartbeat,
-        watchdog_s=file.timing.watchdog,
-    )
+def _first_set(names: tuple[str, ...], environ: Mapping[str, str]) -> str:
+    return next((name for name in names if environ.get(name, "").strip()), "")

@@ -1,6 +1,7 @@
-"""A pool's scripts, told apart from the other things that people give a machine as user data.
+"""A pool's scripts, and the variables of its jobs. No message quotes a value.
 
-bash would run most of those line by line, and might even exit 0.
+A script is told apart from the other things that people give a machine as user data, because bash
+would run most of those line by line, and might even exit 0.
 """
 
 import re
@@ -8,13 +9,15 @@ import re
 from hostler.config.errors import ConfigError
 from hostler.config.files import unix_lines
 
+MAX_ENV_BYTES = 64 * 1024  # Linux starts no program that has a variable of twice this.
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_RUNNERS_ARGUMENTS = "ACTIONS_RUNNER_INPUT_"
 _SCRIPT_IT = "write its steps as shell commands"
 _NOT_WINDOWS = "guests are Linux or macOS, so write it for bash"
 _DECODE_IT = "give the script itself, as plain text"
 
 
 # How each kind of text starts, what it is, and the mend. The headers are cloud-init's.
-
 _NOT_SCRIPTS = (
     (r"#cloud-config", "cloud-init's #cloud-config", _SCRIPT_IT),
     (r"#include(-once)?\s", "cloud-init's #include list", "fetch and run those files with curl"),
@@ -49,3 +52,22 @@ def script(text: str) -> str:
         if re.match(pattern, start, re.IGNORECASE):
             raise ConfigError(f"is {what}, not a script; {mend}")
     return text
+
+
+def job_env(pairs: dict[str, str]) -> tuple[tuple[str, str], ...]:
+    for name in pairs:
+        if not _NAME.fullmatch(name):
+            # What follows the first stray character may be a value, as in "TOKEN=...".
+            start = re.split(r"(?<=\W)", name, flags=re.ASCII)[0][:32]
+            raise ConfigError(
+                f"has a name that starts {start!a}; a name is letters, digits and _, "
+                "with no digit first"
+            )
+        if name.upper().startswith(_RUNNERS_ARGUMENTS):
+            raise ConfigError("would change how Hostler registers the runner; remove it", key=name)
+    if sum(len(f"{name}={value}".encode()) for name, value in pairs.items()) > MAX_ENV_BYTES:
+        raise ConfigError(
+            f"is larger than {MAX_ENV_BYTES // 1024} KiB; have the pre-runner script write the "
+            "long values to files"
+        )
+    return tuple(sorted(pairs.items()))

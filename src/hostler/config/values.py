@@ -10,6 +10,7 @@ MAX_MACHINES = 10_000  # GitHub's limit for one runner group
 MAX_LABELS = 100
 MAX_LABEL_CHARS = 256
 MAX_DISK_GB = 65_536
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,254}")
 POOL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 
 
@@ -133,11 +134,10 @@ def labels(items: list[str]) -> tuple[str, ...]:
     return found
 
 
-def providers(items: list[str]) -> tuple[str, ...]:
-    found = words(items)
-    if not found or not set(found) <= {"agents", "ec2"}:
-        raise ConfigError('must list "agents", "ec2" or both, in order of preference')
-    return found
+def name(text: str) -> str:
+    if not NAME.fullmatch(trim(text)):
+        raise ConfigError('must be a name of letters, digits, "-", "_" and "."')
+    return trim(text)
 
 
 def user_name(text: str) -> str:

@@ -20,8 +20,12 @@ _MACHINES_NAME = "|".join(FILLED_IN_ON_THE_MACHINE)
 _FOR_THE_MACHINE = re.compile(rf"(?<!\$)(\$(?:\{{(?:{_MACHINES_NAME})\}}|(?:{_MACHINES_NAME})\b))")
 
 
-def names_in(text: str) -> list[str]:
-    return [found["name"] for found in _REFERENCE.finditer(text) if found["name"]]
+def names_in(typed: object) -> list[str]:
+    """The variables that a string names, or the strings of a list."""
+    texts = (
+        each for each in (typed if isinstance(typed, list) else [typed]) if isinstance(each, str)
+    )
+    return [found["name"] for found in _REFERENCE.finditer(" ".join(texts)) if found["name"]]
 
 
 def expand(text: str, environ: Mapping[str, str], *, secret: bool = False) -> str:
@@ -47,7 +51,6 @@ def expand_for_jobs(text: str, environ: Mapping[str, str]) -> str:
     parts = _FOR_THE_MACHINE.split(text)
     parts[::2] = [expand(part, environ).replace("$", "$$") for part in parts[::2]]
     # Braces keep the text that follows from becoming part of the name.
-
     parts[1::2] = [f"${{{part.strip('${}')}}}" for part in parts[1::2]]
     return "".join(parts)
 

@@ -2,24 +2,20 @@
 
 import ipaddress
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby, product
 from operator import itemgetter
 
 from yarl import URL
 
-from hostler.agent.drivers.container.settings import ContainerSettings
-from hostler.agent.drivers.tart.settings import MAX_MACOS_GUESTS
-from hostler.config.agent import VM_DRIVERS, image_problem, serves, why_not
-from hostler.config.schema import DEFAULT_USER
+from hostler import registry
+from hostler.config.tables import model_of
 from hostler.core.model.pools import Pool, Schedule
 from hostler.core.model.schedules import turns, when
-from hostler.core.model.settings import AgentSettings, Config
+from hostler.core.model.settings import Config
 from hostler.core.network import bypasses_proxy, is_loopback
-from hostler.providers.agents.settings import AgentNeeds
 
 # Schedules are tried in January and in July, since zones shift against each other in between.
-
 _SEASONS = (1_799_020_800, 1_814_745_600)
 _PASTED_INTO_SCRIPTS = {
     "[\u00a0\u200b\u202f\ufeff]": "an invisible character that bash does not take for a space",
@@ -28,8 +24,8 @@ _PASTED_INTO_SCRIPTS = {
 
 
 def warnings_about(config: Config) -> tuple[str, ...]:
-    agent = config.agent
-    found = [*_about_agent(agent), *_about_slots(agent, config.pools)] if agent else []
+    providers = (model_of(registry.PROVIDERS, name) for name in registry.PROVIDERS)
+    found = [warning for provider in providers for warning in provider.warnings(config)]
     found += _about_no_proxy(config)
     for pool in config.pools:
         problems = [
@@ -40,23 +36,16 @@ def warnings_about(config: Config) -> tuple[str, ...]:
             *_about_standbys(pool),
             *_about_privileges(pool),
             *_about_scripts(pool),
-            *(_about_fit(pool, agent) if agent and "agents" in pool.providers else ()),
         ]
-        found += [f'pool "{pool.name}": {problem}' for problem in problems]
+        found += about_pool(pool, problems)
     return tuple(found)
 
 
-def warnings_about_host(agent: AgentSettings) -> tuple[str, ...]:
-    found = list(_about_agent(agent))
-    if agent.driver in VM_DRIVERS and not agent.image:
-        found.append(
-            f"the {agent.driver} driver has no default image, so only pools that set agents.image "
-            "can start machines here; set agent.image for the others"
-        )
-    return tuple(found)
+def about_pool(pool: Pool, problems: Iterable[str]) -> list[str]:
+    return [f'pool "{pool.name}": {problem}' for problem in problems]
 
 
-def _standing(sizes: Pool | Schedule) -> int:
+def standing(sizes: Pool | Schedule) -> int:
     """How many machines it keeps when there are no jobs."""
     return max(sizes.min, sizes.warm)
 
@@ -88,38 +77,7 @@ def _is_remote_address(entry: str) -> bool:
     return not (network.is_loopback or network.is_link_local)
 
 
-def _about_agent(agent: AgentSettings) -> Iterator[str]:
-    if agent.driver == "tart" and "macos" in agent.labels and agent.slots > MAX_MACOS_GUESTS:
-        yield (
-            f"macOS runs at most {MAX_MACOS_GUESTS} macOS guests on a host; lower agent.slots, or "
-            "set agent.labels if the guests are Linux"
-        )
-    mounts = agent.own.mounts if isinstance(agent.own, ContainerSettings) else ()
-    if any(mount.source.endswith(("/docker.sock", "/podman.sock")) for mount in mounts):
-        yield (
-            "agent.container.mounts has the engine's socket, which gives every job control of this "
-            "host; remove it, and set docker = true in the pools that need Docker"
-        )
-
-
-def _about_slots(agent: AgentSettings, pools: tuple[Pool, ...]) -> Iterator[str]:
-    # A pool that can go on to EC2 does not run short.
-
-    served = [pool for pool in pools if serves(agent, pool) and "ec2" not in pool.providers]
-    for sizes in _sizes_together(served):
-        standing = sum(map(_standing, sizes))
-        starved = any(each.max and not _standing(each) for each in sizes)
-        if standing > agent.slots or (standing == agent.slots and starved):
-            times = [when(each) for each in sizes if isinstance(each, Schedule)]
-            yield (
-                f"fixed and warm machines need {standing} of the agent's {agent.slots} slots"
-                f"{f' during {times[0]}' if times else ''}, so some pool will go short until "
-                "another host joins; raise agent.slots, or lower min, count or warm"
-            )
-            return
-
-
-def _sizes_together(pools: list[Pool]) -> Iterator[list[Pool | Schedule]]:
+def sizes_together(pools: list[Pool]) -> Iterator[list[Pool | Schedule]]:
     """The sizes of each pool, for each stretch of time in which none changes."""
     changes = [
         (moment, pool.name, schedule or pool)
@@ -152,36 +110,10 @@ def _about_forecast(pool: Pool, config: Config) -> Iterator[str]:
 
 
 def _about_standbys(pool: Pool) -> Iterator[str]:
-    if pool.standby and not pool.schedules and _standing(pool) >= pool.max:
+    if pool.standby and not pool.schedules and standing(pool) >= pool.max:
         yield (
-            f"it always has its max of {pool.max} machines, which leaves no place to make a "
-            "standby in; raise max, or remove ec2.standby"
-        )
-
-
-def _about_fit(pool: Pool, agent: AgentSettings) -> Iterator[str]:
-    if reason := why_not(agent, pool):
-        yield (
-            f"no machine can start on this file's agent, which {reason}; join a host that can "
-            "serve the pool, or change [agent] or the pool"
-        )
-        return
-    if problem := image_problem(agent.driver, AgentNeeds.of(pool).image):
-        yield (
-            f"its image {problem}, so its machines will fail on this file's agent; correct "
-            "agents.image, or keep the pool to other hosts with agents.labels"
-        )
-    if agent.driver != "process":
-        return
-    if pool.user != DEFAULT_USER or not pool.sudo:
-        yield (
-            "user and sudo do nothing under the process driver, whose jobs have the rights of "
-            "whoever runs Hostler; run it as a user with no more rights than jobs should have"
-        )
-    if AgentNeeds.of(pool).cpus or AgentNeeds.of(pool).memory_mib:
-        yield (
-            "agents.cpus and agents.memory do nothing under the process driver; remove them, or "
-            "keep the pool to other hosts with agents.labels"
+            f"it always has its max of {pool.max} machines, which leaves no capacity to make a "
+            f"standby with; raise max, or remove {pool.standby_provider}.standby"
         )
 
 
@@ -205,7 +137,7 @@ def _about_scripts(pool: Pool) -> Iterator[str]:
 
 
 def _about_rivals(pool: Pool, pools: tuple[Pool, ...]) -> Iterator[str]:
-    keeps_idle = pool.forecast or _standing(pool) or any(map(_standing, pool.schedules))
+    keeps_idle = pool.forecast or standing(pool) or any(map(standing, pool.schedules))
     if pool.reuse or pool.scale_set or not keeps_idle:
         return
     labels, pools = set(pool.labels), tuple(other for other in pools if not other.reuse)

@@ -8,12 +8,12 @@ import msgspec
 from msgspec import Struct
 
 from hostler.agent.drivers.container.settings import ContainerSettings
-from hostler.config.agent import why_not
 from hostler.core.checks import Check, Verdict, failure, ok, skipped, warning
 from hostler.core.model.pools import Pool
 from hostler.core.model.settings import AgentSettings, Config
 from hostler.providers.agents.placement import MAX_REASONS
 from hostler.providers.agents.provider import AgentInfo
+from hostler.providers.agents.settings import why_not
 
 # It blocks, and gives the document at /api/v1/status, or None if no coordinator is running.
 

@@ -17,13 +17,13 @@ from pathlib import Path
 from hostler.agent.drivers.process.driver import cached_runner
 from hostler.agent.drivers.process.work_folder import ALTERNATIVES, objection
 from hostler.agent.drivers.sessions import inherited_environment
-from hostler.config.agent import serves
 from hostler.core.checks import Check, Verdict, failure, ok, skipped, warning
 from hostler.core.model.pools import Pool
 from hostler.core.model.settings import AgentSettings
 from hostler.guest.provisioning.account import LISTENER
 from hostler.guest.runner.installed import has_runner
 from hostler.guest.runner.process import describe_exit
+from hostler.providers.agents.settings import serves
 
 START_S = 15
 _WORKER = "bin/Runner.Worker"

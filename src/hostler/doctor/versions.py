@@ -11,7 +11,6 @@ from functools import partial
 from pathlib import Path
 
 from hostler.agent.daemon.fetcher import obstacle_to
-from hostler.config.agent import serves
 from hostler.core.checks import Check, Verdict, failure, ok, warning
 from hostler.core.model.errors import Refused
 from hostler.core.model.pools import Pool
@@ -20,7 +19,7 @@ from hostler.doctor.access import Access
 from hostler.github.inspection import Inspector
 from hostler.guest.runner.installed import version_in
 from hostler.guest.runner.versions import VERSION_PATTERN, is_newer
-from hostler.providers.agents.settings import AgentNeeds
+from hostler.providers.agents.settings import AgentNeeds, serves
 
 
 def version_checks(config: Config, access: Access) -> Iterator[Check]:

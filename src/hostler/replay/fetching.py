@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any
 
-from hostler.config.github_access import GitHubAccess
+from hostler.config import GitHubAccess
 from hostler.core.model.errors import HostlerError
 from hostler.core.model.jobs import PastJob
 from hostler.core.model.scope import Scope

@@ -14,9 +14,8 @@ import click
 from hostler.cli.operate.client import Client
 from hostler.cli.replay.terminal import progress_bar, write
 from hostler.cli.tables import plain
-from hostler.config import addresses
+from hostler.config import addresses, load_github
 from hostler.config.errors import ConfigError
-from hostler.config.github_access import load_github
 from hostler.core.model.errors import Refused
 from hostler.core.model.schedules import DAY_S
 from hostler.core.model.scope import Scope

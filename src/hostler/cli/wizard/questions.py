@@ -8,17 +8,19 @@ from pathlib import Path
 from secrets import token_hex
 from urllib.parse import urlsplit
 
+from hostler.agent.drivers.proxmox.settings import proxmox_fingerprint, proxmox_token, proxmox_url
+from hostler.agent.settings import driver_settings, image_problem
+from hostler.aws.settings import region_name
 from hostler.cli.wizard.answers import Answers, Ec2, Proxmox
 from hostler.cli.wizard.asking import Asker, contents
-from hostler.config import addresses, aws, drivers, secrets, values
-from hostler.config.agent import image_problem, resolve_agent
+from hostler.config import addresses, secrets, values
 from hostler.config.errors import ConfigError
-from hostler.config.network import resolve_network
-from hostler.config.schema import AgentTable, NetworkTable
+from hostler.config.network import authorities
 from hostler.core.model.scope import Scope
 from hostler.core.model.settings import Secret, TokenAuth
 from hostler.core.network import is_loopback
 from hostler.github.client.routes import MANAGE_RUNNERS, READ_ACTIONS
+from hostler.providers.ec2.settings import subnet_ids
 
 GITHUB = "https://github.com"
 
@@ -108,7 +110,7 @@ def _network(asker: Asker, github: str) -> tuple[str, str]:
 
 def _authority(text: str) -> str:
     path = _absolute(text)
-    resolve_network(NetworkTable(ca_file=Path(path)), "https", {})
+    authorities(Path(path))
     return path
 
 
@@ -192,16 +194,16 @@ def _image(asker: Asker, machines: str) -> str:
 
 def _proxmox(asker: Asker) -> Proxmox:
     return Proxmox(
-        url=asker.ask("proxmox-url", "Proxmox's address", addresses.proxmox_url),
-        node=asker.ask("proxmox-node", "The node that runs the VMs", drivers.name),
+        url=asker.ask("proxmox-url", "Proxmox's address", proxmox_url),
+        node=asker.ask("proxmox-node", "The node that runs the VMs", values.name),
         fingerprint=asker.ask(
             "proxmox-fingerprint",
             "Its certificate's SHA-256, if that is self-signed (Enter for none)",
-            _optional(drivers.fingerprint),
+            _optional(proxmox_fingerprint),
             "",
         ),
         token=asker.secret(
-            "proxmox-token", "Its API token, as USER@REALM!NAME=SECRET", drivers.proxmox_token
+            "proxmox-token", "Its API token, as USER@REALM!NAME=SECRET", proxmox_token
         ),
     )
 
@@ -209,12 +211,12 @@ def _proxmox(asker: Asker) -> Proxmox:
 def _ec2(asker: Asker) -> Ec2:
     usual_region = os.environ.get("AWS_DEFAULT_REGION") or None
     return Ec2(
-        region=asker.ask("region", "The AWS region", aws.region, usual_region),
+        region=asker.ask("region", "The AWS region", region_name, usual_region),
         stack=asker.ask("stack", "The stack's output Name", values.installation_name, "hostler"),
         subnets=asker.ask(
             "subnets",
             "The stack's output Subnets (Enter for the launch template's)",
-            lambda text: aws.subnets(text.split(",")),
+            lambda text: subnet_ids(text.split(",")),
             "",
         ),
     )
@@ -233,7 +235,7 @@ def _hosts_url(asker: Asker) -> str:
 def _usual_labels(machines: str) -> str:
     if machines in ("proxmox", "ec2", "hosts"):
         return "self-hosted, linux, x64"
-    offered = resolve_agent(AgentTable(driver=machines), lambda _: None).labels
+    offered = driver_settings(machines).default_labels()
     return ", ".join(["self-hosted", *sorted(offered, key=lambda it: it not in ("linux", "macos"))])
 
 

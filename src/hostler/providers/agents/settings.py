@@ -1,19 +1,40 @@
-"""A pool's `agents` table, after checking."""
+"""A pool's `agents` table, and how the pool fits the agent in the same file."""
 
-from msgspec import Struct
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Self
 
-from hostler.core.model.pools import Needs, Pool
-from hostler.core.model.settings import Config
+from hostler.agent.settings import Cpus, Image, Memory, driver_of, image_problem
+from hostler.config import values
+from hostler.config.errors import ConfigError, at
+from hostler.config.fields import List, ProviderTable, Source, key
+from hostler.config.tables import USUAL_POOL
+from hostler.config.warnings import about_pool, sizes_together, standing
+from hostler.core.model.pools import Pool, Schedule
+from hostler.core.model.schedules import when
+from hostler.core.model.settings import AgentSettings, Config
+
+_PLATFORM_LABELS = frozenset({"linux", "macos", "x64", "arm64", "arm"})
+_INHERITED = "the agent's"
 
 
-class AgentNeeds(Struct, Needs, frozen=True):
+class AgentNeeds(ProviderTable):
     """What a pool asks of an agent."""
 
-    labels: frozenset[str] = frozenset()  # in lower case; the agent must have them all
-    # These three replace the agent's own.
-    image: str = ""
-    cpus: float | None = None
-    memory_mib: int | None = None
+    labels: Annotated[frozenset[str], List(lambda items: frozenset(values.labels(items)))] = key(
+        frozenset(), "An agent needs all of these.", shown="the pool's OS and architecture labels"
+    )
+    image: Image = key(
+        "",
+        "In place of `agent.image`, as that agent's driver reads it. A relative path starts at "
+        "this file only if its own `process` or `qemu` agent can serve the pool; give other hosts "
+        "an absolute one.",
+        shown=_INHERITED,
+        launch_only=True,
+    )
+    cpus: Cpus = key(None, "In place of `agent.cpus`.", shown=_INHERITED, launch_only=True)
+    memory_mib: Memory = key(
+        None, "In place of `agent.memory`.", name="memory", shown=_INHERITED, launch_only=True
+    )
 
     @classmethod
     def of(cls, pool: Pool) -> "AgentNeeds":
@@ -28,3 +49,86 @@ class AgentNeeds(Struct, Needs, frozen=True):
             "cpus": self.cpus or agent.cpus,
             "memory_mib": self.memory_mib or agent.memory_mib,
         }
+
+    def for_pool(self, pool: Pool, sections: Mapping[str, Any], source: Source) -> Self:
+        """An image is text for any agent's driver. Only this file's agent can make it a path."""
+        given = "labels" in self.model_fields_set
+        labels = self.labels if given else _PLATFORM_LABELS & set(pool.labels)
+        image, agent = self.image, sections["agent"]
+        if agent and labels <= agent.labels and not (driver := driver_of(agent)).why_not(pool):
+            with at("image"):
+                if driver.is_vm and not (image or agent.image):
+                    raise ConfigError(
+                        f"is missing; the {agent.driver} driver has no default, so set it here or "
+                        "as agent.image"
+                    )
+                if image and driver.image_is_a:
+                    image = str(source.path(image))
+        return self.model_copy(update={"labels": labels, "image": image})
+
+    @classmethod
+    def warnings(cls, config: Config) -> Iterator[str]:
+        if not (agent := config.agent):
+            return
+        yield from driver_of(agent).warnings(agent)
+        yield from _about_slots(agent, config.pools)
+        for pool in config.pools:
+            if pool.needs_of(cls):
+                yield from about_pool(pool, _about_fit(pool, agent))
+
+
+def why_not(agent: AgentSettings, pool: Pool) -> str:
+    """What keeps this agent from a pool's machines, as far as the file shows; or nothing."""
+    if missing := AgentNeeds.of(pool).labels - agent.labels:
+        return f"lacks the labels {', '.join(sorted(missing))}"
+    return driver_of(agent).why_not(pool)
+
+
+def serves(agent: AgentSettings, pool: Pool) -> bool:
+    return "agents" in pool.providers and not why_not(agent, pool)
+
+
+def _about_slots(agent: AgentSettings, pools: tuple[Pool, ...]) -> Iterator[str]:
+    # A pool that can go on to another provider does not run short.
+    served = [pool for pool in pools if serves(agent, pool) and len(pool.providers) == 1]
+    for sizes in sizes_together(served):
+        needed = sum(map(standing, sizes))
+        starved = any(each.max and not standing(each) for each in sizes)
+        if needed > agent.slots or (needed == agent.slots and starved):
+            times = [when(each) for each in sizes if isinstance(each, Schedule)]
+            yield (
+                f"fixed and warm machines need {needed} of the agent's {agent.slots} slots"
+                f"{f' during {times[0]}' if times else ''}, so some pool will go short until "
+                "another host joins; raise agent.slots, or lower min, count or warm"
+            )
+            return
+
+
+def _about_fit(pool: Pool, agent: AgentSettings) -> Iterator[str]:
+    needs = AgentNeeds.of(pool)
+    if reason := why_not(agent, pool):
+        yield (
+            f"no machine can start on this file's agent, which {reason}; join a host that can "
+            "serve the pool, or change [agent] or the pool"
+        )
+        return
+    if problem := image_problem(agent.driver, needs.image):
+        yield (
+            f"its image {problem}, so its machines will fail on this file's agent; correct "
+            "agents.image, or keep the pool to other hosts with agents.labels"
+        )
+    if driver_of(agent).isolates:
+        return
+    if pool.user != USUAL_POOL.user or not pool.sudo:
+        yield (
+            f"user and sudo do nothing under the {agent.driver} driver, whose jobs have the rights "
+            "of whoever runs Hostler; run it as a user with no more rights than jobs should have"
+        )
+    if needs.cpus or needs.memory_mib:
+        yield (
+            f"agents.cpus and agents.memory do nothing under the {agent.driver} driver; remove "
+            "them, or keep the pool to other hosts with agents.labels"
+        )
+
+
+SETTINGS = AgentNeeds

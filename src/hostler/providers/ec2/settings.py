@@ -1,27 +1,184 @@
-"""A pool's `ec2` table, after checking."""
+"""A pool's `ec2` table. AWS's names and ids are checked for shape only: nothing is contacted."""
 
-from typing import ClassVar, Literal
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from msgspec import Struct
-
-from hostler.core.model.pools import Needs
+from hostler.config.errors import ConfigError
+from hostler.config.fields import (
+    DiskSize,
+    Kind,
+    List,
+    Map,
+    Money,
+    ProviderTable,
+    Scalar,
+    Size,
+    Source,
+    key,
+)
+from hostler.config.values import flag, line, trim, words
+from hostler.core.model.pools import Pool
 from hostler.core.model.settings import Config
 
+MAX_TAGS = 40  # of EC2's 50: the rest are for Hostler's own and the launch template's
+MAX_TAG_KEY_CHARS = 128
+MAX_TAG_VALUE_CHARS = 256
+MAX_CHOICES = 20  # of instance types, and of subnets: a launch may try every pair
+_RESERVED_TAGS = ("aws:", "hostler:")
+_ID = "(?:[0-9a-f]{8}|[0-9a-f]{17})"
 
-class Ec2Needs(Struct, Needs, frozen=True, kw_only=True):
+
+def _launch_template(text: str) -> str:
+    text = trim(text)
+    shape = f"lt-{_ID}" if text.startswith("lt-") else r"[A-Za-z0-9()./_-]{1,128}"
+    if not re.fullmatch(shape, text):
+        raise ConfigError(
+            'must be an id such as "lt-0123456789abcdef0", or a name of up to 128 letters, digits '
+            'and "()./_-"; the stack of `hostler aws template` gives it as LaunchTemplate'
+        )
+    return text
+
+
+def _ami(text: str) -> str:
+    text = trim(text).removeprefix("resolve:").removeprefix("ssm:")  # as EC2's own tools spell it
+    if not re.fullmatch(rf"ami-{_ID}|(/[A-Za-z0-9_.-]{{1,255}}){{1,15}}", text):
+        raise ConfigError(
+            'must be an id such as "ami-0123456789abcdef0", or the path of an SSM parameter that '
+            'holds one, starting with "/"'
+        )
+    return text
+
+
+def _instance_types(items: list[str]) -> tuple[str, ...]:
+    return _choices(items, r"[a-z][a-z0-9-]{0,30}\.[a-z0-9-]{1,30}", '["m7i.large", "m6i.large"]')
+
+
+def subnet_ids(items: list[str]) -> tuple[str, ...]:
+    return _choices(items, f"subnet-{_ID}", '["subnet-0123456789abcdef0"]')
+
+
+def _choices(items: list[str], shape: str, example: str) -> tuple[str, ...]:
+    found = words(items)
+    for number, item in enumerate(found, 1):
+        if not re.fullmatch(shape, item):
+            raise ConfigError(f"item {number} is malformed; write a list such as {example}")
+    if len(found) > MAX_CHOICES:
+        raise ConfigError(f"has more than {MAX_CHOICES} items; keep those that you prefer")
+    return found
+
+
+def _markets(text: str) -> tuple[str, ...]:
+    """What `spot` means, in order of preference."""
+    if trim(text).lower() == "only":
+        return ("spot",)
+    try:
+        return ("spot", "on-demand") if flag(text) else ("on-demand",)
+    except ConfigError:
+        raise ConfigError(
+            'must be true (spot, else on-demand), "only" (spot alone) or false'
+        ) from None
+
+
+def _tags(pairs: dict[str, str]) -> tuple[tuple[str, str], ...]:
+    found = {line(name): line(value) for name, value in pairs.items()}
+    if len(found) < len(pairs):
+        raise ConfigError("has two keys that differ only in spaces; remove one")
+    if len(found) > MAX_TAGS:
+        raise ConfigError(
+            f"has more than {MAX_TAGS}; EC2 allows 50, and Hostler needs some of its own"
+        )
+    for name, value in found.items():
+        if not 1 <= len(name) <= MAX_TAG_KEY_CHARS:
+            raise ConfigError(f"has an empty or long key; use 1 to {MAX_TAG_KEY_CHARS} characters")
+        if name.lower().startswith(_RESERVED_TAGS):
+            raise ConfigError(
+                f'"{name}" starts with {name.partition(":")[0]}:, which is reserved; rename it'
+            )
+        if len(value) > MAX_TAG_VALUE_CHARS:
+            raise ConfigError(
+                f'the value of "{name}" is too long; use up to {MAX_TAG_VALUE_CHARS} characters'
+            )
+    return tuple(sorted(found.items()))
+
+
+Markets = tuple[Literal["spot", "on-demand"], ...]
+_INHERITED = "the template's"
+
+
+class Ec2Needs(ProviderTable):
     """A launch template, and what the pool lays over it. What is left empty is the template's."""
 
     keeps_standbys: ClassVar[bool] = True
     minimum_billed_s: ClassVar[float] = 60
     no_proxy: ClassVar[tuple[str, ...]] = ("169.254.169.254",)  # the instance metadata service
 
-    launch_template: str  # a name or an id
-    ami: str = ""  # an id, or the path of an SSM parameter
-    instance_types: tuple[str, ...] = ()  # in order of preference
-    subnets: tuple[str, ...] = ()
-    disk_gb: int | None = None
-    markets: tuple[Literal["spot", "on-demand"], ...] = ("on-demand",)  # in order of preference
-    tags: tuple[tuple[str, str], ...] = ()
+    launch_template: Annotated[str, Kind(_launch_template)] = key(
+        ...,
+        "A name or an id. The other `ec2` keys are laid over its latest version.",
+        shown="required for EC2",
+        launch_only=True,
+    )
+    ami: Annotated[str, Kind(_ami)] = key(
+        "",
+        "An id, or the path of an SSM parameter that holds one.",
+        shown=_INHERITED,
+        launch_only=True,
+    )
+    instance_types: Annotated[tuple[str, ...], List(_instance_types)] = key(
+        (),
+        "Up to 20, in order of preference, all of the AMI's architecture.",
+        shown=_INHERITED,
+        launch_only=True,
+    )
+    subnets: Annotated[tuple[str, ...], List(subnet_ids)] = key(
+        (),
+        "Up to 20 ids, in the VPC of the template's security group.",
+        shown=_INHERITED,
+        launch_only=True,
+    )
+    disk_gb: DiskSize = key(
+        None, "The root volume's size in GiB.", shown=_INHERITED, launch_only=True
+    )
+    markets: Annotated[Markets, Scalar(_markets, choices=(True, False, "only"))] = key(
+        ("on-demand",),
+        '`true` tries spot, then on-demand. `"only"` waits for spot.',
+        name="spot",
+        shown="`false`",
+    )
+    tags: Annotated[tuple[tuple[str, str], ...], Map(_tags)] = key(
+        (),
+        'Up to 40, such as `{ team = "ci" }`: keys of up to 128 characters, values of up to 256. '
+        "Keys may not start with `aws:` or `hostler:`.",
+        launch_only=True,
+    )
+    standby: Size = key(
+        0,
+        "How many instances to keep [prepared and stopped](aws.md#standbys), to be started when "
+        "jobs come. They cost only their disks. They are always on-demand, so not with `spot = "
+        '"only"`.',
+    )
+    hourly_price: Money = key(
+        None,
+        "As `agents.hourly_price`. One price stands for all the pool's instance types, spot or "
+        "not.",
+    )
+
+    def for_pool(self, pool: Pool, sections: Mapping[str, Any], source: Source) -> Self:
+        if sections["store"].kind != "dynamodb" and not source.planning:
+            raise ConfigError(
+                "an EC2 pool cannot use the SQLite store, because instances get their orders "
+                'through DynamoDB; set kind = "dynamodb" in [store]'
+            )
+        return self
+
+    def standby_problem(self) -> str:
+        if "on-demand" in self.markets:
+            return ""
+        return (
+            'cannot work with spot = "only", because standbys are on-demand instances; '
+            "set spot = true, or remove it"
+        )
 
     def spec(self, config: Config) -> dict[str, object]:
         return {
@@ -33,3 +190,6 @@ class Ec2Needs(Struct, Needs, frozen=True, kw_only=True):
             "markets": () if self.markets == ("on-demand",) else self.markets,
             "tags": self.tags,
         }
+
+
+SETTINGS = Ec2Needs

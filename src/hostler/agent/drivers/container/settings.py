@@ -1,9 +1,21 @@
-"""`[agent.container]`, after checking. What is left empty is the driver's to choose."""
+"""`[agent.container]`. What is left empty is the driver's to choose."""
 
-from pathlib import Path
-from typing import Literal
+import re
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
+
+from hostler.agent.settings import DriverSettings
+from hostler.config.errors import ConfigError
+from hostler.config.fields import Kind, List, Name, Source, choice, key
+from hostler.config.values import NAME, line, trim
+from hostler.core.model.pools import Pool
+from hostler.core.model.settings import AgentSettings
+
+_MOUNT = re.compile(r"([^:]+):(/[^:]*)(?::(ro|rw))?")
 
 
 class Mount(Struct, frozen=True):
@@ -12,14 +24,85 @@ class Mount(Struct, frozen=True):
     read_only: bool = False
 
 
-class ContainerSettings(Struct, frozen=True, kw_only=True):
-    socket: Path | None = None  # the engine's
-    network: str = ""  # by name
-    runtime: str = ""  # by the engine's name for it, such as "sysbox-runc"
-    pull: Literal["missing", "always", "never"] = "missing"
-    mounts: tuple[Mount, ...] = ()
+def _engine_socket(text: str) -> str:
+    text = line(text).removeprefix("unix://")  # as DOCKER_HOST spells it
+    if "://" in text:
+        raise ConfigError(
+            "must be the path of a Unix socket; run the agent on the engine's own host"
+        )
+    return text
+
+
+def _mounts(items: list[str]) -> tuple[Mount, ...]:
+    """A source is still as it was typed."""
+    by_target: dict[str, Mount] = {}
+    for number, item in enumerate(filter(None, map(line, items)), 1):
+        found = _MOUNT.fullmatch(item)
+        if not found or not found[2].strip("/"):
+            raise ConfigError(
+                f'item {number} must be "source:/target" or "source:/target:ro", where the source '
+                "is a path or a volume's name"
+            )
+        target = str(PurePosixPath(found[2]))
+        if target in by_target:
+            raise ConfigError(f"item {number} has the target of an earlier one; remove one of them")
+        by_target[target] = Mount(trim(found[1]), target, read_only=found[3] == "ro")
+    return tuple(by_target.values())
+
+
+def _located(source: Source, mounts: tuple[Mount, ...]) -> tuple[Mount, ...]:
+    """A source that is a plain name is a volume. Any other is a path."""
+    return tuple(
+        each if NAME.fullmatch(each.source) else replace(each, source=str(source.path(each.source)))
+        for each in mounts
+    )
+
+
+class ContainerSettings(DriverSettings):
+    default_image = "ghcr.io/actions/actions-runner"
+
+    socket: Annotated[Path | None, Kind(_engine_socket, Source.path)] = key(
+        None,
+        "The path of Docker's or Podman's socket; `unix://` may come first.",
+        shown="a `unix://` `$DOCKER_HOST`, else the user's rootless socket, else the system's",
+    )
+    network: Name = key("", "The name of a network of that engine.", shown='`"bridge"`')
+    runtime: Name = key(
+        "",
+        'Only under Sysbox (`"sysbox-runc"`) does `docker = true` need no privileges.',
+        shown="the engine's",
+    )
+    pull: Annotated[Literal["missing", "always", "never"], choice("missing", "always", "never")] = (
+        key(
+            "missing",
+            "When to pull an image: one that the engine lacks, and then its tag again daily. Or "
+            '`"always"`, or `"never"`.',
+        )
+    )
+    mounts: Annotated[tuple[Mount, ...], List(_mounts, _located)] = key(
+        (),
+        'A list of `"source:/target"` or `"source:/target:ro"`. A source is a volume\'s name, or a '
+        "path such as `./cache`. All jobs share them.",
+    )
 
     @property
     def docker_needs_privileges(self) -> bool:
         """Sysbox is the one runtime known to run a Docker daemon in a confined container."""
         return "sysbox" not in self.runtime
+
+    def why_not(self, pool: Pool) -> str:
+        if pool.allow_public and pool.docker and self.docker_needs_privileges:
+            return (
+                "may not serve allow_public, because docker = true makes its containers privileged"
+            )
+        return ""
+
+    def warnings(self, agent: AgentSettings) -> Iterator[str]:
+        if any(mount.source.endswith(("/docker.sock", "/podman.sock")) for mount in self.mounts):
+            yield (
+                "agent.container.mounts has the engine's socket, which gives every job control of "
+                "this host; remove it, and set docker = true in the pools that need Docker"
+            )
+
+
+SETTINGS = ContainerSettings

@@ -1,18 +1,50 @@
-"""`[agent.qemu]`, after checking. What is left empty is the driver's to choose."""
+"""`[agent.qemu]`. What is left empty is the driver's to choose."""
 
-from pathlib import Path
+from collections.abc import Iterator
 
-from msgspec import Struct
+from hostler.agent.settings import DriverSettings, Program, absence
+from hostler.config.errors import ConfigError
+from hostler.config.fields import Arguments, DiskSize, Line, Location, key
 
 
-class QemuSettings(Struct, frozen=True, kw_only=True):
-    program: str = ""
-    disk_gb: int | None = None
-    firmware: Path | None = None
-    # For an image with no boot loader.
+class QemuSettings(DriverSettings):
+    is_vm = True
+    image_is_a = "file"
 
-    kernel: Path | None = None
-    initrd: Path | None = None
-    append: str = ""
-    netdev_options: tuple[str, ...] = ()  # added to those of user networking, as "restrict=on"
-    args: tuple[str, ...] = ()
+    program: Program = key(
+        "",
+        "A name on `PATH`, or a path. The name chooses the guests' architecture: x86-64 or arm64.",
+        shown="`qemu-system-` and the host's architecture",
+    )
+    disk_gb: DiskSize = key(
+        None,
+        "Each machine's disk, in GiB; never less than the image's. Only what a VM writes takes "
+        "space.",
+        shown="`40`",
+    )
+    firmware: Location = key(
+        None,
+        "The path of one file, as `-bios` takes it, such as `OVMF.fd`.",
+        shown="BIOS on x86-64; the installed EDK II on arm64",
+    )
+    kernel: Location = key(
+        None, "The path of a kernel, for an image with no boot loader. The disk is `/dev/vda`."
+    )
+    initrd: Location = key(None, "The path of that kernel's initial RAM disk. It needs `kernel`.")
+    append: Line = key("", "That kernel's command line. It needs `kernel`.")
+    netdev_options: Arguments = key(
+        (), 'An array of more options for user networking, such as `["ipv6=off"]`.'
+    )
+    args: Arguments = key((), "An array of more arguments for QEMU.")
+
+    def errors(self) -> Iterator[ConfigError]:
+        for name in ("firmware", "kernel", "initrd"):
+            if (path := getattr(self, name)) and (problem := absence(path, "file")):
+                yield ConfigError(f"{problem}; correct the path, or remove this key", key=name)
+        if (self.initrd or self.append) and not self.kernel:
+            yield ConfigError(
+                "is missing; initrd and append need it, so add it or drop them", key="kernel"
+            )
+
+
+SETTINGS = QemuSettings

@@ -1,11 +1,41 @@
-"""`[agent.tart]`, after checking. What is left empty is the driver's to choose."""
+"""`[agent.tart]`."""
 
-from msgspec import Struct
+from collections.abc import Iterator
+from typing import Annotated
 
-MAX_MACOS_GUESTS = 2  # on one host; macOS enforces it
+from pydantic import AfterValidator
+
+from hostler.agent.settings import DriverSettings, Program
+from hostler.config.fields import Arguments, Flag, key
+from hostler.core.model.settings import AgentSettings
+
+MAX_MACOS_GUESTS = 2  # macOS enforces this on each host.
+_PROGRAM = "tart"
 
 
-class TartSettings(Struct, frozen=True, kw_only=True):
-    program: str = "tart"
-    softnet: bool = False
-    dirs: tuple[str, ...] = ()  # each as `tart run --dir` takes it
+class TartSettings(DriverSettings):
+    is_vm = True
+
+    program: Annotated[Program, AfterValidator(lambda name: name or _PROGRAM)] = key(
+        _PROGRAM, "A name on `PATH`, or a path."
+    )
+    softnet: Flag = key(False, "Isolate each guest's network with Softnet.")
+    dirs: Arguments = key((), "An array of shared folders, each as `tart run --dir` takes it.")
+
+    @classmethod
+    def default_labels(cls) -> tuple[str, ...]:
+        return "macos", "arm64"
+
+    @classmethod
+    def default_slots(cls, cpus: float | None) -> int:
+        return MAX_MACOS_GUESTS
+
+    def warnings(self, agent: AgentSettings) -> Iterator[str]:
+        if "macos" in agent.labels and agent.slots > MAX_MACOS_GUESTS:
+            yield (
+                f"macOS runs at most {MAX_MACOS_GUESTS} macOS guests on a host; lower agent.slots, "
+                "or set agent.labels if the guests are Linux"
+            )
+
+
+SETTINGS = TartSettings

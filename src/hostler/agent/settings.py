@@ -1,0 +1,201 @@
+"""`[agent]`, and what each driver says about itself so that a file can be checked offline."""
+
+import os
+import platform
+import re
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from pydantic import create_model
+
+from hostler import registry
+from hostler.config import values
+from hostler.config.errors import ConfigError, at
+from hostler.config.fields import Kind, List, Scalar, Source, Table, choice, key, keys_of
+from hostler.core.model.pools import Pool
+from hostler.core.model.settings import AgentSettings
+
+MAX_CPUS = 1024
+MIN_MEMORY_MIB, MAX_MEMORY_MIB = 16, 16 * 1024**2
+_MIB_IN = {"m": 1, "g": 1024, "t": 1024**2}
+_GITHUBS_WORD_FOR = {
+    "darwin": "macos",
+    "x86_64": "x64",
+    "aarch64": "arm64",
+    "armv7l": "arm",
+    "armv8l": "arm",
+}
+
+
+def _cpus(text: str) -> float:
+    if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", values.trim(text)) or not (
+        0.01 <= float(values.trim(text)) <= MAX_CPUS
+    ):
+        raise ConfigError(f"must be a number from 0.01 to {MAX_CPUS}, such as 2 or 0.5")
+    return float(values.trim(text))
+
+
+def _memory_mib(text: str) -> int:
+    """Every unit is a power of 1024, as it is to Docker, QEMU and Proxmox."""
+    found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?)\s?([mgt])i?b?", values.trim(text).lower())
+    if not found:
+        raise ConfigError('must be an amount with its unit, such as "4GiB", "1.5G" or "512MB"')
+    mib = round(float(found[1]) * _MIB_IN[found[2]])
+    if not MIN_MEMORY_MIB <= mib <= MAX_MEMORY_MIB:
+        raise ConfigError("must be from 16MiB to 16TiB; check its unit")
+    return mib
+
+
+def _program(source: Source, text: str) -> str:
+    """A bare name is left for PATH, as in a shell."""
+    return str(source.path(text)) if "/" in text else text
+
+
+Cpus = Annotated[float | None, Scalar(_cpus)]
+Memory = Annotated[int | None, Scalar(_memory_mib)]
+Image = Annotated[str, Scalar(values.line)]  # A template's id is a number.
+Program = Annotated[str, Kind(values.line, _program)]
+
+
+class DriverSettings(Table):
+    """A driver's own table, such as `[agent.qemu]`. A driver with no keys has no table."""
+
+    isolates: ClassVar[bool] = True  # Its machines have their own root, and limits.
+    is_vm: ClassVar[bool] = False  # Its machines need an image, and whole CPUs.
+    image_is_a: ClassVar[str] = ""  # This is "file" or "folder", or empty for a name.
+    default_image: ClassVar[str] = ""
+
+    @classmethod
+    def default_labels(cls) -> tuple[str, ...]:
+        return "linux", this_host()[1]
+
+    @classmethod
+    def default_slots(cls, cpus: float | None) -> int:
+        return max(2, int((os.cpu_count() or 0) / max(1, cpus or 1)))
+
+    def why_not(self, pool: Pool) -> str:
+        """What keeps this driver from a pool's machines, or nothing."""
+        return ""
+
+    def warnings(self, agent: AgentSettings) -> Iterable[str]:
+        """What is allowed, but probably not meant."""
+        return ()
+
+
+class AgentTable(Table):
+    driver: str
+    labels: Annotated[tuple[str, ...] | None, List(values.labels)] = key(
+        None, "What its guests offer to a pool's `agents.labels`.", shown="by driver"
+    )
+    slots: Annotated[int | None, Scalar(partial(values.size, least=1))] = key(
+        None, "How many machines may exist at once, across all pools.", shown="by driver"
+    )
+    image: Image = key("", "What a machine starts from. A path must exist.", shown="by driver")
+    cpus: Cpus = key(
+        None,
+        "For each machine: from 0.01 to 1,024, and whole for a VM. Not for `process`.",
+        shown="container: no limit; qemu: 2, or 1 on a host with one; tart, proxmox: the image's",
+    )
+    memory: Memory = key(
+        None,
+        "For each machine. Not for `process`.",
+        shown="container: no limit; qemu: 4 GiB, or half the host's if less; "
+        "tart, proxmox: the image's",
+    )
+
+    @classmethod
+    def composed(cls) -> type[Table]:
+        models = {name: driver_settings(name) for name in registry.DRIVERS}
+        tables: dict[str, Any] = {
+            name: (model | None, None) for name, model in models.items() if keys_of(model)
+        }
+        driver = key(..., "One of those below. A table for any other driver is an error.")
+        kind: Any = Annotated[str, choice(*models)]
+        return create_model(cls.__name__, __base__=cls, driver=(kind, driver), **tables)
+
+    def errors(self) -> Iterator[ConfigError]:
+        driver = driver_settings(self.driver)
+        if platform.system() == "Windows":
+            yield ConfigError("Windows is not supported; run the agent on Linux or macOS")
+        for name in ("cpus", "memory"):
+            if getattr(self, name) and not driver.isolates:
+                yield ConfigError(
+                    f"cannot be limited by the {self.driver} driver; remove it, or use "
+                    'driver = "container"',
+                    key=name,
+                )
+        if driver.is_vm and self.cpus and not self.cpus.is_integer():
+            yield ConfigError("must be a whole number for a VM", key="cpus")
+        for other in registry.DRIVERS:
+            if other != self.driver and other in self.model_fields_set:
+                yield ConfigError(
+                    f'would do nothing under the {self.driver} driver; set driver = "{other}", or '
+                    "remove this table",
+                    key=other,
+                )
+        if driver.required() and self.driver not in self.model_fields_set:
+            keys = ", ".join(driver.required())
+            yield ConfigError(f"is missing; add [agent.{self.driver}] with {keys}", key=self.driver)
+
+    def resolved(self, source: Source) -> AgentSettings:
+        driver = driver_settings(self.driver)
+        with at("image"):
+            image = str(source.path(self.image)) if self.image and driver.image_is_a else self.image
+            if problem := image_problem(self.driver, image):
+                raise ConfigError(f"{problem}; correct the path, or remove this key")
+        return AgentSettings(
+            driver=self.driver,
+            labels=frozenset(driver.default_labels() if self.labels is None else self.labels),
+            slots=self.slots or driver.default_slots(self.cpus),
+            image=image or driver.default_image,
+            cpus=self.cpus,
+            memory_mib=self.memory,
+            own=getattr(self, self.driver, None),
+        )
+
+    @staticmethod
+    def host_warnings(agent: AgentSettings) -> Iterator[str]:
+        """The warnings for an agent that has a file of its own."""
+        driver = driver_of(agent)
+        yield from driver.warnings(agent)
+        if driver.is_vm and not agent.image:
+            yield (
+                f"the {agent.driver} driver has no default image, so only pools that set "
+                "agents.image can start machines here; set agent.image for the others"
+            )
+
+
+def driver_settings(name: str) -> type[DriverSettings]:
+    """A host may report a driver that is not known here, which gets the defaults."""
+    if name not in registry.DRIVERS:
+        return DriverSettings
+    model: type[DriverSettings] = registry.load(registry.DRIVERS, name, "settings").SETTINGS
+    return model
+
+
+def driver_of(agent: AgentSettings) -> DriverSettings:
+    """Its driver's table, or that driver's defaults."""
+    model = driver_settings(agent.driver)
+    return agent.own if isinstance(agent.own, model) else model.model_construct()
+
+
+def this_host() -> tuple[str, str]:
+    """Its system and its architecture, as GitHub's labels name them."""
+    words = (platform.system().lower(), platform.machine().lower())
+    system, architecture = (_GITHUBS_WORD_FOR.get(word, word) for word in words)
+    return system, architecture
+
+
+def image_problem(driver: str, image: str) -> str:
+    kind = driver_settings(driver).image_is_a
+    return absence(image, kind) if image and kind else ""
+
+
+def absence(path: str | Path, kind: str) -> str:
+    exists = os.path.isdir if kind == "folder" else os.path.isfile  # Path's own can raise.
+    return "" if exists(path) else f"{path} is not a {kind}"
+
+
+SETTINGS = AgentTable

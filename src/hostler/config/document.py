@@ -1,0 +1,137 @@
+"""A file that is validated table by table, with pydantic's errors put in the operator's words.
+
+An error in one table therefore hides only the rules that read that table.
+"""
+
+import difflib
+import re
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from hostler import registry
+from hostler.config import values
+from hostler.config.errors import ConfigError, ConfigErrors, gather
+from hostler.config.fields import InFile, Source, Table, keys_of
+from hostler.config.tables import file_model
+
+# Other programs' words for our keys, where spelling would not lead to them.
+_ALSO_CALLED = {
+    **dict.fromkeys(["tz", "zone"], "time_zone"),
+    **dict.fromkeys(["start", "end", "from", "to", "until", "time", "times", "cron"], "hours"),
+    **dict.fromkeys(["start_time", "end_time"], "hours"),
+    **dict.fromkeys(["weekday", "weekdays", "days_of_week"], "days"),
+    **dict.fromkeys(["environment", "envs", "env_vars", "variables", "vars"], "env"),
+    **dict.fromkeys(registry.PROVIDERS, "standby"),
+    "pool": "pools",
+}
+
+
+class Document:
+    def __init__(self, model: type[Table], raw: dict[str, Any], source: Source) -> None:
+        self.raw = raw
+        self.source = source
+        self._model = model
+        self._outcomes: dict[tuple[str, int | None], Any] = {}
+
+    def __getitem__(self, name: str) -> Any:
+        """The value of a top-level key or table, or its default."""
+        given = {name: self.raw[name]} if name in self.raw else {}
+        return getattr(self._validated((name, None), self._model, given), name)
+
+    def item(self, name: str, index: int) -> Any:
+        """One of a top-level [[list of tables]]."""
+        table = keys_of(self._model)[name].table
+        assert table
+        return self._validated((name, index), table, self.raw[name][index])
+
+    def check(self) -> None:
+        """Raise the errors of every key."""
+        gather(*(partial(self._check, name) for name in self.raw))
+
+    def _check(self, name: str) -> object:
+        key, raw = keys_of(self._model).get(name), self.raw[name]
+        if key and key.repeated and isinstance(raw, list):
+            return gather(*(partial(self.item, name, index) for index in range(len(raw))))
+        return self[name]
+
+    def _validated(self, part: tuple[str, int | None], table: type[Table], raw: object) -> Any:
+        """Each part is validated once, however many rules read it."""
+        if part not in self._outcomes:
+            try:
+                self._outcomes[part] = table.model_validate(raw, context=self.source, by_name=False)
+            except ValidationError as invalid:
+                errors = ConfigErrors([_explain(each, table) for each in invalid.errors()])
+                if part[1] is not None:
+                    errors.below(f"{part[0]}[{part[1]}]", pool=_name_of(raw))
+                self._outcomes[part] = errors
+        if isinstance(outcome := self._outcomes[part], ConfigError):
+            raise outcome from None
+        return outcome
+
+
+def tables(table: type[Table], path: str = "") -> Iterator[tuple[str, type[Table]]]:
+    """Every table below this one, with its header."""
+    for name, key in keys_of(table).items():
+        if key.table:
+            yield (f"[[{path}{name}]]" if key.repeated else f"[{path}{name}]"), key.table
+            yield from tables(key.table, f"{path}{name}.")
+
+
+def names_of(table: type[Table]) -> list[str]:
+    """Every key that it takes, the `_file` twins included."""
+    return [
+        each
+        for name, key in keys_of(table).items()
+        for each in ([name, f"{name}_file"] if key.twinned else [name])
+    ]
+
+
+def _explain(details: ErrorDetails, table: type[Table]) -> ConfigError:
+    steps, raw = list(details["loc"]), details["input"]
+    for step in steps[:-1]:
+        table = table if isinstance(step, int) else keys_of(table)[step].table or table
+    name = str(steps[-1]) if steps else ""
+    match details["type"]:
+        case "value_error":
+            error: ConfigError = details["ctx"]["error"].error
+            if isinstance(raw, InFile):
+                steps[-1] = f"{name}_file"
+        case "extra_forbidden":
+            error = ConfigError(_about_unknown(name, table))
+            steps[-1] = name if re.fullmatch(r"[\w-]{1,32}", name) else ascii(name[:12] + "...")
+        case "missing":
+            twin = f", or {name}_file," if keys_of(table)[name].twinned else ""
+            error = ConfigError(f"is missing; add it{twin} to this table")
+        case "tuple_type" if isinstance(raw, dict) and raw.keys() == {"schedules"}:
+            mend = "spell a schedule's header like that of the pool above it"
+            error = ConfigError(f"must be a list of tables; {mend}")
+        case "tuple_type":
+            inner = keys_of(table)[name].table
+            header = next(header for header, each in tables(file_model()) if each is inner)
+            error = ConfigError(f"must be a list of tables; start each with {header}")
+        case _:
+            error = ConfigError("must be a table; give it a header in [single brackets]")
+    address = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
+    return error.below(address.removeprefix("."))
+
+
+def _about_unknown(name: str, table: type[Table]) -> str:
+    known, file = names_of(table), file_model()
+    if (meant := _ALSO_CALLED.get(name.lower())) in known:
+        return f"is not a known key; did you mean {meant}?"
+    homes = ["the top of the file, above every [table]"] if name in keys_of(file) else []
+    homes += [header for header, other in tables(file) if name in names_of(other)]
+    if homes:
+        return f"is not a key of this table; it belongs in {' or '.join(homes)}"
+    if close := difflib.get_close_matches(name.lower(), known, n=1):
+        return f"is not a known key; did you mean {close[0]}?"
+    return f"is not a known key; remove it, or use one of {', '.join(known)}"
+
+
+def _name_of(raw: object) -> str:
+    name = raw.get("name") if isinstance(raw, dict) else None
+    return name if isinstance(name, str) and values.POOL_NAME.fullmatch(name) else ""

@@ -1,0 +1,398 @@
+"""The keys that belong to no back end, and the file's model, composed from the registry.
+
+To add a key, declare it here or in its back end's `settings.py`, and run `make schema`.
+"""
+
+from collections.abc import Iterator, Mapping
+from functools import cache, partial
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, create_model
+
+from hostler import registry
+from hostler.config import addresses, scripts, secrets, values
+from hostler.config.errors import ConfigError
+from hostler.config.fields import (
+    DURATION,
+    Delay,
+    Duration,
+    Env,
+    Flag,
+    Kind,
+    Labels,
+    Line,
+    List,
+    Location,
+    Money,
+    Scalar,
+    Shell,
+    Size,
+    Table,
+    Token,
+    Twinned,
+    Words,
+    choice,
+    key,
+    subtable,
+)
+from hostler.config.schedules import (
+    DEFAULT_TARGET_WAIT_S,
+    Bound,
+    ElasticSchedule,
+    FixedSchedule,
+    OnDemandSchedule,
+    Sizes,
+    Warm,
+)
+from hostler.core.model.pools import Limits, Pool
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import ServerSettings, Timing
+
+STATE_DIR = ".hostler"
+POLL_WITHOUT_WEBHOOKS_S = 5
+
+_SERVER, _TIMING, _LIMITS = ServerSettings(), Timing(), Limits()
+USUAL_POOL = Pool(name="", labels=(), scopes=())
+
+Script = Annotated[str, Shell(scripts.script)]
+ServerUrl = Annotated[str, Kind(addresses.server_url)]
+
+
+class ServerTable(Table):
+    listen: Annotated[tuple[str, int], Kind(addresses.listen)] = key(
+        (_SERVER.host, _SERVER.port),
+        'Also `"[::1]:8080"`, or `":8080"` for every IPv4 address.',
+        shown=f'`"{_SERVER.host}:{_SERVER.port}"`',
+    )
+    url: ServerUrl = key("", "How others reach the server.", shown="from `listen`")
+    replica_url: ServerUrl = key(
+        "",
+        "How other [replicas](replicas.md) reach this one alone: never a load balancer.",
+        shown="from `listen`, with this host's address for a wildcard",
+    )
+    admin_token: Token = key(
+        None,
+        "The bearer token for `/metrics` and `/api/v1/`, and the log-in to the "
+        "[dashboard](api.md#dashboard).",
+        shown="generated into `state_dir`",
+    )
+    read_token: Token = key(
+        None, "A second token, which can look at all that the admin token can, and change nothing."
+    )
+    tls: Annotated[Literal["self-signed"] | None, choice("self-signed")] = key(
+        None,
+        '`"self-signed"` serves HTTPS with a certificate kept in `state_dir`. Agents and commands '
+        "pin it; GitHub does not trust it for webhooks. Not with `tls_cert`.",
+    )
+    tls_cert: Location = key(None, "The path of a PEM certificate chain, to serve HTTPS.")
+    tls_key: Location = key(None, "The path of its unencrypted key. Give both or neither.")
+
+    def errors(self) -> Iterator[ConfigError]:
+        if self.tls and (self.tls_cert or self.tls_key):
+            yield ConfigError(
+                "is given as well as a certificate of your own; keep it, or tls_cert and tls_key",
+                key="tls",
+            )
+        elif bool(self.tls_cert) != bool(self.tls_key):
+            missing = "tls_key" if self.tls_cert else "tls_cert"
+            yield ConfigError("is missing; give both tls_cert and tls_key, or neither", key=missing)
+        if (self.tls or self.tls_cert) and self.replica_url.startswith("http://"):
+            yield ConfigError("must be https, as the listener is", key="replica_url")
+        admin, reader = self.admin_token, self.read_token
+        if admin and reader and admin.reveal() == reader.reveal():
+            yield ConfigError("is the same as admin_token; give it its own", key="read_token")
+
+
+class GitHubTable(Table):
+    url: Annotated[str, Kind(addresses.github_url)] = key(
+        "https://github.com",
+        "Or a GHES or ghe.com address; the API's address works too. `http` only for loopback or "
+        "through a proxy.",
+    )
+    scope: Words = key(
+        (),
+        'Where runners register: `"acme"`, `"acme/api"`, `"enterprises/acme"`, the URL of one, or '
+        "a list. Required unless every pool has its own.",
+    )
+    app_id: Annotated[str | None, Scalar(values.app_id)] = key(None, "The App ID or Client ID.")
+    private_key: Annotated[Secret | None, Twinned(secrets.private_key)] = key(
+        None, "The App's private key."
+    )
+    token: Token = key(None, "A personal access token.")
+    webhook_secret: Annotated[Secret | None, Twinned(secrets.verbatim)] = key(
+        None,
+        "Any text; only surrounding white space is dropped. Without one, `/webhook` refuses "
+        "everything and polling finds the jobs.",
+    )
+
+
+class NetworkTable(Table):
+    proxy: Annotated[Secret | None, Twinned(addresses.proxy_url)] = key(
+        None,
+        'An `http` or `https` URL, which may hold a password. `""` means no proxy.',
+        shown="`$https_proxy` (`$http_proxy` if `github.url` is `http`), then `$all_proxy`",
+    )
+    no_proxy: Annotated[tuple[str, ...] | None, List(values.words)] = key(
+        None,
+        "A list of hosts, domains and address ranges to reach directly. GitHub's runner heeds "
+        "only the names, so `check` warns of addresses.",
+        shown="`$no_proxy`",
+    )
+    ca_file: Location = key(
+        None,
+        "PEM certificates to trust as well as the system's. A macOS guest also needs them [in its "
+        "image's keychain](agents.md).",
+    )
+
+
+class TimingTable(Table):
+    reconcile_s: Duration = key(
+        _TIMING.reconcile_s, "The longest gap between plans. Every change also starts one."
+    )
+    poll_s: Annotated[float | None, DURATION] = key(
+        None,
+        "How often to look for jobs that no webhook announced. Where repositories are many, "
+        "[dormant ones take turns](architecture.md#polling).",
+        shown=f'`"{_TIMING.poll_s}s"`; `"{POLL_WITHOUT_WEBHOOKS_S}s"` with no `webhook_secret`',
+    )
+    sweep_s: Duration = key(
+        _TIMING.sweep_s,
+        "How often to look for orphaned machines and registrations. GitHub's runners are listed "
+        "at most once in 72 s for each 1,000 of them, to spare its rate limit; a job that idle "
+        "runners do not take brings two listings forward.",
+    )
+    orphan_grace_s: Delay = key(
+        _TIMING.orphan_grace_s, "How long an orphan is left before it is ended."
+    )
+    heartbeat_s: Duration = key(_TIMING.heartbeat_s, "How often a guest reports.")
+    watchdog_s: Duration = key(
+        _TIMING.watchdog_s, "How often a guest's watchdog checks its deadline."
+    )
+
+
+def _providers(items: list[str]) -> tuple[str, ...]:
+    found = values.words(items)
+    if not found or not set(found) <= registry.PROVIDERS.keys():
+        names = ", ".join(f'"{name}"' for name in registry.PROVIDERS)
+        raise ConfigError(f"must list one or more of {names}, in order of preference")
+    return found
+
+
+class PoolKeys(Sizes):
+    """What the three spellings of a pool share. Each provider adds a table to these."""
+
+    labels: Labels = key(
+        (),
+        "Its runners' labels: 1 to 100, without commas. With `reuse` they only choose its agents. "
+        "`windows` is refused: Windows is not supported.",
+        shown="required, except with `reuse` or a scale set",
+    )
+    name: Annotated[str, Kind(values.pool_name)] = key(
+        "",
+        "Unique; up to 63 letters, digits, `-`, `_` and `.`. A renamed pool is a new one, not "
+        "paused and with its budget unspent.",
+        shown="its labels but `self-hosted`, sorted: `linux-x64`",
+    )
+    required_labels: Labels = key(
+        (), "Launch only for jobs that name all of these. They must be in `labels`."
+    )
+    warm: Warm = key(
+        None,
+        'Spare machines beyond demand; at most `max`. `"auto"` [forecasts](forecast.md) how many '
+        "are needed to meet `target_wait`.",
+        shown=f"`{USUAL_POOL.warm}`",
+    )
+    target_wait: Annotated[float | None, DURATION] = key(
+        None,
+        'With `warm = "auto"`, the mean time that a job should wait for a runner. A shorter one '
+        "costs more idle machines.",
+        shown=f'`"{DEFAULT_TARGET_WAIT_S}s"`',
+    )
+    scope: Words = key(
+        (),
+        "Any scopes that the credentials reach. A pool with several spreads its spare runners "
+        "over them.",
+        shown="all of `github.scope`",
+    )
+    runner_group: Line = key(
+        "",
+        "A group's name. Needs an organisation or enterprise scope. In an organisation, nothing "
+        "is launched for a repository that the group's list leaves out; the list is read every "
+        "minute.",
+        shown="the default group",
+        launch_only=True,
+    )
+    repositories: Words = key(
+        (),
+        'Launch only for these: `"acme/api"`, `"acme/web-*"`, or a bare `"api"` for any owner in '
+        "scope. Only a runner group stops other repositories' jobs from using the runners.",
+        shown="all",
+    )
+    allow_public: Flag = key(
+        USUAL_POOL.allow_public,
+        "Serve public repositories. Never under a driver that is no security boundary, or on a "
+        "privileged machine.",
+    )
+    rerun_interrupted: Flag = key(
+        USUAL_POOL.rerun_interrupted,
+        "Run a job again, once, if it failed because [its machine was "
+        "lost](operating.md#lost-machines). Needs the [permission](#permissions) to write "
+        "Actions. Only for jobs that are safe to repeat.",
+    )
+    registration: Annotated[Literal["jit", "token"], choice("jit", "token")] = key(
+        USUAL_POOL.registration,
+        'Or `"token"`, for a GHES without just-in-time runners. A stolen token can register any '
+        "runner in the scope for an hour. Not with a port in `github.url`, which the runner would "
+        "drop.",
+    )
+    boot_timeout_s: Duration = key(
+        _LIMITS.boot_timeout_s, "How long a machine has to become ready."
+    )
+    job_timeout_s: Duration = key(
+        _LIMITS.job_timeout_s,
+        "How long a job may run, from its start. The default is an hour more than the 5 days that "
+        "GitHub allows, so the limit that applies is the workflow's `timeout-minutes`.",
+    )
+    idle_timeout_s: Delay = key(
+        _LIMITS.idle_timeout_s,
+        "How long a surplus machine is kept, counted from when it became ready.",
+    )
+    max_age_s: Duration = key(_LIMITS.max_age_s, "The age at which a waiting machine is replaced.")
+    pre_runner_script: Script = key(
+        "",
+        "Runs on each machine before its runner registers. See [Scripts](#scripts).",
+        launch_only=True,
+    )
+    user: Annotated[str, Kind(values.user_name)] = key(
+        USUAL_POOL.user,
+        "Who runs jobs on a Linux machine that has a root of its own; made if missing. Up to 32 "
+        "lower-case letters, digits, `-` and `_`. Not `root`.",
+        launch_only=True,
+    )
+    sudo: Flag = key(USUAL_POOL.sudo, "Whether that user has `sudo` without a password.")
+    docker: Flag = key(
+        USUAL_POOL.docker,
+        "Give jobs a Docker daemon, for `container:`, `services:` and `docker build`, [with "
+        "buildx and Compose](#software). That gives them root on their machine, even with `sudo = "
+        "false`. Never under a driver that is no security boundary.",
+    )
+    env: Annotated[tuple[tuple[str, str], ...], Env(scripts.job_env)] = key(
+        (),
+        'Variables for its jobs, such as `{ TZ = "UTC" }`. See [Environment](#environment).',
+        launch_only=True,
+    )
+    providers: Annotated[tuple[str, ...], List(_providers)] = key(
+        (),
+        "Where its machines come from, in order of preference.",
+        shown=f'`["{next(iter(registry.PROVIDERS))}"]`, unless the pool has a table for another',
+    )
+    daily_budget: Money = key(
+        None,
+        "What the pool may spend in a UTC day: see [Costs](costs.md). Needs an `hourly_price` for "
+        "each of its providers, and a `store.retention` of at least a day.",
+    )
+    reuse: Flag = key(
+        USUAL_POOL.reuse,
+        "Serve `runs-on: ${{ github.run_id }}`, and keep machines from run to run. See "
+        "[Reuse](reuse.md). The next four keys need it.",
+    )
+    claim_timeout_s: Delay = key(
+        _LIMITS.claim_timeout_s,
+        "How long a run that is still open keeps a machine that has no job.",
+    )
+    max_uses: Annotated[int, Scalar(partial(values.size, least=1))] = key(
+        _LIMITS.max_uses, "How many claims a machine serves before it is replaced."
+    )
+    reuse_across_repositories: Flag = key(
+        USUAL_POOL.reuse_across_repositories,
+        "Let a machine pass from one repository's runs to another's.",
+    )
+    cleanup_script: Script = key(
+        "",
+        "Runs between runs, after Hostler's own cleaning. If it fails, the machine is replaced.",
+        launch_only=True,
+    )
+    demand: Annotated[Literal["jobs", "scale_set"], choice("jobs", "scale_set")] = key(
+        "jobs",
+        'Webhooks and polling. `"scale_set"` makes the pool a [runner scale set](scale-sets.md), '
+        "named by `name`.",
+    )
+
+
+_SCHEDULES = key((), "Other sizes for given days and hours: see [Schedules](#schedules).")
+
+
+class OnDemandPool(PoolKeys):
+    max: Bound = key(None, "The most machines.", shown=f"`{USUAL_POOL.max}`, or `min` if larger")
+    schedules: tuple[OnDemandSchedule, ...] = _SCHEDULES
+
+
+class ElasticPool(OnDemandPool):
+    min: Size = key(USUAL_POOL.min, "The fewest machines, busy ones included.")
+    schedules: tuple[ElasticSchedule, ...] = _SCHEDULES
+
+
+class FixedPool(PoolKeys):
+    count: Size = key(..., "The number of machines.", shown="required in `[[runners]]`")
+    schedules: tuple[FixedSchedule, ...] = _SCHEDULES
+
+
+SPELLINGS = {"pools": ElasticPool, "runners": FixedPool, "label_mappings": OnDemandPool}
+
+
+class _AnyFile(Table):
+    state_dir: Location = key(
+        None,
+        "Holds a local store, generated credentials and the machines' folders.",
+        shown=f'`"{STATE_DIR}"`',
+    )
+
+
+class AccessKeys(_AnyFile):
+    """All that a command needs in order to reach the running coordinator."""
+
+    server: ServerTable = Field(default_factory=ServerTable)
+
+
+class GeneralKeys(AccessKeys):
+    name: Annotated[str, Kind(values.installation_name)] = key(
+        "hostler",
+        "Starts the installation id, and so runner and VM names. Up to 24 lower-case letters, "
+        "digits and hyphens.",
+    )
+    github: GitHubTable = Field(default_factory=GitHubTable)
+    network: NetworkTable = Field(default_factory=NetworkTable)
+    timing: TimingTable = Field(default_factory=TimingTable)
+
+
+def model_of(packages: Mapping[str, str], name: str) -> Any:
+    """The model that a back end declares, as in `model_of(registry.PROVIDERS, name)`."""
+    return registry.load(packages, name, "settings").SETTINGS
+
+
+def file_model() -> type[Table]:
+    """A coordinator's file."""
+    packages = (registry.PROVIDERS, registry.DRIVERS, registry.STORES, registry.SECTIONS)
+    return _file_model(repr(packages))
+
+
+def host_model() -> type[Table]:
+    """A host's file, which is all that an agent on a host of its own reads."""
+    agent = model_of(registry.SECTIONS, "agent").composed()
+    return create_model(
+        "HostFile", __base__=_AnyFile, network=subtable(NetworkTable), agent=subtable(agent)
+    )
+
+
+@cache
+def _file_model(_registered: str) -> type[Table]:
+    """Its argument only keys the cache, so that a newly registered back end gets its keys."""
+
+    def subtables(packages: Mapping[str, str]) -> dict[str, Any]:
+        return {name: subtable(model_of(packages, name).composed()) for name in packages}
+
+    fields = subtables(registry.SECTIONS)
+    for name, base in SPELLINGS.items():
+        pool: Any = create_model(base.__name__, __base__=base, **subtables(registry.PROVIDERS))
+        fields[name] = (tuple[pool, ...], ())
+    return create_model("File", __base__=GeneralKeys, **fields)

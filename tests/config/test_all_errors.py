@@ -1,0 +1,70 @@
+"""One run of `check` lists every error of a file."""
+
+from hostler.config.errors import MAX_SHOWN
+
+MANY = """
+nmae = "ci"
+[server]
+tls_cert = "cert"
+[github]
+scope = "acme"
+[timing]
+sweep = "soon"
+poll = -1
+[[pools]]
+name = "big"
+labels = "a"
+max = "lots"
+lables = "b"
+env = { A = [], B = "${UNSET}" }
+ec2.spot = "maybe"
+[[pools]]
+labels = "b"
+min = 3
+max = 2
+max_uses = 5
+required_labels = "gpu"
+[[runners]]
+labels = "c"
+count = 1
+scope = "acme/api"
+runner_group = "g"
+"""
+
+
+def addresses(message, path):
+    return [line.removeprefix(f"{path}: ").split(": ")[0] for line in message.splitlines()]
+
+
+def test_keys_and_rules_in_every_table_are_reported_together_and_once(refusal, path):
+    assert sorted(addresses(refusal(MANY, base="", pools=""), path)) == [
+        "github",
+        "nmae",
+        'pools[0].ec2.launch_template (pool "big")',
+        'pools[0].ec2.spot (pool "big")',
+        'pools[0].env.A (pool "big")',
+        'pools[0].env.B (pool "big")',
+        'pools[0].lables (pool "big")',
+        'pools[0].max (pool "big")',
+        'pools[1].max (pool "b")',
+        'pools[1].max_uses (pool "b")',
+        'pools[1].required_labels (pool "b")',
+        'runners[0].runner_group (pool "c")',
+        "server.tls_key",
+        "timing.poll",
+        "timing.sweep",
+    ]
+
+
+def test_a_table_with_an_error_causes_no_false_ones_in_those_that_read_it(refusal, path):
+    message = refusal(github='url = "a b"', pool="max_uses = 5\n[[pools]]\nlabels = 'b'")
+    assert addresses(message, path) == ["github.url", 'pools[0].max_uses (pool "linux")']
+
+
+def test_the_list_has_a_bound(refusal):
+    lines = refusal(pool="\n".join(f"key{n} = 1" for n in range(MAX_SHOWN + 7))).splitlines()
+    assert (len(lines), lines[-1]) == (MAX_SHOWN + 1, "and 7 more")
+
+
+def test_an_attributes_name_is_not_a_key(refusal):
+    assert "did you mean memory?" in refusal(pool='agents.memory_mib = "1G"')

@@ -83,7 +83,7 @@ def test_a_target_that_a_boot_meets_buys_nothing():
     assert outcome(workloads.office(days=1), target_wait_s=BOOT_S).idle_s == 0
 
 
-def test_waits_for_room_do_not_fill_the_pool_with_spares():
+def test_waits_for_capacity_do_not_fill_the_pool_with_spares():
     work = Workload(days=3)
     for at in work.by_chance(0.5):
         work.run(at, (20, 300))

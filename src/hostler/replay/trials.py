@@ -16,7 +16,7 @@ MAX_MADE_POOLS = 100
 class Trial(Struct, frozen=True):
     source: str  # the file that its pools are from; "" for pools that were made up
     pools: tuple[Pool, ...]
-    warm: int | None = None  # this or the next, where a sweep has set it
+    warm: int | None = None  # a sweep sets either this or `target_wait_s`
     target_wait_s: float | None = None
 
     @property

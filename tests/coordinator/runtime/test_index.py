@@ -57,7 +57,7 @@ def test_deadlines_that_no_longer_hold_wake_nothing_and_do_not_pile_up():
     assert timer.wake_at == 6999
 
 
-def test_the_audit_finds_a_change_that_nobody_told_the_agenda_of():
+def test_the_audit_finds_a_change_that_nobody_told_the_index_of():
     table, wanted = Table(), set()
     index = table.index(lambda record, _: record.key in wanted)
     put(table, "a")

@@ -26,7 +26,7 @@ def view(world):
     return world.views.pools()[0]
 
 
-def lessons(world):
+def states(world):
     return [
         r for r in world.disk.records.values() if isinstance(r, ForecastState) and not r.ended_at
     ]
@@ -75,7 +75,7 @@ async def test_what_it_learned_outlasts_the_coordinator(gently):
         assert (view(world).forecast.jobs_a_burst, view(world).warm > 0) == (3, True)
         await world.finish(running)
         await asyncio.sleep(SAVE_EVERY_S)
-        assert len(lessons(world)) == 1
+        assert len(states(world)) == 1
 
 
 @virtual_time
@@ -127,11 +127,11 @@ async def test_a_pool_with_a_number_stores_nothing():
     async with World(pool(warm=1)) as world:
         await bursts(world, 1)
         await world.coordinator.save()
-        assert (lessons(world), view(world).forecast) == ([], None)
+        assert (states(world), view(world).forecast) == ([], None)
 
 
 @virtual_time
-async def test_lessons_outlast_a_slip_in_the_file_but_not_the_stores_retention():
+async def test_what_was_learned_outlasts_a_slip_in_the_file_but_not_the_stores_retention():
     async with World(auto()) as world:
         await bursts(world, 1)
         await world.coordinator.save()
@@ -139,8 +139,8 @@ async def test_lessons_outlast_a_slip_in_the_file_but_not_the_stores_retention()
         world.config = replace(config(pool()), store=StoreSettings(retention_s=1000))
         await world.start()
         await asyncio.sleep(900)
-        assert len(lessons(world)) == 1
-        await world.until(lambda: not lessons(world), within=2 * SAVE_EVERY_S)
+        assert len(states(world)) == 1
+        await world.until(lambda: not states(world), within=2 * SAVE_EVERY_S)
 
 
 @virtual_time

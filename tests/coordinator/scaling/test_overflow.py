@@ -122,7 +122,7 @@ async def test_a_revoked_hosts_records_end_and_the_pool_is_refilled(tmp_path, re
     ],
 )
 @virtual_time
-async def test_a_broken_host_rests_and_its_work_goes_elsewhere_at_once(
+async def test_a_broken_host_backs_off_and_its_work_goes_elsewhere_at_once(
     tmp_path, fault, words, spare
 ):
     providers, slots = (BOTH, {}) if spare == "ec2" else (("agents",), {"well": 4})

@@ -24,7 +24,7 @@ def test_folding_a_fact_twice_changes_nothing(history, last):
     assert fold(once, last) == once
 
 
-def test_the_usual_order_raises_no_doubt():
+def test_the_usual_order_needs_no_verifying():
     started = fold(job(), fact("in_progress", 5, runner_name="r"))
     assert (started.unverified_since, started.started_at, started.runner_name) == (None, 5, "r")
 
@@ -50,5 +50,5 @@ def test_an_approval_is_fresh_demand():
     assert (approved.status, approved.queued_at) == (JobStatus.QUEUED, 14_400)
 
 
-def test_a_job_with_a_deployment_is_in_doubt_from_the_first():
+def test_a_job_with_a_deployment_is_unverified_from_the_first():
     assert job(at=3, gated=True).unverified_since == 3

@@ -102,7 +102,7 @@ def test_a_pool_that_backs_off_sends_one_probe_at_a_time():
     assert launched(decide(pool(), [probe], queued=5, now=500, backoff=backoff)) == 0
 
 
-def test_a_machine_that_cannot_be_ended_holds_its_place_only_for_a_while():
+def test_a_machine_that_cannot_be_ended_holds_its_slot_only_for_a_while():
     stuck = [machine(status="terminating", termination=Termination(Status.RETIRED, "", 0))]
     assert launched(decide(pool(max=1), stuck, queued=1, now=119)) == 0
     assert launched(decide(pool(max=1), stuck, queued=1, now=120)) == 1

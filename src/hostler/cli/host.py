@@ -31,7 +31,8 @@ def _ask_for_token(limit: int) -> bytes:
         while len(typed) < limit and (key := os.read(terminal, 1)) not in b"\r\n\x04":
             typed += key
     finally:
-        termios.tcsetattr(terminal, termios.TCSAFLUSH, before)  # no rest of it reaches the shell
+        # Flushing keeps whatever else was pasted from reaching the shell.
+        termios.tcsetattr(terminal, termios.TCSAFLUSH, before)
         click.echo(err=True)
     return bytes(typed)
 

@@ -33,7 +33,7 @@ from hostler.web.replies import API_TIMEOUT_S, answer, error, reply, unauthorize
 from hostler.web.requests import bearer, body
 
 CONNECTION_FRAMES = 250  # Connecting counts as this many frames towards an agent's limit.
-_MAX_WORD_CHARS = 64
+_MAX_FIELD_CHARS = 64
 _MAX_REASON_CHARS = 500
 _MAX_SLOTS = 2**31
 
@@ -42,14 +42,14 @@ log = structlog.get_logger()
 
 
 @dataclass
-class Line:
+class LinkState:
     """What is known of one host's links since the start."""
 
     limit: FrameLimit = field(default_factory=FrameLimit)
     socket: Socket | None = None
     process: str = ""
     agent_version: str = ""
-    error: str = ""  # why its last link closed, until another is up
+    error: str = ""  # Why its last link closed. Empty while a link is up.
 
 
 class Links:
@@ -58,9 +58,9 @@ class Links:
         roster: Roster,
         provider: AgentsProvider,
         installation: str,
-        replicas_token: Secret | None = None,  # with which the agents inside replicas join
+        replicas_token: Secret | None = None,  # The agents inside replicas join with this.
     ) -> None:
-        self.lines: dict[str, Line] = {}  # by the host's id
+        self.lines: dict[str, LinkState] = {}  # by the host's id
         self._roster = roster
         self._provider = provider
         self._installation = installation
@@ -102,13 +102,13 @@ class Links:
         if not host.member:
             message = f"Agent {host.name} was revoked. To serve again, join with a new token."
             return reply({"error": message, "revoked": True}, 410)
-        line = self.lines.setdefault(host.id, Line())
+        line = self.lines.setdefault(host.id, LinkState())
         if line.limit.level() < 0:
             return error(429, "This agent is connecting, or sending, too often.")
         line.limit.spend(CONNECTION_FRAMES)
         process = request.headers.get(PROCESS_HEADER, "")
         if line.socket and line.process != process:
-            # To let it in would be to take the other's machines for lost.
+            # Admitting a second process would make the first one's machines look lost.
 
             return error(
                 409,
@@ -125,12 +125,12 @@ class Links:
             line.error = "its request was not a WebSocket upgrade: have the proxy pass those on"
             return error(400, "This route takes a WebSocket. Have the proxy pass upgrades on.")
         line.process = process
-        line.agent_version = _word(request.headers.get(VERSION_HEADER, ""))
-        await self._attend(host, line, request, response)
+        line.agent_version = _short(request.headers.get(VERSION_HEADER, ""))
+        await self._serve(host, line, request, response)
         return response
 
-    async def _attend(
-        self, host: Host, line: Line, request: web.Request, response: web.WebSocketResponse
+    async def _serve(
+        self, host: Host, line: LinkState, request: web.Request, response: web.WebSocketResponse
     ) -> None:
         if line.socket:
             line.socket.close("the agent has connected again")
@@ -144,11 +144,11 @@ class Links:
                 raise
             line.error = ""
             slots = max(0, min(peer.offer.slots, _MAX_SLOTS))
-            facts = {"agent_version": line.agent_version, "driver": _word(peer.offer.driver)}
-            aside.create_task(self._describe(host, slots=slots, **facts))
+            facts = {"agent_version": line.agent_version, "driver": _short(peer.offer.driver)}
+            tasks.create_task(self._describe(host, slots=slots, **facts))
             await peer.listen()
 
-        async with asyncio.TaskGroup() as aside:
+        async with asyncio.TaskGroup() as tasks:
             reason = "the connection broke"
             try:
                 with contextlib.suppress(ConnectionError):
@@ -170,5 +170,5 @@ class Links:
             log.warning("could not save an agent's details", agent=host.name, error=str(cause))
 
 
-def _word(text: str) -> str:
-    return text[:_MAX_WORD_CHARS].encode(errors="replace").decode()
+def _short(text: str) -> str:
+    return text[:_MAX_FIELD_CHARS].encode(errors="replace").decode()

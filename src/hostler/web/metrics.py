@@ -25,7 +25,7 @@ class ReplicaMetrics:
         self.webhooks = Counter(
             "hostler_webhooks", "Webhooks, by the status answered.", ["code"], registry=registry
         )
-        self.webhooks.labels(503)  # so that an alert sees the first
+        self.webhooks.labels(503)  # The series starts at 0, so that an alert sees the first 503.
         Gauge("hostler_leading", "1 on the leader.", registry=registry).set_function(leading)
         failed = Gauge("hostler_reload_failed", "1 if the last reload failed.", registry=registry)
         failed.set_function(reload_failed)
@@ -38,7 +38,7 @@ class ReplicaMetrics:
 
 
 class Metrics(Collector):
-    """A term's, with those of the replica that leads."""
+    """The metrics of one term as leader, together with this replica's own."""
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class Metrics(Collector):
         )
         # Prometheus sees no increase in a series that is born at 1.
 
-        self._ended.labels("", Status.RETIRED)  # orphans
+        self._ended.labels("", Status.RETIRED)  # Orphans have no pool.
         for pool in self._views.pools():
             self._interrupted.labels(pool.name)
             for status in sorted(ENDED):

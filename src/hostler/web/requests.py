@@ -10,7 +10,8 @@ from hostler.core.model.errors import Malformed
 from hostler.net.bodies import read_up_to
 
 MAX_BODY_BYTES = 4096
-CUT_SHORT = (ConnectionError, HttpProcessingError, web.RequestPayloadError)  # from reading a body
+# What reading a body raises if the sender stops.
+CUT_SHORT = (ConnectionError, HttpProcessingError, web.RequestPayloadError)
 
 
 T = TypeVar("T")

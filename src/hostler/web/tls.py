@@ -54,10 +54,10 @@ class Certificate:
         self._seen = self._stamps()
         self._latest, self._sha256 = self._load()
         self.context = self._latest
-        self.context.sni_callback = self._choose  # called with or without a server name
+        self.context.sni_callback = self._choose  # It is called even without a server name.
 
     def sha256(self) -> bytes:
-        """Of the certificate that the next handshake will get."""
+        """The fingerprint of the certificate that the next handshake will get."""
         self._refresh()
         return self._sha256
 
@@ -82,6 +82,7 @@ class Certificate:
 
     def _load(self) -> tuple[ssl.SSLContext, bytes]:
         tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        tls.load_cert_chain(*self._pair, password="")  # or an encrypted key would prompt
+        # Without a password, an encrypted key would make OpenSSL prompt for one.
+        tls.load_cert_chain(*self._pair, password="")
         leaf = x509.load_pem_x509_certificate(self._pair[0].read_bytes())
         return tls, leaf.fingerprint(hashes.SHA256())

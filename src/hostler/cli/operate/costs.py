@@ -9,7 +9,7 @@ import click
 from hostler.cli.common import config_option, json_option, print_json, read_as
 from hostler.core.model.errors import Unavailable
 
-MAX_ASKS = 40  # the coordinator reads for some seconds at each
+MAX_REQUESTS = 40  # At each request, the coordinator reads history for a few more seconds.
 IDLE = "(idle)"
 
 
@@ -54,11 +54,11 @@ def _fetch(path: Path, length_s: float, by: str) -> Any:
     from hostler.cli.operate.client import Client
 
     client = Client(path)
-    for asked in range(MAX_ASKS):
+    for attempt in range(MAX_REQUESTS):
         document = client.get(f"costs?since={length_s:.3f}&by={by}")
         if "unfinished" not in document:
             return document
-        if not asked and sys.stderr.isatty():
+        if not attempt and sys.stderr.isatty():
             click.echo("Reading a long history. A shorter --since is quicker.", err=True)
     raise Unavailable("That period has too much history to read. Give a shorter --since.")
 

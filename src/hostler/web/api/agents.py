@@ -12,7 +12,7 @@ from hostler.core.model.errors import Refused
 from hostler.core.model.hosts import LOCAL, MAX_TOKEN_TTL_S, Host
 from hostler.providers.agents.provider import AgentInfo, AgentsProvider
 from hostler.providers.agents.roster import Roster, handle
-from hostler.web.links import Line, Links
+from hostler.web.links import Links, LinkState
 from hostler.web.replies import reply
 from hostler.web.requests import body
 
@@ -90,7 +90,7 @@ class AgentsApi:
         return reply({"agents": agents, "tokens": tokens})
 
     def _row(self, host: Host, info: AgentInfo | None) -> Agent:
-        line = self._links.lines.get(host.id) or Line()
+        line = self._links.lines.get(host.id) or LinkState()
         state: _State
         if info is None or not (info.connected or host.driver):
             state = "offline" if host.driver else "never connected"

@@ -27,9 +27,10 @@ from hostler.web.requests import whole_number
 POINTS = 60  # so a chart of n hours has a point every n minutes
 MAX_HOURS = 24
 FRESH_S = 10
-SETTLED_S = 120  # by when a record that has ended is in the store
-MAX_RECORDS = 20_000  # of each kind, at one reading
-MAX_READING_S = 7  # likewise, so that a slow store gives a shorter chart and not a time-out
+SETTLED_S = 120  # A record is in the store this long after it has ended.
+MAX_RECORDS = 20_000  # The most jobs, and the most machines, that one refresh reads.
+# A refresh stops after this long, so a slow store gives a shorter chart and not a time-out.
+MAX_READING_S = 7
 
 
 _R = TypeVar("_R", Job, Machine)
@@ -37,19 +38,19 @@ _R = TypeVar("_R", Job, Machine)
 
 class Point(Struct):
     at: float
-    jobs: int  # that started
+    jobs: int  # How many started.
     median_wait_s: float | None
     p95_wait_s: float | None
-    busy: float  # machines, on average
-    idle: float  # the rest, booting and ending included
+    busy: float  # The average number of machines that ran a job.
+    idle: float  # The average number of other machines, booting and ending included.
 
 
 @dataclass(slots=True)
 class _Minute:
     """A span is kept as its two ends, so a long one costs no more than a short one."""
 
-    change: int = 0  # spans that began in it, less those that ended
-    seconds: float = 0  # what that adds to this minute
+    change: int = 0  # The spans that began in this minute, less those that ended.
+    seconds: float = 0  # The time that those starts and ends add to this minute.
 
 
 @dataclass
@@ -102,7 +103,7 @@ class Charts:
         self._known_from = 0.0  # later than the horizon, if a reading was cut short
         self._settled_until = 0.0
         self._settled, self._recent = _Sums(), _Sums()
-        self._jobs: list[Job] = []  # that have settled, until their machines do
+        self._jobs: list[Job] = []  # Settled jobs are kept until their machines have settled too.
 
     def routes(self) -> list[web.RouteDef]:
         return [web.get("/api/v1/charts", self._handle)]
@@ -151,7 +152,7 @@ class Charts:
         old, new = _split([*stored_machines, *records.machines], since, settled_until)
         jobs_on = defaultdict(list)
         for job in (*self._jobs, *old_jobs, *new_jobs):
-            if job.runner_name:  # until then, its machine is only a guess
+            if job.runner_name:  # Until a job has a runner, its machine is only a guess.
                 jobs_on[job.machine_id].append(job)
         self._recent = _Sums()
         for sums, machines, jobs in ((self._settled, old, old_jobs), (self._recent, new, new_jobs)):

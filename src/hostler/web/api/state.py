@@ -79,7 +79,7 @@ async def _listing(
         page, cursor = await ended(PAGE, cursor)
     except ValueError:
         return error(400, "That cursor is not from a Link header of this API.")
-    # One that ended while the store was being read is in both; the later word stands.
+    # A record that ended while the store was being read is in both lists. The later copy wins.
 
     latest = {item.id: item for item in (*first, *page)}
     response = reply({name: list(latest.values())})

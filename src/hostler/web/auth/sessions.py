@@ -29,7 +29,7 @@ class Role(StrEnum):
 @dataclass(frozen=True)
 class Session:
     role: Role
-    csrf: str  # which only a page of our origin can learn, and so must send with each change
+    csrf: str  # Each change must carry this, which only a page of our origin can learn.
 
 
 class Sessions:
@@ -54,7 +54,7 @@ class Sessions:
                 claims = jwt.decode(signed, self._key(role), [_ALGORITHM], {"verify_exp": False})
             except jwt.InvalidTokenError:
                 continue
-            # By our clock. A holder of the token could sign anything, but gains nothing by it.
+            # Expiry goes by our clock. Whoever has the token could forge it, but gains nothing.
 
             match claims:
                 case {"csrf": str(csrf), "exp": int(expires_at)} if self._clock() < expires_at:

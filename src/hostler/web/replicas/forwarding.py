@@ -25,7 +25,8 @@ MAX_REQUEST_BYTES = 64 * 2**10
 MAX_REPLY_BYTES = 64 * 2**20
 MAX_AT_ONCE = 1000  # requests and handshakes; only the leader's consent opens a WebSocket
 CONNECT_TIMEOUT_S = 3
-TIMEOUT_S = API_TIMEOUT_S + 2  # so that the leader's own time-out is the one that is told
+# This is longer than the leader's time-out, so that the caller gets the leader's error.
+TIMEOUT_S = API_TIMEOUT_S + 2
 SILENCE_S = 3 * websocket.PING_AFTER_S
 
 
@@ -192,6 +193,7 @@ async def _pump(source: _Socket, sink: _Socket) -> str:
 
 
 async def _close(socket: _Socket, reason: str) -> None:
-    with contextlib.suppress(TimeoutError, RuntimeError):  # the latter if it never opened
+    # RuntimeError means that the socket never opened.
+    with contextlib.suppress(TimeoutError, RuntimeError):
         async with asyncio.timeout(websocket.CLOSE_TIMEOUT_S):
             await socket.close(message=reason.encode())

@@ -4,6 +4,7 @@ A machine may share its host with others, so nothing is found by name alone: onl
 *family*, which is our descendants and, if the bootstrap led it, our process group.
 """
 
+import fcntl
 import os
 import select
 import signal
@@ -193,3 +194,15 @@ class Wakeup:
         watched = [self._read_end] if readable is None else [self._read_end, readable]
         if self._read_end in select.select(watched, [], [], max(0, timeout_s))[0]:
             os.read(self._read_end, 4096)
+
+
+def is_locked(path: Path) -> bool:
+    """Whether some process holds an exclusive `flock` on this file, which need not exist."""
+    try:
+        with path.open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False

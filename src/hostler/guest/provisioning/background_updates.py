@@ -4,13 +4,12 @@ They hold dpkg's lock when a job wants it, and restart Docker under its containe
 off by their settings and not by systemctl, whose reload would slow every boot.
 """
 
-import fcntl
 import signal
 from contextlib import suppress
 from pathlib import Path
 
 from hostler.guest.logs import log
-from hostler.guest.processes import send
+from hostler.guest.processes import is_locked, send
 from hostler.guest.provisioning.system import System, write
 
 _APT_SETTINGS = Path("/etc/apt/apt.conf.d")
@@ -25,20 +24,9 @@ def stop_background_updates(system: System) -> None:
     write(_APT_SETTINGS / "zz-hostler", 'APT::Periodic::Enable "0";\n')
     write(Path("/etc/needrestart/conf.d/zz-hostler.conf"), "$nrconf{restart} = 'l';\n")
     for _ in system.tries():
-        if not _under_way():
+        if not is_locked(_DAILY_LOCK):
             return
         # On this signal it finishes its present package. Killing it would leave dpkg broken.
         with suppress(FileNotFoundError, ValueError):
             send(int(_UPGRADERS_PID.read_bytes()), signal.SIGTERM)
     log("a background update is still running, so a job may find dpkg locked")
-
-
-def _under_way() -> bool:
-    try:
-        with _DAILY_LOCK.open("rb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except FileNotFoundError:
-        pass
-    return False

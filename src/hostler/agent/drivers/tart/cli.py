@@ -17,6 +17,7 @@ import msgspec
 from hostler.agent.drivers.handover import retrying
 from hostler.core.model.errors import Refused, Unavailable
 from hostler.guest.logs import last_lines
+from hostler.guest.processes import is_locked
 
 CALL_S = 60.0
 LIST_S = 3.0
@@ -148,14 +149,7 @@ class Detached:
     def alive(self) -> bool:
         if self._child:
             return self._child.poll() is None
-        try:
-            with self._lock.open("rb") as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        except FileNotFoundError:
-            pass
-        return False
+        return is_locked(self._lock)
 
     @property
     def status(self) -> int | None:

@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from hostler.demo.runner.program.proxies import proxy_for, runners_rule
+from hostler.demo.runner.program.client.proxies import proxy_for, runners_rule
 
 PROXY = "http://127.0.0.1:3128"
 

@@ -59,7 +59,10 @@ def install(
         "bin/stand-in.json": json.dumps({"time_scale": time_scale, "icu": icu}),
         "bin/update.sh.template": update_script.replace("@PAUSE_S@", f"{3 * time_scale:f}"),
         "externals/node20/README": "The real runner keeps Node.js here.\n",
-        **{f"bin/program/{p.name}": p.read_text("utf-8") for p in source.glob("program/*.py")},
+        **{
+            f"bin/{path.relative_to(source)}": path.read_text("utf-8")
+            for path in source.glob("program/**/*.py")
+        },
     }
     for name, text in (programs | data).items():
         path = folder / name

@@ -3,9 +3,10 @@
 import os
 from urllib.parse import quote, urlsplit
 
-from . import keys, settings, web
+from . import settings
+from .client import keys, web
+from .client.proxies import runners_rule
 from .installation import ROOT, Json, platform, version
-from .proxies import runners_rule
 from .settings import Arguments, Fatal
 from .terminal import complain, say, say_untraced
 

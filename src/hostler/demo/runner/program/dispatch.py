@@ -13,9 +13,9 @@ import threading
 import time
 from collections.abc import Callable
 
-from . import web
+from .client import web
+from .client.run_service import Job, Result
 from .installation import BIN, scaled
-from .run_service import Job, Result
 from .terminal import count, say, say_untraced, stamped, trace, trace_error, traces_to_console
 
 CANCEL, SHUT_DOWN = "CancelRequest", "RunnerShutdown"  # What the worker can be told.

@@ -11,13 +11,14 @@ import queue
 import signal
 import threading
 
-from . import settings, web
+from . import settings
+from .client import web
+from .client.oauth import Credentials
+from .client.run_service import Job
+from .client.session import Conflict, Deprecated, Gone, NotOpened, Session
 from .dispatch import CANCEL, SHUT_DOWN, Dispatch
 from .installation import ROOT, Json, is_on, pause, platform, version
-from .oauth import Credentials
-from .run_service import Job
 from .runtime import dotnet
-from .session import Conflict, Deprecated, Gone, NotOpened, Session
 from .terminal import complain, count, open_trace, say, stamped, trace, trace_error
 
 STOPPED, FATAL, RETRYABLE, UPDATED, UPDATED_EPHEMERAL, CONFLICT, DEPRECATED = 0, 1, 2, 3, 4, 5, 7

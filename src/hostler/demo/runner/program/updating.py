@@ -9,9 +9,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from . import web
+from .client import web
+from .client.proxies import runners_rule
 from .installation import ROOT, Json, version
-from .proxies import runners_rule
 from .terminal import complain, say, trace_error
 
 

@@ -19,12 +19,13 @@ import threading
 from pathlib import Path
 from typing import NamedTuple
 
-from . import settings, web
+from . import settings
+from .client import web
+from .client.results import Results
+from .client.run_service import Job, Result, annotations
 from .dispatch import SHUT_DOWN
 from .installation import ROOT, Json, platform, version
 from .processes import kill_orphans, run_script
-from .results import Results
-from .run_service import Job, Result, annotations
 from .runtime import dotnet
 from .terminal import count, open_trace, say_untraced, trace, trace_error
 

@@ -12,10 +12,10 @@ import socket
 import threading
 from collections.abc import Callable
 
+from ..installation import Json
+from ..terminal import precise_time, trace_error
 from . import web
-from .installation import Json
 from .run_service import Job
-from .terminal import precise_time, trace_error
 
 _RECEIVER = "twirp/results.services.receiver.Receiver/"
 

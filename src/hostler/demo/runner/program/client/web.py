@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 from urllib.parse import urlsplit
 
-from .installation import Json, pause, version
+from ..installation import Json, pause, version
 from .proxies import Rule, credentials_for, dotnets_rule, is_secure, proxy_for
 
 T = TypeVar("T")

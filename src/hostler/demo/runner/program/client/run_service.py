@@ -2,8 +2,8 @@
 
 import enum
 
+from ..installation import Json
 from . import web
-from .installation import Json
 
 
 class Result(enum.IntEnum):

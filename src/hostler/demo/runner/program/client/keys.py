@@ -9,7 +9,7 @@ import json
 import math
 import os
 
-from .installation import Json
+from ..installation import Json
 
 Key = dict[str, str]  # .NET's RSAParameters, each number in base64.
 

@@ -5,8 +5,9 @@ import os
 import time
 from urllib.parse import urlencode
 
-from . import keys, settings, web
-from .installation import Json
+from .. import settings
+from ..installation import Json
+from . import keys, web
 from .proxies import runners_rule
 
 _ASSERTION_LIFE_S = 300

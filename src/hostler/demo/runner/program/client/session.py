@@ -5,11 +5,11 @@ import os
 import time
 from urllib.parse import urlencode
 
+from ..installation import Json, pause, platform, version
+from ..settings import Fatal
+from ..terminal import complain, say, say_untraced, stamped, trace_error
 from . import web
-from .installation import Json, pause, platform, version
 from .oauth import Credentials
-from .settings import Fatal
-from .terminal import complain, say, say_untraced, stamped, trace_error
 
 _UNKNOWN_CLIENT = "invalid_client"  # The token service says this of a runner that was deleted.
 _REOPEN_S = 30.0

@@ -1,0 +1,1 @@
+"""Speaking to GitHub: HTTP, logging in, the session, and the calls about a job."""

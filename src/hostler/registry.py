@@ -40,4 +40,9 @@ def load(packages: Mapping[str, str], name: str, part: str) -> ModuleType:
 
 def find(packages: Mapping[str, str], name: str, part: str) -> ModuleType | None:
     """Import an optional part of a back end, or return None if it has none."""
-    return load(packages, name, part) if find_spec(f"{packages[name]}.{part}") else None
+    return load(packages, name, part) if has(packages, name, part) else None
+
+
+def has(packages: Mapping[str, str], name: str, part: str) -> bool:
+    """Tell whether a back end has a part, without importing that part."""
+    return find_spec(f"{packages[name]}.{part}") is not None

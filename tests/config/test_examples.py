@@ -12,8 +12,8 @@ import trustme
 from hostler import config
 from hostler.cli import main
 from hostler.cli.init import MACHINES
-from hostler.cli.wizard.asking import Asker
 from hostler.cli.wizard.questions import interview
+from hostler.config.asking import Asker
 from hostler.providers.agents.settings import AgentNeeds
 from tests.fakes.world import World
 from tests.support.pem import as_pem
@@ -88,7 +88,8 @@ def test_a_guides_commands_parse_and_its_init_starts_its_example(
     assert answers.scope == example.github.scopes[0]
     assert answers.public == example.pools[0].allow_public
     assert bool(answers.webhook_secret) == bool(example.github.webhook_secret)
-    assert (answers.public_url or answers.hosts_url) in ("", example.server.url)
+    server = {key.name: key.value for key in answers.setup.tables.get("server", ())}
+    assert (answers.public_url or server.get("url", "")) in ("", example.server.url)
 
 
 @pytest.mark.parametrize(

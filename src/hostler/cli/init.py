@@ -6,8 +6,12 @@ from typing import Any
 import click
 
 from hostler.cli.common import config_option
+from hostler.registry import DRIVERS, PROVIDERS, has
 
-MACHINES = ("container", "process", "qemu", "tart", "proxmox", "ec2", "hosts")
+HOSTS = "hosts"  # the default provider, with no agent in this file
+_OTHER_PROVIDERS = [name for name in list(PROVIDERS)[1:] if has(PROVIDERS, name, "wizard")]
+# The first is the one that is suggested.
+MACHINES = tuple(dict.fromkeys(["container", *DRIVERS, *_OTHER_PROVIDERS, HOSTS]))
 
 
 @click.command()
@@ -67,10 +71,10 @@ def init(path: Path, port: int, wait_s: int, no_input: bool, force: bool, **flag
     import asyncio
     import sys
 
-    from hostler.cli.wizard.asking import Asker
     from hostler.cli.wizard.folder import Folder
     from hostler.cli.wizard.questions import interview
     from hostler.cli.wizard.steps import set_up
+    from hostler.config.asking import Asker
 
     folder = Folder(path, force=force)
     folder.check_free()

@@ -14,11 +14,10 @@ from hostler.cli.wizard.answers import Answers
 def next_steps(answers: Answers, path: Path, *, has_webhook: bool) -> str:
     config = config_flag(path)
     commands = {"doctor": "test it all, and mend what it names", "serve": "run the coordinator"}
-    if answers.machines == "hosts":
-        commands["agent token"] = "in another shell, for each host: see docs/agents.md"
+    commands |= answers.setup.commands
     width = max(map(len, commands)) + len(config)
     paragraphs = [
-        *(_wrap(chore) for chore in _chores(answers, path, has_webhook)),
+        *(_wrap(task) for task in _tasks(answers, path, has_webhook)),
         "Next:",
         "\n".join(f"  hostler {it + config:{width}}  # {why}" for it, why in commands.items()),
         "The dashboard is at the address that serve logs. Its token is in .hostler/admin_token.",
@@ -28,7 +27,7 @@ def next_steps(answers: Answers, path: Path, *, has_webhook: bool) -> str:
     return "\n" + "\n\n".join(paragraphs)
 
 
-def _chores(answers: Answers, path: Path, has_webhook: bool) -> Iterator[str]:
+def _tasks(answers: Answers, path: Path, has_webhook: bool) -> Iterator[str]:
     if answers.public_url:
         yield f"Have your reverse proxy or tunnel pass {answers.public_url} to 127.0.0.1:8080."
     if answers.public_url and not has_webhook:
@@ -38,8 +37,8 @@ def _chores(answers: Answers, path: Path, has_webhook: bool) -> Iterator[str]:
             f'{where} on GitHub: the payload URL is {answers.webhook_url}, the event is "Workflow '
             f'jobs", and the secret is in {path.parent / secret}.'
         )
-    if answers.ec2:
-        yield "EC2 needs `hostler[aws]`, and the stack of `hostler aws template`: see docs/aws.md."
+    if answers.setup.advice:
+        yield answers.setup.advice
     if answers.public:
         yield (
             "Anyone can open a pull request on a public repository. In GitHub's settings, under "

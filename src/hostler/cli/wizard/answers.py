@@ -2,21 +2,9 @@
 
 from msgspec import Struct
 
+from hostler.config.asking import Setup
 from hostler.core.model.scope import Scope
 from hostler.core.model.settings import AppAuth, Secret, TokenAuth
-
-
-class Proxmox(Struct, frozen=True, kw_only=True):
-    url: str
-    node: str
-    fingerprint: str
-    token: Secret
-
-
-class Ec2(Struct, frozen=True, kw_only=True):
-    region: str
-    stack: str  # names the installation, the table and the launch template
-    subnets: tuple[str, ...]
 
 
 class Answers(Struct, frozen=True, kw_only=True):
@@ -31,11 +19,7 @@ class Answers(Struct, frozen=True, kw_only=True):
     repositories: tuple[str, ...] = ()
     public: bool = False
     runner_group: str = ""
-    machines: str
-    image: str = ""
-    proxmox: Proxmox | None = None
-    ec2: Ec2 | None = None
-    hosts_url: str = ""  # where hosts dial, if there is no `public_url`
+    setup: Setup  # of the provider or driver
     labels: tuple[str, ...]
 
     @property

@@ -1,6 +1,5 @@
 """The questions, in order. The configuration's own rules read each answer."""
 
-import os
 import re
 from collections.abc import Callable
 from functools import partial
@@ -8,40 +7,35 @@ from pathlib import Path
 from secrets import token_hex
 from urllib.parse import urlsplit
 
-from hostler.agent.drivers.proxmox.settings import proxmox_fingerprint, proxmox_token, proxmox_url
-from hostler.agent.settings import driver_settings, image_problem
-from hostler.aws.settings import region_name
-from hostler.cli.wizard.answers import Answers, Ec2, Proxmox
-from hostler.cli.wizard.asking import Asker, contents
+from hostler.agent.drivers.wizard import ask_about_driver
+from hostler.agent.settings import driver_settings
+from hostler.cli.init import HOSTS
+from hostler.cli.wizard.answers import Answers
 from hostler.config import addresses, secrets, values
+from hostler.config.asking import Asker, absolute, contents, filled, optional
 from hostler.config.errors import ConfigError
 from hostler.config.network import authorities
 from hostler.core.model.scope import Scope
 from hostler.core.model.settings import Secret, TokenAuth
 from hostler.core.network import is_loopback
 from hostler.github.client.routes import MANAGE_RUNNERS, READ_ACTIONS
-from hostler.providers.ec2.settings import subnet_ids
+from hostler.registry import DRIVERS, PROVIDERS, load
 
 GITHUB = "https://github.com"
 
 
 _HOST_OF_SCOPE = re.compile(r"git@([^:/]+):|(https?://[^/]+)|([^/.]+\.[^/]+)/")
-_IMAGE_QUESTIONS = {
-    "qemu": "The path of a cloud image (qcow2 or raw)",
-    "tart": "The name of a Tart VM or OCI image",
-    "proxmox": "The id or name of the VM template",
-}
 
 
 def interview(asker: Asker, kinds: tuple[str, ...]) -> Answers:
-    github, scope = _place(asker)
+    github, scope = _github_and_scope(asker)
     proxy, ca_file = _network(asker, github)
     auth = _token(asker, scope)
     personal = not auth and scope.kind == "repository" and _is_personal(asker, scope)
     public_url = asker.ask(
         "webhook-url",
         "This server's public address for webhooks, or none to poll",
-        _optional(_public_url),
+        optional(_public_url),
         "none",
     )
     repositories = () if public_url or scope.kind != "enterprise" else _polled(asker, github, scope)
@@ -50,8 +44,14 @@ def interview(asker: Asker, kinds: tuple[str, ...]) -> Answers:
         "machines",
         f"Where do jobs run? {', '.join(kinds)} (that join later)",
         partial(_machines, kinds, public),
-        suggestion="container",
+        suggestion=kinds[0],
     )
+    if machines in DRIVERS:
+        setup = ask_about_driver(asker, machines, public=public)
+    else:
+        provider = next(iter(PROVIDERS)) if machines == HOSTS else machines
+        setup = load(PROVIDERS, provider, "wizard").ask(asker, public_url)
+    usual_labels = ", ".join(["self-hosted", *setup.labels])
     answers = Answers(
         github=github,
         scope=scope,
@@ -64,20 +64,16 @@ def interview(asker: Asker, kinds: tuple[str, ...]) -> Answers:
         repositories=repositories,
         public=public,
         runner_group=runner_group,
-        machines=machines,
-        image=_image(asker, machines),
-        proxmox=_proxmox(asker) if machines == "proxmox" else None,
-        ec2=_ec2(asker) if machines == "ec2" else None,
-        hosts_url=_hosts_url(asker) if machines == "hosts" and not public_url else "",
-        labels=asker.ask("labels", "The runners' labels", _labels, _usual_labels(machines)),
+        setup=setup,
+        labels=asker.ask("labels", "The runners' labels", _labels, usual_labels),
     )
     asker.finish()
     return answers
 
 
-def _place(asker: Asker) -> tuple[str, Scope]:
+def _github_and_scope(asker: Asker) -> tuple[str, Scope]:
     """A pasted URL names both GitHub and the scope."""
-    given = asker.given("github-url", _optional(addresses.github_url))
+    given = asker.given("github-url", optional(addresses.github_url))
 
     def parse(text: str) -> tuple[str, Scope]:
         text = values.trim(text).lower()
@@ -99,7 +95,7 @@ def _network(asker: Asker, github: str) -> tuple[str, str]:
         return url
 
     def ask(flag: str, question: str, parse: Callable[[str], str]) -> str:
-        return asker.ask(flag, "" if github == GITHUB else question, _optional(parse), "")
+        return asker.ask(flag, "" if github == GITHUB else question, optional(parse), "")
 
     if asker.has("proxy-file"):
         url = asker.given("proxy-file", lambda path: addresses.proxy_url(contents(path))).reveal()
@@ -109,7 +105,7 @@ def _network(asker: Asker, github: str) -> tuple[str, str]:
 
 
 def _authority(text: str) -> str:
-    path = _absolute(text)
+    path = absolute(text)
     authorities(Path(path))
     return path
 
@@ -167,76 +163,17 @@ def _audience(asker: Asker, scope: Scope) -> tuple[bool, str]:
     if not asker.ask("public", "Serve public repositories too? yes, no", _yes, "no"):
         return False, asker.given("runner-group", values.line)
     question = "The runner group that admits only the public repositories to be served"
-    return True, asker.ask("runner-group", question, _filled)
+    return True, asker.ask("runner-group", question, filled)
 
 
 def _machines(kinds: tuple[str, ...], public: bool, text: str) -> str:
     kind = values.one_of(*kinds)(text)
-    if public and kind == "process":
+    if public and not driver_settings(kind).isolates:
         raise ConfigError(
-            "cannot be process for a public repository, because anyone's pull request would run "
+            f"cannot be {kind} for a public repository, because anyone's pull request would run "
             "on this host as you; choose container or a VM"
         )
     return kind
-
-
-def _image(asker: Asker, machines: str) -> str:
-    def parse(text: str) -> str:
-        image = _absolute(text) if machines in ("process", "qemu") else _filled(text)
-        if problem := image_problem(machines, image):
-            raise ConfigError(f"is not there: {problem}")
-        return image
-
-    if machines in _IMAGE_QUESTIONS:
-        return asker.ask("image", _IMAGE_QUESTIONS[machines], parse)
-    return "" if machines in ("ec2", "hosts") else asker.given("image", _optional(parse))
-
-
-def _proxmox(asker: Asker) -> Proxmox:
-    return Proxmox(
-        url=asker.ask("proxmox-url", "Proxmox's address", proxmox_url),
-        node=asker.ask("proxmox-node", "The node that runs the VMs", values.name),
-        fingerprint=asker.ask(
-            "proxmox-fingerprint",
-            "Its certificate's SHA-256, if that is self-signed (Enter for none)",
-            _optional(proxmox_fingerprint),
-            "",
-        ),
-        token=asker.secret(
-            "proxmox-token", "Its API token, as USER@REALM!NAME=SECRET", proxmox_token
-        ),
-    )
-
-
-def _ec2(asker: Asker) -> Ec2:
-    usual_region = os.environ.get("AWS_DEFAULT_REGION") or None
-    return Ec2(
-        region=asker.ask("region", "The AWS region", region_name, usual_region),
-        stack=asker.ask("stack", "The stack's output Name", values.installation_name, "hostler"),
-        subnets=asker.ask(
-            "subnets",
-            "The stack's output Subnets (Enter for the launch template's)",
-            lambda text: subnet_ids(text.split(",")),
-            "",
-        ),
-    )
-
-
-def _hosts_url(asker: Asker) -> str:
-    def parse(text: str) -> str:
-        url = urlsplit(addresses.server_url(text if "://" in text else f"https://{text}"))
-        if url.scheme != "https" or url.path:
-            raise ConfigError('must be https with no path, such as "https://ci.example.com:8443"')
-        return url.geturl() if "://" in text or url.port else f"{url.geturl()}:8443"
-
-    return asker.ask("server-url", "This machine's name or address, as hosts reach it", parse)
-
-
-def _usual_labels(machines: str) -> str:
-    if machines in ("proxmox", "ec2", "hosts"):
-        return "self-hosted, linux, x64"
-    offered = driver_settings(machines).default_labels()
-    return ", ".join(["self-hosted", *sorted(offered, key=lambda it: it not in ("linux", "macos"))])
 
 
 def _labels(text: str) -> tuple[str, ...]:
@@ -247,20 +184,5 @@ def _labels(text: str) -> tuple[str, ...]:
     return labels
 
 
-def _optional(parse: Callable[[str], str]) -> Callable[[str], str]:
-    return lambda text: "" if values.trim(text).lower() in ("", "none", "no") else parse(text)
-
-
 def _yes(text: str) -> bool:
     return values.one_of("yes", "y", "no", "n")(text).startswith("y")
-
-
-def _filled(text: str) -> str:
-    if not values.line(text):
-        raise ConfigError("is empty; give a value")
-    return values.line(text)
-
-
-def _absolute(text: str) -> str:
-    """It was typed from the working folder, and will be read from the file's."""
-    return str(Path(os.path.expanduser(_filled(text))).absolute())  # noqa: PTH111

@@ -1,18 +1,40 @@
-"""One answer: from its flag, else the terminal, else its default. Without a terminal none waits."""
+"""What `hostler init`, and each back end's `wizard` part, asks its questions with.
+
+An answer comes from its flag, else the terminal, else its default. With no terminal nothing waits.
+"""
 
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import click
 
 from hostler.config.errors import ConfigError
 from hostler.config.files import MAX_FILE_BYTES, decode, read_text
-from hostler.config.values import trim
+from hostler.config.values import line, trim
 
 T = TypeVar("T")
+
+
+class Key(NamedTuple):
+    """A line of the new file. A `Secret` is put in a file of its own, which the line names."""
+
+    name: str
+    value: object
+    comment: str = ""
+
+
+class Setup(NamedTuple):
+    """What one way of running machines adds to the new file, and to the closing advice."""
+
+    top: Sequence[Key] = ()
+    tables: Mapping[str, Sequence[Key]] = {}
+    pool: Sequence[Key] = ()
+    labels: Sequence[str] = ("linux", "x64")  # to suggest, after "self-hosted"
+    advice: str = ""
+    commands: Mapping[str, str] = {}  # to run after `serve`, each with what it is for
 
 
 class Asker:
@@ -71,6 +93,21 @@ def contents(path: str) -> str:
     if sys.stdin.isatty():
         raise ConfigError("is -, but nothing is piped in; leave it out, and be asked")
     return decode(sys.stdin.buffer.read(MAX_FILE_BYTES))
+
+
+def optional(parse: Callable[[str], str]) -> Callable[[str], str]:
+    return lambda text: "" if trim(text).lower() in ("", "none", "no") else parse(text)
+
+
+def filled(text: str) -> str:
+    if not line(text):
+        raise ConfigError("is empty; give a value")
+    return line(text)
+
+
+def absolute(text: str) -> str:
+    """It was typed from the working folder, and will be read from the file's."""
+    return str(Path(os.path.expanduser(filled(text))).absolute())  # noqa: PTH111
 
 
 def _variable(name: str) -> str:

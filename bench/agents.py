@@ -57,7 +57,6 @@ async def fleet(folder):
     """A real `serve`, and 200 simulated agents with 2,000 machines that wait for jobs"""
     async with GitHub() as github, Serve(folder, github) as serve, AsyncExitStack() as stack:
         # GitHub's limits would let 2,000 JIT configs through in 11 minutes. One token serves all.
-
         pool = '[[runners]]\nlabels = ["self-hosted", "linux"]\nregistration = "token"\n'
         serve.use_proxy()
         serve.configure_for_agents(f"{pool}count = {AGENTS * SLOTS}")

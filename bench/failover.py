@@ -10,7 +10,6 @@ from tests.support.replicas import configure, replicas, until_leading
 from tests.support.waiting import until
 
 # Apart by a third of the lease's beat, so that one kill comes soon after a beat.
-
 SETTLING_S = 2, 2.7, 3.3
 
 

@@ -20,7 +20,6 @@ from tests.support.waiting import until
 JOBS = 30
 QUIET_S = 0.5
 # The step reads the clock itself, because its log reaches GitHub some time later.
-
 STEP = f"{sys.executable} -I -S -c 'import time; print(time.time())'"
 POOL = '[[pools]]\nname = "linux"\nlabels = ["self-hosted", "linux"]\nmin = 0\nwarm = 0\n'
 

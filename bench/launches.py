@@ -35,7 +35,6 @@ async def serving(folder):
         serve.configure(ON_DEMAND + 'max = 200\nidle_timeout = "5s"', slots=200)
         await serve.start()
         # Past the first poll, which would find jobs before their webhooks.
-
         await asyncio.sleep(1)
         yield serve
 
@@ -49,7 +48,6 @@ async def figures(serve, jobs, p99_ms=float("inf"), machines=float("inf")):
     received = sorted(float(at) for _, key, at in stamps if key in queued)
     launched = sorted(float(at) for kind, _, at in stamps if kind == "launch")
     # Machines are interchangeable, so the nth launch answers the nth webhook.
-
     delays_ms = [1000 * (b - a) for a, b in zip(received, launched, strict=False)]
     waits = [job.started_at - job.queued_at for job in jobs]
     calls = [

@@ -32,7 +32,6 @@ async def _simulate(round_min, **github):
     """`round_min` is the target for the time between two polls of a dormant repository."""
     world, random = World(pool(max=200), poll_s=60), Random(1)
     # The world has one repository of its own.
-
     acme = Organisation(world, REPOSITORIES - 1, rotating=True, **github)
     dormant = random.sample(acme.names, len(acme.names))
     active = [dormant.pop() for _ in range(ACTIVE)]
@@ -40,7 +39,6 @@ async def _simulate(round_min, **github):
 
     async def measure(kind, name):
         # Runners made for other jobs would serve a dormant repository's before it was found.
-
         job = world.queue(repository=name, labels=["linux" if kind == "active" else "other"])
         live = world.context.records.jobs.live
         await world.until(lambda: str(job.id) in live or job.status == "completed", 4 * 3600)

@@ -24,7 +24,6 @@ TARGETS_S = 15, 20, 30
 WARMS = 0, 1, 2, 4, 8, 16
 MOST_IDLE = {"iree": 0.25, "bitcoin-core": 0.5}
 # Mean wait and machine time at each of WARMS, from another's model that steps a second at a time.
-
 REFERENCE = {
     "iree": ((40, 30.2, 24, 13, 1.8, 0.2), (1.086, 1.504, 1.931, 2.786, 4.520, 8.033)),
     "bitcoin-core": ((40, 37.8, 35.6, 31.2, 22.7, 5.9), (1.036, 1.234, 1.432, 1.828, 2.621, 4.207)),

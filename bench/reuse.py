@@ -17,7 +17,6 @@ from tests.support.waiting import until
 RUNS = 20
 POOL = '[[pools]]\nname = "warm"\nreuse = true\nmax = 1\nmax_uses = 100\n'
 # The listener is the worker's parent. The kernel knows when it began, in ticks since boot.
-
 LISTENER_BEGAN = "cut -d' ' -f22 /proc/$(cut -d' ' -f4 /proc/$PPID/stat)/stat; getconf CLK_TCK"
 
 

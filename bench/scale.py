@@ -18,10 +18,8 @@ from tests.support.waiting import until
 FULL = Shape(busy=9000, listening=500, booting=500, queued=500, past=1_000_000, changes=1000)
 STARTS, ASKS = 3, 5
 
-
 PASS, START, MEMORY = "A pass with changes, median", "Start-up, median", "Peak memory"
 TARGETS = {PASS: 100, START: 3, MEMORY: 300}
-
 
 REQUESTS = (
     "/metrics",

@@ -32,7 +32,6 @@ FULL_FOR_S = 15
 PATIENCE_S = 180  # for anything to recover
 SAMPLE_EVERY_S = 3
 
-
 AGENT = '[agent]\ndriver = "process"\nimage = "../runner"\nslots = 12\n'
 TABLES = """
 [timing]
@@ -54,7 +53,6 @@ max = 4
 idle_timeout = "15s"
 """
 # What is sampled, its unit, and the most that it may grow by.
-
 GAUGES = (("memory", "MiB", 3), ("descriptors", "", 10), ("tasks", "", 20), ("objects", "k", 10))
 
 
@@ -164,7 +162,6 @@ class Soak:
 
         with self.serve.disk.full():
             # SQLite goes on until it has used up the room that its files already have.
-
             felt = await eventually(refused)
             running = sum(job.status == "in_progress" for job in self.jobs)
             await asyncio.sleep(FULL_FOR_S)

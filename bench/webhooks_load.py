@@ -19,7 +19,6 @@ AHEAD = 500  # jobs that are queued before the first starts, and that start befo
 MAX_CONNECTIONS = 500
 TIMEOUT_S = 10  # GitHub's
 
-
 _JOB, _RUN = 987_654_321_001, 987_654_321_002  # stand for the ids, in a template
 
 

@@ -15,7 +15,6 @@ from tests.support.programs import require
 
 MANUAL = (Path(__file__).parents[1] / "docs/operating.md").read_text()
 # What each shell does when Tab is pressed after `hostler agent dr`.
-
 SCRIPTS = {
     "bash": "{}; COMP_WORDS=(hostler agent dr) COMP_CWORD=2; "
     "_hostler_completion hostler; echo $COMPREPLY",

@@ -37,7 +37,6 @@ seeded = settings(
 )
 DEEP = b"[" * 100_000
 
-
 texts = st.text(max_size=12)
 counts = st.integers(0, MAX_SEQ)
 ODD = [None, True, -1, 2**64, 1e308, float("nan"), "", "\ud800", "\0", "x" * 9000, [], {}, [[1]]]

@@ -19,9 +19,7 @@ def _is_our_fault(record: logging.LogRecord) -> bool:
 
 
 # The logger for every aiohttp server. For each request that is not HTTP, aiohttp's own logs a
-
 # traceback that quotes it, token and all; and anybody could fill the log that way.
-
 http_server_log = logging.getLogger("hostler.http")
 http_server_log.addFilter(_is_our_fault)
 

@@ -9,7 +9,6 @@ from hostler.core.model.errors import HostlerError, LeaseLost
 
 log = structlog.get_logger()
 
-
 Key = tuple[str, ...]  # what is being done, then to what
 
 

@@ -27,7 +27,6 @@ def test_the_coordinators_commands_say_where_to_run_them(host_file, words):
 
 async def test_join_asks_at_a_terminal_and_takes_a_token_longer_than_its_lines(host_file):
     # Plain HTTP is refused once the token has been read, and before anything is sent.
-
     token = Token(Address("http://ci.example.com"), os.urandom(6000).hex()).encode()
     ours, theirs = pty.openpty()
     with os.fdopen(ours, "wb") as keyboard, os.fdopen(theirs, "rb") as terminal:

@@ -5,7 +5,6 @@ import sys
 from hostler.agent.files import remove_tree
 
 # Root is never refused, so it has to become somebody else first.
-
 AS_A_USER = """
 import os
 from pathlib import Path

@@ -31,9 +31,7 @@ from tests.support.waiting import until
 BUNDLE = build_bundle(Profile(boot_timeout_s=60, job_timeout_s=60, heartbeat_s=0.2, watchdog_s=1))
 INSTANCE = Instance(id_of("a"), "a", "local")
 
-
 # An agent that never answers its guest, and whose whole process group is then signalled.
-
 DOOMED_AGENT = """
 import asyncio, contextlib, os, signal, sys
 from pathlib import Path

@@ -129,7 +129,6 @@ async def test_the_manual_has_every_metric_and_the_alerts_use_no_other(serve, ru
 
 
 # By alert: a series, its values each minute while all is well, and then once it is not.
-
 CASES = {
     "JobsInterrupted": ('jobs_interrupted_total{pool="a"}', 0, "1+1x20"),
     "JobWaiting": ('longest_wait_seconds{pool="a"}', 600, "901x20"),

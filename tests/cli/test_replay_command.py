@@ -21,7 +21,6 @@ from hostler.demo.github import GitHub
 from tests.support.past import ran
 
 # Two jobs at once, and one an hour later. With a boot of 6 minutes, hours come out round.
-
 TRACE = """\
 labels,queued_at,duration_s
 linux,2026-04-22T10:00:00Z,1800
@@ -69,7 +68,6 @@ def test_the_pools_are_the_files_which_needs_no_github_and_no_secrets():
     Path("hostler.toml").write_text(f"{POOL}max = 1\nagents.hourly_price = 10")
     found = document("- --boot 6m", input=TRACE)
     # One machine at a time: the jobs start at 10:06, 10:42 and 11:18.
-
     assert {key: found[key] for key in found if key.endswith("wait_s")} == {
         "mean_wait_s": 1320,
         "median_wait_s": 1080,

@@ -26,10 +26,8 @@ values = scalars | st.lists(scalars, max_size=3).map(lambda items: f"[{', '.join
 values |= st.sampled_from(["{}", "[{}]", "[[]]"])
 values |= st.builds("{{ {} = {} }}".format, texts.map(json.dumps), scalars)
 
-
 SCHEDULE = {"days": '"mon"', "time_zone": '"UTC"', "warm": "1"}
 # A valid file, so that one odd value is read and resolved rather than hidden by another mistake.
-
 VALID = {
     "": {},
     "[github]": {"scope": '"acme"', "token": '"t"'},

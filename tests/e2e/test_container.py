@@ -90,7 +90,6 @@ async def test_containers_share_their_hosts_runner_and_cannot_change_it(serve, e
         "test ! -e ~/bin/planted && touch ~/bin/planted && echo >>~/bin/Runner.Worker",
     )
     # The first machine asks for the download, and the second boots with it.
-
     for _ in range(2):
         await serve.finish(serve.queue(*steps))
     await serve.all_gone()

@@ -210,7 +210,6 @@ async def test_with_dynamodb_down_webhooks_get_503_no_job_is_killed_and_all_reco
 
     serve.dynamodb.down = True
     # Two more seconds let a coordinator that took the outage for silence act on that.
-
     outlasted_at = time.monotonic() + MIN_SILENCE_S + 2
     refused = serve.queue(labels=LABELS)
     await serve.webhook.settled()

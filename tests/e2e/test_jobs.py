@@ -83,7 +83,6 @@ async def test_an_app_with_several_scopes_groups_tokens_and_a_download(serve, sh
     placed = [(job.runner.scope, job.runner.group.name) for job in jobs]
     assert placed == [("acme", "Builders"), ("other/site", "Default")]
     # Our subset of the description leaves out the listings of hooks.
-
     described = [call for call in github.requests if not call.path.endswith("/hooks")]
     assert violations(shared_data, described) == []
 

@@ -51,7 +51,6 @@ async def test_jobs_on_every_agent_outlast_a_frozen_leader_and_a_killed_one(pair
     await second.start()
 
     # Commands, an agent and webhooks, all through the follower.
-
     await remote.join()
     remote.config.write_text(remote.config.read_text().replace("slots = 2", "slots = 1"))
     await remote.start()

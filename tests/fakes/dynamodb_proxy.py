@@ -117,7 +117,6 @@ class DynamoDbProxy:
         finally:
             self._in_transaction -= held
         # A write that its condition refuses is billed all the same.
-
         if status == 200 or re.search("ConditionalCheck|Canceled", reply.get("__type", "")):
             units = sum(self._bill_write(*write, done=status == 200) for write in writes)
             call.write_units = units * (2 if held else 1)

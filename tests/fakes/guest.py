@@ -27,14 +27,12 @@ class SimulatedGuest:
         self._boot_s = boot_s
         self._first_orders = first_orders
         # "script", "hang", "register", "deprecated", "slow", "dirty", "worker", "crash" or "stuck"
-
         self.fault = fault
         self._resumed = resumed
         self._deadline = github.clock() + BOOT_TIMEOUT_S if resumed else float("inf")
         self._order = None
         self._poked = asyncio.Event()
         # In contexts of their own: a guest is no part of whoever launched it.
-
         start = asyncio.get_running_loop().create_task
         self._tasks = [start(life, context=Context()) for life in (self._live(), self._beat())]
 
@@ -120,7 +118,6 @@ class SimulatedGuest:
             )
         elif not (runner := self._github.registrations.get(int(order.jit_config))):
             # A claim may end as it begins, and the orders that say so are on their way.
-
             return "" if order.reuse else "the runner no longer exists"
         self.say(signal=Signal.UD_REG_OK)
         if self.fault == "deprecated":

@@ -93,7 +93,6 @@ class MemoryStore:
 
     async def put(self, records):
         # One at a time, and not in the caller's order, so that a crash leaves an awkward subset.
-
         for record in sorted(records, key=lambda record: record.key[::-1]):
             await self._call()
             if self.disk.holder is not self:

@@ -24,9 +24,7 @@ from pathlib import Path
 _ROOT = Path(__file__).parents[2]
 _FLOCK = "hhqqi"
 
-
 # The host's own, which asks for a password unless the test has written a rule for the program.
-
 _SUDO = """#!/bin/sh
 [ "$1" = -n ] && grep -qsxF "$2" "$TART_HOME/sudoers" && exit
 echo "sudo: a password is required" >&2
@@ -295,7 +293,6 @@ async def _live(vm, config):
     import asyncio
 
     # The sandbox imports it only to skip tests, and it would be most of the cost of a boot.
-
     sys.modules["pytest"] = types.ModuleType("pytest")
     from tests.fakes.tart_guests import Linux, MacOs
 

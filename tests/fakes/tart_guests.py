@@ -11,19 +11,13 @@ import shutil
 from tests.support.sandbox import Sandbox
 
 # The host, as a VM sees it. It stands for an address on the local network.
-
 GATEWAY = "127.0.0.2"
 
-
 # That of data/tart-guest-agent.plist, which lacks /sbin.
-
 _MACOS_EXEC_PATH = "/bin:/usr/bin:/usr/sbin:/usr/local/bin:/opt/homebrew/bin"
 
-
 # The first question about the route comes before DHCP has answered.
-
 _LEASED = "[ -e /tmp/leased ] || { touch /tmp/leased; exit 0; }\n"
-
 
 _LAUNCHCTL = """#!/usr/bin/env python3
 import os, plistlib, subprocess, sys
@@ -48,11 +42,8 @@ if verb == "bootstrap":
 """
 _CODESIGN = '[ "$SECURITYSESSIONID" = gui ] || { echo errSecInternalComponent >&2; exit 1; }'
 
-
 # From macOS 15, a launch agent reaches the local network only with the user's consent, and root
-
 # needs none. Consent is for one program, so here Tart's guest agent has it and no other does.
-
 _PRIVACY = f"""
 import errno, os, runpy, sys
 runpy.run_path("/run/sandbox/guard/sitecustomize.py")
@@ -63,7 +54,6 @@ def refuse(event, args):
 
 sys.addaudithook(refuse)
 """
-
 
 _ZPROFILE = """\
 export LANG=en_US.UTF-8

@@ -265,7 +265,6 @@ async def test_a_user_made_in_the_sandbox_has_guarded_python_and_sudo_once_grant
     user = f"u{uuid.uuid4().hex[:8]}"
     as_user = f"runuser -u {user} --"
     # The audit event alone, so no socket is opened even if the guard is missing.
-
     code = "import sys; sys.audit('socket.connect', None, ('192.0.2.1', 80))"
     async with Sandbox(tmp_path) as sandbox:
         assert (await sandbox.run(f"useradd -m {user} && {as_user} id -u")).stdout == "1000\n"

@@ -25,7 +25,6 @@ PROFILE = Profile(
     boot_timeout_s=100, job_timeout_s=100, heartbeat_s=0.2, watchdog_s=0.1, report_grace_s=2
 )
 
-
 # What a scripted program can say. Marks are files through which it and the test signal each other.
 PRELUDE = """#!/bin/bash
 mark() { echo "${2-}" >"$MARKS/.$1" && mv "$MARKS/.$1" "$MARKS/$1"; }

@@ -12,7 +12,6 @@ from tests.guest.rig import JIT, PRELUDE
 ONCE = replace(JIT, reuse=True)
 BY_TOKEN = RunnerOrder("r1", token="token-51", url="http://127.0.0.1:9", labels=("7",), reuse=True)
 
-
 CONFIG = """
 [ ! -e .runner ] || exit 1
 mark config "$*"; echo "$ACTIONS_RUNNER_INPUT_TOKEN"; touch .runner .credentials

@@ -18,7 +18,6 @@ from tests.support.waiting import until
 ONCE = replace(JIT, reuse=True)
 GIB = 1 << 30
 
-
 LITTER = """
 mkdir -p _work/api/api/locked _work/_tool/node _work/_temp _diag
 touch _work/api/api/locked/file _work/_tool/node/20 _diag/Worker.log

@@ -81,7 +81,6 @@ async def test_a_coordinator_on_sqlite_and_its_host_carry_on(serve, host):
     await host.start()
 
     # The host is still a member, and what operators decided still holds.
-
     await host.shows(used=2)
     status = await serve.get("/api/v1/status")
     assert status["installation"] == HOST["installation"]
@@ -93,7 +92,6 @@ async def test_a_coordinator_on_sqlite_and_its_host_carry_on(serve, host):
     await once(serve, "jobs/9100", status="completed", name="deploy")  # from the inbox
 
     # The running machine is adopted, and its token still opens its mailbox.
-
     headers = {"Authorization": f"Bearer {HOST['mailbox_token']}"}
     report = {"seq": 99, "signal": "UD_REG_OK", "runner_name": HOST["runner"], "jobs": 1}
     async with aiohttp.ClientSession(headers=headers, raise_for_status=True) as guest:
@@ -106,7 +104,6 @@ async def test_a_coordinator_on_sqlite_and_its_host_carry_on(serve, host):
     await until(lambda: host.guest.returncode is not None and not host.machine.exists())
 
     # Of the two unanswered launches, the ledger has one's answer, and the other makes its machine.
-
     refused = await once(serve, "machines/refused-1", status="retired")
     assert "the disk is full" in refused["reason"]
     job = serve.queue()
@@ -137,7 +134,6 @@ async def test_a_replayed_ec2_launch_boots_a_released_guest_that_runs_a_job(tmp_
             await serve.open("max = 1", EC2)
 
             # EC2 would make a second instance for a replay with another token.
-
             replay, *_ = await until(lambda: serve.ec2.calls_to("RunInstances"))
             assert recorded.losses(sent, replay.params) == []
             await once(serve, "jobs/9100", status="completed", name="deploy")  # from the inbox

@@ -26,7 +26,6 @@ ACTS = (
 )  # the calls that change the world
 TIMEOUT_S = 8
 # As the lease on DynamoDB.
-
 RENEW_S = 2
 CERTAIN_S = 8
 EXPIRY_S = 10

@@ -28,7 +28,6 @@ JOBS = 50
 FAULT_COUNTS = 10, 16
 STORM_S = 90  # jobs and faults begin within this time
 # Once faults stop. A job must not be rescued by a machine's last deadline; a leftover may be.
-
 RUN_WITHIN_S = 1500
 GO_WITHIN_S = 10_000
 CHECK_EVERY_S = 5
@@ -53,7 +52,6 @@ def simulate(seed, *, traced=False):
     structlog.configure(processors=[simulation.log], cache_logger_on_first_use=False)
     try:
         # Virtual time stands still during a pass. A long pause stands for a large installation.
-
         pause_s = simulation.random.choice([0.01, 0.3, *[1] * 18])
         with (
             mock.patch.object(loop, "_PAUSE_S", (pause_s, 1)),

@@ -9,7 +9,6 @@ from tests.support.programs import require
 
 TIMEOUT_MS = 30_000
 
-
 _FLAGS = (
     "--disable-background-networking",
     "--disable-component-update",

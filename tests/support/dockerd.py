@@ -24,7 +24,6 @@ from tests.support.waiting import until_sync
 ROOTFS = Path(__file__).parents[2] / ".cache/images/rootfs.tar"
 IMAGE = "localhost/hostler-test:latest"
 
-
 _ENGINES = pytest.StashKey()
 _FIRST_PROCESS = """
 set -e
@@ -39,7 +38,6 @@ while true; do "$@" || sleep 0.2; done &
 flock users true
 """
 # Podman's own limits are above what some machines allow, and crun refuses hybrid cgroups.
-
 _CONTAINERS_CONF = """
 [containers]
 default_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]
@@ -49,7 +47,6 @@ cgroup_manager = "cgroupfs"
 events_logger = "file"
 """
 # Docker takes a registry on loopback to be plain HTTP, but Podman must be told.
-
 _REGISTRIES_CONF = '[[registry]]\nlocation = "127.0.0.1"\ninsecure = true\n'
 
 

@@ -14,9 +14,7 @@ from tests.fakes.ec2 import ACCOUNT, REGION
 from tests.support.stack import Stack
 
 # The coordinator makes these only where no stack has made the table.
-
 LEFT_TO_THE_STACK = {"CreateTable", "UpdateTimeToLive"}
-
 
 _IN_TRANSACTIONS = {
     "Put": "PutItem",
@@ -167,7 +165,6 @@ def _of_others(action, parameters, ec2):
         yield from _of_a_launch(parameters, ec2)
     elif action in ("ec2:StartInstances", "ec2:StopInstances", "ec2:TerminateInstances"):
         # An id that never existed is NotFound, whatever the policy.
-
         for instance in filter(None, map(ec2.instances.get, parameters["InstanceIds"])):
             tags = {f"aws:ResourceTag/{key}": value for key, value in instance.tags.items()}
             yield action, _arn("ec2", f"instance/{instance.id}"), tags

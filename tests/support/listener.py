@@ -16,7 +16,6 @@ from tests.support.serve import free_port
 ADMIN, READER = "admin-token-71c3", "read-token-09be"
 REPOSITORY = Repository("acme/api", public=False)
 
-
 _CONFIG = """
 [server]
 listen = "127.0.0.1:{port}"

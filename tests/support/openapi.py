@@ -7,9 +7,7 @@ import re
 from openapi_schema_validator import OAS30Validator, oas30_format_checker
 
 # Real operations that the subset of the description leaves out, and one of like shape for each.
-
 # Their paths and queries are checked, and their replies against the given part of the other's.
-
 _PAGED = {"per_page", "page", "type", "sort", "direction"}
 _REPOSITORIES = ("/installation/repositories", "properties", "repositories")
 BEYOND_THE_SUBSET = {
@@ -19,9 +17,7 @@ BEYOND_THE_SUBSET = {
     "/users/{username}/installation": (set(), ("/orgs/{org}/installation",)),
 }
 
-
 # Any call can meet these, though the description lists them for few.
-
 _ANYWHERE = {304, 401, 403, 404, 429}
 _ERROR = {"type": "object", "required": ["message", "documentation_url"]}
 _JSON = "application/json"
@@ -39,7 +35,6 @@ def violations(shared_data, requests):
 
 def _problems(paths, call):
     # github.com's description has no enterprise paths; they mirror those of organisations.
-
     path = re.sub("^/enterprises/", "/orgs/", call.path)
     operations = (
         methods[call.method.lower()]
@@ -72,7 +67,6 @@ def _query_problems(operation, query):
                 int(text) if text.isdecimal() else {"true": True, "false": False}.get(text, text)
             )
         # The prose for `created` asks for a range of times, though its schema is that of one time.
-
         for each in text.split("..", 1) if name == "created" else [value]:
             yield from _schema_problems(f"query parameter {name}", known[name], each)
 
@@ -84,7 +78,6 @@ def _body_problems(described, body):
     elif body is not None:
         schema = described["content"][_JSON]["schema"]
         # GitHub ignores a field that it does not know, but ours would be a misspelling.
-
         yield from _schema_problems("body", schema | {"additionalProperties": False}, body)
     elif described.get("required"):
         yield "it needs a body"

@@ -65,7 +65,6 @@ class _Handler(socketserver.StreamRequestHandler):
                 self.wfile.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
             else:
                 # Each request gets a connection of its own, since the next may be for elsewhere.
-
                 path = address._replace(scheme="", netloc="").geturl()
                 kept = [line for line in headers if not line.lower().startswith(b"connection:")]
                 lines = [f"{method} {path} {version}".encode(), *kept, b"Connection: close"]

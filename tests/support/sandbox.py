@@ -146,7 +146,6 @@ class Sandbox:
 
     async def __aenter__(self):
         # Shielded: a start that was given up half way would leave processes that nobody awaits.
-
         starting = asyncio.ensure_future(self._start())
         try:
             await asyncio.shield(starting)
@@ -201,7 +200,6 @@ class Sandbox:
     async def _execute(self, argv, output):
         """Return None if the power goes first, which may be before init has read the request."""
         # Through a descriptor, because a socket's path may have only 108 bytes.
-
         folder = os.open(self.path("/run/sandbox"), os.O_PATH)
         try:
             with Path(os.devnull).open() as nothing:
@@ -265,7 +263,6 @@ class Sandbox:
             args += ["--bind", self.path(path), path]
         for inside, source in sorted(self._mounts.items()):
             # Left to itself, bwrap makes the folders above a mount for root alone.
-
             for parent in reversed(Path(inside).parents[:-1]):
                 args += ["--dir", parent]
             args += ["--ro-bind", source, inside]
@@ -305,7 +302,6 @@ class Sandbox:
             self.share(_PYTHON)
             self.share(Path(sys.base_prefix, "lib").resolve())
             # In place of the installed packages, so that it holds without PYTHONPATH too.
-
             packages = sysconfig.get_path("purelib", vars={"base": sys.base_prefix})
             self.share(_GUARD, Path(packages).resolve())
         for folder in Path("/etc").glob("python3.*"):  # where Debian's Python looks first

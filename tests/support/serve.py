@@ -19,7 +19,6 @@ from tests.support.waiting import until
 SECRET = "webhook-secret-8c1f"
 TOKEN = "admin-token-5d2a"
 
-
 AGENT = '[agent]\ndriver = "process"\nimage = "runner"\nslots = {slots}\n'
 ON_DEMAND = '[[label_mappings]]\nname = "linux"\nlabels = ["self-hosted", "linux"]\n'
 

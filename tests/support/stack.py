@@ -9,7 +9,6 @@ from hostler.providers.ec2.template import template
 from tests.fakes.ec2 import ACCOUNT, PROFILE, REGION, SUBNETS, TEMPLATE
 
 # What `hostler aws template` printed in version 0.1.0.
-
 RELEASED = json.loads(Path(__file__).with_name("stack-0.1.0.json").read_text(encoding="utf-8"))
 _ABSENT = object()
 

@@ -5,7 +5,6 @@ import shlex
 from configparser import ConfigParser
 
 # As with Type=notify: it returns once the program has said that it is ready, or has exited.
-
 _SYSTEMD_RUN = """exec python3 - "$@" <<'END'
 import os, select, socket, subprocess, sys
 link = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)

@@ -78,7 +78,6 @@ async def test_charts_agree_with_costs_when_github_is_late_or_silent():
             )
 
         # GitHub ends a lost machine's job ten minutes after it, and never speaks of the other's.
-
         late = job(1, queued_at=at, started_at=at + 20, ended_at=at + 720, machine_id="lost")
         late = replace(late, runner_name="lost", status=JobStatus.COMPLETED)
         for record in (ran("lost", lived_s=120), ran("unseen", lived_s=50), late):

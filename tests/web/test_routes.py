@@ -131,7 +131,6 @@ async def test_only_health_and_the_webhook_need_no_token(http):
 async def test_stalled_senders_make_way_for_a_prompt_one(serve, http):
     head = b"POST /webhook HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n" % MIB
     # Every place is taken, in memory and on disk, and the prompt body needs one of each.
-
     sizes = [0] * (MAX_AT_ONCE - MAX_ON_DISK) + [MAX_IN_MEMORY_BYTES + 1] * MAX_ON_DISK
     body = serve.webhook.build(serve.queue()).body.ljust(2 * MAX_IN_MEMORY_BYTES)
     with ExitStack() as held:

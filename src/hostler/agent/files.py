@@ -31,7 +31,6 @@ def remove_tree(path: Path) -> None:
         shutil.rmtree(path)
     except PermissionError:
         # Only folders are opened up: a file may be a hard link, whose mode is shared.
-
         path.chmod(stat.S_IRWXU)
         for parent, names, _ in os.walk(path):
             for folder in (Path(parent, name) for name in names):

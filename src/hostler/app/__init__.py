@@ -18,9 +18,7 @@ from hostler.core.model.settings import Config
 
 __all__ = ["assemble", "serve", "term", "tune_python"]
 
-
 log = structlog.get_logger()
-
 
 STOP_WITHIN_S = 25  # more than its steps' own bounds, and less than the 30 s that Kubernetes gives
 
@@ -58,7 +56,6 @@ def _stop(stopping: asyncio.Event) -> None:
     log.info("stopping", within_s=STOP_WITHIN_S)
     stopping.set()
     # A call that is stuck in a thread cannot be cancelled, and Python would wait for it.
-
     deadline = threading.Timer(STOP_WITHIN_S, _give_up)
     deadline.daemon = True
     deadline.start()

@@ -13,7 +13,6 @@ from hostler.providers.agents.provider import AgentsProvider
 
 RECONNECT_S = 1
 
-
 log = structlog.get_logger()
 
 

@@ -18,7 +18,6 @@ from hostler.core.model.settings import Config
 
 log = structlog.get_logger()
 
-
 ANSWER_WITHIN_S = 2
 SAVE_WITHIN_S = 3
 END_WITHIN_S = ANSWER_WITHIN_S + SAVE_WITHIN_S + 1

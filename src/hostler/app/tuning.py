@@ -10,13 +10,9 @@ TLS_BUFFER_BYTES = 32 * 1024  # a record is about half of this
 def tune_python() -> None:
     """For a process that has done its imports, and has yet to load any records."""
     # A full collection visits every record and module, and stops the loop meanwhile. Left to
-
     # itself, Python makes one for every thousand or so changes, and finds next to nothing.
-
     gc.freeze()
     gc.set_threshold(COLLECT_EVERY)
     # Each TLS connection would hold 256 KiB, and each agent has one. No public setting does this;
-
     # if Python drops the name, only memory is lost.
-
     sslproto.SSLProtocol.max_size = TLS_BUFFER_BYTES

@@ -10,7 +10,6 @@ from hostler.core.model.errors import Unavailable
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
 
-
 CALLS_AT_ONCE = 4
 MAX_WAITING = 50_000
 

@@ -13,11 +13,9 @@ WRITES_AT_ONCE = 25
 ACTIONS_AT_ONCE = 100  # in a transaction
 MAX_BODY_BYTES = 390_000  # an item takes 400 KB in all
 
-
 ATTEMPTS = 6  # at a contended transaction; the waits between them come to 1.6 s at most
 _RETRY = Exponential(first_s=0.05, longest_s=0.8)
 _CONTENDED = {"TransactionConflict", "ThrottlingError", "ProvisionedThroughputExceeded"}
-
 
 Key = tuple[str, str]  # pk and sk
 
@@ -145,7 +143,6 @@ class Items:
                     return failed
                 contended = any(reason.get("Code") in _CONTENDED for reason in reasons)
                 # "In progress" is the SDK's retry meeting its own first attempt.
-
                 if not contended and error.code != "TransactionInProgressException":
                     raise self._verdict(error) from None
                 last = error

@@ -14,7 +14,6 @@ from hostler.core.model.errors import HostlerError, NotMember, Refused
 
 _JSON_LOGS = "hostler.json_logs"
 
-
 config_option = click.option(
     "--config",
     "path",

@@ -82,7 +82,6 @@ async def _show(demo: scenario.Demo, count: int, console: Console) -> None:
 
 async def _stay(demo: scenario.Demo, console: Console) -> None:
     # `hostler` is often in a virtual environment that is not on the PATH.
-
     words = [sys.executable, "-m", "hostler", "status", "--config", str(demo.config_path)]
     config = load(demo.config_path, environ={})
     token_file = shlex.quote(str(config.state_dir / "admin_token"))
@@ -99,7 +98,6 @@ async def _stay(demo: scenario.Demo, console: Console) -> None:
 def _screen(demo: scenario.Demo) -> Group:
     pools = to_builtins(demo.views.pools())
     # Keep the jobs that are moving in view, when there are more than fit.
-
     first_open = next((n for n, job in enumerate(demo.jobs) if job.status != "completed"), None)
     start = max(0, len(demo.jobs) - _JOBS_SHOWN)
     start = start if first_open is None else min(start, first_open)

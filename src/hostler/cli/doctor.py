@@ -14,7 +14,6 @@ from hostler.core.model.errors import HostlerError
 if TYPE_CHECKING:
     from hostler.doctor import Finding
 
-
 _STYLES = {"ok": "green", "warning": "yellow", "failure": "bold red", "skipped": "dim"}
 
 

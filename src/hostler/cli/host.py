@@ -55,7 +55,6 @@ def join(pieces: tuple[str, ...], path: Path, name: str, allow_http: bool) -> No
 
     config = load_host(path, os.environ)
     # The shell splits a token that was pasted with breaks in it.
-
     pasted = "".join(pieces)
     if pasted == "-":
         read = _ask_for_token if sys.stdin.isatty() else sys.stdin.buffer.read

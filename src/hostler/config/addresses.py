@@ -12,7 +12,6 @@ from hostler.core.model.settings import Secret
 # By the address that stands for every interface, the one at which its own host reaches it.
 LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
-
 _HOST_NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}\.?")
 _OWNER = r"[a-z0-9][a-z0-9_-]{0,99}"
 _SCOPE = re.compile(rf"enterprises/{_OWNER}|(?!enterprises(/|$)){_OWNER}(/(?!\.+$)[a-z0-9._-]+)?")

@@ -13,7 +13,6 @@ MAX_DISK_GB = 65_536
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,254}")
 POOL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 
-
 _UNITS_S = {
     "ms": 0.001,
     **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], 1),

@@ -14,7 +14,6 @@ _SET_BY_THE_GUEST = ("INSTANCE_ID", "TABLE_NAME", "GH_OWNER", "GH_REPO")
 _SET_BY_THE_MACHINE = ("HOME", "HOSTNAME", "LOGNAME", "PATH", "PWD", "SHELL", "TMPDIR", "USER")
 LEFT_FOR_THE_SHELL = _SET_BY_THE_GUEST + _SET_BY_THE_MACHINE
 
-
 _REFERENCE = re.compile(r"(?P<escape>\$\$\{)|\$\{(?:(?P<name>[A-Za-z_][A-Za-z0-9_]*)\})?")
 _MACHINES_NAME = "|".join(FILLED_IN_ON_THE_MACHINE)
 _FOR_THE_MACHINE = re.compile(rf"(?<!\$)(\$(?:\{{(?:{_MACHINES_NAME})\}}|(?:{_MACHINES_NAME})\b))")

@@ -140,7 +140,6 @@ def work(machine: Machine, jobs: Iterable[Job]) -> Iterator[tuple[Job | None, fl
             start, end = min(latest_at, start or math.inf), min(end, _job_over_at(machine))
             latest_at = None
         # With no word of its start, it is taken to have begun as soon as it could.
-
         spans.append((job, start or min(job.created_at, job.queued_at), end))
     if latest_at is not None:
         spans.append((None, latest_at, _job_over_at(machine)))

@@ -25,11 +25,9 @@ from hostler.guest.protocol import Download, Orders, Report, RunnerOrder
 
 Clock = Callable[[], float]  # seconds since the epoch
 
-
 Record = Job | Machine | Launch | Host | Session | Pause | Interruption | ForecastState
 R = TypeVar("R", Job, Machine, Launch, Host, Session, Pause, Interruption, ForecastState)
 # As stored.
-
 KINDS: dict[type[Record], str] = {
     Job: "job",
     Machine: "machine",
@@ -131,7 +129,6 @@ class Request(Struct, frozen=True):
     count: int
     body: dict[str, Any]
     # For one machine whose user data can carry first orders: its platform, such as "linux-x64".
-
     first_orders_for: str = ""
 
 

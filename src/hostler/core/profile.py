@@ -42,7 +42,6 @@ def _proxy_variables(pool: Pool, config: Config) -> dict[str, str]:
         return {}
     if "*" in config.network.no_proxy:
         # Not every client heeds the star, and the runner's own polls do not, so name no proxy.
-
         return {"no_proxy": "*", "NO_PROXY": "*"}
     proxy = config.network.proxy.reveal()
     lower = {
@@ -56,16 +55,12 @@ def _proxy_variables(pool: Pool, config: Config) -> dict[str, str]:
 def _no_proxy(pool: Pool, config: Config) -> list[str]:
     url = URL(config.github.url)
     # The runner understands ".corp", but not "*.corp".
-
     entries = [entry.removeprefix("*") for entry in config.network.no_proxy]
     # The runner has two HTTP clients, which read domains and ports differently from us and from
-
     # each other. An exact name means the same to all.
-
     if bypasses_proxy(url, config.network.no_proxy) and not is_loopback(host := url.host or ""):
         entries.append(host)
     # Jobs reach their own servers directly, unless that would also take GitHub off the proxy.
-
     if not bypasses_proxy(url, _LOOPBACK):
         entries += _LOOPBACK
     for needs in pool.needs.values():

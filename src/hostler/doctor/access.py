@@ -24,7 +24,6 @@ class Access:
         self.github = github
         self.installations: dict[Scope, Installation] = {}
         # For other checks to need: that a scope can be entered, and its runners managed.
-
         self.entered: dict[Scope, Check] = {}
         self.managed: dict[Scope, Check] = {}
         self._config = config
@@ -116,7 +115,6 @@ class Access:
         seen = await self.github.some_repositories(scope) if scope.kind == "organisation" else []
         served = [each for each in seen if any(not closed_to(pool, each) for pool in pools)]
         # Anybody may read a public one, so that proves less.
-
         return min(served, key=lambda each: each.public).name if served else ""
 
     async def _reruns(self, scope: Scope) -> Verdict:

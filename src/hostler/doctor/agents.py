@@ -16,12 +16,9 @@ from hostler.providers.agents.provider import AgentInfo
 from hostler.providers.agents.settings import why_not
 
 # It blocks, and gives the document at /api/v1/status, or None if no coordinator is running.
-
 ReadStatus = Callable[[], object]
 
-
 # The status does not show an engine's runtime, so each gets the benefit of the doubt.
-
 _ANY_ENGINE = ContainerSettings(runtime="sysbox-runc")
 
 

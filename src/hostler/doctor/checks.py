@@ -17,7 +17,6 @@ from hostler.github.client.payloads import printable
 LIMIT_S = 20  # above the time-outs for connecting, whose errors say more
 MAX_MESSAGE_CHARS = 2000
 
-
 _logged: ContextVar[list[str]] = ContextVar("logged")
 
 
@@ -31,7 +30,6 @@ class Finding(Struct, frozen=True):
 async def run(checks: Sequence[Check], limit_s: float) -> list[Finding]:
     """A check comes after those that it needs, and the findings keep that order."""
     # Beside each verdict is the check that holds up those who need this one, if any does.
-
     tasks: dict[Check, asyncio.Task[tuple[Verdict, Check | None]]] = {}
 
     async def in_turn(check: Check) -> tuple[Verdict, Check | None]:

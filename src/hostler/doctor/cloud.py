@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from hostler.aws.calls import Aws, AwsError
     from hostler.providers.ec2.recipes import Recipe
 
-
 _WOULD_SUCCEED = "DryRunOperation"
 
 
@@ -56,7 +55,6 @@ class Cloud:
         except AwsError as error:
             self._table_exists = error.code != "ResourceNotFoundException"
             # A denial is for a caller that AWS knows, and the store's check will explain it.
-
             if self._table_exists and error.code != "AccessDeniedException":
                 raise error.verdict("Check the AWS credentials, and this host's clock.") from None
         return ok(f"It accepts the credentials, in {self._aws.region}.")

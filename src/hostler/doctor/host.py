@@ -21,12 +21,10 @@ from hostler.doctor.disk import nearest
 
 def driver_check(agent: AgentSettings, network: Network, state_dir: Path, folder: Check) -> Check:
     # A driver may begin to copy or pull its image as it opens, so the image is checked apart.
-
     settings = replace(agent, image="")
 
     async def reach() -> Verdict:
         # A driver tidies its folder, so this one gets its own, on the same disk as the agent's.
-
         with tempfile.TemporaryDirectory(prefix=".doctor-", dir=nearest(state_dir)) as scratch:
             if agent.image and agent.driver == "process":
                 Images(Path(scratch, "images")).checked(Path(agent.image))

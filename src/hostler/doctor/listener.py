@@ -81,7 +81,6 @@ def _start(folder: Path, env: Mapping[str, str]) -> Verdict:
             return failure(f"The runner in {folder} cannot start: {error.strerror}. {mend}")
     if done.returncode:
         # .NET prints the cause first, and then a stack trace.
-
         cause = (done.stderr or done.stdout).decode(errors="replace").strip().partition("\n")[0]
         return failure(
             f'The runner in {folder} {describe_exit(done.returncode)}: "{cause}" {_MEND}'

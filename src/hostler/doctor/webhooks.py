@@ -68,7 +68,6 @@ class _Webhook:
         if refusal and not self._github.as_app:
             return skipped(f"The webhooks cannot be seen. {refusal}")
         # An App is expected to have its own, and seldom may read any other.
-
         return failure(
             f"No webhook that can be seen points at {self._url}, so jobs wait for a poll. Add one "
             f"to {'the App' if self._github.as_app else self._scope} with that URL, the event "
@@ -100,7 +99,6 @@ class _Webhook:
             return ok(f"The last {len(attempts)} arrived.")
         if all(each.event == "ping" for each in failed) and attempts[0].status != "OK":
             # GitHub pings a new App's webhook at once, before anything can be listening.
-
             return warning(f"Only a ping has failed, as is usual at first: {_meaning(failed[0])}")
         count = f"{_name(self._hook)} failed in {len(failed)} of its last {len(attempts)}"
         if attempts[0].status == "OK":
@@ -119,7 +117,6 @@ def _name(hook: Hook) -> str:
 def _meaning(attempt: Attempt) -> str:
     code = attempt.status_code or 0
     # GitHub gives a code of its own to some attempts that got no answer, so the words decide.
-
     if not code or str(code) not in attempt.status:
         return (
             f'no answer ("{printable(attempt.status, 200)}"). Check that `hostler serve` is '

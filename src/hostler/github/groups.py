@@ -45,7 +45,6 @@ def find_group(groups: Sequence[Group], name: str) -> Group | None:
     if is_default(name):
         return next((group for group in groups if group.id == DEFAULT_GROUP.id), None)
     # An organisation also lists its enterprise's groups, which may share a name with its own.
-
     named = (group for group in groups if group.name.lower() == name.lower())
     return min(named, key=lambda group: group.inherited, default=None)
 

@@ -77,7 +77,6 @@ class Inspector:
 
     def check_accepted(self, greeting: Reply) -> None:
         # A server without rate limits has no such route, and says so only to a caller it knows.
-
         if not (greeting.ok or (greeting.status == 404 and not self.as_app)):
             raise greeting.failure(self._rest.credentials.mend(THE_APP, READ_METADATA, 401))
 

@@ -26,7 +26,6 @@ from hostler.github.client.transport import Transport, open_transport
 MAX_NAME_CHARS = 34
 INSTALL_POLL_S = 2.0
 
-
 _MANAGE_RUNNERS = {
     "repository": "administration",
     "organisation": "organization_self_hosted_runners",

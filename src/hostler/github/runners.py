@@ -100,7 +100,6 @@ class RestRunners:
 
     async def _remove_named(self, operation: Operation, name: str) -> Removal:
         # An older server ignores the filter and lists everyone's runners.
-
         for each in await self._listing(operation, {"name": name}):
             if each.name == name:
                 return await self._delete(operation, each.id)
@@ -139,7 +138,6 @@ async def jit_failure(rest: Rest, operation: Operation, reply: Reply) -> Hostler
     if reply.status == 422 or (reply.status == 404 and "group" in reply.complaint.lower()):
         return reply.failure("Check the pool's `labels` and `runner_group`.")
     # A 404 hides a scope that we may not see, too. If its runners show, the endpoint is absent.
-
     if reply.status == 404 and (await rest.call(operation, "GET", "actions/runners")).ok:
         return reply.failure(
             "GitHub Enterprise Server has just-in-time runners from version 3.10. On an older "

@@ -8,7 +8,6 @@ import structlog
 
 log = structlog.get_logger()
 
-
 CHECK_EVERY_S = 3600
 
 

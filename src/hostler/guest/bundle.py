@@ -21,13 +21,11 @@ _FOLDER = Path(__file__).parent
 _NOT_BUNDLED = ("bundle.py", "start.py")
 _ENDS = ("", "processes", "poweroff")
 
-
 _PACKAGE = """\
 from hostler.guest.importer import install
 
 install(__spec__.loader, {packages!r})
 """
-
 
 # The profile has a line to itself, so that no traceback quotes it.
 _MAIN = """\
@@ -36,7 +34,6 @@ from hostler.guest.main import main
 PROFILE = {profile!r}
 main(PROFILE)
 """
-
 
 # In plain text, these files would not fit in EC2's 16 KB beside a JIT config and an authority.
 _EC2_START_FILES = ("clock.py", "mail/rows.py", "mail/aws.py", "start.py")

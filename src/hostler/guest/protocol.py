@@ -11,15 +11,12 @@ from typing import Optional
 
 VERSION = 1
 
-
 # Where the guest can run, as GitHub names its downloads.
 PLATFORMS = ("linux-x64", "linux-arm64", "linux-arm", "osx-x64", "osx-arm64")
-
 
 # Whoever reads a report cuts it to these sizes again, because a job can forge one.
 MAX_DETAIL_CHARS = 500
 MAX_LOG_CHARS = 8000
-
 
 # How long a runner has to send GitHub its job's result and log, once the job's time is up. It takes
 # 15 s just to stop a step.

@@ -30,12 +30,10 @@ _PROPERTIES = (
     "TasksMax=infinity",
 )
 
-
 # What systemd tells a service. Jobs get none of it, and their locale comes from its file.
 _SERVICE_VARIABLES = re.compile(
     r"INVOCATION_ID|JOURNAL_STREAM|SYSTEMD_EXEC_PID|MEMORY_PRESSURE_\w+|LANG|LANGUAGE|LC_\w+"
 )
-
 
 _THIS_BOOT = Path("/run/hostler-guest")
 _UNITS = Path("/etc/systemd/system")

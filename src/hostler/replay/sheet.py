@@ -31,7 +31,6 @@ COLUMNS = (
     "repository",
 )
 
-
 _NEEDED = ("queued_at", "duration_s")
 _BY_LETTERS = {column.replace("_", ""): column for column in COLUMNS}
 _DELIMITERS = ",;\t|"

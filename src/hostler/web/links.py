@@ -37,7 +37,6 @@ _MAX_FIELD_CHARS = 64
 _MAX_REASON_CHARS = 500
 _MAX_SLOTS = 2**31
 
-
 log = structlog.get_logger()
 
 
@@ -109,7 +108,6 @@ class Links:
         process = request.headers.get(PROCESS_HEADER, "")
         if line.socket and line.process != process:
             # Admitting a second process would make the first one's machines look lost.
-
             return error(
                 409,
                 f"Agent {host.name} is already connected. After a crash this clears in 30 s. "

@@ -67,7 +67,6 @@ class Metrics(Collector):
             registry=registry,
         )
         # Prometheus sees no increase in a series that is born at 1.
-
         self._ended.labels("", Status.RETIRED)  # Orphans have no pool.
         for pool in self._views.pools():
             self._interrupted.labels(pool.name)

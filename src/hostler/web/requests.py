@@ -13,7 +13,6 @@ MAX_BODY_BYTES = 4096
 # What reading a body raises if the sender stops.
 CUT_SHORT = (ConnectionError, HttpProcessingError, web.RequestPayloadError)
 
-
 T = TypeVar("T")
 
 

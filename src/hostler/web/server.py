@@ -26,7 +26,6 @@ from hostler.web.webhook.route import EVENT_HEADER, Webhook
 DELIVERIES_WITHIN_S = 5
 SHUTDOWN_TIMEOUT_S = 2
 
-
 _DELIVERIES = web.AppKey("deliveries", InFlight)
 _NO_TOKEN_NEEDED = ("/webhook", "/healthz", JOIN_PATH, LINK_PATH)
 _WRONG_PATH = "Webhooks go to the path /webhook. Change the payload URL on GitHub."
@@ -111,7 +110,6 @@ async def listening(
 ) -> AsyncIterator[int]:
     """Serve `app`, and give the port."""
     # A signature covers the bytes as sent, and a small compressed body can be a huge one.
-
     runner = web.AppRunner(
         app,
         access_log=None,
@@ -131,7 +129,6 @@ async def listening(
             ) from None
         yield runner.addresses[0][1]
         # GitHub never retries, and once aiohttp is cleaning up it reads no more of any body.
-
         await site.stop()
         if deliveries := app.get(_DELIVERIES):
             await deliveries.finish(DELIVERIES_WITHIN_S)

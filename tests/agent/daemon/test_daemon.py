@@ -296,7 +296,6 @@ async def test_with_no_coordinator_dead_machines_go_once_no_job_can_be_running(p
         await beat_for(120)
         assert machines.keys() == {dead, alive}
     # The next agent cannot know which of them had orders.
-
     async with host.daemon():
         await beat_for(limits.job_timeout_s + 3600)
         assert machines.keys() == {dead, alive}

@@ -181,7 +181,6 @@ class Host:
         boxes.add(name, box := Mailbox(b"", lambda: None))
         box.put_report(msgspec.json.encode({"seq": 1, "platform": PLATFORM}))
         # The second orders leave the runner out, as they do once the guest has taken it.
-
         for orders in (Orders(1, 9, RunnerOrder("r", download=download)), Orders(2, 9)):
             box.put_orders(orders.seq, msgspec.to_builtins(orders))
         return AgentMailbox(boxes.url(name), boxes.token(name), "", boxes.cert_pem)

@@ -23,9 +23,7 @@ class Bench:
     settings: AgentSettings
     open_driver: Callable  # the driver's own
     # User data that never ends; and user data that prints over MAX_LOG_CHARS, then "the end", and
-
     # ends its machine.
-
     lasting: str = "#!/bin/bash\nexec sleep 600\n"
     ending: str = "#!/bin/bash\nprintf '%020000d\\n' 0; echo the end\n"
     keeps_log: bool = True  # whether that output can be read once the machine has ended

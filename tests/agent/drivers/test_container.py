@@ -403,7 +403,6 @@ async def test_an_image_made_on_the_host_is_not_replaced_by_a_registrys(
     assert await image_id(engine, registry.image) == await image_id(engine, made)
 
     # Where the operator asks for the registry's, the one that we did not pull is still not removed.
-
     built = await image_id(engine, made)
     engine.cli("rmi", made)
     opened = await opener(engine, image=registry.image, pull="always", mounts=HOST_PROGRAMS)

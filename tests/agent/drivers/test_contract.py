@@ -26,7 +26,6 @@ from tests.support.waiting import until
 
 pytestmark = pytest.mark.timeout(400)  # an emulated VM, on a busy host
 
-
 BENCHES = sorted(path.stem for path in Path(__file__).with_name("benches").glob("[!_]*.py"))
 
 

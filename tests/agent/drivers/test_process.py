@@ -25,9 +25,7 @@ SETSID = (
     f"{sys.executable} -ISc 'import os, sys; os.setsid(); os.execvp(sys.argv[1], sys.argv[1:])'"
 )
 
-
 # Agents that are killed at the first line of a create, at the second, and so on to the last.
-
 DOOMED_AGENT = """
 import os, sys
 from pathlib import Path

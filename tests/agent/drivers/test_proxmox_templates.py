@@ -11,7 +11,6 @@ from tests.agent.drivers.benches.proxmox import settings_for, stand_in
 from tests.support.waiting import until
 
 # Ubuntu's cloud image, imported with Proxmox's defaults.
-
 STOCK = dict.fromkeys(("agent", "cpu", "ciupgrade", "ipconfig0"), "")
 STOCK["scsi0"] = "local-lvm:base-9001-disk-0,size=3584M"
 OPTIONAL = {"VM.Config.Cloudinit", "VM.Config.Network", "VM.Config.Disk"}

@@ -27,7 +27,6 @@ from tests.support.waiting import until
 HALT = bytes.fromhex("fa f4 ebfd")  # cli; hlt, for ever
 SERIAL = bytes.fromhex("baf803")  # mov dx, 0x3f8
 # mov al, "x"; mov bx, 5; five times, 65,536 of `out dx, al`; then "!"
-
 FLOOD = SERIAL + bytes.fromhex("b078 bb0500 31c9 ee e2fd 4b 75f8 b021 ee") + HALT
 SECRET = "t0ken-7f3a"
 

@@ -25,7 +25,6 @@ from tests.support.waiting import until
 
 LINUX = frozenset({"linux"})
 
-
 AGENT = """
 import asyncio, pathlib, sys
 from hostler.agent.drivers.tart import driver

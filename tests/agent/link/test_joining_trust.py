@@ -66,7 +66,6 @@ async def test_a_private_authority_needs_only_the_token_and_can_renew(hub, root,
         async with hub.linked(host):
             pass
         # The listener follows the file, and the host checks both the issuer and the name.
-
         for stranger, name in ((trustme.CA(), "localhost"), (issuer, "other.example.com")):
             issue(hub, stranger, name=name)
             with pytest.raises(Refused, match="is not trusted"):

@@ -55,7 +55,6 @@ async def test_a_cold_start_among_2000_repositories_keeps_to_half_of_each_limit(
         await asyncio.sleep(300)
         await found(world, world.queue(repository="acme/r1999"), 65)
         # Dormant repositories get half of the burst of 500, and the rest comes at an even pace.
-
         paced = 2000 * (clock() - first.created_at) / 3600
         assert 240 + paced < len(acme.charged) <= 500 + paced
     assert 0.3 < acme.minute_share <= 0.5

@@ -12,7 +12,6 @@ from hostler.core.timer import Timer
 HOUR = 3600
 BERLIN = ZoneInfo("Europe/Berlin")
 # Each zone, and a day on which its clocks change, if they ever do.
-
 CHANGES = [
     ("Europe/Berlin", "2027-03-28"),
     ("Europe/Berlin", "2027-10-31"),

@@ -105,7 +105,6 @@ class Metadata:
             "Expiration": timestamp(credentials.expires_at),
         }
         # The real service puts a space before each colon, which trips a careless parser.
-
         style = {"indent": 2, "separators": (",", " : ")}
         return {
             "info": json.dumps(common | info, **style),

@@ -67,7 +67,6 @@ class FakeEc2(Account):
             task.cancel()
         results = await asyncio.gather(*self._tasks, return_exceptions=True)
         # A client would take these for a bad day at AWS, and the test might pass.
-
         if bugs := self._bugs + [result for result in results if isinstance(result, Exception)]:
             raise ExceptionGroup("the fake EC2 or a simulated guest failed", bugs)
 

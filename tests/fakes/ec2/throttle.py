@@ -3,7 +3,6 @@
 from tests.fakes.ec2.model import AwsError
 
 # Burst, and refill a second.
-
 _REQUESTS = {
     "RunInstances": (5, 2),
     "StartInstances": (5, 2),

@@ -11,9 +11,7 @@ from tests.fakes.proxmox.cluster import GIB, Cluster, Failure
 
 TOKEN = "ci@pve!a=5ec2e700-0000-4000-8000-000000000000"
 
-
 # Any one of a key's privileges lets it be set.
-
 _PRIVILEGES_BY_KEY = {
     **dict.fromkeys(("tags", "onboot", "reboot", "protection", "agent"), "VM.Config.Options"),
     **dict.fromkeys(("sockets", "cores", "vcpus", "cpu"), "VM.Config.CPU"),
@@ -22,7 +20,6 @@ _PRIVILEGES_BY_KEY = {
 }
 _VM = r"nodes/(?P<node>\w+)/qemu/(?P<vmid>\d+)"
 # The method, the path, the handler, the privilege that it needs and the parameters that it takes.
-
 _ROUTES = [
 
     ("GET", "access/permissions", "permissions", "", "path"),

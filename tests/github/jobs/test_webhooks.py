@@ -150,7 +150,6 @@ def test_kept_text_is_bounded_and_printable():
     assert fact.name.startswith("a\ufffdb\ufffd[2J\ufffdé")
     assert len(msgspec.json.encode(fact)) < 2500
     # What was cut must not come to match a runner, which has at most 100 labels of 256 characters.
-
     assert len(fact.labels) > 100
     assert len(fact.labels[0]) > 256
 

@@ -36,7 +36,6 @@ async def test_a_frozen_holder_is_replaced_whatever_the_clocks_say_and_fenced_ou
         await frozen.lease.take()
         await taker.lease.take()
         # Enough at once to try every fence.
-
         puts = (frozen.put([replace(JOB, id=number)]) for number in range(8))
         results = await asyncio.gather(*puts, return_exceptions=True)
         assert {type(result) for result in results} == {LeaseLost}

@@ -139,7 +139,6 @@ async def test_a_write_whose_replies_are_lost_can_be_repeated(store, dynamodb):
 
 async def test_a_batch_that_failed_part_way_loses_nothing_and_can_be_repeated(store, dynamodb):
     # Its request is not equal to itself once it has been through JSON.
-
     launch = Launch(id="l", pool="p", provider="x", count=1, request={"a": (1,)}, created_at=1)
     await store.put([replace(launch, version=1), *jobs(60)])
     ending = [replace(launch, version=2, ended_at=NOW), *jobs(60, 2, ended_at=NOW)]

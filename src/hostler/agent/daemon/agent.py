@@ -45,7 +45,6 @@ from hostler.guest.settings import Settings
 
 RETRY = Exponential(first_s=1, longest_s=60)
 
-
 T = TypeVar("T")
 log = structlog.get_logger()
 
@@ -170,14 +169,12 @@ class Daemon:
             why = _blame("could not create a machine", machine.id, error)
             refusal = Ack(machine.id, why, full=not has_room, no_room=isinstance(error, NoCapacity))
             # The refusal waits for no driver: what broke the create may well break the destroy.
-
             await self._ledger.save(refusal)
             self._release(machine, refusal)
             if has_room:
                 self._clear(machine.id)
             return
         # An interrupted create is no fault of the host's, so it too is told as made and then gone.
-
         machine.started = True
         self._post(Ack(machine.id))
         self._relay(machine.id)
@@ -211,7 +208,6 @@ class Daemon:
         explained = machine.mailbox.report and machine.mailbox.report["ending"]
         gone = Departure(detail, "" if explained else await self._log_tail(machine.id))
         # First the ledger: once the driver forgets the machine, nothing else would stop a replay.
-
         await self._ledger.save(machine.event(gone))
         await _persist(self._driver.destroy, machine.id)
         await self._ledger.save(machine.event(gone))

@@ -43,7 +43,6 @@ async def hosting(
                 "and that its disk has room"
             ) from error
         # Only now, or a guest yet to be adopted would be told that its machine is gone.
-
         await stack.enter_async_context(mailbox_server.serving(endpoint, runners))
         yield daemon
 

@@ -32,14 +32,10 @@ from hostler.agent.link.messages import (
 from hostler.core.model.errors import Malformed, Refused
 
 # Replays come within seconds of a launch, or as soon as there is a link again. No new machines
-
 # are made meanwhile, so a count is a safer bound than an age.
-
 MAX_OUTCOMES = 2000
 
-
 log = structlog.get_logger()
-
 
 Outcome = Ack | RunnerEvent  # a refusal, or the event that the machine is gone
 
@@ -117,7 +113,6 @@ class Ledger:
     def _keep(self, order: CreateRunner) -> None:
         write_private(self._bundles / order.id, encode(order))
         # A VM's disk outlasts a power cut, so the file's name must too.
-
         folder = os.open(self._bundles, os.O_RDONLY)
         try:
             os.fsync(folder)

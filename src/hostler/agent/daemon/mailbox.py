@@ -75,7 +75,6 @@ class Mailbox:
         if self._closed or (self.report is not None and report.seq <= self.report["seq"]):
             return
         # A newer guest's fields pass through, unless they nest: depth could break a later reader.
-
         flat = {key: value for key, value in document.items() if not isinstance(value, list | dict)}
         self.report = flat | msgspec.to_builtins(report)
         self._on_report()

@@ -43,9 +43,7 @@ SHUTDOWN_S = 0.05
 BIND_TRIES = 10
 BIND_PAUSE_S = 0.2
 
-
 log = structlog.get_logger()
-
 
 _STATUSES = {Malformed: 400, Unauthorised: 401, Unknown: 404, Crowded: 429}
 _Action = Callable[[web.Request, Mailbox], Awaitable[web.StreamResponse]]
@@ -214,14 +212,11 @@ def _secure(folder: Path) -> tuple[ssl.SSLContext, str]:
 
 def _listen_at(path: Path) -> socket.socket:
     # Running containers have this very folder mounted, so only the socket in it is replaced. Any
-
     # user in a container may connect; on the host, the folders above keep others out.
-
     path.parent.mkdir(exist_ok=True)
     path.parent.chmod(0o755)
     path.unlink(missing_ok=True)
     # A socket's address holds about 100 bytes, and a state folder may be deeper than that.
-
     with tempfile.TemporaryDirectory(dir="/tmp") as short:
         (way := Path(short, "way")).symlink_to(path.parent.absolute())
         listener = socket.create_server(str(way / path.name), family=socket.AF_UNIX)

@@ -28,11 +28,8 @@ from hostler.guest.protocol import Orders
 RETRY = Exponential(first_s=1, longest_s=8)
 STEADY_S = 10  # a link that lasts this long starts the back-off afresh
 
-
 # Above any seq that a coordinator reaches. A guest obeys it only once it has no job.
-
 _STOP = Orders(seq=2**53, wait_s=60, stop=True)
-
 
 log = structlog.get_logger()
 

@@ -21,7 +21,6 @@ from hostler.core.model.settings import Network, Secret
 
 RECONNECT_S = 1
 
-
 log = structlog.get_logger()
 
 
@@ -38,7 +37,6 @@ class ReplicaAgent:
         self._admin_token = admin_token
         self._address = address
         # Its name lasts as long as the folder that holds its machines.
-
         self._credential = membership.credential_for(Token(address(), installation), state_dir)
         sha256 = digest(self._credential)
         self.name = f"{LOCAL}-{sha256[:8]}"

@@ -37,9 +37,7 @@ from hostler.guest.runner.versions import is_newer
 FETCH_S = 3600  # the fetcher's own limits come first
 RETRY = Exponential(first_s=10, longest_s=600)
 
-
 _RECORD = "release.json"
-
 
 log = structlog.get_logger()
 
@@ -112,7 +110,6 @@ class RunnerCache:
         if named and named.platform in PLATFORMS and not self._has(named):
             attempts = self._attempt(named)
             # After a failure, the retries go on in the background, and no job waits for them.
-
             if attempts.task and not attempts.problem:
                 await asyncio.wait([attempts.task], timeout=wait_s)
         newest = self._newest.get(platform)
@@ -165,7 +162,6 @@ class RunnerCache:
     async def _fetch(self, download: Download, folder: Path) -> None:
         task = fetcher.Task(download, self._route, str(folder), self._unpack)
         # The proxy variables are part of the route already, and urllib would read them again.
-
         env = {
             name: value for name, value in os.environ.items() if not re.search("(?i)_proxy$", name)
         }

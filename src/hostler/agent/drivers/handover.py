@@ -30,19 +30,13 @@ STEP_S = 30.0  # for each step after that
 PROBE_S = 20  # less than either hypervisor gives a command
 RETRY_S = 1.0
 
-
 # A `Shell` puts this before each script. A guest agent's PATH is whatever its image gave it, and
-
 # under Tart on macOS that lacks /sbin.
-
 PRELUDE = "export PATH=$PATH:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin\n"
-
 
 T = TypeVar("T")
 # Runs a script in the VM's bash, and returns its output. If the script fails, or the guest agent
-
 # does not answer, it raises `Unavailable`; if the VM is off, `Stopped`.
-
 Shell = Callable[[str], Awaitable[str]]
 
 
@@ -83,9 +77,7 @@ esac""",
     start='setsid -f /bin/bash "$file" </dev/null >/dev/null 2>&1',
 )
 
-
 # It has no `SessionCreate`, which would take it out of the session whose keychain is unlocked.
-
 _LAUNCH_AGENT = {
     "Label": "hostler.@NAME@",  # launchd refuses a label that it already has
     # Through the user's log-in shell, because that is where images put their tools on the PATH.
@@ -95,9 +87,7 @@ _LAUNCH_AGENT = {
     "ProcessType": "Interactive",  # or launchd throttles it
 }
 
-
 # The guest is the user who is logged in at the screen, so its files are where anyone may write.
-
 MACOS = System(
     own_root=False,
     home="/var/tmp/hostler",
@@ -114,11 +104,8 @@ printf %s {shlex.quote(plistlib.dumps(_LAUNCH_AGENT).decode())} |
 """,
 )
 
-
 # The braces keep a script that arrives in part from running at all. The link lets only one of
-
 # several attempts start the guest, so an attempt whose answer was lost can be repeated.
-
 _HAND_OVER = """{{
 set -e
 umask 077
@@ -132,9 +119,7 @@ rm "$file.$$"
 }}
 """
 
-
 # This starts a probe just as the guest will be started, and relays its output and exit status.
-
 _REHEARSE = """{{
 set -e
 umask 077
@@ -153,9 +138,7 @@ cat "$file.output" >&2
 }}
 """
 
-
 # Only a handshake shows that the agent itself answers, for a relay or a firewall may accept first.
-
 _PROBE = """
 import socket, ssl, sys
 if sys.version_info < (3, 9):

@@ -96,5 +96,4 @@ class SharesFiles(Protocol):
 
 
 # Each driver's module has one, named `open_driver`. The path is a private folder of its own.
-
 OpenDriver = Callable[[AgentSettings, Path, Network], AbstractAsyncContextManager[Driver]]

@@ -35,9 +35,7 @@ GRACE_S = 3
 KILL_TIMEOUT_S = 10
 POLL_S = 0.05
 
-
 # All that a machine sees of the agent's environment, with LC_*. The rest may hold secrets.
-
 INHERITED = frozenset(
     {"HOME", "LANG", "LANGUAGE", "LOGNAME", "PATH", "SHELL", "TZ", "USER", "XDG_RUNTIME_DIR"}
     | {"DEVELOPER_DIR", "SSL_CERT_DIR", "SSL_CERT_FILE"}
@@ -87,10 +85,8 @@ class Session:
     def members(self) -> list[psutil.Process]:
         """Return the session's live processes, oldest first. This blocks."""
         # A scan misses a process that forks and exits under it, so "none" needs saying twice.
-
         members = self._scan() or self._scan()
         # Not before: until it is reaped, a dead child still holds the session's number for us.
-
         _reap(self._witnesses)
         self._witnesses = {process for process in self._witnesses if process.is_running()}
         return members
@@ -137,7 +133,6 @@ class Session:
 
     def _contains(self, pid: int) -> bool:
         # A leader cannot leave its session, but macOS will not say so once it is a zombie.
-
         return self.record.session_id in (pid, _session_of(pid))
 
 
@@ -234,7 +229,6 @@ def _scan_markers() -> Mapping[str, list[psutil.Process]]:
 def _alive(process: psutil.Process) -> bool:
     try:
         # Linux calls a process a zombie once its first thread has exited.
-
         return process.is_running() and (
             process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
         )
@@ -260,7 +254,6 @@ async def _exited(process: psutil.Process) -> None:
     """Wait for a process that need not be our child: on a pidfd, or else by looking at it."""
     if sys.platform == "linux":
         # An old kernel, a sandbox or a Python built without them may have no pidfds.
-
         with contextlib.suppress(OSError, AttributeError), contextlib.ExitStack() as stack:
             pidfd = os.pidfd_open(process.pid)
             stack.callback(os.close, pidfd)

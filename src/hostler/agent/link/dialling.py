@@ -53,7 +53,6 @@ class Dialler:
         self._session = session
         self._url = address.url
         # Plain HTTP is let through on loopback because it stays on this host.
-
         direct = address.plain and address.loopback
         proxy = None if direct else proxy_for(URL(address.url), network)
         self._proxy = proxy.reveal() if proxy else None

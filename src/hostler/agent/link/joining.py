@@ -23,7 +23,6 @@ LINK_PATH = "/agent/link"
 VERSION_HEADER = "Hostler-Version"
 PROCESS_HEADER = "Hostler-Process"  # random; it tells a reconnection from a second host
 
-
 MAX_TOKEN_CHARS = 64 * 2**10
 _PREFIX = "hostler1_"  # the digit is the format's version
 
@@ -58,7 +57,6 @@ class Token(Struct, frozen=True):
 
     def encode(self) -> str:
         # zlib's checksum tells a token that was damaged on the way from one that is not valid.
-
         packed = zlib.compress(msgspec.msgpack.encode(self))
         return _PREFIX + base64.urlsafe_b64encode(packed).decode().rstrip("=")
 

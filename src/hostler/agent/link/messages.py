@@ -21,11 +21,9 @@ VERSION = 1
 MAX_MACHINES = 10_000  # in one status
 MAX_LABELS = 100
 
-
 Document = dict[str, Any]
 _Word = Annotated[str, Meta(max_length=256)]
 # Whether a machine can run a Docker daemon, and whether it is then still isolated.
-
 Docker = Literal["none", "privileged", "isolated"]
 
 

@@ -37,7 +37,6 @@ def in_certificate(path: Path, ca_pem: str) -> tuple[Trust, list[str]]:
         return Trust(sha256=leaf.fingerprint(hashes.SHA256())), []
     known = [*_authorities(ca_pem, system=True), *chain]
     # The highest that can be found, since intermediates are replaced more often than roots.
-
     top = leaf
     for _ in range(_MAX_CHAIN):
         top = next((each for each in known if _issued(top, by=each)), top)
@@ -70,7 +69,6 @@ def context(trust: Trust, ca_pem: str) -> ssl.SSLContext:
 def _authorities(ca_pem: str, *, system: bool) -> list[x509.Certificate]:
     found = []
     # Some old public roots break today's rules, and are not worth a warning or a failure.
-
     with warnings.catch_warnings(action="ignore"):
         for der in client_context(ca_pem, system=system).get_ca_certs(binary_form=True):
             with contextlib.suppress(ValueError):

@@ -22,7 +22,6 @@ PING_AFTER_S = 20  # of silence; aiohttp then waits half as long for an answer
 MAX_FRAME_BYTES = 8 * 2**20
 CLOSE_TIMEOUT_S = 1
 
-
 _MAX_REASON_BYTES = 123  # what a close frame holds
 _BROKE = "the connection broke"
 
@@ -79,7 +78,6 @@ class Socket:
             await self._socket.send_bytes(frame)
         except (OSError, ClientError):
             # The reading side learns of it too, and may have the other end's reason.
-
             await asyncio.sleep(CLOSE_TIMEOUT_S)
             self.close(_BROKE)
             self._check_open()

@@ -12,7 +12,6 @@ from hostler.core.model.errors import Unavailable
 MAX_REQUESTS = 40  # At each request, the coordinator reads history for a few more seconds.
 IDLE = "(idle)"
 
-
 _NAMES = {"pool": ("pool",), "repository": ("repository",), "workflow": ("repository", "workflow")}
 _PARTS = ("busy", "idle", "total")
 
@@ -75,7 +74,6 @@ def _print_csv(document: dict[str, Any]) -> None:
 
     by, figures = document["by"], list(document["total"])
     # All text is quoted, for spreadsheets that also split at semicolons.
-
     writer = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow([*_NAMES[by], *figures])
     for row in document["rows"]:

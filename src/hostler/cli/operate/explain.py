@@ -12,11 +12,9 @@ from hostler.core.model.errors import Refused
 
 MAX_JOBS_OF_RUN = 20
 
-
 _ID = r"([0-9]{1,19})"
 _END = r"(?:[/?#&]|$)"
 # In this order: a job's page has its run's id too. A job's check run has the job's own id.
-
 _SPELLINGS = (
     ("job", rf"^{_ID}$"),
     ("job", rf"/actions/runs/[0-9]+/(?:attempts/[0-9]+/)?jobs?/{_ID}{_END}"),

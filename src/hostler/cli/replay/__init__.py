@@ -14,9 +14,7 @@ from hostler.cli.common import json_option, read_as
 if TYPE_CHECKING:
     from hostler.replay.cells import DateOrder
 
-
 MAX_TRIALS = 50
-
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 

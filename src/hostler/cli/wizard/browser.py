@@ -26,11 +26,9 @@ from hostler.github.manifest import NewApp, form_url, manifest
 HOST = "127.0.0.1"
 MAX_LINE_BYTES = 4096
 
-
 _CODE = re.compile(r"[A-Za-z0-9_-]{16,200}")
 _HEADERS = {"Cache-Control": "no-store", "Content-Security-Policy": "default-src 'none'"}
 _NOT_OURS = "That address is not from this run of `hostler init`: its state differs."
-
 
 Redeem = Callable[[str], Awaitable[NewApp]]
 
@@ -70,7 +68,6 @@ class Handover:
             github, scope, redirect_url=redirect_url, webhook_url=self._answers.webhook_url
         )
         # Double quotes are left alone, which keeps the `data:` address short.
-
         value = html.escape(json.dumps(wish, separators=(",", ":")), quote=False)
         value = value.replace("'", "&#39;")
         return (
@@ -118,7 +115,6 @@ Waiting for either..."""
 
     async def _show_form(self, request: web.Request) -> web.Response:
         # The form holds the state, so other users of this machine must not get it for the asking.
-
         if not self._is_ours(request.query.get("state", "")):
             return web.Response(status=403, text=_NOT_OURS)
         return web.Response(text=self._form, content_type="text/html", headers=_HEADERS)

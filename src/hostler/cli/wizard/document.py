@@ -11,13 +11,11 @@ from hostler.core.model.settings import AppAuth, Secret
 
 Keep = Callable[[str, Secret], str]  # stores a secret under a name like this one, and says where
 
-
 _COMMENT_COLUMN = 34
 
 
 def compose(answers: Answers, keep: Keep) -> str:
     # [github] is worked out first, so that a new App's key is stored before anything can fail.
-
     github = list(_github(answers, keep))
     setup = answers.setup
     tables = {"server": list(_server(answers)), "network": list(_network(answers, keep))}

@@ -23,7 +23,6 @@ from hostler.registry import DRIVERS, PROVIDERS, load
 
 GITHUB = "https://github.com"
 
-
 _HOST_OF_SCOPE = re.compile(r"git@([^:/]+):|(https?://[^/]+)|([^/.]+\.[^/]+)/")
 
 

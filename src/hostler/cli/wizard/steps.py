@@ -66,7 +66,6 @@ async def _create_app(
         except HostlerError as error:
             raise BadCode(str(error)) from None
         # GitHub gives the key only once, so nothing is awaited until it is on disk.
-
         secret = answers.webhook_secret and (app.webhook_secret or answers.webhook_secret)
         _write(replace(answers, auth=app.auth, webhook_secret=secret), folder)
         return app

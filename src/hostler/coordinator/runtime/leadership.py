@@ -14,10 +14,8 @@ from hostler.core.ports import Lease
 
 log = structlog.get_logger()
 
-
 TRY_EVERY_S = 1
 # A leader that cannot reach the store may have been replaced. It lets go of its agents by then.
-
 STEP_DOWN_AFTER_S = 30
 
 

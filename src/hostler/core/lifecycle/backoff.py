@@ -12,18 +12,13 @@ from hostler.core.timer import Timer
 
 RETRY = Exponential(first_s=1, longest_s=300)
 # GitHub can refuse a runner just after it says that it is listening.
-
 PROVEN_AFTER_S = 10
 # The listener gives a worker 30 s to take its job.
-
 WORKER_PROVEN_AFTER_S = 45
 # Whatever ends a runner that has listened this long, it was not its boot.
-
 BOOT_OVER_AFTER_S = 120
 # A failure that nothing has repeated for this long says little about the next launch.
-
 STALE_AFTER_S = 600
-
 
 _WAITING = (Status.IDLE, Status.RUNNING)
 

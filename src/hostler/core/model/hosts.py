@@ -25,7 +25,6 @@ class Host(Struct, frozen=True, kw_only=True):
     ended_at: float | None = None  # when it was revoked, or its invitation was found expired
 
     # As its agent last described itself.
-
     agent_version: str = ""
     driver: str = ""
     slots: int = 0

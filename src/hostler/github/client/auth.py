@@ -24,7 +24,6 @@ JWT_LIFE_S = 300  # half of what GitHub allows, so a clock may be minutes slow o
 TOKEN_MARGIN_S = 300
 PERMISSION_LAG_S = 60  # how soon a permission that the operator has added is noticed
 
-
 _APP_MEND = "Check that `github.private_key` is a current key of the App in `github.app_id`."
 
 
@@ -112,7 +111,6 @@ class App:
 
     def rejected(self, scope: Scope, reply: Reply) -> bool:
         # A token keeps the permissions that it was made with. Only a new one has added ones.
-
         revoked = reply.status == 401
         if token := reply.token:
             self._tokens.expire(scope.owner, token, within_s=0 if revoked else PERMISSION_LAG_S)

@@ -39,7 +39,6 @@ WRITE_POINTS = 5  # What a write costs of the limit on points. A read costs one.
 MINUTE_S = 61  # GitHub times a request from its arrival, and we from its departure
 PAUSE = Exponential(first_s=60, longest_s=900)
 
-
 _OUTCOMES = ("ok", "not_modified", "rate_limited", "client_error", "server_error", "no_answer")
 
 
@@ -99,7 +98,6 @@ class _Account:
     def endpoint(self, request: Request) -> _Endpoint:
         if request.endpoint not in self.endpoints:
             # A guess, until the first reply names the resource.
-
             registers = request.route.endswith(("/generate-jitconfig", "/registration-token"))
             resource = "actions_runner_registration" if registers else "core"
             self.endpoints[request.endpoint] = _Endpoint(resource)
@@ -223,7 +221,6 @@ class Budget:
             endpoint.resource = quota.resource
             known = account.quotas.get(quota.resource, quota)
             # Replies overtake each other, and until a reset the lowest count is the latest.
-
             if quota.reset_at != known.reset_at or quota.remaining <= known.remaining:
                 account.quotas[quota.resource] = quota
         predates_pause = reply.sent_at < account.paused_until

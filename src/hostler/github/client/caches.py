@@ -16,7 +16,6 @@ from hostler.core.ports import Clock
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
-
 MAX_VALUES = 1000
 MAX_TAGGED_BYTES = 16 * 2**20
 _ENTRY_BYTES = 500  # an allowance for the URL, the ETag and our own bookkeeping

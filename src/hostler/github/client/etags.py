@@ -16,7 +16,6 @@ from hostler.github.client.messages import Reply
 from hostler.github.client.transport import ACCEPT
 
 # Enough for an empty listing, which is the answer to most polls and the same in every repository.
-
 MAX_REUSABLE_BYTES = 64
 
 

@@ -13,7 +13,6 @@ from hostler.github.client.payloads import UNREADABLE, printable
 
 T = TypeVar("T")
 
-
 RETRY_AFTER_S = 1  # The back-off after a fault, where GitHub names none.
 MAX_RETRY_AFTER_S = 3600
 

@@ -14,17 +14,13 @@ from hostler.core.model.settings import Secret
 MAX_TEXT_CHARS = 256
 MAX_LABELS = 101  # one more than a runner can hold, so a list that was cut still matches no pool
 
-
 UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
-
 
 Id = Annotated[int, Meta(ge=1, le=2**63 - 1)]
 Instant = Annotated[datetime, Meta(tz=True)]
 _NAME = r"(?!\.\.?(/|\Z))[A-Za-z0-9_.-]{1,100}"  # never "." or "..": it becomes part of a path
 
-
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
-
 
 STATUSES = {
     "queued": JobStatus.QUEUED,
@@ -35,7 +31,6 @@ STATUSES = {
     "completed": JobStatus.COMPLETED,
 }
 # Where an event's action and its job's status disagree, the later of these is believed.
-
 _PRECEDENCE = (JobStatus.QUEUED, JobStatus.WAITING, JobStatus.IN_PROGRESS, JobStatus.COMPLETED)
 
 

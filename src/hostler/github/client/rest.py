@@ -26,7 +26,6 @@ from hostler.github.client.transport import Transport, open_transport
 
 T = TypeVar("T")
 
-
 PER_PAGE = 100
 MAX_PAGES = 200
 
@@ -73,7 +72,6 @@ class Rest:
         self._clock = clock
         self._etags = ETags()
         # By route and shape: the empty listing, which is our guess for an address never yet read.
-
         self._guesses: dict[tuple[str, Hashable], Tagged] = {}
         self._shares: defaultdict[str, Share] = defaultdict(Share)  # by account
 
@@ -157,7 +155,6 @@ class Rest:
             raise self.failure(operation, reply)
         value = reply.parse(shape)
         # A bare array has no count, so a full last page keeps its ETag when another page appears.
-
         may_grow = isinstance(value, tuple) and len(value) == PER_PAGE and not reply.next_page
         if (etag := reply.headers.get("etag")) and not may_grow:
             tagged = Tagged(etag, value, reply.next_page, reusable_body(reply))

@@ -23,9 +23,7 @@ MANAGE_RUNNERS = {
     "enterprise": Permission("", "manage_runners:enterprise"),
 }
 
-
 THE_APP = Scope("(app)")  # for the calls that an App makes as itself, and not as an installation
-
 
 _BASES = {
     "repository": "/repos/{owner}/{repo}",

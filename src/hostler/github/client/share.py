@@ -14,13 +14,10 @@ from hostler.net.rate_limit import TokenBucket
 
 SHARE = 0.5
 # Bursts, as fractions of a limit. They are part of the share, so larger ones slow steady polling.
-
 HOUR_BURST = 0.1
 MINUTE_BURST = 0.05
 # How much of each bucket is kept from polls that can wait. A new token can void every ETag, and
-
 # then the hour's must pay for a poll of all the active repositories at once.
-
 HOUR_KEPT = 0.5
 MINUTE_KEPT = 0.25
 SMALLEST_QUOTA = 5000  # assumed until a reply names the real one

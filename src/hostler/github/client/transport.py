@@ -29,7 +29,6 @@ TIMEOUT_S = 30
 CONNECT_TIMEOUT_S = 10
 MAX_REPLY_BYTES = 16 * 2**20  # a page of 100 workflow runs is about a tenth of this
 
-
 _PROXY_MEND = "Check the user and password in `network.proxy`, and that it lets GitHub through."
 
 

@@ -21,12 +21,10 @@ from hostler.github.client.routes import READ_ACTIONS
 
 T = TypeVar("T")
 
-
 MAX_RUNS = 20_000  # The most that one fetch reads.
 RUNS_AT_ONCE = 8
 TRIES = 3
 # A fetch leaves part of the hourly quota, because a coordinator may poll with the same credential.
-
 LEFT_ALONE = Priority.POLLING.reserve + 0.1
 
 
@@ -82,9 +80,7 @@ class Past:
         listed: set[int] = set()
         read = 0
         # A filtered listing ends at 1,000 runs, so it is never paged: each request is for the
-
         # newest page of what is left of the period. Pages overlap by their last second.
-
         while since <= until:
             page = await self._retried(partial(self._newest, repository, since, until))
             runs = [run for run in page.items if run.id not in listed]
@@ -134,7 +130,6 @@ class Past:
         except NotFound:
             return []  # the run was deleted after it was listed
         # A later attempt lists again, under new ids, the jobs that it did not run again.
-
         firsts: dict[object, _Job] = {}
         for job in sorted(listed, key=lambda job: job.run_attempt or 1):
             firsts.setdefault((job.name, job.runner_name, job.started_at, job.completed_at), job)

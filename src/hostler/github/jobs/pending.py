@@ -17,7 +17,6 @@ class PendingChecks:
 
     def is_due(self, name: str) -> bool:
         # Repositories start at different points, so that no round of polls asks them all.
-
         return self._polls_to_skip.setdefault(name, zlib.crc32(name.encode()) % IDLE_POLLS) == 0
 
     def expect_runs(self, name: str) -> None:

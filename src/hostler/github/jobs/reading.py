@@ -37,12 +37,9 @@ from hostler.github.jobs.pending import PendingChecks
 REPOSITORIES_LIFE_S = 300
 RUNS_AT_ONCE = 5
 # In this order, so a run that starts is not missed. One job that awaits approval makes its whole
-
 # run `waiting`, whatever the others do. For `pending` runs, see `PendingChecks`.
-
 _OPEN = ("waiting", "queued", "in_progress")
 # Only its words tell these refusals of a re-run from the 403 for a missing permission.
-
 _NOT_NOW = ("already running", "current attempt")
 
 
@@ -117,7 +114,6 @@ class RestJobs:
             return {}
         if scope.kind == "repository":
             # No fact takes its visibility from here: each run brings its own.
-
             return {Repository(scope.path, public=False): 0}
         return await self._repositories.get(scope, lambda: self._fetch_repositories(scope))
 

@@ -15,7 +15,6 @@ from hostler.github.client.payloads import UNREADABLE, JobPayload, RepositoryPay
 
 T = TypeVar("T")
 
-
 _ACTIONS = frozenset({"queued", "waiting", "in_progress", "completed"})
 
 

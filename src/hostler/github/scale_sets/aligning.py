@@ -34,7 +34,6 @@ from hostler.github.scale_sets.sets import MEND, Found, ScaleSet, Sets
 
 log = structlog.get_logger()
 
-
 _PERMISSION = "Check that Hostler's credential may manage the scope's runners."
 _DROPPED = (
     "Take it out of the pool's `labels`, or on Enterprise Server 3.18 to 3.20 turn on "
@@ -52,7 +51,6 @@ class Aligning:
         self._service = service
         self._sets = sets
         # Why GitHub would not replace a pool's set. Another try would only cost its idle runners.
-
         self._refusals: dict[Pool, Refused] = {}
         self._deleted: set[tuple[Scope, int]] = set()
 
@@ -120,7 +118,6 @@ class Aligning:
             return await self._sets.make(pool, pool.labels)
         except Refused as refusal:
             # With no set at all, even the jobs that the old labels served would wait.
-
             self._refusals[pool] = refusal
             return await self._sets.make(pool, [label.name for label in old.labels])
 

@@ -26,7 +26,6 @@ from hostler.github.client.transport import Transport
 
 T = TypeVar("T")
 
-
 VERSION = "6.0-preview"
 SETS = "_apis/runtime/runnerscalesets"
 AGENTS = "_apis/distributedtask/pools/0/agents"

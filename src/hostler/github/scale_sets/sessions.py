@@ -31,11 +31,9 @@ from hostler.github.scale_sets.sets import Sets
 
 log = structlog.get_logger()
 
-
 POLL_TIMEOUT_S = 120  # GitHub holds a poll for about 50 s
 MAX_ASSIGNED = 100_000
 BACKLOG_TRIES = 3
-
 
 _LOST = "Hostler will open a new session."
 _WITNESSES = {"JobStarted": JobStatus.IN_PROGRESS, "JobCompleted": JobStatus.COMPLETED}
@@ -83,7 +81,6 @@ class Sessions:
         self._sets = sets
         self._aligning = Aligning(service, sets)
         # These are by session id. A session has a queue, or else a reason why it has none.
-
         self._queues: dict[str, _Queue] = {}
         self._defects: dict[str, str] = {}
 
@@ -106,7 +103,6 @@ class Sessions:
             url = address(reply, opened.message_queue_url)
         except Unavailable as error:
             # The session exists and blocks any other, so the caller must get its id to close it.
-
             self._defects[session.id] = str(error)
             return session, 0
         tries = BACKLOG_TRIES if opened.statistics.total_available_jobs else 0
@@ -124,7 +120,6 @@ class Sessions:
             raise Refused(f"{defect} {_LOST}")
         if self._aligning.has_deleted(session.scope, session.set_id):
             # GitHub does not say that the queue ends with its set, and the new set needs a session.
-
             raise Refused(f"Scale set {session.pool} was deleted to change its labels. {_LOST}")
         queue = self._queues[session.id]
         if queue.backlog_tries:

@@ -23,7 +23,6 @@ from hostler.github.scale_sets.service import SETS, Service, Statistics, Values,
 
 log = structlog.get_logger()
 
-
 MEND = "Check the pool's `name`, `labels` and `runner_group`."
 
 

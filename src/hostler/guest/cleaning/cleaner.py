@@ -30,7 +30,6 @@ from hostler.guest.steps import Over, Steps, failure
 LOW_DISK_SHARE = 0.1
 LOW_DISK_BYTES = 10 << 30
 
-
 _SYSTEM_TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
 _SERVICES_TEMPORARY = "systemd-private-*"
 _REGISTRATION = (".runner", ".runner_migrated", ".credentials*")

@@ -23,7 +23,6 @@ from hostler.guest.clock import Clock
 
 Text = Mapping[str, str]
 
-
 _METADATA_S = 2
 _ANSWER_S = 10
 _MAX_ANSWER_BYTES = 1 << 20

@@ -21,7 +21,6 @@ from hostler.guest.provisioning.account import Account
 # Profiles may print anything, so the variables leave by a descriptor of their own.
 SHELL = ("bash", "-c", "exec bash --login -c 'exec /usr/bin/env -0 >&9' 9>&1 &>/dev/null")
 
-
 _LOCALE_FILES = ("/etc/locale.conf", "/etc/default/locale")
 _SHELLS_OWN = ("_", "OLDPWD", "PWD", "SHLVL")
 _ASSIGNMENT = re.compile(r"[ \t]*(?:export )?([A-Za-z0-9_]+)=([^#\0]*)")

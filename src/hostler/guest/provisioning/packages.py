@@ -37,7 +37,6 @@ _PLUGIN_FOLDERS = [
     for prefix in ("/usr/local/lib", "/usr/local/libexec", "/usr/lib", "/usr/libexec")
 ]
 
-
 _APT = ("apt-get", "-qy", "-o", "DPkg::Lock::Timeout=60", "-o", "Acquire::Retries=2")
 _APT_INSTALL = (*_APT, "install", "--no-install-recommends")
 _FAIL_FAST = ("env", "LC_ALL=C", "RES_OPTIONS=timeout:1 attempts:1")

@@ -13,10 +13,8 @@ LISTENING = re.compile(r"Listening for Jobs")
 JOB_BEGUN = re.compile(r"Running job: ")
 JOB_COMPLETED = re.compile(r"^\S+ \S+Z: Job .* completed with result: \w+\s*$")
 
-
 # One failure can fill 50 KB with stack frames.
 TAIL_BYTES = 1 << 20
-
 
 _TRACE = re.compile(r"\[(RUNNER|WORKER) ")
 _STACK_FRAME = re.compile(r"\s+at |\s*--- End of ")

@@ -23,7 +23,6 @@ from hostler.guest.runner.versions import VERSION_PATTERN, is_newer
 
 SHARED_FILES = "files"
 
-
 _MANIFEST = "bin/Runner.Listener.deps.json"
 _INCOMING = ".hostler-incoming"
 _SUPERSEDED = ".hostler-superseded"

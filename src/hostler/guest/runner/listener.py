@@ -16,7 +16,6 @@ _UPDATING = (3, 4)
 _SESSION_CONFLICT = 5
 _DEPRECATED = 7
 
-
 _RELAUNCH_PAUSES_S = (0.25, 1.0, 5.0)  # one for each relaunch that is allowed
 _UPDATE_S = 30.0
 _EXPLANATION_S = 5.0

@@ -19,7 +19,6 @@ from hostler.guest.protocol import Report, Signal
 RETRY = Exponential(first_s=2, longest_s=300)
 EVERY_POOL = ""
 
-
 log = structlog.get_logger()
 
 
@@ -95,7 +94,6 @@ class Backoffs:
         if (backoff := self._backoffs.get(attempt.pool)) and backoff.is_probe(attempt):
             backoff.lifted |= report.signal is Signal.UD_REG_OK and not report.ending
             # A job that has only begun may yet find the runner's worker broken.
-
             if report.jobs and not (report.busy or report.worker_broken):
                 del self._backoffs[attempt.pool]
 

@@ -35,9 +35,7 @@ STATUS_TIMEOUT_S = 10
 DESTROY_TIMEOUT_S = 60
 CREATE_TIMEOUT_S = 1800  # it may have an image to pull, and drivers bound their own waits
 
-
 log = structlog.get_logger()
-
 
 _Answer = asyncio.Future[Ack | None]  # None if the link closed first
 
@@ -103,7 +101,6 @@ class Peer:
 
     def send(self, instance_id: str, orders: Orders) -> None:
         # The link keeps only the last orders posted, so stale ones must not get that far.
-
         if self.holds(instance_id) and orders.seq >= self._orders_seq.get(instance_id, 0):
             self._orders_seq[instance_id] = orders.seq
             self._link.post(SendOrders(instance_id, orders.seq, msgspec.to_builtins(orders)))
@@ -125,7 +122,6 @@ class Peer:
         answer = waiting[message.id]
         self._link.post(message)
         # This leaves the answer uncancelled, for other callers and for the count of slots.
-
         await asyncio.wait([answer], timeout=timeout_s)
         if not answer.done():
             raise Unavailable(f"agent {self.name} has not answered in {timeout_s} s")

@@ -135,7 +135,6 @@ def capacity_of(pool: Pool, hosts: Sequence[Host], count: int, now: float) -> Ca
 def spread(free: Mapping[str, int], count: int) -> list[str]:
     """Choose a host for each machine."""
     # Taking the host with the most free slots each time spreads a burst evenly.
-
     left = heapq.nsmallest(count, ((-slots, name) for name, slots in free.items()))  # a valid heap
     chosen: list[str] = []
     while len(chosen) < count and left and left[0][0] < 0:

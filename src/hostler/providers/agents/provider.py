@@ -42,7 +42,6 @@ GATHERING_S = 10  # after a start, for agents to reconnect before a pool spills 
 LOST_AFTER_S = 15  # a host that is away for this long loses its launches to others
 WRITTEN_OFF_AFTER_S = 3600  # and after this long, a machine that it was to end counts as gone
 
-
 log = structlog.get_logger()
 
 
@@ -66,7 +65,6 @@ class AgentsProvider:
         self._hosts: dict[str, Host] = {}
         # For each instance, the one agent that may report on it. A record or a launch overrules
         # what an agent claims.
-
         self._owners: dict[str, str] = {}
         self._events: LatestQueue[tuple[str, ProviderEvent]] = LatestQueue()
 
@@ -140,7 +138,6 @@ class AgentsProvider:
         awaited = (not (host.peer or host.revoked or host.drained) for host in self._hosts.values())
         if now < gathered_at and "agents" in pool.providers[:-1] and any(awaited):
             # Hold the pool's demand here: `prepare` puts off what has no host yet.
-
             return Capacity(pool.max, "its agents are still connecting", until=gathered_at)
         hosts, why_none = matching(pool, self._hosts.values())
         free = free_slots(pool, hosts, unresolved, self._installation)
@@ -184,7 +181,6 @@ class AgentsProvider:
     async def end(self, instance: Instance) -> None:
         host = self._host(instance.place)
         # If such a host does return with the machine, that is an orphan like any other.
-
         if not (host.revoked or self._away_s(host) >= WRITTEN_OFF_AFTER_S):
             await self._reach(host.name).destroy(instance.id)
         self._owners.pop(instance.id, None)
@@ -206,7 +202,6 @@ class AgentsProvider:
 
     async def events(self, known: Collection[Instance] = ()) -> AsyncIterator[ProviderEvent]:
         # Agents may have spoken already, so their right to do so is checked as each event leaves.
-
         self._owners.update((instance.id, instance.place) for instance in known)
         while True:
             name, event = await self._events.get()

@@ -17,7 +17,6 @@ from hostler.providers.agents.provider import AgentsProvider
 MAX_INVITATIONS = 10_000  # open at once
 _PAGE = 500
 
-
 log = structlog.get_logger()
 
 
@@ -45,7 +44,6 @@ class Roster:
             page, cursor = await self._store.history(Host, _PAGE, cursor)
             hosts += page
         # A member may have the name of a host that was revoked.
-
         names = {host.name for host in hosts if host.member}
         for host in hosts:
             self._note(host, succeeded=host.name in names)
@@ -129,7 +127,6 @@ class Roster:
         async with self._changing():
             if name == LOCAL and any(info.name == LOCAL for info in self._provider.agents()):
                 # It never joined, so this is the first that it needs a record.
-
                 host = self._live.get(LOCAL) or Host(id=LOCAL, name=LOCAL, joined_at=self._clock())
             else:
                 host = self._named(name)

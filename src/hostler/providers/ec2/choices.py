@@ -16,12 +16,9 @@ from hostler.providers.ec2.setbacks import SHORT, Choice, Setback
 
 log = structlog.get_logger()
 
-
 MAX_BATCH = 100
 
-
 # After so many refusals in a row, a pool may leave a whole market alone.
-
 IN_A_ROW = 5
 NO_SPOT_REST_S = 60
 WRONG_SET_UP_REST_S = 120
@@ -37,7 +34,6 @@ class _Market(Struct):
 
     filled: dict[Choice, bool] = {}  # whether each one's last launch was
     # Rests alone would let the first choices wake before the last had been reached.
-
     had_their_turn: set[Choice] = set()
     in_a_row: deque[str] = field(default_factory=lambda: deque(maxlen=IN_A_ROW))  # setbacks' kinds
 
@@ -46,7 +42,6 @@ class Choices:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         # By reach, then by the values of those fields. The configuration bounds both.
-
         self._rests: dict[tuple[str, ...], dict[tuple[str, ...], Rest]] = {}
         self._batch_limits: dict[tuple[str, ...], dict[tuple[str, ...], int]] = {}
         self._markets: dict[tuple[str, str], _Market] = defaultdict(_Market)

@@ -12,21 +12,16 @@ from hostler.core.model.machines import Instance
 
 T = TypeVar("T")
 
-
 ALIVE = ("pending", "running")
 STOPPED = ("stopping", "stopped")
 ENDED = ("shutting-down", "terminated")
 
-
 # For this long, EC2 may not know an instance that it has made. AWS publishes no bound.
-
 LAG_S = 120
 MAX_FILTER_VALUES = 200  # in all the filters of a call together
 # A start that EC2 has accepted may still fail, and leaves the instance stopped for such a reason.
-
 _FAILURES = ("Server.", "Client.InternalError", "Client.InvalidKMSKey", "Client.VolumeLimit")
 # EC2 accepts a launch that may not use its disk's key, and then ends the instance for these.
-
 _KEY_FAILURES = ("Client.InvalidKMSKey", "Client.InternalError")
 _KEY_MEND = (
     "If its disk or AMI is encrypted with your own KMS key, even as the account's default, give "
@@ -34,7 +29,6 @@ _KEY_MEND = (
 )
 _PAGE_SIZE = 1000
 _MAX_PAGES = 1000
-
 
 Failures = dict[str, Exception]  # by instance id
 

@@ -30,7 +30,6 @@ from hostler.providers.ec2.setbacks import (
 from hostler.providers.ec2.user_data import UserData
 
 # EC2's default limits on RunInstances: a bucket's size, and what it gains each second.
-
 CALLS = 5, 2
 INSTANCES = 1000, 2
 KEPT_FOR_BATCHES = 2  # calls that single launches leave, in case they are the start of a burst
@@ -38,11 +37,9 @@ KEPT_FROM_STANDBYS = 3  # calls that they leave for jobs
 TRIAL_BATCH = 25  # until a choice has filled a launch: a refused one may use up INSTANCES too
 PLENTY = 1_000_000  # EC2 tells how much room it has only by refusing
 
-
 _MAX_TOKEN_CHARS = 64
 _MAX_REASONS = 3
 # The token has been used, but EC2 will not repeat its answer. By code: how many it says are gone.
-
 _SPENT = {"IdempotentParameterMismatch": 0, "IdempotentInstanceTerminated": 1}
 
 
@@ -78,7 +75,6 @@ class Launcher:
         self._instance_tokens = TokenBucket(*INSTANCES, clock)
         self._id = secrets.token_hex(8)
         # By unresolved launch that we have tried: when a try may last have got through, if any.
-
         self._sent: dict[str, float | None] = {}
 
     def capacity(self, pool: Pool) -> Capacity:
@@ -100,7 +96,6 @@ class Launcher:
         if not (recipe := ready.recipe):
             return []
         # A spot instance cannot be stopped.
-
         choices = [each for each in recipe.choices if not (standby and each.market == "spot")]
         if not (equals := self._choices.best(choices)):
             return []
@@ -128,7 +123,6 @@ class Launcher:
             )
             size = min(len(range(part, count, parts)), self._choices.batch_limit(choice))
             # A refusal would waste the registration that first orders hold.
-
             platform = recipe.platform if singly and not self._choices.doubtful(choice) else ""
             requests.append(Request(size, msgspec.to_builtins(intent), platform))
         return requests
@@ -204,7 +198,6 @@ class Launcher:
         self._sent[launch.id] = earlier
         if earlier is not None and setback is not THROTTLED:
             # EC2 looks for a place only for a token that has none, so that is worth no wait.
-
             placeless = setback in (NO_CAPACITY, NOT_IN_ZONE)
             gone = launch.count if placeless else _SPENT.get(error.code, 0)
             if (made := await self._look_for(launch, error, earlier, gone)) or spent:

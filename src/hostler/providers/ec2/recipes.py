@@ -20,7 +20,6 @@ _SPOT = {
     "SpotOptions": {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"},
 }
 
-
 Tags = dict[str, dict[str, str]]  # by the type of resource
 
 
@@ -59,7 +58,6 @@ async def look_up(aws: Aws, pool: str, needs: Ec2Needs) -> Recipe:
     await _check_types(aws, types, image)
     interfaces = template.get("NetworkInterfaces", [])
     # The template's subnet goes by its id, so that a setback there does not hold for its successor.
-
     places = product(needs.markets, types, needs.subnets or (_subnet_of(interfaces),))
     return Recipe(
         choices=tuple(Choice(pool, *place) for place in places),
@@ -90,7 +88,6 @@ async def _template(aws: Aws, name: str) -> Json:
     mend = "Check ec2.launch_template and aws.region, and allow ec2:DescribeLaunchTemplateVersions"
     which = {"LaunchTemplateId" if name.startswith("lt-") else "LaunchTemplateName": name}
     # Not the default version, which an update of a CloudFormation stack leaves as it was.
-
     reply = await _ask(
         aws.ec2, "describe_launch_template_versions", mend, Versions=["$Latest"], **which
     )

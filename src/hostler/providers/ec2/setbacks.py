@@ -28,7 +28,6 @@ class Setback(Struct, frozen=True):
     cause: str
     mend: str
     # Set for a limit that a smaller batch may fit within: the reach in which batches are halved.
-
     halves: tuple[str, ...] | None = None
 
     def explain(self, choice: Choice, evidence: str) -> str:
@@ -36,7 +35,6 @@ class Setback(Struct, frozen=True):
 
 
 _PLACE = ("market", "instance_type", "subnet")
-
 
 NO_CAPACITY = Setback(
     "capacity",
@@ -108,7 +106,6 @@ _FORBIDDEN = Setback(
     "template` lets the coordinator",
 )
 
-
 _BY_CODE = {
     "InsufficientInstanceCapacity": NO_CAPACITY,
     "InsufficientAddressCapacity": NO_CAPACITY,
@@ -147,7 +144,6 @@ _BY_CODE = {
     ),
 }
 # EC2 gives these codes for many unrelated faults, and only the message tells which.
-
 _BY_MESSAGE = {
     ("Unsupported", "not supported in your requested Availability Zone"): NOT_IN_ZONE,
     ("InvalidParameterCombination", "instance type is not eligible for Free Tier"): _NOT_IN_PLAN,

@@ -22,7 +22,6 @@ class Operation(Struct, frozen=True):
     permission: str
     gather_s: float
     # EC2's default limits: a bucket's size, and what it gains each second.
-
     calls: tuple[int, float]
     instances: tuple[int, float]
 
@@ -30,9 +29,7 @@ class Operation(Struct, frozen=True):
 START = Operation("start_instances", "ec2:StartInstances", 0.05, (5, 2), (1000, 2))
 STOP = Operation("stop_instances", "ec2:StopInstances", 0.2, (50, 5), (1000, 20))
 
-
 # One instance has changed since it was described, which fails the call for all.
-
 _CHANGED = ("IncorrectInstanceState", "InvalidInstanceID.NotFound")
 
 
@@ -43,7 +40,6 @@ class Switch:
         self._instances = instances
         size, per_s = operation.calls
         # One is kept in hand, because calls can arrive closer together than they were sent.
-
         self._call_tokens = TokenBucket(size - 1, per_s, clock)
         self._instance_tokens = TokenBucket(*operation.instances, clock)
         self._batcher = Batcher(

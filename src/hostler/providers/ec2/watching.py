@@ -17,13 +17,11 @@ from hostler.providers.ec2.mailboxes import Mailboxes, decode_report
 
 log = structlog.get_logger()
 
-
 EAGER_S = 1  # between reads of a report that somebody waits for
 SLOW_READ_S = 3  # a read that takes longer is a break in hearing, though it may yet succeed
 QUIET_HEARTBEATS = 2  # without a report, before EC2 is asked about an instance
 STOP_WAIT_S = 120  # at a time
 FORGET_AFTER_S = 3600  # out of every listing
-
 
 _READING = ("read the mailboxes in DynamoDB",)
 
@@ -134,7 +132,6 @@ class Watching:
         while True:
             next_at = asyncio.get_running_loop().time() + tick_s
             # Half a tick early, or jitter would put off a read by a whole one.
-
             stale_at = self._clock() - self._heartbeat_s + tick_s / 2
             due = [w for w in self._awake() if w.eager or w.read_at <= stale_at]
             if due or self._read_at <= stale_at:
@@ -183,7 +180,6 @@ class Watching:
     async def _read(self, due: Sequence[_Watch]) -> None:
         now = self._clock()
         # Only an end that was known before this read is sure to come after the last report.
-
         ends = [(watch.instance, watch.gone) for watch in due if watch.gone]
         if not due:
             await self._mailboxes.probe()
@@ -194,7 +190,6 @@ class Watching:
             if (body := bodies.get(watch.instance.id)) is not None and hash(body) != watch.digest:
                 self._hear(watch, body)
         # An orphan that has ended itself gets no call to `end`, which would do this.
-
         await self._mailboxes.clear([instance for instance, _ in ends])
         for instance, gone in ends:
             self.forget(instance)

@@ -22,7 +22,6 @@ from hostler.core.ports import Clock
 
 log = structlog.get_logger()
 
-
 APPEND_WITHIN_S = 8  # GitHub waits 10 s for its answer
 _PARTITION = "inbox"
 
@@ -57,7 +56,6 @@ class Inbox:
                     facts.append((receipt, json.decode(body, type=JobFact)))
                 except DecodeError as error:
                     # Polling will find its job. Kept, it would hold up every fact behind it.
-
                     log.warning("dropped an unreadable fact", receipt=receipt, error=str(error))
                     unreadable.append(receipt)
                 if len(facts) == limit:

@@ -26,7 +26,6 @@ from hostler.stores.lease import BaseLease
 
 log = structlog.get_logger()
 
-
 FENCES = 4  # part of the table's format: a taker must rewrite all that any holder checks
 RELEASE_WITHIN_S = 3
 _LEASE = ("meta", "lease")
@@ -133,9 +132,7 @@ class TableLease(BaseLease):
 
     async def _look(self) -> _Sighting:
         # The watch carries on from call to call, but a failure ends it: in an outage the counter
-
         # stands still because nobody can move it.
-
         before, self._seen = self._seen, None
         found = (await self._items.get([_LEASE])).get(_LEASE)
         self._seen = _Sighting("", 0)

@@ -22,7 +22,6 @@ T = TypeVar("T")
 Item = TypeVar("Item")
 Work = Callable[[sqlite3.Connection, list[Item]], Sequence[T]]  # a result for each item
 
-
 MAX_WAITING = 10_000
 
 

@@ -10,9 +10,7 @@ from hostler.core.model.errors import Refused
 
 FILE = "hostler.db"  # in `state_dir`
 
-
 # One script for each version. Add to the end; never edit one that has been released.
-
 _MIGRATIONS = (
     """
     CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -28,7 +26,6 @@ _MIGRATIONS = (
     CREATE INDEX records_by_end ON records (kind, ended_at, key);
     """,
 )
-
 
 VERSION = len(_MIGRATIONS)
 

@@ -20,9 +20,7 @@ from hostler.stores.sqlite.lease import FileLease
 
 log = structlog.get_logger()
 
-
 # Retention deletes this many rows at a time, so that webhooks never wait long behind it.
-
 _FORGET_AT_ONCE = 1000
 _ROWS_AT_ONCE = 100  # an old SQLite takes 999 values in a statement
 
@@ -64,7 +62,6 @@ class SqliteStore:
                 facts.append((str(receipt), json.decode(body, type=JobFact)))
             except DecodeError as error:
                 # Polling will find its job. Kept, it would hold up every fact behind it.
-
                 log.warning("dropped an unreadable fact", receipt=receipt, error=str(error))
                 await self.acknowledge([str(receipt)])
         return facts

@@ -32,7 +32,6 @@ MAX_RECORDS = 20_000  # The most jobs, and the most machines, that one refresh r
 # A refresh stops after this long, so a slow store gives a shorter chart and not a time-out.
 MAX_READING_S = 7
 
-
 _R = TypeVar("_R", Job, Machine)
 
 
@@ -146,7 +145,6 @@ class Charts:
         stored_machines = await self._ended(Machine, since)
 
         # Nothing is awaited from here on, so a request that is cut off counts nothing twice.
-
         now, records = self._ctx.clock(), self._ctx.records
         old_jobs, new_jobs = _split([*stored_jobs, *records.jobs], since, settled_until)
         old, new = _split([*stored_machines, *records.machines], since, settled_until)

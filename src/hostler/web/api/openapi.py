@@ -75,7 +75,6 @@ _SEARCH = {
     "offset": _whole(0),
 }
 
-
 _OPERATIONS = (
     _Operation(
         "deliver",

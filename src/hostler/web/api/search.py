@@ -19,7 +19,6 @@ MAX_QUERY_CHARS = 200
 MAX_ENDED = 500
 ENDED_FRESH_S = 10
 
-
 _ENDED = "ended"
 _T = TypeVar("_T")
 
@@ -87,7 +86,6 @@ class Search:
         if words := request.query.get("q", "")[:MAX_QUERY_CHARS].casefold().split():
             rows = [row for row in rows if all(map(_text(row).__contains__, words))]
         # A list can shrink under the page that someone is on.
-
         offset = min(offset, max(0, len(rows) - 1) // limit * limit)
         page = [
             replace(row, log="") if isinstance(row, MachineView) else row

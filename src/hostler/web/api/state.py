@@ -12,7 +12,6 @@ from hostler.web.replies import error, reply
 PAGE = 200
 _MAX_ID_DIGITS = 19
 
-
 _Ended = Callable[[int, str], Awaitable[tuple[Sequence[JobView | MachineView], str]]]
 
 
@@ -80,7 +79,6 @@ async def _listing(
     except ValueError:
         return error(400, "That cursor is not from a Link header of this API.")
     # A record that ended while the store was being read is in both lists. The later copy wins.
-
     latest = {item.id: item for item in (*first, *page)}
     response = reply({name: list(latest.values())})
     if cursor:

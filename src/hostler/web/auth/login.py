@@ -19,7 +19,6 @@ FREE_GUESSES = 5
 GUESS_EVERY_S = 10
 MAX_GUESSERS = 10_000
 
-
 _READS = ("GET", "HEAD")
 _READABLE = ("/api/v1/", "/metrics")
 
@@ -61,7 +60,6 @@ class Login:
 
     async def _log_in(self, request: web.Request) -> web.StreamResponse:
         # Another site's page cannot send this type, so it cannot choose who a visitor is.
-
         if request.content_type != "application/json":
             return error(415, 'Send {"token": TOKEN} as application/json.')
         return await answer(request, self._try_token)

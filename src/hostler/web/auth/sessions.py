@@ -16,7 +16,6 @@ from hostler.core.ports import Clock
 
 LIFETIME_S = 12 * 3600
 
-
 _ALGORITHM = "HS256"
 _PURPOSE = b"hostler session 1"  # with the format's version, so a new format ends old sessions
 
@@ -55,7 +54,6 @@ class Sessions:
             except jwt.InvalidTokenError:
                 continue
             # Expiry goes by our clock. Whoever has the token could forge it, but gains nothing.
-
             match claims:
                 case {"csrf": str(csrf), "exp": int(expires_at)} if self._clock() < expires_at:
                     return Session(role, csrf)

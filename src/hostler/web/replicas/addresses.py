@@ -23,7 +23,6 @@ class LeaderInfo(Struct, frozen=True, kw_only=True):
     version: int = 1
     address: Address
     # Of what each state_dir makes for itself, and replicas must have in common.
-
     self_signed: bool = False
     generated_token_sha256: str = ""
 

@@ -29,14 +29,12 @@ CONNECT_TIMEOUT_S = 3
 TIMEOUT_S = API_TIMEOUT_S + 2
 SILENCE_S = 3 * websocket.PING_AFTER_S
 
-
 _OF_ONE_HOP = re.compile(
     "connection|content-length|expect|host|keep-alive|proxy-.*|sec-websocket-.*|te|trailer"
     "|transfer-encoding|upgrade",
     re.IGNORECASE,
 )
 _RELAYED = {WSMsgType.BINARY, WSMsgType.TEXT, WSMsgType.PING, WSMsgType.PONG}
-
 
 _Socket = web.WebSocketResponse | ClientWebSocketResponse
 
@@ -76,7 +74,6 @@ class Forwarder:
             raise Unreachable(f"{leader.url} stopped leading before it answered.")
 
         # Pings pass through, so that each end goes on testing the other.
-
         ours = web.WebSocketResponse(
             autoping=False, compress=False, max_msg_size=websocket.MAX_FRAME_BYTES
         )

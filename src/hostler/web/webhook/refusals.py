@@ -8,7 +8,6 @@ from hostler.core.ports import Clock
 
 log = structlog.get_logger()
 
-
 WARN_EVERY_S = 60
 SHOWN_FOR_S = 600
 

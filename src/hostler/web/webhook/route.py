@@ -25,14 +25,12 @@ from hostler.web.webhook.slots import Evicted, Slots
 
 log = structlog.get_logger()
 
-
 EVENT_HEADER = "X-GitHub-Event"
 MAX_BODY_BYTES = 25 * 2**20
 MAX_IN_MEMORY_BYTES = 128 * 2**10  # ten times the usual body
 MAX_AT_ONCE = 500
 MAX_ON_DISK = 8
 TIMEOUT_S = 30  # GitHub itself has given up by then
-
 
 _TOO_LARGE = "The body is over 25 MiB."
 
@@ -85,7 +83,6 @@ class Webhook:
         event, content = request.headers.get(EVENT_HEADER, ""), request.content
         if content.is_eof() and content.total_bytes <= MAX_IN_MEMORY_BYTES:
             # Most bodies arrive with their headers. Then there is no sender to wait for or evict.
-
             signature.update(whole := content.read_nowait())
             self._verify(request, signature)
             return parse(event, request.content_type, whole, self._clock())

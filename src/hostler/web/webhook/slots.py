@@ -13,7 +13,6 @@ from contextlib import asynccontextmanager
 SLACK_S = 2
 MIN_BYTES_PER_S = 256 * 2**10
 
-
 _CHECK_S = 0.25
 
 
@@ -38,7 +37,6 @@ class Slot:
 
     def _check(self) -> None:
         # Slack is counted in checks, so that a pause of our own is not held against the sender.
-
         self._slack_s = max(0, self._slack_s - _CHECK_S)
         if not self._slack_s and self._wanted():
             self._eviction.reschedule(self._loop.time())

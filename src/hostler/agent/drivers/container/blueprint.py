@@ -11,16 +11,13 @@ from hostler.agent.link.messages import Docker, Shape
 from hostler.core.model.errors import Refused
 
 # As they are inside a container.
-
 HOME = "/var/lib/hostler"
 MAILBOX = "/run/hostler"
 RUNNERS = "/run/hostler-runners"
 LOG_FILE = "/var/log/user-data.log"
 
-
 MAX_PROCESSES = 16384  # threads count
 SHARED_MEMORY_BYTES = 1 << 30  # browsers crash in the usual 64 MiB; only what is used counts
-
 
 _INIT = resources.files(__package__).joinpath("init.sh").read_bytes()
 _KERNEL_FOLDERS = (Path("/dev"), Path("/proc"), Path("/run"), Path("/sys"))
@@ -69,7 +66,6 @@ def container(
     if shape.docker and docker_support(own) == "none":
         raise Refused(f"docker = true cannot work with network = {own.network!r}: drop one")
     # The folder and not the socket, for a restarted agent makes a new socket.
-
     mounts = [Mount(str(mailbox), MAILBOX, read_only=True)]
     mounts += [Mount(str(runners), RUNNERS, read_only=True), *own.mounts]
     memory = (shape.memory_mib or 0) << 20

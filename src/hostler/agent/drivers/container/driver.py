@@ -41,17 +41,14 @@ AGENT_LABEL = "hostler.agent"
 MACHINE_LABEL = "hostler.machine"
 CONTAINERD_ROOT = Path("/var/lib/containerd")  # its default, since the engine does not say
 
-
 _PLENTY = 1 << 16
 _PAUSE_S = 0.1
 _KILLED = 137
 # Docker's words and Podman's. Any other, such as "paused", may yet be a running job.
-
 _STATES = {
     **dict.fromkeys(("created", "configured", "initialized"), State.UNSTARTED),
     **dict.fromkeys(("exited", "stopped", "dead", "removing"), State.ENDED),
 }
-
 
 log = structlog.get_logger()
 
@@ -160,7 +157,6 @@ class ContainerDriver:
 
     async def ended(self, instance_id: str) -> str:
         # A wait also returns when the engine stops, so only a look at the container counts.
-
         while found := await self._inspect(instance_id):
             if found["State"]["Status"] in _STATES:
                 return _epitaph(found)
@@ -202,7 +198,6 @@ class ContainerDriver:
         params = {"name": self._name(instance_id)}
         answer = await self._change("/containers/create", params=params, json=request)
         # Such as a limit that this kernel cannot keep.
-
         for warning in json.loads(answer).get("Warnings") or ():
             log.warning("the container engine warns", instance=instance_id, warning=warning)
 

@@ -14,7 +14,6 @@ from hostler.net.bodies import read_body
 
 CALL_S = 120
 
-
 _SYSTEM_SOCKETS = ("/var/run/docker.sock", "/run/podman/podman.sock")
 _ROOTLESS_SOCKETS = ("docker.sock", "podman/podman.sock")
 _START_IT = "start Docker or podman.socket, or set agent.container.socket"
@@ -41,7 +40,6 @@ def find_socket(configured: Path | None) -> Path:
     own = os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"
     usual = [*(Path(own, name) for name in _ROOTLESS_SOCKETS), *map(Path, _SYSTEM_SOCKETS)]
     # One that is forbidden is still chosen over none, for its error has the right mend.
-
     for access in (os.W_OK, os.F_OK):
         for path in usual:
             if os.access(path, access):
@@ -52,9 +50,7 @@ def find_socket(configured: Path | None) -> Path:
 @contextlib.asynccontextmanager
 async def connect(socket: Path) -> AsyncIterator["Engine"]:
     # Each machine holds a connection while it runs, so there is no limit. None is used twice,
-
     # because one that an engine's restart had closed would fail a call for nothing.
-
     connector = aiohttp.UnixConnector(str(socket), limit=0, force_close=True)
     async with aiohttp.ClientSession(connector=connector) as session:
         version = await Engine(socket, session, "").json("GET", "/version")

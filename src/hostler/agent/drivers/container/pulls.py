@@ -17,10 +17,8 @@ from hostler.core.model.errors import HostlerError, Refused
 PULL_S = 20 * 60
 HELPER_S = 30
 
-
 _HUB = "https://index.docker.io/v1/"  # as logins name it
 _HUB_HOSTS = ("docker.io", "index.docker.io", "registry-1.docker.io")
-
 
 log = structlog.get_logger()
 
@@ -72,7 +70,6 @@ class Pulls:
     async def _pull(self, image: str) -> None:
         log.info("pulling an image", image=image)
         # With neither a tag nor a digest, the engine would pull every tag.
-
         params = {"fromImage": image if ":" in image.rpartition("/")[2] else f"{image}:latest"}
         try:
             login = msgspec.json.encode(await credentials(image))
@@ -81,7 +78,6 @@ class Pulls:
                 "POST", "/images/create", params=params, headers=headers, limit_s=PULL_S
             ) as response:
                 # Once it has begun, a pull fails with status 200.
-
                 async for line in response.content:
                     if line.strip() and (error := _error_in(line)):
                         raise Refused(error)

@@ -30,7 +30,6 @@ RETRY_S = 3600
 MAX_REMEMBERED = 100  # images, and replaced images
 MAX_DIGESTS_TRIED = 3
 
-
 log = structlog.get_logger()
 
 

@@ -51,10 +51,8 @@ from hostler.guest.start import READY_FD
 MIN_FREE_MIB = 256
 THREADS = 4
 
-
 _RUNNERS = "runners"
 _GATE = 'read -r _ && exec "$0" "$1" </dev/null'
-
 
 log = structlog.get_logger()
 
@@ -73,7 +71,6 @@ class _Paths:
         self.log = self.home / "user-data.log"
         self.tmp = self.home / "tmp"
         # A socket's path holds about 100 bytes, and programs make sockets in TMPDIR.
-
         self.short_tmp = Path("/tmp", f"hostler-{hashlib.sha256(bytes(folder)).hexdigest()[:16]}")
 
 
@@ -84,7 +81,6 @@ async def open_driver(
     if os.geteuid() == 0:
         log.warning("the agent is root, so jobs will be too: run it as a user of its own")
     # Folders take long, so they have threads of their own, and ending never queues behind making.
-
     makers, removers = ThreadPoolExecutor(THREADS), ThreadPoolExecutor(THREADS)
     try:
         folder = make_private(folder).resolve()
@@ -125,7 +121,6 @@ class ProcessDriver:
         self._census = Census()
         self._sessions: dict[str, SessionFile] = {}
         # An earlier agent may have left a download, and images that are now kept in `work`.
-
         unused = [folder / "downloads", *([folder / "images"] if work != folder else [])]
         for remains in (*folder.glob("remains/*"), *work.glob("remains/*"), *unused):
             with contextlib.suppress(OSError, RecursionError):
@@ -182,7 +177,6 @@ class ProcessDriver:
     def _paths(self, instance_id: str) -> _Paths:
         folder = folder_of(instance_id, self._machines)
         # An earlier agent's machine may be wholly in the state folder.
-
         in_place = os.path.lexists(folder / "log")
         return _Paths(folder, folder if in_place else self._work / instance_id)
 
@@ -244,7 +238,6 @@ def _remove_or_set_aside(folder: Path) -> None:
         remove_tree(folder)
     except (OSError, RecursionError) as error:
         # A job that used Docker or sudo can leave files that are not ours. They hold no slot.
-
         remains = folder.rename(make_private(folder.parents[1] / "remains") / folder.name)
         log.warning("remove a machine's files by hand", folder=str(remains), error=str(error))
 
@@ -252,7 +245,6 @@ def _remove_or_set_aside(folder: Path) -> None:
 def _tail(path: Path) -> str:
     try:
         # Without blocking, in case a job has left a pipe in its place.
-
         with open(path, "rb", opener=lambda name, how: os.open(name, how | os.O_NONBLOCK)) as file:
             file.seek(max(file.seek(0, os.SEEK_END) - MAX_LOG_CHARS, 0))
             return file.read(MAX_LOG_CHARS).decode(errors="replace")

@@ -32,21 +32,16 @@ from hostler.core.model.errors import Refused
 
 PAYLOAD = ("bin", "externals")
 # What a runner that has been used leaves behind: its work, its identity, its earlier versions.
-
 LEFT_OUT = ("_work", "_diag", ".runner*", ".credentials*", ".service", "bin.*", "externals.*")
 UNUSED_FOR_S = 7 * 24 * 3600
 TICK_S = 2  # of the coarsest file system's clock
-
 
 _STAMP_VERSION = 1
 _FICLONE = 0x40049409
 _WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
-
 # An unpacked file can have any modification time, but not any change time. That is no use for the
-
 # master, where each new link moves it.
-
 _ORIGINAL = attrgetter("st_ino", "st_size", "st_ctime_ns")
 _COPY = attrgetter("st_mode", "st_size", "st_mtime_ns")
 
@@ -94,7 +89,6 @@ class _Master:
             self.entries = list(_walk(self.root))
             write_private(stamp, _stamp(originals, self.entries))
         # A folder that has just changed could change again, and keep the same times.
-
         if all(entry.status.st_ctime < settled_at for entry in (top, *originals)):
             self._originals = [top, *originals]
 
@@ -139,7 +133,6 @@ class Images:
         asked_at = time.monotonic()
         with master.lock:
             # Comparing costs half as much as copying, so those who waited together share one look.
-
             if master.compared_at <= asked_at:
                 master.refresh(image)
             yield master.root, master.entries
@@ -165,7 +158,6 @@ def _walk(root: Path, folder: str = "") -> Iterator[_Entry]:
         if not folder and any(fnmatch.fnmatchcase(child.name, pattern) for pattern in LEFT_OUT):
             continue
         # In a runner that has updated itself, the payload's folders are links to versioned ones.
-
         name = folder + child.name
         status = child.stat(follow_symlinks=name in PAYLOAD)
         if stat.S_IFMT(status.st_mode) in (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK):
@@ -218,7 +210,6 @@ def _make_master(image: Path, entries: list[_Entry], master: Path) -> None:
             mode = status.st_mode & ~_WRITABLE if entry.payload else status.st_mode
             _copy_file(str(source), str(copy), mode)
             # With an old time, a write shows even if it comes within the clock's present tick.
-
             os.utime(copy, (0, min(status.st_mtime, time.time() - 60)))
 
 

@@ -22,7 +22,6 @@ from hostler.core.model.errors import Refused
 ALTERNATIVES = (Path("/var/tmp"), Path("/tmp"))
 LINK = "elsewhere"
 
-
 log = structlog.get_logger()
 
 

@@ -30,9 +30,7 @@ EXEC_S = 30.0
 POLL = Exponential(first_s=0.05, longest_s=1)
 MAX_ERROR_CHARS = 1000
 
-
 T = TypeVar("T")
-
 
 _LOCKED = re.compile(r"is locked \(|can't lock file|got lock request timeout")
 _PASSING = re.compile(r"q(mp|ga) command|got timeout|no quorum|checksum mismatch")
@@ -116,7 +114,6 @@ class Api:
                 body = await read_body(response, "Proxmox")
         except (aiohttp.ClientError, TimeoutError) as error:
             # Not chained: the cause holds the request's headers, and so the token.
-
             raise self._unreachable(error) from None
         if response.status != 200:
             raise _refusal(f"{method} /{path}", response.status, response.reason or "", body)
@@ -221,7 +218,6 @@ def _grant(words: str) -> str:
     if found := re.search(r"\((/\S*), ([\w.|]+)\)", words):
         return f"Grant {found[2].replace('|', ' or ')} on {found[1]} to the token and to its user"
     # A check with several ways to pass, such as a clone's, names none of them.
-
     return "A clone needs VM.Clone on the template, and VM.Allocate on /vms or on its pool"
 
 

@@ -40,7 +40,6 @@ TAG = "hostler"
 POLL_S = 2.0
 RETRY_FOR_S = 120.0  # with locks and outages, for each step
 
-
 log = structlog.get_logger()
 
 
@@ -181,7 +180,6 @@ class ProxmoxDriver:
         while True:
             await asyncio.sleep(POLL_S)
             # Only those who asked before the listing: it may not show a later one's VM as started.
-
             if not (waiters := dict(self._waiters)):
                 continue
             try:

@@ -5,7 +5,6 @@ from hostler.agent.drivers.proxmox.settings import ProxmoxSettings
 from hostler.core.model.errors import Refused
 
 # Of each group, any one will do.
-
 _FOR_EVERY_CLONE = (
     ("VM.Allocate",),
     ("VM.Audit",),

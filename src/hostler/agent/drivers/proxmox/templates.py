@@ -14,12 +14,10 @@ from hostler.core.model.errors import Refused
 SMALL_DISK_GIB = 10  # no distribution's cloud image is larger
 DISK_GIB = 40
 
-
 _DISK = re.compile(r"(scsi|virtio|sata|ide)\d+")
 _CLOUD_INIT_DRIVE = re.compile(r"[:/](vm-\d+-)?cloudinit\b")
 _GIB_IN = {"": 2**-30, "K": 2**-20, "M": 2**-10, "G": 1, "T": 2**10}
 _CLOUD_INIT_PRIVILEGES = ("VM.Config.Cloudinit", "VM.Config.Network")
-
 
 Config = Mapping[str, Any]
 
@@ -47,7 +45,6 @@ def repairs(config: Config) -> Iterator[Repair]:
         yield Repair(fault, ("VM.Config.CPU",), "cpu", "host")
 
     # The rest take effect through cloud-init, which also grows the file system to fit its disk.
-
     if not any(_CLOUD_INIT_DRIVE.search(drive) for drive in _drives(config).values()):
         return
     if "ciupgrade" not in config:

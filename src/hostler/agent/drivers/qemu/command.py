@@ -13,16 +13,13 @@ from hostler.core.model.errors import Refused
 
 RELAY = "relay.py"
 
-
 _MACHINES = {
     "x86_64": "q35,graphics=off",  # the BIOS then writes to the serial console
     "aarch64": "virt,gic-version=max",
 }
 # Some distributions refuse the default processor, and Arm's own pointer signing is slow to emulate.
-
 _EMULATED_CPUS = {"x86_64": "max", "aarch64": "max,pauth-impdef=on"}
 # Nothing on the disk outlives the VM. A full host fails its writes: a paused VM would never end.
-
 _THROWAWAY = "cache=unsafe,discard=unmap,werror=report"
 _NETWORK = "10.0.2.0/24"
 _MAILBOX_HOST = 100
@@ -79,13 +76,11 @@ def command_line(tools: Tools, own: QemuSettings, vm: Vm, monitor_fd: int) -> li
     ]
     words = [str(word) for option in options if option[1] for word in option]
     # User data runs once, so a VM that rebooted would have no guest left to end it.
-
     return [tools.qemu, "-nodefaults", "-no-user-config", "-no-reboot", *words, *own.args]
 
 
 def _netdev(own: QemuSettings, mailbox_port: int) -> str:
     # Only a `cmd:` forward takes more than one connection, and it works under restrict=on too.
-
     relay = shlex.join([sys.executable, "-SP", RELAY, str(mailbox_port)])
     forward = f"guestfwd=tcp:{mailbox_address(own)}-cmd:{_escape(relay)}"
     return ",".join(["user,id=net,ipv6=off", forward, *own.netdev_options])

@@ -14,11 +14,8 @@ SEED = "seed.iso"
 GUEST_LOG = "/var/log/user-data.log"
 DEFAULT_DISK_GB = 40  # a stock image has no room for a job; only what is written takes space
 
-
 # Until a guest has reported, only the console can say what went wrong. So its log is copied there,
-
 # and when the bootstrap gives up, the copy gets a moment to catch up.
-
 _PREAMBLE = f"""\
 #!/bin/bash
 (umask 077 && : >>{GUEST_LOG})
@@ -41,7 +38,6 @@ def probe(tools: Tools, image: str) -> Base:
     if not (Path(image).is_absolute() and Path(image).is_file()):
         raise Refused(f"there is no image {image}: give the absolute path of a file on this host")
     # Resolved once, so that a link can be pointed at a new image at any moment.
-
     answer = run(tools.qemu_img, "info", "--output=json", Path(image).resolve())
     return msgspec.json.decode(answer, type=Base)
 

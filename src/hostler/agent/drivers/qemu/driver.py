@@ -38,7 +38,6 @@ MIN_FREE_DISK_MIB = 2048
 START_TIMEOUT_S = 30
 THREADS = 4
 
-
 log = structlog.get_logger()
 
 
@@ -49,7 +48,6 @@ async def open_driver(
     if os.geteuid() == 0:
         log.warning("the agent is root, so QEMU will be too: run it as a user of its own")
     # Threads of its own, so that no VM is still being made once the driver has closed.
-
     makers = ThreadPoolExecutor(THREADS)
     try:
         driver = await asyncio.to_thread(QemuDriver, settings, folder, makers)
@@ -115,7 +113,6 @@ class QemuDriver:
             mailbox_port=self._mailbox_port,
         )
         # Checked and promised with no await between, or a burst would all get the same memory.
-
         if (capacity := self._memory_capacity(vm.memory_mib)).count < 1:
             raise NoCapacity(capacity.limit)
         folder = self._folders[instance_id] = Folder(path)

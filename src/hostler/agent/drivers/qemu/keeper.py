@@ -16,7 +16,6 @@ CONSOLE = "console.log"
 ERRORS = "qemu.log"
 STATUS = "status"
 
-
 MAX_BYTES = 256 << 10  # of each log
 _READ_BYTES = 64 << 10
 _PAUSE_S = 0.02  # a serial port writes a byte at a time, and a guest may write without end

@@ -39,7 +39,6 @@ def carry(guest: socket.socket, mailbox: socket.socket) -> None:
 
 def main(port: int) -> None:
     # A traceback would go to the guest. A closed connection tells it to try again.
-
     with contextlib.suppress(OSError), socket.socket(fileno=0) as guest, socket.socket() as mailbox:
         if take_slot():
             for end in (guest, mailbox):

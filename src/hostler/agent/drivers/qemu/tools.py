@@ -16,21 +16,16 @@ from hostler.core.model.errors import Refused, Unavailable
 Arch = Literal["x86_64", "aarch64"]
 Accelerator = Literal["kvm", "hvf", "tcg"]
 
-
 RUN_TIMEOUT_S = 15
 # QEMU must be left able to start the mailbox's relay, and the relay to have a session of its own,
-
 # which counts as a privilege. Under any seccomp filter, no program gains real privileges.
-
 SANDBOX = "on,obsolete=deny,resourcecontrol=deny"
-
 
 _KVM = "/dev/kvm"
 _CPU_INFO = Path("/proc/cpuinfo")
 _ARCHES: dict[str, Arch] = {"x86_64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 _ISO_MAKERS = ("genisoimage", "mkisofs", "xorrisofs")  # they take the same options
 # Below QEMU's own prefix, or /usr.
-
 _ARM_FIRMWARE = (
     "share/qemu/edk2-aarch64-code.fd",  # QEMU's own, as in Homebrew
     "share/qemu-efi-aarch64/QEMU_EFI.fd",  # Debian, Ubuntu
@@ -100,7 +95,6 @@ def _obstacle(arch: Arch) -> str:
             supported = run("/usr/sbin/sysctl", "-n", "kern.hv_support").strip() == b"1"
             return "" if supported else "this Mac has no Hypervisor.framework"
         # Inside another VM the device can open without these, and its guests then hang.
-
         if arch == "x86_64" and not {"vmx", "svm"} & set(_CPU_INFO.read_text().split()):
             return "the processor offers neither VT-x nor AMD-V: turn on (nested) virtualisation"
         os.close(os.open(_KVM, os.O_RDWR))

@@ -25,9 +25,7 @@ POLL_S = 0.25
 MAX_OUTPUT_BYTES = 4 << 20  # a job can answer in its guest agent's place
 MAX_ERROR_CHARS = 1000
 
-
 T = TypeVar("T")
-
 
 _KEYCHAIN_LOCKED = re.compile(
     r"SecKeyCreateRandomKey|Failed to generate keypair|[Ii]nteraction is not allowed|status -25308"
@@ -59,7 +57,6 @@ class Tart:
         self.program = path
         self.home = Path(os.environ.get("TART_HOME") or Path.home() / ".tart")
         # Left to itself, a clone makes room by deleting cached images, other people's too.
-
         self.env = {**os.environ, "TART_NO_AUTO_PRUNE": "1"}
 
     async def vms(self) -> list[Listed]:

@@ -42,16 +42,11 @@ MIN_FREE_GIB = 10  # for each VM: a clone takes no space until it writes
 CLONE_S = 3600.0  # except on APFS, it copies the whole disk
 STOP_S = 10
 
-
 # The host is a VM's gateway, whose address is known only once it has booted.
-
 _GATEWAY = "gateway.hostler.invalid"
 
-
 # Even with no window, a VM would otherwise share the host's clipboard and microphone.
-
 _RUN_OPTIONS = ("--no-graphics", "--no-clipboard", "--no-audio")
-
 
 log = structlog.get_logger()
 
@@ -88,7 +83,6 @@ class TartDriver:
         self._commands: dict[str, Detached] = {}
         self._image = settings.image
         # User data is made before its image is looked at, so the labels say which system it is for.
-
         self._macos = "linux" not in settings.labels
         self._system = MACOS if self._macos else LINUX
         self._run_options = [*_RUN_OPTIONS, *(f"--dir={each}" for each in own.dirs)]
@@ -238,7 +232,6 @@ class TartDriver:
         if not (command := self._command(instance_id)).alive:
             raise Stopped(f"tart run has exited: {command.epitaph}")
         # Tart's guest agent runs as the image's own user.
-
         shell = ["sudo", "-n", "/bin/bash"] if self._system.own_root else ["/bin/bash"]
         return await self._tart.call("exec", "-i", instance_id, *shell, stdin=PRELUDE + script)
 

@@ -25,12 +25,10 @@ DHCP_SETTINGS = Path(
 MAX_LEASE_S = 3600
 SUDO_S = 10
 
-
 _SHORTEN_LEASES = (
     f"set agent.tart.softnet, or run `sudo defaults write {DHCP_SETTINGS} bootpd -dict "
     "DHCPLeaseTimeSecs -int 600`"
 )
-
 
 log = structlog.get_logger()
 
@@ -80,7 +78,6 @@ def check_softnet() -> None:
     if info.st_uid == 0 and info.st_mode & stat.S_ISUID:
         return
     # Without the set-uid bit, it starts itself again through sudo.
-
     with contextlib.suppress(OSError, subprocess.SubprocessError):
         command = ["sudo", "-n", str(program), "--help"]
         subprocess.run(command, input=b"", capture_output=True, timeout=SUDO_S, check=True)

@@ -23,7 +23,6 @@ PULL_S = 6 * 3600.0
 POLL_S = 60.0
 SPARE_GIB = 10  # what a refresh must leave free for the VMs that run meanwhile
 
-
 log = structlog.get_logger()
 
 

@@ -20,7 +20,6 @@ IDLE_S = 120  # far longer than a mailbox holds a request
 class Connection(socketserver.BaseRequestHandler):
     def handle(self) -> None:
         # A closed connection tells the guest to try again.
-
         with contextlib.suppress(OSError), socket.socket() as agent:
             peers = {self.request: agent, agent: self.request}
             for end in peers:
@@ -37,13 +36,11 @@ class Connection(socketserver.BaseRequestHandler):
 
 def main() -> None:
     # This server forks for each connection, and has at most 40 children at once.
-
     server = socketserver.ForkingTCPServer(("127.0.0.1", 0), Connection)
     os.write(1, b"%d\n" % server.server_address[1])
     if os.fork() == 0:
         os.setsid()
         # `tart exec` returns only once its streams have been closed.
-
         nowhere = os.open(os.devnull, os.O_RDWR)
         for stream in (0, 1, 2):
             os.dup2(nowhere, stream)

@@ -88,7 +88,6 @@ class Messages:
         return self._sessions.get(session.runner.id) is session
 
     # Online and offline
-
     def _greet(self, session: _Session) -> None:
         self._expect_poll(session, SILENCE_S)
         # One that may yet be told to update gets no job until its poll shows whether it will be.
@@ -111,7 +110,6 @@ class Messages:
         return is_older(session.version, self._switches.minimum_version)
 
     # Messages
-
     async def _poll(self, request: web.Request) -> web.Response:
         runner = self._oauth.runner(request)
         session = self._sessions.get(runner.id)

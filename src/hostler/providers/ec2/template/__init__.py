@@ -49,7 +49,6 @@ def _table() -> Json:
         "DynamoDB::Table", TableName=ref("Name"), **DEFINITION, TimeToLiveSpecification=TIME_TO_LIVE
     )
     # A table left behind would keep its name, and so stop the stack from being deployed again.
-
     return table | {"DeletionPolicy": "Delete", "UpdateReplacePolicy": "Delete"}
 
 

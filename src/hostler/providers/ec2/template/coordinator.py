@@ -26,7 +26,6 @@ def resources() -> Json:
 
 def _launch_template() -> Json:
     # Not the account's default key: if that is a customer's, Auto Scaling may not use it.
-
     key = {"Fn::If": ["HasCoordinatorDiskKey", ref("CoordinatorDiskKeyArn"), "alias/aws/ebs"]}
     disk = {"VolumeType": "gp3", "VolumeSize": 8, "Encrypted": True, "KmsKeyId": key}
     return resource(
@@ -64,5 +63,4 @@ def _group() -> Json:
         Tags=[{"Key": "Name", "Value": sub("${Name} coordinator"), "PropagateAtLaunch": True}],
     )
     # A new package or image replaces the instance. Running jobs do not need it meanwhile.
-
     return group | {"UpdatePolicy": {"AutoScalingRollingUpdate": {"MinInstancesInService": 0}}}

@@ -76,7 +76,6 @@ PARAMETERS = {
     ),
 }
 
-
 CONDITIONS = {
     "HasDiskKey": not_empty(ref("DiskKeyArn")),
     "HasRunnerPolicies": not_empty({"Fn::Join": ["", ref("RunnerPolicyArns")]}),

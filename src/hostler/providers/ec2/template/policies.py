@@ -10,7 +10,6 @@ _OUR_INSTALLATIONS = sub("${Name}-*")  # the random suffix is not known until th
 def for_runners() -> list[Json]:
     """Jobs hold this role too. The rows are those of `hostler.guest.mail.rows`."""
     # ForAllValues passes when there are no values, so each key must also be there.
-
     has_keys = {"Null": {"dynamodb:LeadingKeys": "false"}}
     read = {"dynamodb:LeadingKeys": ["orders#${aws:userid}", "bundle"]}
     write = {

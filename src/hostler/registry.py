@@ -21,6 +21,7 @@ DRIVERS = {
     "tart": "hostler.agent.drivers.tart",
     "proxmox": "hostler.agent.drivers.proxmox",
 }
+USUAL_DRIVER = "container"  # the one that `init` and errors suggest
 STORES = {
     "sqlite": "hostler.stores.sqlite",
     "dynamodb": "hostler.stores.dynamodb",
@@ -41,6 +42,11 @@ def load(packages: Mapping[str, str], name: str, part: str) -> ModuleType:
 def find(packages: Mapping[str, str], name: str, part: str) -> ModuleType | None:
     """Import an optional part of a back end, or return None if it has none."""
     return load(packages, name, part) if has(packages, name, part) else None
+
+
+def parts(packages: Mapping[str, str], part: str) -> dict[str, ModuleType]:
+    """Import an optional part of every back end that has it."""
+    return {name: found for name in packages if (found := find(packages, name, part))}
 
 
 def has(packages: Mapping[str, str], name: str, part: str) -> bool:

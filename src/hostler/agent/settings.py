@@ -3,10 +3,10 @@
 import os
 import platform
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import create_model
 
@@ -38,7 +38,7 @@ def _cpus(text: str) -> float:
 
 
 def _memory_mib(text: str) -> int:
-    """Every unit is a power of 1024, as it is to Docker, QEMU and Proxmox."""
+    """Every unit is a power of 1024, as it is to container engines and hypervisors."""
     found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?)\s?([mgt])i?b?", values.trim(text).lower())
     if not found:
         raise ConfigError('must be an amount with its unit, such as "4GiB", "1.5G" or "512MB"')
@@ -60,12 +60,15 @@ Program = Annotated[str, Kind(values.line, _program)]
 
 
 class DriverSettings(Table):
-    """A driver's own table, such as `[agent.qemu]`. A driver with no keys has no table."""
+    """A driver's own table, `[agent.NAME]`. A driver with no keys has no table."""
 
     isolates: ClassVar[bool] = True  # Its machines have their own root, and limits.
     is_vm: ClassVar[bool] = False  # Its machines need an image, and whole CPUs.
     image_is_a: ClassVar[str] = ""  # This is "file" or "folder", or empty for a name.
     default_image: ClassVar[str] = ""
+    # The reference says this of a machine that has no `cpus`, or no `memory`.
+    usual_cpus: ClassVar[str] = "the image's"
+    usual_memory: ClassVar[str] = "the image's"
 
     @classmethod
     def default_labels(cls) -> tuple[str, ...]:
@@ -74,6 +77,16 @@ class DriverSettings(Table):
     @classmethod
     def default_slots(cls, cpus: float | None) -> int:
         return max(2, int((os.cpu_count() or 0) / max(1, cpus or 1)))
+
+    @classmethod
+    def at_best(cls) -> Self:
+        """The settings to assume for a host whose file cannot be seen."""
+        return cls.model_construct()
+
+    @classmethod
+    def runner_version_in(cls, image: str) -> str:
+        """The version of an image's runner, if that shows without starting it. This may block."""
+        return ""
 
     def why_not(self, pool: Pool) -> str:
         """What keeps this driver from a pool's machines, or nothing."""
@@ -93,17 +106,8 @@ class AgentTable(Table):
         None, "How many machines may exist at once, across all pools.", shown="by driver"
     )
     image: Image = key("", "What a machine starts from. A path must exist.", shown="by driver")
-    cpus: Cpus = key(
-        None,
-        "For each machine: from 0.01 to 1,024, and whole for a VM. Not for `process`.",
-        shown="container: no limit; qemu: 2, or 1 on a host with one; tart, proxmox: the image's",
-    )
-    memory: Memory = key(
-        None,
-        "For each machine. Not for `process`.",
-        shown="container: no limit; qemu: 4 GiB, or half the host's if less; "
-        "tart, proxmox: the image's",
-    )
+    cpus: Cpus = None  # `composed` describes these two, from what the drivers say.
+    memory: Memory = None
 
     @classmethod
     def composed(cls) -> type[Table]:
@@ -113,7 +117,15 @@ class AgentTable(Table):
         }
         driver = key(..., "One of those below. A table for any other driver is an error.")
         kind: Any = Annotated[str, choice(*models)]
-        return create_model(cls.__name__, __base__=cls, driver=(kind, driver), **tables)
+        cpus = "For each machine: from 0.01 to 1,024, and whole for a VM."
+        limits: dict[str, Any] = {
+            "cpus": (Cpus, _limit(cpus, models, lambda model: model.usual_cpus)),
+            "memory": (
+                Memory,
+                _limit("For each machine.", models, lambda model: model.usual_memory),
+            ),
+        }
+        return create_model(cls.__name__, __base__=cls, driver=(kind, driver), **limits, **tables)
 
     def errors(self) -> Iterator[ConfigError]:
         driver = driver_settings(self.driver)
@@ -123,7 +135,7 @@ class AgentTable(Table):
             if getattr(self, name) and not driver.isolates:
                 yield ConfigError(
                     f"cannot be limited by the {self.driver} driver; remove it, or use "
-                    'driver = "container"',
+                    f'driver = "{registry.USUAL_DRIVER}"',
                     key=name,
                 )
         if driver.is_vm and self.cpus and not self.cpus.is_integer():
@@ -165,6 +177,21 @@ class AgentTable(Table):
                 f"the {agent.driver} driver has no default image, so only pools that set "
                 "agents.image can start machines here; set agent.image for the others"
             )
+
+
+def _limit(
+    about: str,
+    models: Mapping[str, type[DriverSettings]],
+    usual: Callable[[type[DriverSettings]], str],
+) -> Any:
+    """Declare a key that limits a machine, with each driver's default."""
+    by_default: dict[str, list[str]] = {}
+    for name, model in models.items():
+        if model.isolates:
+            by_default.setdefault(usual(model), []).append(name)
+    shown = "; ".join(f"{', '.join(names)}: {text}" for text, names in by_default.items())
+    unable = " or ".join(f"`{name}`" for name, model in models.items() if not model.isolates)
+    return key(None, f"{about} Not for {unable}.", shown=shown)
 
 
 def driver_settings(name: str) -> type[DriverSettings]:

@@ -1,17 +1,26 @@
 """`init`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
 from hostler.cli.common import config_option
-from hostler.registry import DRIVERS, PROVIDERS, has
+from hostler.registry import DRIVERS, PROVIDERS, USUAL_DRIVER, has, parts
 
 HOSTS = "hosts"  # the default provider, with no agent in this file
 _OTHER_PROVIDERS = [name for name in list(PROVIDERS)[1:] if has(PROVIDERS, name, "wizard")]
 # The first is the one that is suggested.
-MACHINES = tuple(dict.fromkeys(["container", *DRIVERS, *_OTHER_PROVIDERS, HOSTS]))
+MACHINES = tuple(dict.fromkeys([USUAL_DRIVER, *DRIVERS, *_OTHER_PROVIDERS, HOSTS]))
+
+
+def _back_ends_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Every command pays for importing a `flags` part, so one imports nothing but click."""
+    found = [*parts(DRIVERS, "flags").values(), *parts(PROVIDERS, "flags").values()]
+    for option in reversed([option for part in found for option in part.OPTIONS]):
+        command = option(command)
+    return command
 
 
 @click.command()
@@ -36,16 +45,8 @@ MACHINES = tuple(dict.fromkeys(["container", *DRIVERS, *_OTHER_PROVIDERS, HOSTS]
 )
 @click.option("--runner-group", metavar="NAME", help="Needed for an account's public repositories.")
 @click.option("--machines", metavar="KIND", help=f"Where jobs run: {', '.join(MACHINES)}.")
-@click.option("--image", help="What a machine starts from. Needed for qemu, tart and proxmox.")
-@click.option("--proxmox-url", metavar="URL", help="Such as https://pve.example.com:8006.")
-@click.option("--proxmox-node", metavar="NAME", help="The node that runs the VMs.")
-@click.option("--proxmox-fingerprint", metavar="SHA256", help="Of a self-signed certificate.")
-@click.option("--proxmox-token-file", metavar="PATH", help="Holds the API token; - is stdin.")
-@click.option("--proxmox-token-env", metavar="NAME", help="The variable that holds the API token.")
-@click.option("--region", help="For ec2. Default: $AWS_DEFAULT_REGION.")
-@click.option("--stack", metavar="NAME", help="For ec2: the stack's Name. Default: hostler.")
-@click.option("--subnets", metavar="LIST", help="For ec2. Default: the launch template's.")
-@click.option("--server-url", metavar="URL", help="For hosts, with no webhook: where they dial.")
+@click.option("--image", help="What a machine starts from. Needed for a VM.")
+@_back_ends_options
 @click.option("--labels", metavar="LIST", help="Default: self-hosted, the OS and the architecture.")
 @click.option(
     "--port",

@@ -5,20 +5,18 @@ where that cannot be downloaded.
 """
 
 import asyncio
-import re
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 from hostler.agent.daemon.fetcher import obstacle_to
+from hostler.agent.settings import driver_settings
 from hostler.core.checks import Check, Verdict, failure, ok, warning
 from hostler.core.model.errors import Refused
 from hostler.core.model.pools import Pool
 from hostler.core.model.settings import Config
 from hostler.doctor.access import Access
 from hostler.github.inspection import Inspector
-from hostler.guest.runner.installed import version_in
-from hostler.guest.runner.versions import VERSION_PATTERN, is_newer
+from hostler.guest.runner.versions import is_newer
 from hostler.providers.agents.settings import AgentNeeds, serves
 
 
@@ -31,11 +29,11 @@ def version_checks(config: Config, access: Access) -> Iterator[Check]:
 async def _judge(github: Inspector, config: Config, pool: Pool) -> Verdict:
     agent = config.agent if config.agent and serves(config.agent, pool) else None
     driver, image = (agent.driver, AgentNeeds.of(pool).image or agent.image) if agent else ("", "")
-    version = await asyncio.to_thread(_version_in, driver, image)
+    version = await asyncio.to_thread(driver_settings(driver).runner_version_in, image)
     try:
         current = await _obtainable(github, config, pool, here=agent is not None)
     except Refused as obstacle:
-        if driver == "process" and not image:
+        if driver_settings(driver).image_is_a == "folder" and not image:
             return failure(f"{obstacle} Or unpack a runner, and name its folder in `agent.image`.")
         return await _judge_unaided(github, pool, image, version, str(obstacle))
     if not version:
@@ -72,10 +70,3 @@ async def _judge_unaided(
     if end.timestamp() <= github.github_time():
         return failure(f"{obstacle} {has} has refused since {end:%F}.")
     return warning(f"{obstacle} {has} will refuse from {end:%F}.")
-
-
-def _version_in(driver: str, image: str) -> str:
-    if driver == "process" and image:
-        return version_in(Path(image))
-    found = re.search(rf"/actions/actions-runner:({VERSION_PATTERN})(@|$)", image)
-    return found[1] if found and driver == "container" else ""

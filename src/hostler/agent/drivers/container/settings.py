@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from hostler.config.fields import Kind, List, Name, Source, choice, key
 from hostler.config.values import NAME, line, trim
 from hostler.core.model.pools import Pool
 from hostler.core.model.settings import AgentSettings
+from hostler.guest.runner.versions import VERSION_PATTERN
 
 _MOUNT = re.compile(r"([^:]+):(/[^:]*)(?::(ro|rw))?")
 
@@ -60,6 +61,7 @@ def _located(source: Source, mounts: tuple[Mount, ...]) -> tuple[Mount, ...]:
 
 class ContainerSettings(DriverSettings):
     default_image = "ghcr.io/actions/actions-runner"
+    usual_cpus = usual_memory = "no limit"
 
     socket: Annotated[Path | None, Kind(_engine_socket, Source.path)] = key(
         None,
@@ -84,6 +86,16 @@ class ContainerSettings(DriverSettings):
         'A list of `"source:/target"` or `"source:/target:ro"`. A source is a volume\'s name, or a '
         "path such as `./cache`. All jobs share them.",
     )
+
+    @classmethod
+    def at_best(cls) -> Self:
+        return cls(runtime="sysbox-runc")
+
+    @classmethod
+    def runner_version_in(cls, image: str) -> str:
+        """GitHub's own image is tagged with its runner's version."""
+        found = re.search(rf"/actions/actions-runner:({VERSION_PATTERN})(@|$)", image)
+        return found[1] if found else ""
 
     @property
     def docker_needs_privileges(self) -> bool:

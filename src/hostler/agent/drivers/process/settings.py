@@ -1,5 +1,7 @@
 """What the process driver can and cannot do. It has no keys of its own."""
 
+from pathlib import Path
+
 from hostler.agent.settings import DriverSettings, this_host
 from hostler.core.model.pools import Pool
 
@@ -11,6 +13,12 @@ class ProcessSettings(DriverSettings):
     @classmethod
     def default_labels(cls) -> tuple[str, ...]:
         return this_host()
+
+    @classmethod
+    def runner_version_in(cls, image: str) -> str:
+        from hostler.guest.runner.installed import version_in  # Loading a file does not need it.
+
+        return version_in(Path(image)) if image else ""
 
     def why_not(self, pool: Pool) -> str:
         if pool.allow_public:

@@ -7,7 +7,7 @@ from functools import partial
 import msgspec
 from msgspec import Struct
 
-from hostler.agent.drivers.container.settings import ContainerSettings
+from hostler.agent.settings import driver_settings
 from hostler.core.checks import Check, Verdict, failure, ok, skipped, warning
 from hostler.core.model.pools import Pool
 from hostler.core.model.settings import AgentSettings, Config
@@ -17,9 +17,6 @@ from hostler.providers.agents.settings import why_not
 
 # It blocks, and gives the document at /api/v1/status, or None if no coordinator is running.
 ReadStatus = Callable[[], object]
-
-# The status does not show an engine's runtime, so each gets the benefit of the doubt.
-_ANY_ENGINE = ContainerSettings(runtime="sysbox-runc")
 
 
 class _Status(Struct):
@@ -53,7 +50,7 @@ async def _fit(pool: Pool, agents: list[AgentInfo]) -> Verdict:
         more = " and more" if len(fitting) > MAX_REASONS else ""
         return ok(f"Connected, and fit for it: {', '.join(fitting[:MAX_REASONS])}{more}.")
     why = [f"{name} {objection}" for name, objection in objections.items()][:MAX_REASONS]
-    judge = warning if "ec2" in pool.providers else failure
+    judge = warning if len(pool.providers) > 1 else failure
     return judge(
         f"No agent can take machines of pool {pool.name}: {'; '.join(why) or 'none is connected'}. "
         "Mend one (`hostler agent list` shows them), join another with `hostler agent token`, "
@@ -62,8 +59,9 @@ async def _fit(pool: Pool, agents: list[AgentInfo]) -> Verdict:
 
 
 def _objection(agent: AgentInfo, pool: Pool) -> str:
+    own = driver_settings(agent.driver).at_best()  # The status does not show a driver's settings.
     settings = AgentSettings(
-        driver=agent.driver, labels=frozenset(agent.labels), slots=agent.slots, own=_ANY_ENGINE
+        driver=agent.driver, labels=frozenset(agent.labels), slots=agent.slots, own=own
     )
     if unfit := why_not(settings, pool):
         return unfit

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from hostler.agent.daemon.host import import_driver
 from hostler.agent.drivers.preflight import ChecksImages
-from hostler.agent.drivers.process.images import Images
 from hostler.agent.link import membership
 from hostler.agent.link.channel import ONLY_A_TEST, Channel
 from hostler.agent.link.dialling import Occupied, dialler
@@ -26,8 +25,6 @@ def driver_check(agent: AgentSettings, network: Network, state_dir: Path, folder
     async def reach() -> Verdict:
         # A driver tidies its folder, so this one gets its own, on the same disk as the agent's.
         with tempfile.TemporaryDirectory(prefix=".doctor-", dir=nearest(state_dir)) as scratch:
-            if agent.image and agent.driver == "process":
-                Images(Path(scratch, "images")).checked(Path(agent.image))
             async with import_driver(agent.driver)(settings, Path(scratch), network) as driver:
                 room = await driver.capacity()
                 await driver.list()

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from hostler.config.values import MAX_MACHINES
 from hostler.core.model.jobs import PastJob
 from hostler.core.model.pools import Needs, Pool, Price
+from hostler.registry import PROVIDERS
 
 MAX_MADE_POOLS = 100
 
@@ -38,7 +39,7 @@ def pools_for(jobs: Sequence[PastJob]) -> tuple[Pool, ...]:
     ranked = sorted(counts, key=lambda labels: (bool(labels), -counts[labels]))
     return tuple(
         Pool(
-            providers=("agents",),
+            providers=(next(iter(PROVIDERS)),),
             name=",".join(labels) or "(no labels)",
             labels=labels,
             required_labels=frozenset(labels),

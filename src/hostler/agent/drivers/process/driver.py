@@ -141,6 +141,9 @@ class ProcessDriver:
             end="processes",
         )
 
+    async def check_image(self, image: str) -> None:
+        await asyncio.to_thread(self._images.checked, Path(image))
+
     async def capacity(self) -> Capacity:
         return await disk_capacity(self._work, MIN_FREE_MIB)
 

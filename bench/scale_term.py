@@ -19,7 +19,8 @@ from hostler import app, logs
 from hostler.config import load
 from hostler.coordinator import Context, Coordinator
 from hostler.coordinator.demand.intake import Intake
-from hostler.stores.sqlite import open_store, schema
+from hostler.stores.sqlite import schema
+from hostler.stores.sqlite.store import open_store
 
 ROUNDS = 15
 

@@ -8,6 +8,7 @@ import msgspec
 from bench.ec2_guests import BOOT_S, first_orders_in, simulated
 from hostler.aws.calls import Aws, AwsError
 from hostler.aws.items import key_of
+from hostler.aws.table import DEFINITION, TIME_TO_LIVE
 from hostler.guest.mail import rows
 from hostler.guest.protocol import Orders
 from tests.fakes.ec2 import ROLE_ID, FakeEc2, model
@@ -92,6 +93,12 @@ class _Table:
     async def call(self, operation, **parameters):
         await asyncio.sleep(TABLE_LATENCY_S)
         return getattr(self, f"_{operation}")(parameters)
+
+    def _describe_table(self, _):
+        return {"Table": DEFINITION | {"TableStatus": "ACTIVE"}}
+
+    def _describe_time_to_live(self, _):
+        return {"TimeToLiveDescription": TIME_TO_LIVE | {"TimeToLiveStatus": "ENABLED"}}
 
     def _put_item(self, parameters):
         self.items[key_of(parameters["Item"])] = parameters["Item"]

@@ -19,7 +19,7 @@ from bench.webhooks_load import ACTIONS, REPOSITORIES, Deliveries, Sender
 from hostler.core.model.jobs import Job, JobStatus
 from hostler.core.percentiles import percentile
 from hostler.demo.github import GitHub
-from hostler.stores.sqlite import open_store
+from hostler.stores.sqlite.store import open_store
 from tests.support.serve import ON_DEMAND, SECRET, Serve, free_port
 from tests.support.waiting import until
 

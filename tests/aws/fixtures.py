@@ -1,20 +1,14 @@
-import functools
 import time
 import uuid
 
-import botocore.session
 import pytest
 
 from hostler.aws import calls
-from hostler.core.model.settings import AwsSettings, Network, StoreSettings
+from hostler.core.model.settings import AwsSettings, Network
 from hostler.stores.dynamodb.lease import LeaseTiming
 from hostler.stores.dynamodb.store import open_store
 from tests.fakes.dynamodb_proxy import DynamoDbProxy
 from tests.providers.ec2.rig import ec2_rig
-
-# Reading the SDK's service models afresh would take most of each test's time.
-
-_create_loader = functools.cache(botocore.session.create_loader)
 
 
 @pytest.fixture
@@ -27,7 +21,6 @@ async def dynamodb(dynamodb_url):
 @pytest.fixture
 async def aws(dynamodb, monkeypatch):
     """Real boto3. Services other than DynamoDB lead nowhere, unless an earlier fixture says so."""
-    monkeypatch.setattr(botocore.session, "create_loader", _create_loader)
     monkeypatch.setenv("AWS_ENDPOINT_URL_DYNAMODB", dynamodb.url)
     async with calls.connect(AwsSettings(), Network()) as aws:
         yield aws
@@ -44,9 +37,8 @@ def connect(aws, table_name):
     """Each call opens the store as another process would. No lease runs out unless it asks."""
 
     def connect(clock=time.time, retention_s=3600, renew_s=600, expiry_s=600, **options):
-        settings = StoreSettings(kind="dynamodb", table=table_name, retention_s=retention_s)
         timing = LeaseTiming(renew_s, expiry_s)
-        return open_store(aws, settings, clock, lease_timing=timing, **options)
+        return open_store(aws, table_name, retention_s, clock, lease_timing=timing, **options)
 
     return connect
 

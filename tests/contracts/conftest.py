@@ -8,11 +8,11 @@ import pytest
 import pytest_asyncio
 
 from hostler.aws import calls
-from hostler.core.model.settings import AwsSettings, Network, StoreSettings
+from hostler.core.model.settings import AwsSettings, Network
 from hostler.registry import STORES
 from hostler.stores.dynamodb import store as dynamodb
 from hostler.stores.dynamodb.lease import LeaseTiming
-from hostler.stores.sqlite import open_store
+from hostler.stores.sqlite.store import open_store
 from tests.fakes.store import Disk, MemoryStore
 
 
@@ -52,6 +52,6 @@ async def aws(dynamodb_url):
 def connect_to_dynamodb(aws):
     # The samples ended in 1970, and the emulator deletes what has expired.
 
-    settings = StoreSettings(table=f"test-{uuid.uuid4().hex}", retention_s=2 * time.time())
+    table, retention_s = f"test-{uuid.uuid4().hex}", 2 * time.time()
     timing = LeaseTiming(renew_s=0.1)
-    return lambda: dynamodb.open_store(aws, settings, time.time, lease_timing=timing)
+    return lambda: dynamodb.open_store(aws, table, retention_s, time.time, lease_timing=timing)

@@ -8,7 +8,7 @@ import pytest
 from botocore.loaders import JSONFileLoader
 
 from hostler.aws import items, table
-from hostler.stores import sqlite
+from hostler.stores.sqlite import store as sqlite
 from tests.fakes.ec2 import launching
 from tests.providers.ec2.rig import _load_model, ec2_rig
 

@@ -9,8 +9,8 @@ from hostler.aws import calls
 from hostler.core.model.settings import AwsSettings, Network, StoreSettings
 from hostler.core.ports import KINDS
 from hostler.core.spec_hash import spec_hash
-from hostler.stores import sqlite
 from hostler.stores.dynamodb import store as dynamodb
+from hostler.stores.sqlite import store as sqlite
 
 RECORD_TYPES = {name: kind for kind, name in KINDS.items()}
 
@@ -29,10 +29,9 @@ def open_sqlite(path):
 
 @asynccontextmanager
 async def open_dynamodb(table, clock):
-    settings = StoreSettings(kind="dynamodb", table=table)
     async with (
         calls.connect(AwsSettings(), Network()) as aws,
-        dynamodb.open_store(aws, settings, clock) as store,
+        dynamodb.open_store(aws, table, StoreSettings().retention_s, clock) as store,
     ):
         yield store
 

@@ -15,6 +15,7 @@ import hostler.app
 import hostler.cli
 import hostler.providers.ec2.provider
 import hostler.stores.dynamodb.store
+import hostler.stores.sqlite.wiring
 
 
 def fork_for_each_request():

@@ -6,13 +6,12 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from random import SystemRandom
-from typing import TYPE_CHECKING
 
 import structlog
 
+from hostler import registry
 from hostler.agent.daemon.agent import Daemon
 from hostler.agent.daemon.host import hosting
 from hostler.agent.daemon.replica import ReplicaAgent
@@ -23,8 +22,6 @@ from hostler.core.model.errors import Refused
 from hostler.core.model.hosts import LOCAL
 from hostler.core.model.settings import Config, Secret
 from hostler.core.ports import Clock, Lease, Store
-from hostler.stores import sqlite
-from hostler.stores.sqlite import schema
 from hostler.web import tls
 from hostler.web.auth import admin_token
 from hostler.web.metrics import ReplicaMetrics
@@ -34,18 +31,12 @@ from hostler.web.replicas.router import LeaderRouter
 from hostler.web.server import application, listening
 from hostler.web.webhook.refusals import Refusals
 
-if TYPE_CHECKING:
-    from hostler.aws.calls import Aws
-    from hostler.stores.dynamodb.store import DynamoDbStore
-
-
 log = structlog.get_logger()
 
 
 @dataclass(kw_only=True)
 class Replica:
     clock: Clock
-    aws: "Aws | None"
     store: Store
     installation: str
     intake: Intake
@@ -74,12 +65,8 @@ async def assemble(config: Config) -> AsyncIterator[Replica]:
 
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        aws = None
-        if config.store.kind == "dynamodb":
-            aws, shared = await _open_dynamodb(stack, config, clock)
-            store: Store = shared
-        else:
-            store = await enter(sqlite.open_store(state_dir / schema.FILE))
+        wiring = registry.load(registry.STORES, config.store.kind, "wiring")
+        store: Store = await enter(wiring.open_store(config, clock))
         if not store.shared:
             await store.lease.take()  # there is no taking turns, so a second is refused at once
 
@@ -90,7 +77,6 @@ async def assemble(config: Config) -> AsyncIterator[Replica]:
         reload_problems: list[str] = []
         replica = Replica(
             clock=clock,
-            aws=aws,
             store=store,
             installation=await store.installation(f"{config.name}-{random_id(SystemRandom(), 6)}"),
             intake=Intake(store, clock),
@@ -147,24 +133,6 @@ async def _check_fits(
     await lease.contested()
     if office.leader:
         here.check_fits(office.leader, state_dir)
-
-
-# boto3 is an extra, and slow to import, so only those who use AWS import it.
-
-
-async def _open_dynamodb(
-    stack: AsyncExitStack, config: Config, clock: Clock
-) -> tuple["Aws", "DynamoDbStore"]:
-    if not find_spec("boto3"):
-        raise Refused(
-            'store.kind = "dynamodb" needs boto3. Install Hostler with its aws extra: '
-            'pip install ".[aws]"'
-        )
-    from hostler.aws.calls import connect
-    from hostler.stores.dynamodb.store import open_store
-
-    aws = await stack.enter_async_context(connect(config.aws, config.network))
-    return aws, await stack.enter_async_context(open_store(aws, config.store, clock))
 
 
 def _prepare(state_dir: Path) -> None:

@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from random import SystemRandom
-from typing import TYPE_CHECKING
 
 from hostler import github
 from hostler.app.local_agent import linked
 from hostler.app.replica import Replica
+from hostler.aws.connection import connect
 from hostler.coordinator import Context, Coordinator
 from hostler.coordinator.operator.usage import Accounting
 from hostler.core.model.machines import Launch, Machine
@@ -31,9 +31,6 @@ from hostler.web.api.state import Api
 from hostler.web.links import Links
 from hostler.web.metrics import Metrics
 
-if TYPE_CHECKING:
-    from hostler.aws.calls import Aws
-
 
 @asynccontextmanager
 async def term(replica: Replica, config: Config) -> AsyncIterator[Coordinator]:
@@ -47,9 +44,9 @@ async def term(replica: Replica, config: Config) -> AsyncIterator[Coordinator]:
         bundles = {pool.name: build_bundle(profile(pool, config)) for pool in config.pools}
         agents = AgentsProvider(installation, bundles.__getitem__, clock)
         providers: dict[str, Provider] = {"agents": agents}
-        if replica.aws and await _uses_ec2(config, store):
+        if await _uses_ec2(config, store):
             providers["ec2"] = await _open_ec2(
-                stack, replica.aws, config, installation, bundles.__getitem__, clock
+                stack, config, installation, bundles.__getitem__, clock
             )
         context = Context(
             config=config,
@@ -116,13 +113,13 @@ async def _uses_ec2(config: Config, store: Store) -> bool:
 
 async def _open_ec2(
     stack: AsyncExitStack,
-    aws: "Aws",
     config: Config,
     installation: str,
     bundle_for: Callable[[str], bytes],
     clock: Clock,
 ) -> Provider:
-    from hostler.providers.ec2.provider import open_provider
+    aws = await stack.enter_async_context(connect(config))
+    from hostler.providers.ec2.provider import open_provider  # it needs what `connect` has found
 
     provider = open_provider(aws, config, installation, bundle_for, clock, os.environ)
     return await stack.enter_async_context(provider)

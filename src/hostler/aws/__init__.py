@@ -1,1 +1,1 @@
-"""Calling AWS, and the one table's layout: what the EC2 provider and the DynamoDB store share."""
+"""Calling AWS, and the tables' layout: what the EC2 provider and the DynamoDB store share."""

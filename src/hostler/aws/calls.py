@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ import botocore.session
 from botocore import exceptions
 from botocore.config import Config
 from botocore.httpsession import get_cert_path
+from botocore.loaders import create_loader
 from yarl import URL
 
 from hostler.core.model.errors import HostlerError, Refused, Unavailable
@@ -41,6 +42,9 @@ _ENCODED = re.compile(r"Encoded authorization failure message: \S*")
 
 _PASSING = ("Throttl", "RequestLimit", "Throughput", "RequestExpired")
 
+
+# Reading the SDK's models is most of a connection's cost, and EC2 connects at each term.
+_loader = cache(create_loader)
 
 Json = dict[str, Any]
 
@@ -121,6 +125,7 @@ def _build(
 ) -> Aws:
     try:
         core = botocore.session.get_session()
+        core.register_component("data_loader", _loader(core.get_config_variable("data_path")))
         session: Any = boto3.Session(region_name=settings.region or None, botocore_session=core)
         if not session.region_name:
             raise Refused("No AWS region is set. Set aws.region, or AWS_DEFAULT_REGION.")

@@ -1,4 +1,4 @@
-"""The one DynamoDB table: its definition and key layout. The template reads it without boto3.
+"""A DynamoDB table: its definition and key layout. The template reads it without boto3.
 
 Every read names a partition, so there is no Scan and no secondary index. KIND is a record's name in
 `hostler.core.ports.KINDS`, such as job, machine or launch.
@@ -14,13 +14,15 @@ Every read names a partition, so there is no Scan and no secondary index. KIND i
     live#KIND     ID           there until the record ends
     ended#KIND    TIME_ID      there once it has ended, in order of that time
 
-`guest.mail.rows` adds the partitions of the mailboxes. Of the items above, only an ended record
-and its entry in ended#KIND have `expires_at`.
+Those are the store's items. Of them, only an ended record and its entry in ended#KIND have
+`expires_at`. `guest.mail.rows` has the partitions of EC2's mailboxes, which are in the same table
+or in one of their own.
 """
 
 from typing import Any
 
 from hostler.core.model.errors import Refused
+from hostler.core.model.settings import Config
 
 FORMAT = "1"
 FORMAT_KEY = ("meta", "format")
@@ -43,6 +45,11 @@ DEFINITION: dict[str, Any] = {
 # Its TimeToLiveSpecification, which the API sets by a call of its own.
 
 TIME_TO_LIVE = {"AttributeName": EXPIRES_AT, "Enabled": True}
+
+
+def mailbox_table(config: Config) -> str:
+    """The stack makes one table, and names it for the installation."""
+    return config.store.table if config.store.kind == "dynamodb" else config.name
 
 
 def check_format(name: str, found: str) -> None:

@@ -16,24 +16,24 @@ _LOOK_EVERY_S = 1
 _DEPLOY = "deploy the stack that `hostler aws template` prints"
 
 
-async def ensure(aws: Aws, name: str) -> None:
-    """Return once the table can be used, making it if it is missing."""
-    found = await _describe(aws, name)
+async def ensure(aws: Aws, name: str, setting: str) -> None:
+    """Return once the table can be used, making it if it is missing. `setting` names it."""
+    found = await describe(aws, name)
     if found is None:
-        await _create(aws, name)
+        await _create(aws, name, setting)
     table = found if found and _usable(found) else await _once_usable(aws, name)
     keys = ("KeySchema", "AttributeDefinitions")
     if any(part not in table[key] for key in keys for part in DEFINITION[key]):
         raise Refused(
             f"The DynamoDB table {name} is not Hostler's: its keys are not the strings pk and sk. "
-            "Set store.table to another name."
+            f"Set {setting} to another name."
         )
     # Turning expiry on in a table that somebody else made could delete their items.
 
     await _see_to_expiry(aws, name, turn_on=found is None)
 
 
-async def _describe(aws: Aws, name: str) -> Json | None:
+async def describe(aws: Aws, name: str) -> Json | None:
     try:
         table: Json = (await aws.dynamodb.call("describe_table", TableName=name))["Table"]
     except AwsError as error:
@@ -45,13 +45,13 @@ async def _describe(aws: Aws, name: str) -> Json | None:
     return table
 
 
-async def _create(aws: Aws, name: str) -> None:
+async def _create(aws: Aws, name: str, setting: str) -> None:
     try:
         await aws.dynamodb.call("create_table", TableName=name, **DEFINITION)
     except AwsError as error:
         if error.code != "ResourceInUseException":  # another process was quicker
             raise error.verdict(
-                f"There is no DynamoDB table {name} in {aws.region}. Check store.table and "
+                f"There is no DynamoDB table {name} in {aws.region}. Check {setting} and "
                 f"aws.region, {_DEPLOY}, or allow dynamodb:CreateTable."
             ) from None
     else:
@@ -67,7 +67,7 @@ async def _once_usable(aws: Aws, name: str) -> Json:
     for _ in range(ACTIVE_WITHIN_S // _LOOK_EVERY_S):
         # DescribeTable is eventually consistent, so a new table may be missing at first.
 
-        table = await _describe(aws, name)
+        table = await describe(aws, name)
         if table and _usable(table):
             return table
         await asyncio.sleep(_LOOK_EVERY_S)

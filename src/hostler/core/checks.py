@@ -1,11 +1,15 @@
 """What a check of `hostler doctor` is. Back ends write their own, and `doctor` runs them."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
+from hostler.core.model.settings import Config
+
+T = TypeVar("T")
 Outcome = Literal["ok", "warning", "failure", "skipped"]
 
 
@@ -23,6 +27,23 @@ class Check:
 
     def __str__(self) -> str:
         return f'"{self.name}"' + (f" for {self.subject}" if self.subject else "")
+
+
+@dataclass(frozen=True)
+class Examination:
+    """What a store's or a provider's `doctor.checks` is given."""
+
+    config: Config
+    stack: AsyncExitStack  # closed once every check has ended
+    state_dir: Check  # passes if that folder can be written to
+    _shared: dict[object, Any] = field(default_factory=dict)
+
+    def shared(self, make: Callable[["Examination"], T]) -> T:
+        """Make something once for all the back ends that ask for it."""
+        if make not in self._shared:
+            self._shared[make] = make(self)
+        made: T = self._shared[make]
+        return made
 
 
 def ok(message: str) -> Verdict:

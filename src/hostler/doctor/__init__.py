@@ -8,13 +8,13 @@ import time
 from contextlib import AsyncExitStack
 from functools import partial
 
-from hostler.core.checks import Check, Verdict, ok, warning
+from hostler import registry
+from hostler.core.checks import Check, Examination, Verdict, ok, warning
 from hostler.core.model.settings import Config, HostConfig
 from hostler.core.ports import Clock
 from hostler.doctor import agents, disk, host
 from hostler.doctor.access import Access
 from hostler.doctor.checks import LIMIT_S, Finding, run
-from hostler.doctor.cloud import Cloud
 from hostler.doctor.groups import group_checks
 from hostler.doctor.listener import listener_checks
 from hostler.doctor.versions import version_checks
@@ -38,11 +38,8 @@ async def examine(
             *group_checks(config, access),
             *version_checks(config, access),
             folder,
+            *_of_back_ends(Examination(config, stack, folder)),
         ]
-        if config.store.kind == "sqlite":
-            checks.append(disk.sqlite_check(config.state_dir, folder))
-        else:
-            checks += Cloud(config, stack).checks()
         if config.agent:
             driver = host.driver_check(config.agent, config.network, config.state_dir, folder)
             checks += [
@@ -65,6 +62,16 @@ async def examine_host(
         *host.membership_checks(config, folder, allow_http=allow_http),
     ]
     return await run(checks, limit_s)
+
+
+def _of_back_ends(examination: Examination) -> list[Check]:
+    """A check that two back ends share is listed once."""
+    parts = [
+        registry.find(registry.STORES, examination.config.store.kind, "doctor"),
+        *(registry.find(registry.PROVIDERS, name, "doctor") for name in registry.PROVIDERS),
+    ]
+    checks = (check for part in parts if part for check in part.checks(examination))
+    return list(dict.fromkeys(checks))
 
 
 def _about_the_file(warnings: tuple[str, ...]) -> list[Check]:

@@ -13,11 +13,11 @@ from msgspec.structs import replace
 
 import hostler
 from hostler import config
-from hostler.aws import calls
+from hostler.aws.connection import connect
 from hostler.core.model.machines import Launch
 from hostler.guest.protocol import Orders
 from hostler.providers.ec2.provider import open_provider
-from hostler.stores.dynamodb.store import open_store
+from hostler.stores.dynamodb.wiring import open_store
 from tests.fakes.ec2 import SUBNETS, FakeEc2
 from tests.support import iam
 from tests.support.stack import RELEASED, Stack
@@ -56,8 +56,8 @@ async def test_it_allows_every_call_of_the_store_and_the_provider(
         for name, url in (ec2.env | {"AWS_ENDPOINT_URL_DYNAMODB": dynamodb.url}).items():
             monkeypatch.setenv(name, url)
         async with (
-            calls.connect(loaded.aws, loaded.network) as aws,
-            open_store(aws, loaded.store, time.time) as store,
+            connect(loaded) as aws,
+            open_store(loaded, time.time) as store,
         ):
             await store.lease.take()
             ours = await store.installation(f"{loaded.name}-a1b2c3")

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from hostler.core.model.errors import LeaseLost, Refused, Unavailable
 from hostler.core.model.jobs import Job
-from hostler.stores.sqlite import open_store, schema
+from hostler.stores.sqlite import schema
 from hostler.stores.sqlite.database import Database
-from hostler.stores.sqlite.store import SqliteStore
+from hostler.stores.sqlite.store import SqliteStore, open_store
 from tests.core.samples import fact, job
 
 

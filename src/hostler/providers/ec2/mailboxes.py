@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
+from hostler.aws import table_setup
 from hostler.aws.calls import Aws, Json
 from hostler.aws.items import GETS_AT_ONCE, Items, key_of, values
 from hostler.aws.table import EXPIRES_AT
@@ -25,7 +26,17 @@ MAIL_KEPT_S = 3600  # after its last use
 class Mailboxes:
     def __init__(self, aws: Aws, table: str, clock: Clock) -> None:
         self._items = Items(aws, table)
+        self._aws = aws
         self._clock = clock
+        self._setting_up = asyncio.Lock()
+        self._is_set_up = False
+
+    async def _set_up(self) -> None:
+        """Make sure of the table, once. A failure is its caller's, who will try again."""
+        async with self._setting_up:
+            if not self._is_set_up:
+                await table_setup.ensure(self._aws, self._items.table, "aws.table")
+                self._is_set_up = True
 
     async def put_bundle(self, sha256: str, bundle: bytes) -> None:
         if len(bundle) > MAX_BUNDLE_BYTES:
@@ -33,6 +44,7 @@ class Mailboxes:
                 f"its bundle is {len(bundle)} bytes, and DynamoDB takes {MAX_BUNDLE_BYTES}. "
                 "Shorten pre_runner_script or network.ca_file"
             )
+        await self._set_up()
         item = rows.bundle_key(sha256) | {"body": {"B": bundle}} | self._expiry(BUNDLE_KEPT_S)
         await self._items.put(item)
 
@@ -45,8 +57,9 @@ class Mailboxes:
 
     async def read(self, instances: Sequence[Instance]) -> dict[str, str]:
         """Return the body of each report that there is, by instance. It reads all, or raises."""
+        await self._set_up()
         ids = {key_of(rows.report_key(i.mailbox, i.id)): i.id for i in instances}
-        # Side by side, because a slow round counts as a break in hearing.
+        # Side by side, because a slow round counts as a gap in liveness.
 
         batches = await asyncio.gather(*map(self._items.get, chunks(list(ids), GETS_AT_ONCE)))
         return {
@@ -58,6 +71,7 @@ class Mailboxes:
 
     async def probe(self) -> None:
         """Raise unless reports could be read."""
+        await self._set_up()
         await self._items.get([key_of(rows.report_key("none", "none"))])
 
     async def clear(self, instances: Sequence[Instance]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequen
 from contextlib import asynccontextmanager
 
 from hostler.aws.calls import Aws
+from hostler.aws.table import mailbox_table
 from hostler.core.latest import LatestQueue
 from hostler.core.model.machines import Instance, Launch, Machine
 from hostler.core.model.pools import Pool
@@ -43,7 +44,7 @@ class Ec2Provider:
         self._region = aws.region
         self._news: LatestQueue[ProviderEvent] = LatestQueue()
         self._instances = instances = Instances(aws, installation)
-        self._mailboxes = mailboxes = Mailboxes(aws, config.store.table, clock)
+        self._mailboxes = mailboxes = Mailboxes(aws, mailbox_table(config), clock)
         user_data = UserData(aws, config, environ)
         self._pools = {
             pool.name: Readiness(

@@ -6,6 +6,7 @@ import structlog
 from yarl import URL
 
 from hostler.aws.calls import Aws
+from hostler.aws.table import mailbox_table
 from hostler.core.model.errors import Refused
 from hostler.core.model.settings import Config
 from hostler.core.network import proxy_for
@@ -60,7 +61,7 @@ class UserData:
         proxy = proxy_for(URL(aws.dynamodb.url), network)
         return Ec2(
             region=aws.region,
-            table=self._config.store.table,
+            table=mailbox_table(self._config),
             metadata_url=self._metadata_url.rstrip("/"),
             dynamodb_url=aws.dynamodb.url,
             ec2_url=aws.ec2.url,

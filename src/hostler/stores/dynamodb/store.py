@@ -7,7 +7,6 @@ from hostler.aws import table, table_setup
 from hostler.aws.calls import Aws
 from hostler.aws.items import Items
 from hostler.core.model.jobs import JobFact
-from hostler.core.model.settings import StoreSettings
 from hostler.core.ports import Clock, R, Record
 from hostler.stores.dynamodb.inbox import APPEND_WITHIN_S, Inbox
 from hostler.stores.dynamodb.lease import LeaseTiming, TableLease
@@ -19,18 +18,19 @@ _LEASE_TIMING = LeaseTiming()
 @asynccontextmanager
 async def open_store(
     aws: Aws,
-    settings: StoreSettings,
+    name: str,
+    retention_s: float,
     clock: Clock,
     *,
     lease_timing: LeaseTiming = _LEASE_TIMING,
     append_within_s: float = APPEND_WITHIN_S,
 ) -> AsyncIterator["DynamoDbStore"]:
-    await table_setup.ensure(aws, settings.table)
-    items = Items(aws, settings.table)
-    table.check_format(settings.table, await items.settle(table.FORMAT_KEY, table.FORMAT))
+    await table_setup.ensure(aws, name, "store.table")
+    items = Items(aws, name)
+    table.check_format(name, await items.settle(table.FORMAT_KEY, table.FORMAT))
     lease = TableLease(items, lease_timing)
     inbox = Inbox(items, clock, append_within_s)
-    records = Records(items, lease, settings.retention_s, clock)
+    records = Records(items, lease, retention_s, clock)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(lease.release)
         stack.push_async_callback(inbox.close)

@@ -1,5 +1,1 @@
-"""The embedded store."""
-
-from hostler.stores.sqlite.store import SqliteStore, open_store
-
-__all__ = ["SqliteStore", "open_store"]
+"""The embedded store: one SQLite file, for one coordinator."""

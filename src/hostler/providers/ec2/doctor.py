@@ -1,6 +1,6 @@
-"""AWS: the DynamoDB table, and each pool's launch template.
+"""`doctor`'s checks of EC2 pools: the mailboxes' table, and each pool's launch template.
 
-boto3 is an extra, and slow to import, so each check imports what it needs of `hostler.aws`.
+boto3 is an extra, and slow to import, so each check imports the modules that need it.
 """
 
 import os
@@ -10,7 +10,9 @@ from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from hostler.core.checks import Check, Verdict, failure, ok, skipped, warning
+from hostler.aws.doctor import Account, with_mend
+from hostler.aws.table import mailbox_table
+from hostler.core.checks import Check, Examination, Verdict, failure, ok, skipped, warning
 from hostler.core.model.errors import Unavailable
 from hostler.core.model.settings import Config
 from hostler.providers.ec2.settings import Ec2Needs
@@ -22,57 +24,32 @@ if TYPE_CHECKING:
 _WOULD_SUCCEED = "DryRunOperation"
 
 
-class Cloud:
-    _aws: "Aws"
+def checks(examination: Examination) -> Iterator[Check]:
+    if any(pool.needs_of(Ec2Needs) for pool in examination.config.pools):
+        yield from _Pools(examination).checks()
 
-    def __init__(self, config: Config, stack: AsyncExitStack) -> None:
-        self._config = config
-        self._stack = stack
-        self._table_exists = True
+
+class _Pools:
+    def __init__(self, examination: Examination) -> None:
+        self._config = examination.config
+        self._account = examination.shared(Account)
         self._recipes: dict[str, Recipe] = {}
 
+    @property
+    def _aws(self) -> "Aws":
+        return self._account.aws
+
     def checks(self) -> Iterator[Check]:
-        yield (reached := Check("aws", "", _asking(self._reach)))
-        yield Check("store", "", _asking(self._table), [reached])
+        yield (reached := self._account.reached)
+        yield self._account.table_check("mailboxes", mailbox_table(self._config), "aws.table")
         for pool in self._config.pools:
             if needs := pool.needs_of(Ec2Needs):
-                look_up = _asking(partial(self._template, pool.name, needs))
+                look_up = with_mend(partial(self._template, pool.name, needs))
                 yield (found := Check("launch template", pool.name, look_up, [reached]))
-                dry_run = _asking(partial(self._dry_run, pool.name))
+                dry_run = with_mend(partial(self._dry_run, pool.name))
                 yield (tried := Check("dry run", pool.name, dry_run, [found]))
                 if pool.keeps_standbys:
-                    yield Check("standbys", pool.name, _asking(self._stop_and_start), [tried])
-
-    async def _reach(self) -> Verdict:
-        if not find_spec("boto3"):
-            return failure("boto3 is missing. Install Hostler with its aws extra.")
-        from hostler.aws.calls import AwsError, connect
-
-        config = self._config
-        self._aws = await self._stack.enter_async_context(connect(config.aws, config.network))
-        try:
-            await self._aws.dynamodb.call("describe_table", TableName=config.store.table)
-        except AwsError as error:
-            self._table_exists = error.code != "ResourceNotFoundException"
-            # A denial is for a caller that AWS knows, and the store's check will explain it.
-            if self._table_exists and error.code != "AccessDeniedException":
-                raise error.verdict("Check the AWS credentials, and this host's clock.") from None
-        return ok(f"It accepts the credentials, in {self._aws.region}.")
-
-    async def _table(self) -> Verdict:
-        from hostler.aws import table, table_setup
-        from hostler.aws.items import Items
-
-        name = self._config.store.table
-        if not self._table_exists:
-            return warning(
-                f"There is no DynamoDB table {name} in {self._aws.region}. `hostler serve` will "
-                "make it, if it may; else deploy the stack that `hostler aws template` prints."
-            )
-        await table_setup.ensure(self._aws, name)  # which only reads a table that exists
-        for item in (await Items(self._aws, name).get([table.FORMAT_KEY])).values():
-            table.check_format(name, item["value"]["S"])
-        return ok(f"The DynamoDB table {name} can be used.")
+                    yield Check("standbys", pool.name, with_mend(self._stop_and_start), [tried])
 
     async def _template(self, pool: str, needs: Ec2Needs) -> Verdict:
         from hostler.providers.ec2.recipes import look_up
@@ -148,13 +125,3 @@ class Cloud:
         return None
 
 
-def _asking(work: Callable[[], Awaitable[Verdict]]) -> Callable[[], Awaitable[Verdict]]:
-    """`serve` just retries these errors, so they come with no mend."""
-
-    async def ask() -> Verdict:
-        try:
-            return await work()
-        except Unavailable as error:
-            return failure(f"{error}. If this lasts, check `aws.region` and `network.proxy`.")
-
-    return ask

@@ -1,0 +1,22 @@
+"""Connecting as a configuration says. This module can be imported without boto3."""
+
+from contextlib import AbstractAsyncContextManager
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from hostler.core.model.errors import Refused
+from hostler.core.model.settings import Config
+
+if TYPE_CHECKING:
+    from hostler.aws.calls import Aws
+
+
+def connect(config: Config) -> AbstractAsyncContextManager["Aws"]:
+    """Call this before importing a module that needs boto3, so that its lack gets a mend."""
+    if not find_spec("boto3"):
+        raise Refused(
+            'EC2 and DynamoDB need boto3. Install Hostler with its aws extra: pip install ".[aws]"'
+        )
+    from hostler.aws import calls
+
+    return calls.connect(config.aws, config.network)

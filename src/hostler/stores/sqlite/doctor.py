@@ -1,0 +1,33 @@
+"""`doctor`'s check of the SQLite store, which it does not make, migrate or lock."""
+
+import asyncio
+import os
+import sqlite3
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from hostler.core.checks import Check, Examination, Verdict, failure, ok
+from hostler.stores.sqlite import schema
+
+
+def checks(examination: Examination) -> list[Check]:
+    work = partial(asyncio.to_thread, _store, examination.config.state_dir / schema.FILE)
+    return [Check("store", "", work, [examination.state_dir])]
+
+
+def _store(path: Path) -> Verdict:
+    if not path.exists():
+        return ok(f"`hostler serve` will make {path}.")
+    if not os.access(path, os.R_OK | os.W_OK):
+        return failure(f"This user cannot write to {path}. Run Hostler as its owner, or chown it.")
+    # Even a reader would leave a write-ahead log behind, so it heeds one only if there is one.
+
+    mode = "mode=ro" if path.with_name(f"{path.name}-wal").exists() else "immutable=1"
+    try:
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", uri=True)) as store:
+            found = schema.version_of(store, path)
+            store.execute("SELECT count(*) FROM sqlite_master")
+    except sqlite3.Error as error:
+        return failure(f"Cannot read {path}: {error}. Restore it, or move it away to start afresh.")
+    return ok(f"{path} is SQLite, in format {found}.")

@@ -4,7 +4,8 @@ import uuid
 import pytest
 
 from hostler.aws import calls
-from hostler.core.model.settings import AwsSettings, Network
+from hostler.aws.settings import AwsSettings
+from hostler.core.model.settings import Network
 from hostler.stores.dynamodb.lease import LeaseTiming
 from hostler.stores.dynamodb.store import open_store
 from tests.fakes.dynamodb_proxy import DynamoDbProxy

@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-import botocore.session
 import pytest
 from botocore.httpsession import URLLib3Session
 from yarl import URL
 
 from hostler.aws import calls
-from hostler.core.model.settings import AwsSettings, Network, Secret
-from tests.aws.fixtures import _create_loader
+from hostler.aws.settings import AwsSettings
+from hostler.core.model.settings import Network, Secret
 
 PROXY = "http://127.0.0.1:9"
 PROFILES = """
@@ -35,7 +34,6 @@ def unsent(monkeypatch):
         raise Stopped(session, request)
 
     monkeypatch.setattr(URLLib3Session, "send", send)
-    monkeypatch.setattr(botocore.session, "create_loader", _create_loader)
     monkeypatch.delenv("AWS_ENDPOINT_URL")
 
 

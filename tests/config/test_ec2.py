@@ -1,9 +1,11 @@
 import pytest
 from click.testing import CliRunner
 
+from hostler.aws.settings import AwsSettings, mailbox_table
 from hostler.cli import main
-from hostler.core.model.settings import AwsSettings, StoreSettings
+from hostler.core.model.settings import StoreSettings
 from hostler.providers.ec2.settings import Ec2Needs
+from hostler.stores.dynamodb.settings import DynamoDbSettings
 from tests.config.conftest import GITHUB, POOL
 
 DYNAMODB = '[store]\nkind = "dynamodb"\n'
@@ -28,8 +30,8 @@ def test_each_key_reaches_its_setting(load):
         """,
         env={"TEAM": "Büro, 2"},
     )
-    assert loaded.store == StoreSettings(kind="dynamodb", table="CI.state")
-    assert loaded.aws == AwsSettings(region="us-gov-west-1")
+    assert loaded.store == StoreSettings(kind="dynamodb", own=DynamoDbSettings(table="CI.state"))
+    assert loaded.section(AwsSettings) == AwsSettings(region="us-gov-west-1")
     (pool,) = loaded.pools
     assert (pool.user, pool.sudo, pool.providers) == ("ci", False, ("ec2",))
     assert pool.needs["ec2"] == Ec2Needs(
@@ -76,10 +78,19 @@ def test_docker_without_sudo_gets_a_warning(load):
     assert "does not keep jobs from root" in warning
 
 
-def test_an_ec2_pool_on_the_sqlite_store_is_an_error_that_says_so(refusal):
-    message = refusal(pool=EC2)
-    assert message.startswith('pools[0].ec2 (pool "linux"): an EC2 pool cannot use the SQLite')
-    assert 'kind = "dynamodb"' in message
+@pytest.mark.parametrize(
+    ("top", "table"),
+    [
+        ("", "hostler"),
+        ('name = "acme"', "acme"),
+        ('[aws]\ntable = "mail"', "mail"),
+        ('name = "acme"\n' + DYNAMODB, "hostler"),
+        (DYNAMODB + 'table = "state"', "state"),
+        (DYNAMODB + 'table = "state"\n[aws]\ntable = "mail"', "mail"),
+    ],
+)
+def test_an_ec2_pool_has_a_table_for_its_mailboxes_with_any_store(load, top, table):
+    assert mailbox_table(load(top, pool=EC2)) == table
 
 
 @pytest.mark.parametrize(

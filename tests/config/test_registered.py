@@ -50,7 +50,7 @@ def test_a_driver_gets_a_table_in_the_agents(load, refusal):
 
 def test_a_store_adds_keys_that_only_it_takes(load, refusal, tmp_path):
     (tmp_path / "url").write_text("hunter2\n")
-    assert load('[store]\nkind = "shed"\nurl_file = "url"').store.kind == "shed"
+    assert load('[store]\nkind = "shed"\nurl_file = "url"').store.own.url.reveal() == "hunter2"
     assert refusal('[store]\nkind = "shed"').startswith("store.url: is missing")
     assert refusal('[store]\nurl = "a"').startswith("store.url: is only for shed")
 

@@ -8,7 +8,8 @@ import pytest
 import pytest_asyncio
 
 from hostler.aws import calls
-from hostler.core.model.settings import AwsSettings, Network
+from hostler.aws.settings import AwsSettings
+from hostler.core.model.settings import Network
 from hostler.registry import STORES
 from hostler.stores.dynamodb import store as dynamodb
 from hostler.stores.dynamodb.lease import LeaseTiming

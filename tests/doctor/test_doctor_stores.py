@@ -116,6 +116,16 @@ async def test_a_newer_table_fails_and_an_ec2_deaf_to_dry_runs_gets_none(
     assert not cloud.requests
 
 
+async def test_with_sqlite_the_mailboxes_table_has_a_check_of_its_own(patient, cloud):
+    pool = '[pools.ec2]\nlaunch_template = "ci"\n'
+    found = await patient.examine(f'{pool}[aws]\ntable = "absent"')
+    assert "hostler.db" in found.of("store", "ok")
+    assert "table absent" in found.of("mailboxes", "warning")
+    assert "absent" not in (await cloud.aws.dynamodb.call("list_tables"))["TableNames"]
+    found.of("dry run", "ok")
+    assert "mailboxes" not in [each.check for each in await patient.examine(on_ec2(cloud.table))]
+
+
 async def test_no_aws_credentials_is_one_failure(patient, monkeypatch):
     monkeypatch.setattr(JSONFileLoader, "load_file", staticmethod(_load_model))
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")

@@ -6,7 +6,8 @@ import msgspec
 
 from hostler import config
 from hostler.aws import calls
-from hostler.core.model.settings import AwsSettings, Network, StoreSettings
+from hostler.aws.settings import AwsSettings
+from hostler.core.model.settings import Network, StoreSettings
 from hostler.core.ports import KINDS
 from hostler.core.spec_hash import spec_hash
 from hostler.stores.dynamodb import store as dynamodb

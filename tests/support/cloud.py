@@ -34,12 +34,13 @@ class Cloud(Serve):
     def __init__(self, folder, github):
         super().__init__(folder, github)
         github.offer_download(archive())
+        self.table_section = '[store]\nkind = "dynamodb"'  # or "[aws]", to leave the store SQLite
         self.table = f"test-{uuid.uuid4().hex}"
 
     async def open(self, pool="", ec2="", *tables, timing="heartbeat = 1\nwatchdog = 1", **options):
         """Start with one EC2 pool, to which `pool` and `ec2` add keys."""
         self.configure(
-            f'[store]\nkind = "dynamodb"\ntable = "{self.table}"',
+            f'{self.table_section}\ntable = "{self.table}"',
             f"[timing]\n{timing}",
             f'[[pools]]\nname = "cloud"\nlabels = {json.dumps(LABELS)}\n{pool}',
             f'[pools.ec2]\nlaunch_template = "{TEMPLATE}"\nsubnets = {json.dumps(list(SUBNETS))}',

@@ -4,9 +4,10 @@ from operator import attrgetter
 
 import msgspec
 
+from hostler.config.fields import Table
 from hostler.core.model.settings import Config, Secret
 
-# What `assemble` reads, as the file spells it.
+# What `assemble` reads, as the file spells it. The back ends' sections need a restart too.
 
 _READ_AT_START = (
     "name",
@@ -15,14 +16,15 @@ _READ_AT_START = (
     "github.webhook_secret",
     "[network]",
     "[store]",
-    "[aws]",
     "[agent]",
 )
 
 
 def needing_restart(old: Config, new: Config) -> list[str]:
     parts = ((name, attrgetter(name.strip("[]"))) for name in _READ_AT_START)
-    return [name for name, part in parts if not same(part(old), part(new))]
+    names = [name for name, part in parts if not same(part(old), part(new))]
+    sections = old.sections.items()
+    return names + [f"[{name}]" for name, was in sections if not same(was, new.sections[name])]
 
 
 def same(old: object, new: object) -> bool:
@@ -31,8 +33,10 @@ def same(old: object, new: object) -> bool:
 
 
 def _plain(settings: object) -> object:
-    return msgspec.to_builtins(settings, enc_hook=_text, order="deterministic")
+    return msgspec.to_builtins(settings, enc_hook=_opened, order="deterministic")
 
 
-def _text(value: object) -> str:
+def _opened(value: object) -> object:
+    if isinstance(value, Table):
+        return dict(value)  # its text would hide its secrets
     return value.reveal() if isinstance(value, Secret) else str(value)

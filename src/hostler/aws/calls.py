@@ -20,8 +20,9 @@ from botocore.httpsession import get_cert_path
 from botocore.loaders import create_loader
 from yarl import URL
 
+from hostler.aws.settings import AwsSettings
 from hostler.core.model.errors import HostlerError, Refused, Unavailable
-from hostler.core.model.settings import AwsSettings, Network
+from hostler.core.model.settings import Network
 from hostler.core.network import proxy_for
 
 THREADS = 16  # for each service, so that one that hangs cannot hold up another

@@ -4,6 +4,7 @@ from contextlib import AbstractAsyncContextManager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from hostler.aws.settings import AwsSettings
 from hostler.core.model.errors import Refused
 from hostler.core.model.settings import Config
 
@@ -19,4 +20,4 @@ def connect(config: Config) -> AbstractAsyncContextManager["Aws"]:
         )
     from hostler.aws import calls
 
-    return calls.connect(config.aws, config.network)
+    return calls.connect(config.section(AwsSettings), config.network)

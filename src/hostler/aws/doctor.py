@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from hostler.aws.connection import connect
-from hostler.aws.table import mailbox_table
+from hostler.aws.settings import mailbox_table
 from hostler.core.checks import Check, Examination, Verdict, failure, ok, warning
 from hostler.core.model.errors import Unavailable
 

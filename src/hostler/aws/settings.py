@@ -1,12 +1,12 @@
 """`[aws]`. Its names are checked for shape only: nothing is contacted."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Protocol, runtime_checkable
 
 from hostler.config.errors import ConfigError
-from hostler.config.fields import Kind, Source, Table, key
+from hostler.config.fields import Kind, Table, key
 from hostler.config.values import trim
-from hostler.core.model.settings import AwsSettings
+from hostler.core.model.settings import Config
 
 
 def region_name(text: str) -> str:
@@ -22,15 +22,33 @@ def table_name(text: str) -> str:
     return trim(text)
 
 
-class AwsTable(Table):
+class AwsSettings(Table):
     region: Annotated[str, Kind(region_name)] = key(
         "",
         "Where the table and the instances are.",
         shown="`$AWS_DEFAULT_REGION`, or the profile's",
     )
+    table: Annotated[str | None, Kind(table_name)] = key(
+        None,
+        "The DynamoDB table of the EC2 instances' mailboxes. It is created if it is missing and "
+        "the credentials allow that. Let the instances end before you change it.",
+        shown="`store.table` if the store is DynamoDB, or else `name`",
+    )
 
-    def resolved(self, source: Source) -> AwsSettings:
-        return AwsSettings(region=self.region)
+
+SETTINGS = AwsSettings
 
 
-SETTINGS = AwsTable
+@runtime_checkable
+class InDynamoDb(Protocol):
+    """The settings of a store whose table has room for the mailboxes too."""
+
+    @property
+    def dynamodb_table(self) -> str: ...
+
+
+def mailbox_table(config: Config) -> str:
+    """The stack makes one table, and names it for the installation."""
+    store = config.store.own
+    usual = store.dynamodb_table if isinstance(store, InDynamoDb) else config.name
+    return config.section(AwsSettings).table or usual

@@ -22,7 +22,6 @@ or in one of their own.
 from typing import Any
 
 from hostler.core.model.errors import Refused
-from hostler.core.model.settings import Config
 
 FORMAT = "1"
 FORMAT_KEY = ("meta", "format")
@@ -45,11 +44,6 @@ DEFINITION: dict[str, Any] = {
 # Its TimeToLiveSpecification, which the API sets by a call of its own.
 
 TIME_TO_LIVE = {"AttributeName": EXPIRES_AT, "Enabled": True}
-
-
-def mailbox_table(config: Config) -> str:
-    """The stack makes one table, and names it for the installation."""
-    return config.store.table if config.store.kind == "dynamodb" else config.name
 
 
 def check_format(name: str, found: str) -> None:

@@ -65,7 +65,9 @@ def resolve(document: Document, text: str) -> Config:
         network=network,
         timing=_timing(document["timing"], github),
         pools=pools,
-        **sections,
+        store=sections.pop("store"),
+        agent=sections.pop("agent"),
+        sections=sections,
     )
     return replace(config, warnings=warnings_about(config))
 

@@ -44,7 +44,7 @@ class StoreTable(Table):
     def resolved(self, source: Source) -> StoreSettings:
         own = _own(self.kind)(**{name: getattr(self, name) for name in self._given()})
         raise_all(own.errors())
-        return StoreSettings(**self.shared_with(StoreSettings) | own.shared_with(StoreSettings))
+        return StoreSettings(kind=self.kind, retention_s=self.retention_s, own=own)
 
     def _given(self) -> set[str]:
         return self.model_fields_set - StoreTable.model_fields.keys()

@@ -14,8 +14,9 @@ from botocore.loaders import JSONFileLoader
 from msgspec.structs import replace
 
 from hostler.aws import calls, table
+from hostler.aws.settings import AwsSettings
 from hostler.core.model.machines import Launch
-from hostler.core.model.settings import AwsSettings, Network, StoreSettings
+from hostler.core.model.settings import Network
 from hostler.guest.mail import rows
 from hostler.guest.protocol import Orders, Report
 from hostler.providers.ec2.provider import open_provider
@@ -76,7 +77,7 @@ class Rig:
         self.pool = world.pool(providers=("ec2",), ec2=ec2, **dict(pool))
         self.config = replace(
             world.config(self.pool, heartbeat_s=heartbeat_s),
-            store=StoreSettings(kind="dynamodb", table=self.table),
+            sections={"aws": AwsSettings(table=self.table)},
             network=network or Network(),
         )
         self.provider = await self._running.enter_async_context(

@@ -123,5 +123,5 @@ def test_the_manual_lists_its_parameters_and_its_configuration_fits_the_defaults
     path = tmp_path / "hostler.toml"
     path.write_text(re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1])
     loaded = config.load(path, {"GITHUB_TOKEN": "t", "SUBNETS": "subnet-0123abcd"})
-    names = {loaded.name, loaded.store.table, loaded.pools[0].needs["ec2"].launch_template}
+    names = {loaded.name, loaded.store.own.table, loaded.pools[0].needs["ec2"].launch_template}
     assert (names, loaded.warnings) == ({parameters["Name"]["Default"]}, ())

@@ -24,6 +24,7 @@ from tests.support.stack import RELEASED, Stack
 from tests.support.waiting import until
 
 SOURCE = Path(hostler.__file__).parent
+COORDINATOR_FOLDERS = ("aws", "providers/ec2", "stores/dynamodb")
 CONFIGURATION = """
 github = {{ scope = "acme", token = "t" }}
 timing.heartbeat = "100ms"
@@ -70,7 +71,7 @@ async def test_it_allows_every_call_of_the_store_and_the_provider(
         ("spot", SUBNETS[1], False),
     ]
     made = {call.action for call in ec2.calls} | {call.operation for call in dynamodb.calls}
-    unseen = {name for _, name in operations_in(SOURCE / "aws")} - made
+    unseen = {name for _, name in operations_in(COORDINATOR_FOLDERS)} - made
     assert unseen <= {"GetParametersByPath", *iam.LEFT_TO_THE_STACK}
     assert iam.denials(ec2, dynamodb, launch_template="stack", table=table_name) == []
     # An upgrade of Hostler does not need the stack to be deployed again.
@@ -118,10 +119,10 @@ def operations():
     return [(s, name) for s in services for name in session.get_service_model(s).operation_names]
 
 
-def operations_in(folder):
+def operations_in(folders):
     """Those that a string or a method call names, in boto3's spelling or in AWS's."""
     words = set()
-    for path in folder.rglob("*.py"):
+    for path in (path for folder in folders for path in (SOURCE / folder).rglob("*.py")):
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Constant) and isinstance(node.value, str):
                 words.update([node.value], re.findall(r"(?:Action=|_20120810\.)(\w+)", node.value))
@@ -131,13 +132,13 @@ def operations_in(folder):
 
 
 @pytest.mark.parametrize(
-    ("folder", "holders"),
-    [("aws", ["CoordinatorPolicy", "CoordinatorRole"]), ("guest", ["RunnerRole"])],
+    ("folders", "holders"),
+    [(COORDINATOR_FOLDERS, ["CoordinatorPolicy", "CoordinatorRole"]), (["guest"], ["RunnerRole"])],
 )
-def test_the_source_names_no_operation_that_its_policy_lacks(tmp_path, folder, holders):
+def test_the_source_names_no_operation_that_its_policy_lacks(tmp_path, folders, holders):
     stack = Stack(FakeEc2(tmp_path))
     allowing = [s for holder in holders for s in stack.statements(holder) if s["Effect"] == "Allow"]
-    named = operations_in(SOURCE / folder)
+    named = operations_in(folders)
     assert ("ec2", "TerminateInstances") in named
     lacking = {
         name

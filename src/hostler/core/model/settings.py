@@ -1,13 +1,16 @@
 """A configuration after checking: defaults filled in, paths absolute, secrets read."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
+from typing import TypeVar
 
 from msgspec import Struct
 
 from hostler.core.model.pools import Pool
 from hostler.core.model.scope import Scope
 from hostler.core.model.secret import Secret as Secret
+
+Section = TypeVar("Section")
 
 
 class ServerSettings(Struct, frozen=True, kw_only=True):
@@ -49,13 +52,9 @@ class Network(Struct, frozen=True, kw_only=True):
 
 
 class StoreSettings(Struct, frozen=True, kw_only=True):
-    kind: Literal["sqlite", "dynamodb"] = "sqlite"
-    table: str = "hostler"
+    kind: str = ""  # a name in the registry of stores
     retention_s: float = 30 * 24 * 3600
-
-
-class AwsSettings(Struct, frozen=True, kw_only=True):
-    region: str = ""  # "": the SDK's own
+    own: object = None  # that store's own settings, which only it reads
 
 
 class Timing(Struct, frozen=True, kw_only=True):
@@ -94,8 +93,12 @@ class Config(Struct, frozen=True, kw_only=True):
     github: GitHubSettings
     network: Network = Network()
     store: StoreSettings = StoreSettings()
-    aws: AwsSettings = AwsSettings()
+    sections: Mapping[str, object] = {}  # the file's tables that belong to back ends, by name
     timing: Timing = Timing()
     agent: AgentSettings | None = None
     pools: tuple[Pool, ...]  # in the file's order
     warnings: tuple[str, ...] = ()  # what is allowed, but probably not meant
+
+    def section(self, kind: type[Section]) -> Section:
+        """Return the section of this type, or its defaults."""
+        return next((each for each in self.sections.values() if isinstance(each, kind)), kind())

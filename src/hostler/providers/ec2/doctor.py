@@ -4,17 +4,14 @@ boto3 is an extra, and slow to import, so each check imports the modules that ne
 """
 
 import os
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AsyncExitStack
+from collections.abc import Iterator
 from functools import partial
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from hostler.aws.doctor import Account, with_mend
-from hostler.aws.table import mailbox_table
-from hostler.core.checks import Check, Examination, Verdict, failure, ok, skipped, warning
+from hostler.aws.settings import mailbox_table
+from hostler.core.checks import Check, Examination, Verdict, failure, ok, skipped
 from hostler.core.model.errors import Unavailable
-from hostler.core.model.settings import Config
 from hostler.providers.ec2.settings import Ec2Needs
 
 if TYPE_CHECKING:
@@ -123,5 +120,3 @@ class _Pools:
         except AwsError as error:
             return error
         return None
-
-

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequen
 from contextlib import asynccontextmanager
 
 from hostler.aws.calls import Aws
-from hostler.aws.table import mailbox_table
+from hostler.aws.settings import mailbox_table
 from hostler.core.latest import LatestQueue
 from hostler.core.model.machines import Instance, Launch, Machine
 from hostler.core.model.pools import Pool

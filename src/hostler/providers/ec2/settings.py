@@ -1,8 +1,7 @@
 """A pool's `ec2` table. AWS's names and ids are checked for shape only: nothing is contacted."""
 
 import re
-from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal
 
 from hostler.config.errors import ConfigError
 from hostler.config.fields import (
@@ -14,11 +13,9 @@ from hostler.config.fields import (
     ProviderTable,
     Scalar,
     Size,
-    Source,
     key,
 )
 from hostler.config.values import flag, line, trim, words
-from hostler.core.model.pools import Pool
 from hostler.core.model.settings import Config
 
 MAX_TAGS = 40  # of EC2's 50: the rest are for Hostler's own and the launch template's
@@ -163,14 +160,6 @@ class Ec2Needs(ProviderTable):
         "As `agents.hourly_price`. One price stands for all the pool's instance types, spot or "
         "not.",
     )
-
-    def for_pool(self, pool: Pool, sections: Mapping[str, Any], source: Source) -> Self:
-        if sections["store"].kind != "dynamodb" and not source.planning:
-            raise ConfigError(
-                "an EC2 pool cannot use the SQLite store, because instances get their orders "
-                'through DynamoDB; set kind = "dynamodb" in [store]'
-            )
-        return self
 
     def standby_problem(self) -> str:
         if "on-demand" in self.markets:

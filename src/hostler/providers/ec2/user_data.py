@@ -6,7 +6,7 @@ import structlog
 from yarl import URL
 
 from hostler.aws.calls import Aws
-from hostler.aws.table import mailbox_table
+from hostler.aws.settings import mailbox_table
 from hostler.core.model.errors import Refused
 from hostler.core.model.settings import Config
 from hostler.core.network import proxy_for

@@ -3,10 +3,11 @@
 from hostler.aws import table
 from hostler.aws.doctor import Account
 from hostler.core.checks import Check, Examination
+from hostler.stores.dynamodb.settings import DynamoDbSettings
 
 
 def checks(examination: Examination) -> list[Check]:
-    account, name = examination.shared(Account), examination.config.store.table
+    account, name = examination.shared(Account), DynamoDbSettings.of(examination.config).table
 
     async def check_format() -> None:
         from hostler.aws.items import Items  # this needs boto3

@@ -30,7 +30,7 @@ def remove_tree(path: Path) -> None:
     try:
         shutil.rmtree(path)
     except PermissionError:
-        # Only folders are opened up: a file may be a hard link, whose mode is shared.
+        # Only folders are made writable, because a file may be a hard link whose mode is shared.
         path.chmod(stat.S_IRWXU)
         for parent, names, _ in os.walk(path):
             for folder in (Path(parent, name) for name in names):

@@ -49,7 +49,7 @@ def _memory_mib(text: str) -> int:
 
 
 def _program(source: Source, text: str) -> str:
-    """A bare name is left for PATH, as in a shell."""
+    """Resolve a program's path. A bare name is left for PATH to find, as in a shell."""
     return str(source.path(text)) if "/" in text else text
 
 

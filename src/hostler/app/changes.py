@@ -28,7 +28,7 @@ def needing_restart(old: Config, new: Config) -> list[str]:
 
 
 def same(old: object, new: object) -> bool:
-    """Secrets are compared by their text."""
+    """Compare two values of the configuration. Secrets are compared by their text."""
     return _plain(old) == _plain(new)
 
 

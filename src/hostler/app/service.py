@@ -27,7 +27,7 @@ class Service:
     def __init__(self, replica: Replica, config: Config) -> None:
         self._replica = replica
         self._config = config
-        self._proven = config  # the last with which a term began
+        self._proven = config  # the last configuration with which a term began
         self._in_term = asyncio.Lock()
         self._term_over = asyncio.Event()
         self._stopping = False
@@ -71,7 +71,8 @@ class Service:
         self._term_over.set()
         with suppress(TimeoutError):
             async with asyncio.timeout(END_WITHIN_S):
-                await self._in_term.acquire()  # and kept, so that no other begins
+                # Keep the lock for good, so that no other term begins.
+                await self._in_term.acquire()
 
     async def _lead(self) -> None:
         while True:
@@ -84,7 +85,7 @@ class Service:
                     _warn_of_standbys(coordinator)
 
     async def _begin(self, stack: AsyncExitStack) -> Coordinator:
-        """A file can be valid and still be unusable. That must not end what was working."""
+        """Begin a term. If a valid new file proves unusable, go back to the one that worked."""
         config = self._config
         try:
             coordinator = await stack.enter_async_context(term(self._replica, config))
@@ -99,7 +100,7 @@ class Service:
         return coordinator
 
     async def _wind_down(self) -> None:
-        """The coordinator runs on meanwhile, because a request may be waiting for it to save."""
+        """Let open requests finish. The coordinator still runs, since they may wait for a save."""
         await self._term_over.wait()
         await self._replica.office.vacate(ANSWER_WITHIN_S)
 

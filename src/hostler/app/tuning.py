@@ -4,11 +4,11 @@ import gc
 from asyncio import sslproto
 
 COLLECT_EVERY = 20_000  # objects made and not yet freed; Python 3.11's own is 700
-TLS_BUFFER_BYTES = 32 * 1024  # a record is about half of this
+TLS_BUFFER_BYTES = 32 * 1024  # A TLS record is about half of this.
 
 
 def tune_python() -> None:
-    """For a process that has done its imports, and has yet to load any records."""
+    """Call this once the process has done its imports, and before it loads any records."""
     # A full collection visits every record and module, and stops the loop meanwhile. Left to
     # itself, Python makes one for every thousand or so changes, and finds next to nothing.
     gc.freeze()

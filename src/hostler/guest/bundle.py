@@ -35,7 +35,8 @@ PROFILE = {profile!r}
 main(PROFILE)
 """
 
-# In plain text, these files would not fit in EC2's 16 KB beside a JIT config and an authority.
+# These files are compressed. As plain text they would not fit in EC2's 16 KB of user data, beside a
+# JIT config and a CA certificate.
 _EC2_START_FILES = ("clock.py", "mail/rows.py", "mail/aws.py", "start.py")
 _AGENT_START_FILES = ("clock.py", "mail/dial.py", "start.py")
 _START = """\

@@ -27,22 +27,24 @@ def end_machine(machine: Machine, family: Family) -> None:
 
 
 def _terminate_instance(machine: Machine) -> None:
-    """Return only if the machine is still here."""
+    """Ask EC2 to terminate this instance. This returns only if the machine is still running."""
     if machine.aws is None:
         return
     if error := machine.aws.terminate(machine.settings.instance_id):
         log(f"could not terminate the instance: {error}")
         return
     log("EC2 is terminating the instance")
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # so as not to hold up the shutdown
+    # Let SIGTERM end this process, so that it does not hold up the shutdown.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     machine.clock.sleep(machine.grace_s)
 
 
 def _power_off() -> None:
-    """By force, which needs no init system. Nothing on the machine is worth an orderly stop."""
+    """Power off by force, which needs no init system. Nothing here is worth an orderly stop."""
     log("powering off")
     command = ["poweroff", "-f"]
-    if os.geteuid() != 0 and not shutil.which("poweroff"):  # macOS, as the logged-in user
+    # On macOS the guest is the logged-in user.
+    if os.geteuid() != 0 and not shutil.which("poweroff"):
         command = ["sudo", "-n", "shutdown", "-h", "now"]
     try:
         subprocess.run(command, check=True, timeout=_POWER_OFF_S)
@@ -64,7 +66,7 @@ def _end_processes(home: Path, family: Family) -> None:
     reap()
     remove_folder(home)
     if not all_dead and family.group is not None:
-        # One signal to the group outruns any forking, but it takes us along, so it comes last.
+        # One signal to the group outruns any forking. It kills this process too, so it comes last.
         os.killpg(family.group, signal.SIGKILL)
 
 

@@ -15,7 +15,8 @@ from types import CodeType, ModuleType
 from typing import Optional
 from zipimport import zipimporter
 
-BYTECODE = f"guest-{MAGIC_NUMBER.hex()}.bytecode"  # no other Python could read it safely
+# The name has Python's magic number, since no other Python could read the file safely.
+BYTECODE = f"guest-{MAGIC_NUMBER.hex()}.bytecode"
 
 
 class Importer:
@@ -31,11 +32,11 @@ class Importer:
     def find_spec(self, name: str, *_: object) -> Optional[ModuleSpec]:
         if not name.startswith("hostler.guest."):
             return None
-        # A `Loader` in all but its base class, because `importlib.abc` is slow to import.
+        # This class does not inherit from `Loader`, because `importlib.abc` is slow to import.
         return ModuleSpec(name, self, is_package=name in self._packages)  # type: ignore[arg-type]
 
     def create_module(self, _: ModuleSpec) -> None:
-        """The usual kind will do."""
+        """Return None, so that Python makes an ordinary module."""
 
     def exec_module(self, module: ModuleType) -> None:
         path = module.__file__ = self._path(module.__name__)
@@ -44,7 +45,7 @@ class Importer:
         exec(code, vars(module))
 
     def get_source(self, name: str) -> str:
-        """For tracebacks."""
+        """Return a module's source, which tracebacks quote."""
         return self._bundle.get_data(self._path(name)).decode()
 
     def _path(self, name: str) -> str:

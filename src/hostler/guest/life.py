@@ -39,8 +39,8 @@ class Life:
         self._steps = Steps(machine, notes, told_to_stop=lambda: self._orders.stop)
         uptime_s = age_of_init_s() if machine.settings.own_root else 0
         self._up_since = machine.clock.monotonic() - uptime_s
-        self._user: Optional[Account] = None  # the runner's, where that is not the guest's own
-        self._taken: Optional[RunnerOrder] = None  # the latest runner
+        self._user: Optional[Account] = None  # the runner's user, unless that is the guest's own
+        self._taken: Optional[RunnerOrder] = None  # the order of the latest runner that was taken
         self._own_secrets = list(machine.secrets)
         self._cleaner: Optional[Cleaner] = None
 
@@ -76,7 +76,8 @@ class Life:
 
     def _on_orders(self, orders: Orders) -> None:
         with self._ordering:
-            if not (orders.standby and self._resumed):  # Those are from before the stop.
+            # Standby orders on a second boot are left over from before the stop.
+            if not (orders.standby and self._resumed):
                 self._machine.deadline.renew(orders.wait_s)
                 self._orders = orders
             self._reporter.update(orders_seq=orders.seq)
@@ -104,7 +105,8 @@ class Life:
             if not (first and first.runner) or self._has_new_orders():
                 self._reporter.update(signal=Signal.UD_OK, **installed)
                 return
-            if not self._orders.seq:  # The mailbox's orders would be newer.
+            # If the mailbox has given orders, they are newer and their deadline stands.
+            if not self._orders.seq:
                 self._machine.deadline.renew(first.wait_s)
             seq = self._orders.seq or first.seq
             self._take(first.runner, orders_seq=seq, **installed)
@@ -125,7 +127,7 @@ class Life:
                 self._serve()
 
     def _has_new_orders(self) -> bool:
-        """Say whether there is anything to see to. A runner without `reuse` is the last."""
+        """Say whether the orders ask for anything new. A runner without `reuse` is the last one."""
         orders, taken, report = self._orders, self._taken, self._reporter.report
         if taken and not taken.reuse:
             return False
@@ -165,7 +167,7 @@ class Life:
         listener.serve(self._taken.jit_config)
 
     def _erase_token(self, order: RunnerOrder) -> None:
-        """It could register other runners for an hour. `config.sh` may have printed it."""
+        """Erase the token, which could register runners for an hour. `config.sh` may print it."""
         self._runner.start_afresh(reuse=order.reuse)
         self._taken = replace(order, token="")
         self._machine.secrets = [each for each in self._machine.secrets if each != order.token]
@@ -184,7 +186,7 @@ class Life:
         self._reporter.update(prepared=orders.standby)
 
     def _get_cleaner(self) -> Cleaner:
-        """The first call comes before any job, and notes what is to survive every cleaning."""
+        """Return the cleaner. The first call must precede any job, as it notes what is to stay."""
         self._cleaner = self._cleaner or Cleaner(self._machine, self._steps, self._user)
         return self._cleaner
 

@@ -24,7 +24,7 @@ from hostler.guest.settings import Profile, Settings
 
 _LAST_REPORT_S = 4.0
 _LAST_REPORT_WHEN_TERMINATED_S = 1.0  # SIGKILL follows soon.
-_JOB_POLL_S = 0.5  # This finds the exits that send us no SIGCHLD.
+_JOB_POLL_S = 0.5  # Polling finds the exits that send us no SIGCHLD.
 _ACQUIRE_POLL_S = 0.1
 
 
@@ -101,14 +101,15 @@ class Machine:
     def stop_runner(self) -> Optional[Outcome]:
         """Stop it as soon as it has no job. Return an outcome if a job ends the machine first."""
         while not self.runner.kill_unless_busy():
-            if not self.runner.progress.busy:  # It has an offer, which may yet become a job.
+            # The runner has been offered a job, and may yet take it.
+            if not self.runner.progress.busy:
                 self.wakeup.wait(_ACQUIRE_POLL_S)
             elif outcome := self.see_job_out():
                 return outcome
         return None
 
     def see_job_out(self) -> Optional[Outcome]:
-        """Return the machine's outcome, or None if it outlives the job."""
+        """Wait for the job to end. Return the machine's outcome, or None if it outlives the job."""
         runner = self.runner
         self._report_job()
         while not runner.job_is_over():
@@ -144,7 +145,7 @@ class Machine:
             self.reporter.update(signal=Signal.UD_REG_OK, busy=True, jobs=jobs)
 
     def _cancel_job(self) -> Outcome:
-        """Let the runner report, through its listener if that heeds us, and else its worker."""
+        """Cancel the job so that GitHub hears of it: through the listener, or else the worker."""
         limit, grace_s = f"{self.profile.job_timeout_s:g} s", self.profile.report_grace_s
         halfway, grace = Deadline(self.clock, grace_s / 2), Deadline(self.clock, grace_s)
         log(f"the job has reached job_timeout ({limit}), and is being cancelled")
@@ -188,7 +189,7 @@ class Machine:
         return Signal.UD_FAILED if signal in (None, Signal.UD_FAILED) else Signal.UD_REG_FAILED
 
     def _log_tail(self) -> str:
-        """Return the end of our log, then of the runner's own, which get equal shares with it."""
+        """Return the end of our log and of each of the runner's, giving each an equal share."""
         diagnostics = self.runner.diagnostics if self.runner.progress.had_job else None
         logs = {"runner": console.tail(self.runner.output)}
         logs |= diagnostics.tails() if diagnostics else {}

@@ -17,7 +17,7 @@ from hostler.guest.settings import Ec2, Profile, Settings
 from hostler.guest.unit import announce, resumed, settle
 from hostler.guest.watchdog import Notes, Watchdog
 
-_RESUMED_SEQ = 2**32  # above that of any report before the stop
+_RESUMED_SEQ = 2**32  # This is above the seq of any report from before the standby's stop.
 
 
 def main(profile_json: str, clock: Clock = SYSTEM_CLOCK) -> NoReturn:

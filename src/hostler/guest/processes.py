@@ -90,7 +90,7 @@ def send(pid: int, number: int) -> bool:
 
 
 class Family:
-    """Make this before forking, while our pid is still the bootstrap's."""
+    """Our descendants and our group. Create it before forking, while our pid is the bootstrap's."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
@@ -111,7 +111,7 @@ class Family:
 
 
 def kill_all(find: Callable[[], list[Process]], clock: Clock, timeout_s: float = 3) -> bool:
-    """Kill what is found until nothing is, for it may fork. Say whether nothing is."""
+    """Kill what `find` returns until it is empty, since processes fork. Say if that succeeded."""
     give_up_at = clock.monotonic() + timeout_s
     while found := find():
         if clock.monotonic() > give_up_at:

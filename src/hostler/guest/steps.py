@@ -58,7 +58,7 @@ class Steps:
         user: Optional[Account] = None,
         output: Optional[Path] = None,
     ) -> Command:
-        """For a program of the runner's, which starts with what jobs are to have."""
+        """Build a command for a program of the runner's, with the environment that jobs get."""
         env = {**self.runners_environment(user), **(env or {})}
         return Command(argv, env, self.folder, output or self._machine.runner.output, user)
 
@@ -70,7 +70,7 @@ class Steps:
         user: Optional[Account] = None,
         output: Optional[Path] = None,
     ) -> Command:
-        """For the guest's own work, which neither a log-in nor the pool's `env` may disturb."""
+        """Build a command for the guest's own work, free of the log-in and the pool's `env`."""
         env = {**self._environment(user), **(env or {})}
         return Command(argv, env, self.folder, output or self._machine.runner.output, user)
 
@@ -81,7 +81,8 @@ class Steps:
     def _environment(
         self, user: Optional[Account], base: Optional[Mapping[str, str]] = None
     ) -> dict[str, str]:
-        # Made afresh, because the pre-runner script may add to the system's authorities.
+        # The environment is made afresh, because the pre-runner script may add to the system's
+        # authorities.
         return prepare_environment(self._machine.settings, self._machine.profile, user, base)
 
     def log_in(self, user: Account) -> dict[str, str]:
@@ -123,7 +124,7 @@ class Steps:
         """Run one of the pool's scripts as the guest does, and fail if it does."""
         settings, what = self._machine.settings, f"the {name} script"
         path = Path(settings.home, name)
-        path.unlink(missing_ok=True)  # a job may have been at it
+        path.unlink(missing_ok=True)  # A job may have replaced the file.
         path.touch(0o700, exist_ok=False)
         path.write_bytes(script.encode())
         argv = [str(path)] if script.startswith("#!") else ["bash", str(path)]
@@ -142,7 +143,10 @@ class Steps:
         poll_s: Optional[float] = None,
         limit_s: float = float("inf"),
     ) -> bool:
-        """Say whether `done` came in time. Exits, signals and orders wake us; else use `poll_s`."""
+        """Wait for `done`, and say if it came in time.
+
+        Exits, signals and orders wake the wait at once. Anything else needs `poll_s`.
+        """
         limit = Deadline(self._machine.clock, limit_s)
         poll_s = poll_s or self._machine.profile.watchdog_s
         while True:

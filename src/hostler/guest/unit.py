@@ -21,16 +21,17 @@ from hostler.guest.settings import Settings
 _FLAG = "--unit"
 _RESUMED_FLAG = "--resumed"
 _START_S = 120  # longer than systemd's own limit
-# Ubuntu restarts services after a job has upgraded their libraries.
+# This keeps Ubuntu from restarting the unit after a job has upgraded its libraries.
 _UNIT_PROPERTY = "RefuseManualStop=yes"
 _PROPERTIES = (
     "Type=notify",  # so systemd-run returns once the watchdog is there to end the machine
     "OOMPolicy=continue",  # a job that runs out of memory takes nothing else along
-    "KillMode=process",  # nor does a watchdog that is killed
+    "KillMode=process",  # A watchdog that is killed takes nothing else along either.
     "TasksMax=infinity",
 )
 
-# What systemd tells a service. Jobs get none of it, and their locale comes from its file.
+# These are the variables that systemd sets for a service. Jobs get none of them, and take their
+# locale from the system's file.
 _SERVICE_VARIABLES = re.compile(
     r"INVOCATION_ID|JOURNAL_STREAM|SYSTEMD_EXEC_PID|MEMORY_PRESSURE_\w+|LANG|LANGUAGE|LC_\w+"
 )
@@ -89,7 +90,8 @@ def settle(settings: Settings) -> str:
         log(f"could not become a unit, so the boot will not finish: {problem}")
     else:
         sys.exit()
-    _THIS_BOOT.mkdir()  # fails for a second guest, should a start that was given up go on
+    # This fails for a second guest, in case a start that we gave up on went ahead.
+    _THIS_BOOT.mkdir()
     try:
         end_at_next_boot()
     except OSError as error:
@@ -124,7 +126,7 @@ def _command() -> list[str]:
 
 
 def _start_unit(settings: Settings) -> str:
-    """Return what went wrong, or ""."""
+    """Start the guest as a unit. Return what went wrong, or ""."""
     properties = (*_PROPERTIES, _UNIT_PROPERTY, f"WorkingDirectory={settings.home}")
     command = ["systemd-run", "--quiet", "--unit=hostler-machine"]
     command += [*(f"--property={each}" for each in properties), *_command()]
@@ -136,13 +138,16 @@ def _start_unit(settings: Settings) -> str:
 
 
 def _enable(name: str, text: str, instead_of: str) -> None:
-    """The new link comes first: a boot that finds both powers off, and none may find neither."""
+    """Swap one unit for the other.
+
+    The new link comes first. A boot that finds both units powers off, and no boot may find neither.
+    """
     _WANTS.mkdir(parents=True, exist_ok=True)
     (_UNITS / name).write_text(text)
     if not (_WANTS / name).is_symlink():
         (_WANTS / name).symlink_to(_UNITS / name)
     (_WANTS / instead_of).unlink(missing_ok=True)
-    for path in (_UNITS / name, _UNITS, _WANTS):  # the reboot may be a crash
+    for path in (_UNITS / name, _UNITS, _WANTS):  # Sync each, because the reboot may be a crash.
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)

@@ -36,7 +36,7 @@ class Notes:
         self._lock = threading.Lock()
 
     def send(self, *, finished: bool = False) -> None:
-        """Never block or fail: the next heartbeat makes up for a note that is lost or torn."""
+        """Send a note. This never blocks or fails: the next heartbeat makes up for a lost one."""
         machine = self._machine
         with self._lock, suppress(OSError):
             note = {
@@ -98,7 +98,10 @@ class Watchdog:
         return TERMINATED if machine.wakeup.terminated else _GUEST_DIED
 
     def _await_listener_exit(self) -> None:
-        """It may be accepting a job. The coordinator deregisters it safely once reports stop."""
+        """Wait for a listener that may be accepting a job.
+
+        Once reports stop, the coordinator deregisters it safely.
+        """
         machine, deadline = self._machine, self._machine.deadline
         while (
             machine.runner.awaits_job() and deadline.left_s() > 0 and not machine.wakeup.terminated

@@ -74,14 +74,17 @@ class Daemon:
         self._ledger = ledger
         self._runners = runners
         self._machines: dict[str, HostedMachine] = {}
-        self._remains: set[str] = set()  # of failed creates: each holds a slot until it is cleared
-        self._untold: list[RunnerEvent] = []  # one a slot at most: nothing is made without a link
+        # The ids of failed creates. Each holds a slot until what it left has been destroyed.
+        self._remains: set[str] = set()
+        # Ends that came while there was no link. There is at most one for each slot, because no
+        # machine is made without a link.
+        self._untold: list[RunnerEvent] = []
         self._link: Link | None = None
         self._tasks: set[asyncio.Task[None]] = set()
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Adopt the machines that it made and look after them. Leaving leaves them running."""
+        """Adopt an earlier agent's machines and look after them. They run on after the exit."""
         try:
             await self._adopt()
             yield
@@ -113,7 +116,7 @@ class Daemon:
             machine = self._add(order)
             machine.started = machine.had_orders = True
             if self._ledger.outcome(instance_id):
-                machine.doomed.set()  # the last agent died while destroying it
+                machine.doomed.set()  # The previous agent died while destroying this machine.
             self._spawn(self._see_out(machine))
         for instance_id in orders:
             await self._ledger.drop(instance_id)
@@ -168,13 +171,14 @@ class Daemon:
         except Exception as error:
             why = _blame("could not create a machine", machine.id, error)
             refusal = Ack(machine.id, why, full=not has_room, no_room=isinstance(error, NoCapacity))
-            # The refusal waits for no driver: what broke the create may well break the destroy.
+            # Refuse before cleaning up, because what broke the create may break the destroy too.
             await self._ledger.save(refusal)
             self._release(machine, refusal)
             if has_room:
                 self._clear(machine.id)
             return
-        # An interrupted create is no fault of the host's, so it too is told as made and then gone.
+        # A create that a `DestroyRunner` interrupted is no fault of the host's, so that machine is
+        # also reported as made, and then as gone.
         machine.started = True
         self._post(Ack(machine.id))
         self._relay(machine.id)
@@ -207,7 +211,8 @@ class Daemon:
         detail = await race(*endings)
         explained = machine.mailbox.report and machine.mailbox.report["ending"]
         gone = Departure(detail, "" if explained else await self._log_tail(machine.id))
-        # First the ledger: once the driver forgets the machine, nothing else would stop a replay.
+        # Save the outcome before the destroy. Once the driver has forgotten the machine, only the
+        # ledger stops a replayed `CreateRunner` from making it again.
         await self._ledger.save(machine.event(gone))
         await _persist(self._driver.destroy, machine.id)
         await self._ledger.save(machine.event(gone))
@@ -215,7 +220,7 @@ class Daemon:
         self._release(machine, machine.event(gone))
 
     def _clear(self, instance_id: str) -> None:
-        """Destroy what a create has left, of which the coordinator knows nothing."""
+        """Destroy what a failed create has left. The coordinator knows nothing of it."""
 
         async def clear() -> None:
             await _persist(self._driver.destroy, instance_id)
@@ -241,7 +246,7 @@ class Daemon:
         self._post(outcome)
 
     def _settle(self, outcome: Outcome) -> None:
-        """Give the last word on a machine that was never made."""
+        """Record and send the outcome of a machine that was never made."""
         self._ledger.close(outcome)
         self._spawn(self._ledger.save(outcome))
         self._post(outcome)
@@ -273,7 +278,7 @@ class Daemon:
 
 
 async def _persist(call: Callable[[str], Awaitable[T]], instance_id: str) -> T:
-    """Repeat a driver's call until it works. To give up would be to leak the machine."""
+    """Repeat a driver's call until it works, because giving up would leak the machine."""
     delays = RETRY.delays()
     while True:
         try:

@@ -44,7 +44,7 @@ class Route(msgspec.Struct, frozen=True):
 
 
 class Task(msgspec.Struct, frozen=True):
-    """It holds secrets, so it comes on the standard input."""
+    """What to download, and where to. It holds secrets, so it comes on the standard input."""
 
     download: Download
     route: Route

@@ -42,7 +42,8 @@ async def hosting(
                 f"the agent cannot start: {error}. Check that this user can write to {folder}, "
                 "and that its disk has room"
             ) from error
-        # Only now, or a guest yet to be adopted would be told that its machine is gone.
+        # Serve the mailboxes only after the machines have been adopted. Any earlier, a guest would
+        # be told that its machine is gone.
         await stack.enter_async_context(mailbox_server.serving(endpoint, runners))
         yield daemon
 
@@ -54,7 +55,7 @@ def _runner_cache(driver: Driver, folder: Path, network: Network) -> RunnerCache
 
 
 def import_driver(name: str) -> OpenDriver:
-    """A host pays only for the libraries of its own driver."""
+    """Import one driver alone, so that a host does not load the libraries of the others."""
     if name not in DRIVERS:
         raise Refused(f"there is no driver {name!r}: use one of {', '.join(DRIVERS)}")
     opener: OpenDriver = load(DRIVERS, name, "driver").open_driver

@@ -14,7 +14,7 @@ class HostedMachine:
     mailbox: Mailbox
     timeouts: Timeouts
     started: bool = False
-    had_orders: bool = False  # without any it has no runner, and so no job
+    had_orders: bool = False  # A guest with no orders has no runner, and so no job.
     heard_at: float = 0
     doomed: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -26,7 +26,10 @@ class HostedMachine:
         return "it was destroyed on the coordinator's orders"
 
     async def until_dead(self) -> str:
-        """Outwait every deadline of the guest's own, for when its watchdog has died with it."""
+        """Return once the guest has been silent past all of its own deadlines.
+
+        This ends a machine whose watchdog has died along with its guest.
+        """
         now, timeouts = asyncio.get_running_loop().time, self.timeouts
         self.heard_at = now()
         while True:

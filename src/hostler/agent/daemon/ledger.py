@@ -1,10 +1,11 @@
 """What an agent must remember that its driver cannot tell it.
 
-The order for each machine that it may have made and has yet to destroy. That is how it tells its
-own from those of another agent on the same engine; and a guest that is booting accepts only the
-bundle whose checksum it was given, whatever has happened to its pool since. And the last word on
-each recent machine, so that a replayed `CreateRunner` gets the same answer and no second machine.
-And which driver and engine made them, for any other would list none and so disown them all.
+- The order for each machine that it may have made and has yet to destroy. By these it tells its own
+  machines from another agent's on the same engine. An order also holds the bundle, and a booting
+  guest accepts only the one whose checksum it was given, even if its pool has changed since.
+- The outcome of each recent machine, so that a replayed `CreateRunner` gets the same answer and no
+  second machine.
+- Which driver and engine made the machines. Any other would list none, and so lose them all.
 """
 
 import asyncio
@@ -56,7 +57,7 @@ class Ledger:
         self._outcomes: dict[str, Outcome] = {}  # oldest first
 
     async def claim(self, maker: Maker, installation: str) -> None:
-        """Record what makes the machines from now on, unless another's are still on record."""
+        """Record the driver and engine in use. Refuse a change while the old one has machines."""
         await asyncio.to_thread(self._claim, maker, installation)
 
     async def load(self) -> dict[str, CreateRunner]:
@@ -70,16 +71,16 @@ class Ledger:
         await asyncio.to_thread(self._keep, order)
 
     async def drop(self, instance_id: str) -> None:
-        """Disown a machine, once nothing of it is left. The next start mends a failure."""
+        """Forget a machine once nothing of it is left. If this fails, the next start does it."""
         with contextlib.suppress(OSError):
             await asyncio.to_thread((self._bundles / instance_id).unlink)
 
     def close(self, outcome: Outcome) -> None:
-        """Have the last word on a machine. It holds at once, and across restarts after `save`."""
+        """Record a machine's outcome in memory. Only `save` makes it outlast a restart."""
         self._outcomes[outcome.id] = outcome
 
     async def save(self, outcome: Outcome) -> None:
-        """Close a machine on disk too. A full disk must not keep it from being destroyed."""
+        """Record an outcome on disk too. A full disk is only logged, so the destroy goes ahead."""
         self.close(outcome)
         stale = []
         while len(self._outcomes) > MAX_OUTCOMES:
@@ -112,7 +113,7 @@ class Ledger:
 
     def _keep(self, order: CreateRunner) -> None:
         write_private(self._bundles / order.id, encode(order))
-        # A VM's disk outlasts a power cut, so the file's name must too.
+        # A VM's disk outlasts a power cut, so sync the folder to make this file outlast one too.
         folder = os.open(self._bundles, os.O_RDONLY)
         try:
             os.fsync(folder)
@@ -139,7 +140,7 @@ def _read(path: Path) -> Message | None:
     try:
         return decode(path.read_bytes())
     except Malformed:
-        return None  # torn by a power cut, but its name still says enough
+        return None  # A power cut tore the file. The caller can still go by its name.
 
 
 def _read_order(path: Path) -> CreateRunner:

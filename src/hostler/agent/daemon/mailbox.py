@@ -1,7 +1,7 @@
 """The guests' mailboxes, in memory only, because orders hold secrets.
 
-A job can do whatever its guest can, so each mailbox has its own token, its own allowance of
-requests, and room for just one report.
+A job can do whatever its guest can, so each mailbox has its own token, its own rate limit, and
+space for just one report.
 """
 
 import asyncio
@@ -19,7 +19,9 @@ from hostler.guest.protocol import Download
 from hostler.net.rate_limit import TokenBucket
 
 MAX_WAIT_S = 30
-MAX_VISITS = 8  # at once; a guest needs one for orders, one for reports and one for its watchdog
+# Requests that one guest may have open. It needs one for orders, one for reports and one for its
+# watchdog.
+MAX_VISITS = 8
 VISITS_PER_S = 50
 VISITS_IN_BURST = 100
 
@@ -74,7 +76,8 @@ class Mailbox:
         report = read_report(document)
         if self._closed or (self.report is not None and report.seq <= self.report["seq"]):
             return
-        # A newer guest's fields pass through, unless they nest: depth could break a later reader.
+        # A newer guest's unknown fields pass through, unless they are nested: deep nesting could
+        # break a later reader.
         flat = {key: value for key, value in document.items() if not isinstance(value, list | dict)}
         self.report = flat | msgspec.to_builtins(report)
         self._on_report()
@@ -108,12 +111,12 @@ def _download_in(orders: Document) -> Download | None:
     try:
         named = msgspec.convert(orders, _Naming)
     except msgspec.ValidationError:
-        return None  # A newer coordinator's guest may still make sense of them.
+        return None  # We cannot read these orders, but a newer coordinator's guest still may.
     return (named.runner or named).download
 
 
 class Mailboxes:
-    """Tokens are derived from `key`, so those of adopted machines still work."""
+    """Every machine's mailbox. Tokens are derived from `key`, so they outlast a restart."""
 
     def __init__(self, key: bytes, base_url: str, *, socket: str = "", cert_pem: str = "") -> None:
         self.socket = socket

@@ -50,7 +50,7 @@ _Action = Callable[[web.Request, Mailbox], Awaitable[web.StreamResponse]]
 
 
 class _Address(msgspec.Struct):
-    """What guests were told, as it is stored."""
+    """The mailbox address that guests were given, as it is stored."""
 
     port: Annotated[int, msgspec.Meta(ge=0, le=65535)]
     key: Annotated[bytes, msgspec.Meta(min_length=32)]
@@ -63,7 +63,7 @@ class _Poll(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Endpoint:
-    """Where guests knock. Their requests wait there until `serving`."""
+    """The socket that guests connect to. Their requests queue there until `serving` begins."""
 
     listener: socket.socket
     mailboxes: Mailboxes
@@ -71,7 +71,7 @@ class Endpoint:
 
 
 async def bind(folder: Path, reach: Reach, socket_path: Path) -> Endpoint:
-    """Take the address that earlier guests know. The caller closes the endpoint's listener."""
+    """Bind the address that running guests were given. The caller closes the listener."""
     path = folder / "mailbox.json"
     address = await asyncio.to_thread(_read_address, path)
     tls, cert_pem = None, ""
@@ -156,7 +156,7 @@ async def _put_report(request: web.Request, mailbox: Mailbox) -> web.Response:
 
 
 async def _get_runner(runners: RunnerCache, request: web.Request, mailbox: Mailbox) -> web.Response:
-    """The guest says only how long it will wait. What is downloaded is the coordinator's choice."""
+    """Say which runner the host has. The orders choose the download, and never the guest."""
     named, wait_s = mailbox.download, min(_poll_in(request).wait, MAX_WAIT_S)
     platform = named.platform if named else (mailbox.report or {}).get("platform", "")
     return web.json_response(msgspec.to_builtins(await runners.offer(platform, named, wait_s)))
@@ -165,7 +165,7 @@ async def _get_runner(runners: RunnerCache, request: web.Request, mailbox: Mailb
 async def _get_archive(
     runners: RunnerCache, request: web.Request, _: Mailbox
 ) -> web.StreamResponse:
-    """It is sent from here, and not by a `FileResponse`, so that it counts as an open request."""
+    """Stream the archive by hand: a `FileResponse` would not count as an open request."""
     if (path := runners.archive(request.match_info["sha256"])) is None:
         raise Unknown("this host has no such runner")
     response = web.StreamResponse()
@@ -198,7 +198,7 @@ def _read_address(path: Path) -> _Address:
 
 
 def _keep_address(path: Path, address: _Address) -> None:
-    """Write only what is new: an agent must start on a full disk, to clear it."""
+    """Write the address only if it has changed, so that an agent can start on a full disk."""
     if not path.exists() or _read_address(path) != address:
         write_private(path, msgspec.json.encode(address), durable=True)
 

@@ -28,7 +28,8 @@ from hostler.guest.protocol import Orders
 RETRY = Exponential(first_s=1, longest_s=8)
 STEADY_S = 10  # a link that lasts this long starts the back-off afresh
 
-# Above any seq that a coordinator reaches. A guest obeys it only once it has no job.
+# This seq is above any that a coordinator reaches. A guest obeys the order to stop only once it has
+# no job.
 _STOP = Orders(seq=2**53, wait_s=60, stop=True)
 
 log = structlog.get_logger()
@@ -82,7 +83,7 @@ async def run(config: HostConfig, *, allow_http: bool) -> NoReturn:
 
 
 async def stay_linked(daemon: Daemon, coordinator: Dialler, credential: str) -> NoReturn:
-    """Only `Revoked` ends this: anything else may be mended at the other end."""
+    """Reconnect for ever. Only `Revoked` ends this, as the coordinator may mend other faults."""
     now, delays = asyncio.get_running_loop().time, RETRY.delays()
 
     async def serve(channel: Channel) -> None:

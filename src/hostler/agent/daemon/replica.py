@@ -36,7 +36,7 @@ class ReplicaAgent:
         self._daemon = daemon
         self._admin_token = admin_token
         self._address = address
-        # Its name lasts as long as the folder that holds its machines.
+        # The agent's name must last as long as the folder that holds its machines.
         self._credential = membership.credential_for(Token(address(), installation), state_dir)
         sha256 = digest(self._credential)
         self.name = f"{LOCAL}-{sha256[:8]}"
@@ -54,7 +54,7 @@ class ReplicaAgent:
             await see_out(self._daemon)
 
     async def _stay_linked(self, replica: Dialler, address: Address) -> None:
-        """Until the listener's certificate is renewed."""
+        """Stay linked until the listener's certificate is renewed."""
         told = ""
         while address == self._address():
             try:

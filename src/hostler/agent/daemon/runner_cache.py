@@ -34,7 +34,7 @@ from hostler.guest.logs import scrub
 from hostler.guest.protocol import MAX_DETAIL_CHARS, PLATFORMS, Download, HostRunner
 from hostler.guest.runner.versions import is_newer
 
-FETCH_S = 3600  # the fetcher's own limits come first
+FETCH_S = 3600  # A last resort: the fetcher's own time limits are shorter.
 RETRY = Exponential(first_s=10, longest_s=600)
 
 _RECORD = "release.json"
@@ -79,14 +79,15 @@ class RunnerCache:
         self._route = fetcher.Route.of(network)
         self._unpack = unpack
         self._newest: dict[str, _Release] = {}  # by platform
-        self._attempts: dict[str, _Attempts] = {}  # likewise
+        self._attempts: dict[str, _Attempts] = {}  # by platform
         self._machines: set[str] = set()
-        self._replaced: dict[Path, set[str]] = {}  # each with the machines that may be using it
+        # The folder of each replaced release, and the machines that may still be using it.
+        self._replaced: dict[Path, set[str]] = {}
         self._untidy = asyncio.Event()
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Enter this once the machines of an earlier agent have been admitted."""
+        """Keep the cache current. Admit an earlier agent's machines before entering this."""
         self._newest, leftovers = await asyncio.to_thread(_load, self._folder)
         for folder in leftovers:
             self._discard(folder)
@@ -196,7 +197,7 @@ class RunnerCache:
                 log.warning("could not remove an old runner", error=str(error))
 
     async def _drop_damaged(self) -> None:
-        """A job of the process driver can write to the files, if only by accident."""
+        """Drop damaged releases. A job of the process driver can write to their files."""
         for platform, release in list(self._newest.items()):
             whole = await asyncio.to_thread(_is_whole, release)
             if not whole and self._newest[platform] is release:

@@ -27,7 +27,7 @@ from hostler.guest.settings import Settings
 
 BOOT_S = 300.0  # until the VM's guest agent answers, and its system has started
 STEP_S = 30.0  # for each step after that
-PROBE_S = 20  # less than either hypervisor gives a command
+PROBE_S = 20  # This is less than the time that either hypervisor allows a command.
 RETRY_S = 1.0
 
 # A `Shell` puts this before each script. A guest agent's PATH is whatever its image gave it, and
@@ -35,8 +35,8 @@ RETRY_S = 1.0
 PRELUDE = "export PATH=$PATH:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin\n"
 
 T = TypeVar("T")
-# Runs a script in the VM's bash, and returns its output. If the script fails, or the guest agent
-# does not answer, it raises `Unavailable`; if the VM is off, `Stopped`.
+# A `Shell` runs a script in the VM's bash, and returns its output. It raises `Unavailable` if the
+# script fails or the guest agent does not answer, and `Stopped` if the VM is off.
 Shell = Callable[[str], Awaitable[str]]
 
 
@@ -51,7 +51,7 @@ class System(NamedTuple):
     home: str
     log_file: str
     booted: str  # a script that fails until the system has started
-    start: str  # one that starts $file, detached from the guest agent
+    start: str  # a script that starts $file, detached from the guest agent
 
     def localise(self, settings: Settings, agent_host: str) -> Settings:
         return dataclasses.replace(
@@ -77,14 +77,16 @@ esac""",
     start='setsid -f /bin/bash "$file" </dev/null >/dev/null 2>&1',
 )
 
-# It has no `SessionCreate`, which would take it out of the session whose keychain is unlocked.
+# This launch agent has no `SessionCreate`, which would take the guest out of the session whose
+# keychain is unlocked.
 _LAUNCH_AGENT = {
     "Label": "hostler.@NAME@",  # launchd refuses a label that it already has
-    # Through the user's log-in shell, because that is where images put their tools on the PATH.
+    # Start through the user's log-in shell, because that is where images put their tools on the
+    # PATH.
     "ProgramArguments": ["/bin/sh", "-c", 'exec "$SHELL" -lc "exec /bin/bash $0"', "@FILE@"],
     "RunAtLoad": True,
-    "AbandonProcessGroup": True,  # a job outlives a watchdog that was killed
-    "ProcessType": "Interactive",  # or launchd throttles it
+    "AbandonProcessGroup": True,  # A job must outlive a watchdog that was killed.
+    "ProcessType": "Interactive",  # launchd throttles any other type.
 }
 
 # The guest is the user who is logged in at the screen, so its files are where anyone may write.
@@ -161,10 +163,10 @@ class Record(msgspec.Struct, frozen=True):
 
 
 class Records:
-    """A folder for each machine, which comes before anything else of it and goes after."""
+    """A folder for each machine. It is made before the VM, and removed after it."""
 
     def __init__(self, folder: Path) -> None:
-        """This blocks."""
+        """Make the folder that holds the records. This blocks."""
         self._root = make_private(folder / "machines")
         self.all = {each.name: _read(each) for each in self._root.iterdir() if each.is_dir()}
 
@@ -233,14 +235,15 @@ async def hand_over(
     script = _HAND_OVER.format(
         file=_new_file(system, "user-data"), user_data=shlex.quote(user_data), start=system.start
     )
-    with contextlib.suppress(Stopped):  # it may have run its course before the answer came
+    # The VM may have done its job and powered off before the answer came.
+    with contextlib.suppress(Stopped):
         await retrying(lambda: shell(script), STEP_S, "the VM did not take its user data")
 
 
 async def _rehearse(shell: Shell, system: System, mailbox: URL, via: URL) -> None:
     """A guest that cannot fetch its bundle powers off, and takes the reason with it. Look first.
 
-    The guest's PATH and its leave to use the network are not those of the hypervisor's guest agent,
+    The guest's PATH and its access to the network are not those of the hypervisor's guest agent,
     so the probe is started in the guest's way.
     """
     probe = shlex.quote(shlex.join(["python3", "-c", _PROBE, via.host or "", str(via.port)]))

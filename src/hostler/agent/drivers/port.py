@@ -45,7 +45,7 @@ class Driver(Protocol):
 
     @property
     def engine(self) -> str:
-        """Where its machines are, if not in its own folder. Any other would list none of them."""
+        """Name where machines are kept, if not in the driver's folder. Another engine has none."""
 
     @property
     def isolates(self) -> bool:
@@ -92,8 +92,9 @@ class SharesFiles(Protocol):
 
     @property
     def runners(self) -> Path:
-        """Where the agent is to keep them. `localise` gives the guest this as `download_cache`."""
+        """The folder for cached runners. `localise` gives it to the guest as `download_cache`."""
 
 
-# Each driver's module has one, named `open_driver`. The path is a private folder of its own.
+# Each driver's module has such a function, named `open_driver`. The path is the driver's own
+# private folder.
 OpenDriver = Callable[[AgentSettings, Path, Network], AbstractAsyncContextManager[Driver]]

@@ -19,7 +19,7 @@ class ChecksImages(Protocol):
 
 
 async def warn_if_it_fails(check: Callable[..., Awaitable[object]], *args: str) -> None:
-    """An agent starts even on a faulty host, because its running machines need their mailboxes."""
+    """Only log a failed check: the agent must start, as running machines need their mailboxes."""
     try:
         await check(*args)
     except HostlerError as error:

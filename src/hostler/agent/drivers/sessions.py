@@ -35,7 +35,8 @@ GRACE_S = 3
 KILL_TIMEOUT_S = 10
 POLL_S = 0.05
 
-# All that a machine sees of the agent's environment, with LC_*. The rest may hold secrets.
+# A machine sees only these variables of the agent's environment, and LC_*. The others may hold
+# secrets.
 INHERITED = frozenset(
     {"HOME", "LANG", "LANGUAGE", "LOGNAME", "PATH", "SHELL", "TZ", "USER", "XDG_RUNTIME_DIR"}
     | {"DEVELOPER_DIR", "SSL_CERT_DIR", "SSL_CERT_FILE"}
@@ -84,9 +85,10 @@ class Session:
 
     def members(self) -> list[psutil.Process]:
         """Return the session's live processes, oldest first. This blocks."""
-        # A scan misses a process that forks and exits under it, so "none" needs saying twice.
+        # A scan misses a process that forks and exits meanwhile, so an empty scan is repeated.
         members = self._scan() or self._scan()
-        # Not before: until it is reaped, a dead child still holds the session's number for us.
+        # Reap only after the scan. Until it is reaped, a dead child keeps the session's id from
+        # being reused.
         _reap(self._witnesses)
         self._witnesses = {process for process in self._witnesses if process.is_running()}
         return members
@@ -110,7 +112,11 @@ class Session:
         raise Unavailable(f"cannot kill process {pids}: end it as the user that it runs as")
 
     async def _everyone(self, census: Census) -> list[psutil.Process]:
-        """Oldest first: a runner that sees a step die before it is told to stop fails the job."""
+        """Return members and strays, oldest first.
+
+        They are stopped in this order, because a runner fails its job if it sees a step die before
+        it is told to stop.
+        """
         strays = await census.marked(self.record.marker)
         members = await asyncio.to_thread(self.members)
         return list(dict.fromkeys([*members, *filter(_alive, strays)]))
@@ -120,7 +126,7 @@ class Session:
         for pid in filter(self._contains, psutil.pids()):
             with contextlib.suppress(psutil.Error):
                 process = psutil.Process(pid)
-                if self._contains(pid):  # again, now that the pid is tied to one process
+                if self._contains(pid):  # Check again, now that the pid is tied to one process.
                     found.append((process.create_time(), pid, process))
         processes = [process for *_, process in sorted(found)]
         if not (
@@ -155,7 +161,7 @@ class SessionFile:
                     f"end the machine, and remove {folder}"
                 ) from None
             except (FileNotFoundError, msgspec.DecodeError):
-                pass  # only a power cut tears a record, and no process outlives that
+                pass  # Only a power cut tears a record, and no process outlives one.
         return self.session
 
     def state(self) -> State:
@@ -174,7 +180,7 @@ class SessionFile:
         pass_fds: Collection[int] = (),
         memory_mib: int = 0,
     ) -> None:
-        """The command must first read a line, which is the gate, and exit if none comes."""
+        """Start a session. Its command must first read a line (the gate), or else exit."""
         marker = secrets.token_hex(16)
         with log.open("ab") as output:
             child = subprocess.Popen(
@@ -188,7 +194,8 @@ class SessionFile:
                 env={**inherited_environment(), **(env or {}), MARKER: marker},
                 start_new_session=True,
             )
-        child.returncode = 0  # disowned: its `Session` chooses when to reap it
+        # Keep Popen from reaping the child: its `Session` chooses when to do that.
+        child.returncode = 0
         assert child.stdin
         with child.stdin as gate:
             started_at = psutil.Process(child.pid).create_time()

@@ -12,7 +12,8 @@ from hostler.agent.files import make_private, write_private
 
 NAME = "hostler"
 
-# It is pinned, so an expiry would only strand its callers, as would a caller's wrong clock.
+# The certificate is pinned, so a short validity would add no safety. It would only lock out callers
+# once it expired, or if their clocks were wrong.
 _ALWAYS = datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)
 
 
@@ -29,7 +30,7 @@ def ensure(folder: Path) -> tuple[Path, Path]:
         secret = key.private_bytes(
             pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
         )
-        # The key first: a certificate on disk is the sign that both are whole.
+        # Write the key first, because a certificate on disk is the sign that both files are whole.
         write_private(key_path, secret, durable=True)
         write_private(cert_path, _self_signed(key).public_bytes(pem), durable=True)
     return cert_path, key_path

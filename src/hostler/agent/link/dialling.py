@@ -109,7 +109,7 @@ async def dialler(address: Address, network: Network) -> AsyncIterator[Dialler]:
 async def _refusing(
     request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
-    """Here, because `ws_connect` would follow a redirect, and drop a refusal's body."""
+    """Check the handshake here: `ws_connect` would follow redirects and drop a refusal's body."""
     response = await send(request)
     if response.status in (101, 200):
         return response
@@ -125,12 +125,12 @@ async def _refusing(
 
 
 async def _body(response: aiohttp.ClientResponse) -> bytes:
-    """A reply that is too long is not Hostler's, and reads as an empty one."""
+    """Read a bounded reply. One that is too long is not Hostler's, and reads as empty."""
     return await read_up_to(_MAX_REPLY_BYTES, response.content) or b""
 
 
 def _explain(url: str, error: Exception) -> HostlerError:
-    """In our own words, because aiohttp's can quote the proxy's password."""
+    """Describe a failed call in our own words, because aiohttp's can quote the proxy's password."""
     advice = ""
     match error:
         case aiohttp.ServerFingerprintMismatch():

@@ -21,7 +21,8 @@ from hostler.core.network import is_loopback
 JOIN_PATH = "/agent/join"
 LINK_PATH = "/agent/link"
 VERSION_HEADER = "Hostler-Version"
-PROCESS_HEADER = "Hostler-Process"  # random; it tells a reconnection from a second host
+# Its value is random for each process, which tells a reconnection from a second host.
+PROCESS_HEADER = "Hostler-Process"
 
 MAX_TOKEN_CHARS = 64 * 2**10
 _PREFIX = "hostler1_"  # the digit is the format's version
@@ -90,5 +91,5 @@ class Welcome(Struct, frozen=True):
 
 
 def digest(secret: str) -> str:
-    """Every secret here is 256 random bits, so a plain hash is enough."""
+    """Hash a secret. Every secret here is 256 random bits, so a plain hash is enough."""
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

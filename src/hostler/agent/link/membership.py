@@ -14,7 +14,7 @@ from hostler.agent.files import make_private, write_private
 from hostler.agent.link.joining import Address, Token
 from hostler.core.model.errors import Refused
 
-FORMAT = 1  # of all that an agent keeps in `state_dir`
+FORMAT = 1  # the format of everything that an agent keeps in `state_dir`
 _STAMP = "agent.format"
 _FILE = "membership.json"
 
@@ -31,7 +31,7 @@ class Membership(Struct, frozen=True, kw_only=True):
 
 @contextlib.contextmanager
 def sole_agent(state_dir: Path) -> Iterator[None]:
-    """Two agents on one folder would each take the other's machines for leftovers."""
+    """Lock `state_dir`. Two agents on one folder would take each other's machines for leftovers."""
     with _using(state_dir):
         _check_format(state_dir)
         lock = (make_private(state_dir) / "agent.lock").open("a")
@@ -43,14 +43,15 @@ def sole_agent(state_dir: Path) -> Iterator[None]:
                 f"An agent is already using {state_dir}. "
                 "Stop it, or give this one another state_dir."
             ) from None
-        # An agent must start on a full disk, to clear it, and a folder with no stamp can be read.
+        # The stamp may go unwritten: an agent must start on a full disk in order to clear it, and a
+        # folder with no stamp can still be read.
         with contextlib.suppress(OSError):
             write_private(state_dir / _STAMP, b"%d\n" % FORMAT, durable=True)
         yield
 
 
 def _check_format(state_dir: Path) -> None:
-    """A folder with no stamp is in format 1."""
+    """Refuse a folder that a newer Hostler wrote. A folder with no stamp is in format 1."""
     with contextlib.suppress(FileNotFoundError):
         if (stamp := state_dir / _STAMP).read_bytes().strip() != b"%d" % FORMAT:
             raise Refused(
@@ -60,7 +61,11 @@ def _check_format(state_dir: Path) -> None:
 
 
 def credential_for(token: Token, state_dir: Path) -> str:
-    """The same each time that this host tries this token, and unknown to anyone else who has it."""
+    """Derive this host's credential for a token.
+
+    It is the same each time that this host tries the token, and others who have the token cannot
+    derive it.
+    """
     path = state_dir / "join.key"
     with _using(state_dir):
         if not path.exists():

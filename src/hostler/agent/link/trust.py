@@ -36,7 +36,8 @@ def in_certificate(path: Path, ca_pem: str) -> tuple[Trust, list[str]]:
     if _issued(leaf, by=leaf):
         return Trust(sha256=leaf.fingerprint(hashes.SHA256())), []
     known = [*_authorities(ca_pem, system=True), *chain]
-    # The highest that can be found, since intermediates are replaced more often than roots.
+    # Trust the highest issuer that can be found, since intermediates are replaced more often than
+    # roots.
     top = leaf
     for _ in range(_MAX_CHAIN):
         top = next((each for each in known if _issued(top, by=each)), top)
@@ -48,7 +49,7 @@ def in_certificate(path: Path, ca_pem: str) -> tuple[Trust, list[str]]:
 
 
 def in_proxy(ca_pem: str) -> tuple[Trust, list[str]]:
-    """The same for a TLS proxy, whose certificate cannot be seen from here."""
+    """The trust and caveats for a TLS proxy, whose certificate cannot be seen from here."""
     authorities = _authorities(ca_pem, system=False)
     if len(authorities) <= MAX_AUTHORITIES:
         return _trusting(authorities), []

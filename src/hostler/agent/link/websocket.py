@@ -18,7 +18,7 @@ from hostler.agent.tasks import race
 from hostler.core.model.errors import Malformed
 from hostler.net.rate_limit import TokenBucket
 
-PING_AFTER_S = 20  # of silence; aiohttp then waits half as long for an answer
+PING_AFTER_S = 20  # Ping after this much silence. aiohttp then waits half as long for an answer.
 MAX_FRAME_BYTES = 8 * 2**20
 CLOSE_TIMEOUT_S = 1
 
@@ -41,7 +41,7 @@ class FrameLimit(TokenBucket):
 
 
 class Socket:
-    """Open the WebSocket with `autoping=False`, so that pings count towards the limit too."""
+    """A channel on a WebSocket. Open that with `autoping=False`, so that pings are limited too."""
 
     def __init__(
         self,
@@ -77,7 +77,8 @@ class Socket:
         try:
             await self._socket.send_bytes(frame)
         except (OSError, ClientError):
-            # The reading side learns of it too, and may have the other end's reason.
+            # Leave the closing to the reading side, which learns of it too and may have the other
+            # end's reason.
             await asyncio.sleep(CLOSE_TIMEOUT_S)
             self.close(_BROKE)
             self._check_open()

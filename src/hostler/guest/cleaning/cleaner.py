@@ -25,8 +25,8 @@ from hostler.guest.provisioning.account import Account
 from hostler.guest.provisioning.system import System
 from hostler.guest.steps import Over, Steps, failure
 
-# A disk is low when it is below both. The share alone would condemn every machine on a big disk
-# that has room for many jobs, and the size alone every small disk.
+# A disk is low only when it is below both limits. The share alone would retire every machine on a
+# big disk with space for many jobs, and the size alone every machine on a small disk.
 LOW_DISK_SHARE = 0.1
 LOW_DISK_BYTES = 10 << 30
 
@@ -37,7 +37,7 @@ _RESTORED = (".env", ".path")
 
 
 class Cleaner:
-    """Make it before the first job: it notes what is there."""
+    """Cleans between runs. Create it before the first job, since it notes what is there then."""
 
     def __init__(self, machine: Machine, steps: Steps, user: Optional[Account]) -> None:
         self._machine = machine
@@ -51,7 +51,8 @@ class Cleaner:
             path: path.resolve()
             for path in (steps.folder, self._folder / "_work", self._work, *self._temporary)
         }
-        self._mounts = Counter(_mounts())  # one can cover another
+        # These are counted, because one mount can cover another at the same path.
+        self._mounts = Counter(_mounts())
         self._kept = {self._work / "_tool", *self._mounts}
         self._kept |= {entry for folder in self._temporary for entry in folder.iterdir()}
         self._contents = {
@@ -114,7 +115,7 @@ class Cleaner:
             raise failure(f"could not unmount {left[0]}, which a job left mounted")
 
     def _new_mounts(self) -> list[Path]:
-        """Return those in the way, oldest first."""
+        """Return the mounts that jobs have made in the way of cleaning, oldest first."""
         doomed = [self._work, *self._temporary, *_runner_files(self._folder)]
         return [
             mount
@@ -144,7 +145,7 @@ def is_low(free_bytes: int, total_bytes: int) -> bool:
 
 
 def forget_registration(folder: Path) -> None:
-    """Deregister with no token. The coordinator sees to GitHub's side."""
+    """Delete the runner's registration files. The coordinator removes it from GitHub."""
     for path in _registration(folder):
         path.unlink()
 

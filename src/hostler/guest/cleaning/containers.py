@@ -6,13 +6,13 @@ from pathlib import Path
 from hostler.guest.logs import last_line
 from hostler.guest.steps import Steps, failure
 
-# How to list each kind and how to remove it, with users before what they use.
+# How to list each kind and how to remove it. Containers come before the things that they use.
 _KINDS = {
     "containers": ("ps --all --quiet --no-trunc", "rm --force --volumes"),
     "networks": ("network ls --quiet --no-trunc --filter type=custom", "network rm"),
     "volumes": ("volume ls --quiet", "volume rm --force"),
 }
-_ID = re.compile(r"(?m)^[0-9a-f]{64}$")  # which is also how an anonymous volume is named
+_ID = re.compile(r"(?m)^[0-9a-f]{64}$")  # An anonymous volume's name has this form too.
 _BATCH = 500
 _TRIES = 3  # a container that is removing itself refuses us for a moment
 _PAUSE_S = 0.5

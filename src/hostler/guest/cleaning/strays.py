@@ -10,10 +10,14 @@ _INIT = 1
 
 
 class Strays:
-    """A newcomer is judged by its nearest ancestor that is not one: a daemon keeps its children."""
+    """Finds what jobs have left running.
+
+    A new process is judged by its elder: its nearest ancestor that was there before the first job.
+    So a daemon that was already running keeps its children.
+    """
 
     def __init__(self, family: Family, user: Optional[Account]) -> None:
-        """With the runner's `user` we are root in a machine of our own, and look at all of it."""
+        """A `user` means that we are root in our own machine, so every process is examined."""
         self._family = family
         self._user = user
         self._adopters = {os.getpid(), os.getppid()}  # the guest and its watchdog
@@ -22,7 +26,7 @@ class Strays:
     def find(self) -> list[Process]:
         table = {each.pid: each for each in list_all()}
         family = {each.pid: each for each in self._family.members()}
-        table.update(family)  # with any that began between the two listings
+        table.update(family)  # This adds any process that began between the two listings.
         found = []
         for each in table.values():
             if each.state == "Z" or self._is_settled(each):
@@ -39,7 +43,8 @@ class Strays:
         return (process.pid, process.started) in self._settled
 
     def _elder(self, process: Process, table: dict[int, Process]) -> Optional[int]:
-        for _ in table:  # a listing is not of one instant, so it could hold a loop
+        # The walk is bounded: a listing is not atomic, so its parents could form a loop.
+        for _ in table:
             if process.parent not in table:
                 break
             process = table[process.parent]
@@ -48,11 +53,11 @@ class Strays:
         return None
 
     def _escaped(self, pid: int, elder: Optional[int]) -> bool:
-        """Say whether one from outside our family is a job's all the same."""
+        """Say whether a process outside our family belongs to a job all the same."""
         if self._user is None or elder is None:
             return False
         if self._user.uid != 0 and _uid(pid) == self._user.uid != _uid(elder):
-            return True  # through cron, sshd or the user's own service manager
+            return True  # A job started it through cron, sshd or the user's own service manager.
         # The system's services have control groups of their own, whenever they start.
         return elder == _INIT and read_proc(pid, "cgroup") == read_proc(os.getpid(), "cgroup")
 

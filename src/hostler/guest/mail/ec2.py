@@ -12,18 +12,19 @@ from hostler.guest.protocol import Orders, Report
 WAITING_POLL_S = 0.5
 BUSY_POLL_S = 5.0  # No order affects a running job, so polls can be rare.
 SPOT_POLL_S = 5.0
-REPORT_TTL_S = 24 * 3600  # an update makes its row again after the coordinator has deleted it
+# The report expires, because a late update would recreate a row that the coordinator has deleted.
+REPORT_TTL_S = 24 * 3600
 
 
 class TableMailbox:
-    """It makes the only two calls that the instance's role allows."""
+    """A mailbox in DynamoDB. It makes the only two calls that the instance's role allows."""
 
     def __init__(self, aws: Aws, mailbox: str, instance_id: str, clock: Clock) -> None:
         self._clock = clock
         self._aws = aws
         self._orders_key = orders_key(mailbox, instance_id)
         self._report_key = report_key(mailbox, instance_id)
-        self._waiting = threading.Event()  # clear during a job
+        self._waiting = threading.Event()  # This is clear while a job runs.
         self._waiting.set()
 
     def next_orders(self, after: int) -> Optional[Orders]:

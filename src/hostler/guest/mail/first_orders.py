@@ -8,7 +8,7 @@ from hostler.guest.protocol import Orders
 
 
 def why_unusable(orders: Orders, age_s: float, needs_runner: str) -> str:
-    """Return why they cannot be used, or ""."""
+    """Return why the first orders cannot be used, or ""."""
     if orders.runner is None:
         return "they name no runner"
     if age_s > orders.wait_s:

@@ -25,7 +25,7 @@ _MAX_ORDERS_BYTES = 1 << 20
 
 
 class MailboxAway(Exception):
-    """Try again shortly. That goes for refusals too: the deadline ends a forgotten machine."""
+    """The call should be retried shortly, even a refusal. The deadline ends a forgotten machine."""
 
 
 class Mailbox(Protocol):
@@ -78,7 +78,7 @@ class AgentMailbox:
 
 
 def write_report(report: Report) -> bytes:
-    # With ASCII escapes, a log of emoji would pass the mailbox's 64 KB.
+    # Do not escape to ASCII, or a log full of emoji would pass the mailbox's 64 KB limit.
     return json.dumps(asdict(report), ensure_ascii=False).encode(errors="replace")
 
 

@@ -17,12 +17,12 @@ class Account(NamedTuple):
 
     @classmethod
     def named(cls, name: str) -> "Account":
-        """Raise `KeyError` if there is none."""
+        """Look a user up by name. Raise `KeyError` if there is none."""
         entry = pwd.getpwnam(name)
         return cls(name, entry.pw_uid, entry.pw_gid, Path(entry.pw_dir), entry.pw_shell)
 
     def groups(self) -> list[int]:
-        """Read afresh, because the pre-runner script may add some."""
+        """Return the user's groups. They are read afresh, as the pre-runner script may add some."""
         return os.getgrouplist(self.name, self.gid)
 
     def variables(self) -> dict[str, str]:
@@ -36,7 +36,7 @@ class Account(NamedTuple):
     def runner_folder(self, runner_dir: str) -> Path:
         """Return the runner's folder, made if missing, and closed to other users."""
         folder = self.home / runner_dir.removeprefix("~/")
-        # GitHub's runner image keeps it in the home itself.
+        # GitHub's runner image keeps the runner in the home folder itself.
         if not (folder / LISTENER).exists() and (self.home / LISTENER).exists():
             folder = self.home
         self.make_folder(folder)
@@ -51,7 +51,7 @@ class Account(NamedTuple):
                     self.take(each)
 
     def take(self, path: Path) -> None:
-        """Own a file, or a folder and all in it. No link is followed."""
+        """Make this user the owner of a file, or of a folder and all in it. No link is followed."""
         paths = [str(path)]
         for parent, folders, files in os.walk(path):
             paths += [f"{parent}/{name}" for name in folders + files]

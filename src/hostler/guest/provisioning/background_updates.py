@@ -26,7 +26,8 @@ def stop_background_updates(system: System) -> None:
     for _ in system.tries():
         if not is_locked(_DAILY_LOCK):
             return
-        # On this signal it finishes its present package. Killing it would leave dpkg broken.
+        # On this signal the updater finishes its present package and stops. Killing it would leave
+        # dpkg broken.
         with suppress(FileNotFoundError, ValueError):
             send(int(_UPGRADERS_PID.read_bytes()), signal.SIGTERM)
     log("a background update is still running, so a job may find dpkg locked")

@@ -25,7 +25,7 @@ def boot(machine: Machine, steps: Steps, *, resumed: bool) -> Optional[Account]:
 
 
 def _boot_as_root(machine: Machine, steps: Steps, script: str, *, resumed: bool) -> Account:
-    """A standby's second boot does again only what its shutdown has undone."""
+    """Provision the machine. A standby's second boot repeats only what its shutdown undid."""
     system = System(machine, steps)
     packages = Packages(system)
     raise_file_limit()

@@ -37,7 +37,7 @@ class Docker:
         self._started_with = b""  # the content of its settings file
 
     def start(self) -> None:
-        """Return once it answers. It finds the pool's authority in the system's trust."""
+        """Start the daemon and await its answer. It finds the pool's CA in the system's trust."""
         system, name = self._system, self._user.name
         aim = f"add {name!r} to the group docker"
         system.must(aim, _MEND, "groupadd", "--force", "--system", "docker")
@@ -56,9 +56,9 @@ class Docker:
         self.apply_settings()
 
     def apply_settings(self) -> None:
-        """Fit its settings to the link, and restart it if it has not read them as they now are."""
+        """Fit the daemon's MTU to the link, and restart it if its settings have changed."""
         if not (self._is_service or (self._pid and send(self._pid, 0))):
-            return  # Someone else has started this daemon, and only they know how.
+            return  # Something else started this daemon, so we do not know how to restart it.
         flags = _daemons_flags()
         self._fit_to_link(flags)
         content = docker_settings.content(flags)
@@ -70,7 +70,8 @@ class Docker:
         if (mtu := docker_settings.small_link_mtu()) is None:
             return
         if not docker_settings.limit_mtu(flags, mtu):
-            # This daemon's new networks stay at 1500, so have TCP agree on smaller packets.
+            # This daemon gives new networks an MTU of 1500 regardless, so have TCP agree on smaller
+            # packets.
             check, add = (f"iptables -w -t mangle {verb} {_CLAMP_MSS}" for verb in ("-C", "-A"))
             if problem := self._system.attempt(["sh", "-c", f"{check} 2>/dev/null || {add}"]):
                 log(f"Docker's new networks will not fit the link's MTU of {mtu}: {problem}")
@@ -83,7 +84,7 @@ class Docker:
         self._systemctl("restart" if proxies or self._system.profile.ca_pem else "start")
 
     def _systemctl(self, verb: str) -> None:
-        # Docker's unit allows three starts a minute, and this sets the count back.
+        # Docker's unit allows three starts a minute, so reset its count.
         self._system.attempt(["systemctl", "reset-failed", "docker"])
         mend = f"check its daemon.json; {_MEND}"
         self._system.must(f"{verb} Docker", mend, "systemctl", verb, "docker")
@@ -92,7 +93,7 @@ class Docker:
         self._pid = spawn(self._system.steps.system_command(["dockerd"], output=self._output))
 
     def _restart(self) -> None:
-        """Containers that were running, such as those of the pre-runner script, run again."""
+        """Restart the daemon, and then any containers that ran, such as the pre-runner script's."""
         log("Docker's settings have changed, so it is restarted")
         running = _containers()
         if pid := self._pid:
@@ -151,7 +152,7 @@ def _pass_to_service(proxies: dict[str, str]) -> None:
 
 
 def _pass_to_containers(proxies: dict[str, str], user: Account) -> None:
-    """The client hands these to `docker build` and `docker run`."""
+    """Put the proxies in the client's settings, which hands them to `docker build` and `run`."""
     path = user.home / ".docker/config.json"
     user.make_folder(path.parent)
     try:

@@ -16,7 +16,7 @@ from hostler.guest.provisioning.system import write
 from hostler.guest.steps import failure
 
 _USUAL_MTU = 1500
-_LEAST_MTU = 1280  # IPv6's. A link below it is not one that leads to the internet.
+_LEAST_MTU = 1280  # This is IPv6's minimum. A link with less does not lead to the internet.
 _IFF_UP = 1
 _NETWORK_MTU = "com.docker.network.driver.mtu"
 _FIRST_WITH_NETWORK_DEFAULTS = 24
@@ -41,7 +41,7 @@ def small_link_mtu() -> Optional[int]:
 
 
 def limit_mtu(flags: list[str], mtu: int) -> bool:
-    """Lower the MTU in the file, and keep the rest. Say whether new networks heed it too."""
+    """Lower the MTU in daemon.json, and keep its other keys. Say if new networks heed it too."""
     given, file, old = _parse(flags), path(flags), content(flags).strip() or b"{}"
     covers_networks = _major_version() >= _FIRST_WITH_NETWORK_DEFAULTS and not given.network_opt
     try:
@@ -55,7 +55,8 @@ def limit_mtu(flags: list[str], mtu: int) -> bool:
         mend = "mend it in the image or in the pre-runner script"
         raise failure(f"{file} is not valid; {mend}. {error}") from None
     if settings != json.loads(old):
-        mode = file.stat().st_mode if file.exists() else 0o644  # It may hold a proxy's password.
+        # Keep the file's mode, since it may hold a proxy's password.
+        mode = file.stat().st_mode if file.exists() else 0o644
         write(file, json.dumps(settings, indent=2) + "\n", mode)
     return covers_networks
 

@@ -21,7 +21,7 @@ CA_VARIABLES = (
     "REQUESTS_CA_BUNDLE",
     "NODE_EXTRA_CA_CERTS",
 )
-# Not for jobs: with a bare name in GH_REPO, the `gh` command fails.
+# Jobs do not get these, because the `gh` command fails with a bare name in GH_REPO.
 _SCRIPT_ONLY = ("GH_OWNER", "GH_REPO")
 _SYSTEM_CA_FILES = (
     "/etc/ssl/certs/ca-certificates.crt",  # Debian, Ubuntu, Alpine

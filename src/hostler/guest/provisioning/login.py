@@ -56,7 +56,10 @@ def without_root() -> dict[str, str]:
 
 
 def _etc_environment(home: str, path: str) -> dict[str, str]:
-    """pam_env expands nothing, but GitHub's VM images write $HOME there for a script to fill in."""
+    """Read /etc/environment, and fill in $HOME.
+
+    pam_env expands nothing, but GitHub's VM images write $HOME there for a script to fill in.
+    """
     known = {"HOME": home, "PATH": path}
     return {
         name: re.sub(r"\$(\{)?(HOME|PATH)(?(1)\}|\b)", lambda found: known[found[2]], value)
@@ -65,7 +68,7 @@ def _etc_environment(home: str, path: str) -> dict[str, str]:
 
 
 def _read_as_pam_env(path: Path) -> dict[str, str]:
-    """A backslash joins lines, a # ends one even inside quotes, and only outer quotes go."""
+    """Parse as pam_env: a backslash joins lines, # ends one even in quotes, outer quotes go."""
     try:
         text = os.fsdecode(path.read_bytes())
     except (FileNotFoundError, PermissionError):
@@ -79,7 +82,7 @@ def _read_as_pam_env(path: Path) -> dict[str, str]:
 
 
 def _merged_path(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
-    """Put each folder that the new PATH lacks back, ahead of the one that followed it before."""
+    """Return the new PATH with the old one's missing folders, each ahead of its old successor."""
     folders = _folders(new)
     position = len(folders)
     for folder in reversed(_folders(old)):

@@ -22,7 +22,7 @@ class Package(NamedTuple):
     dnf: str
 
 
-# By the program or library that each one brings.
+# Packages are keyed by the program or library that each one brings.
 _PACKAGES = {
     "libicuuc.so": Package("^libicu[0-9]+$", "libicu"),
     "libatomic.so": Package("libatomic1", "libatomic"),
@@ -49,7 +49,7 @@ class Packages:
         self._system = system
         self._manager = next(filter(shutil.which, ("apt-get", "dnf", "yum")), "")
         self._index_is_fresh = False
-        self.installed: set[str] = set()  # the needs that this boot has met
+        self.installed: set[str] = set()  # what this boot has had to install
 
     def need(self, *programs: str) -> None:
         """Install what is missing of these programs and libraries, or fail."""
@@ -61,7 +61,8 @@ class Packages:
         # A fresh machine's own updates hold locks that not every command waits for.
         for _ in self._system.tries():
             if self._manager == "apt-get" and not self._index_is_fresh:
-                # Its result is ignored: one dead repository fails an update that is good enough.
+                # The update's result is ignored, because one dead repository fails an update that
+                # is otherwise good enough.
                 self._system.attempt([*_APT, "update"])
             problem = self._install(self._names(missing))
             self._index_is_fresh = not problem
@@ -100,7 +101,7 @@ class Packages:
         if self._manager != "apt-get":
             argv = [*_FAIL_FAST, self._manager, *_FAIL_FAST_DNF_OPTIONS, "makecache"]
             return not self._system.attempt(argv)
-        # By its exit code, an update that reaches no server at all has succeeded.
+        # Read the output, because apt exits 0 even when an update reaches no server at all.
         output = self._system.home / "apt-update.log"
         self._system.attempt([*_FAIL_FAST_APT, "update"], output=output)
         results = set(re.findall(r"(?m)^(Get|Hit|Err):\d+ https?:", last_lines(output)))
@@ -136,7 +137,10 @@ def lacking_docker_plugins() -> list[str]:
 
 
 def _plugin_packages() -> dict[str, str]:
-    """Debian 12 has neither. Amazon Linux has buildx in its package `docker`, and no Compose."""
+    """Return this distribution's packages of Docker's plug-ins.
+
+    Debian 12 has neither plug-in. Amazon Linux has buildx in its package `docker`, and no Compose.
+    """
     path = Path("/etc/os-release")
     text = path.read_text("utf-8") if path.exists() else ""
     release = dict(re.findall(r'(?m)^(\w+)="?([^"\n]*)', text))

@@ -32,10 +32,10 @@ _TRUST_STORES = {
 
 
 def provision(system: System, packages: Packages) -> Account:
-    """Return the runner's user."""
+    """Install and set up what the image lacks, and return the runner's user."""
     profile = system.profile
     stop_background_updates(system)
-    if profile.ca_pem:  # first, for the package mirror may be behind it
+    if profile.ca_pem:  # Trust the CA first, because the package mirror may need it.
         _trust(system, packages)
     packages.need(*_RUNNER_NEEDS, *["sudo"] * profile.sudo, *["dockerd"] * profile.docker)
     user = _make_user(system, packages)
@@ -49,7 +49,7 @@ def open_tool_folders(user: Account, env: Mapping[str, str]) -> None:
     """Let the runner's user install tools where actions put them, and in the tool cache."""
     cache = next(filter(None, map(env.get, _TOOL_CACHE_VARIABLES)), "")
     for folder in filter(Path.is_absolute, {_HOSTED_CACHE, _DOTNET, Path(cache)}):
-        with suppress(OSError):  # It may be read-only, and only some jobs need it.
+        with suppress(OSError):  # The folder may be read-only, and only some jobs need it.
             if not folder.exists():
                 user.make_folder(folder)
                 user.take(folder)
@@ -58,17 +58,21 @@ def open_tool_folders(user: Account, env: Mapping[str, str]) -> None:
 
 
 def _open_cache(user: Account, cache: Path) -> None:
-    """No link is followed, for the cache may lie in a mount that other machines' jobs write to."""
+    """Let the user add tools to the cache.
+
+    No link is followed, because the cache may lie in a mount that other machines' jobs write to.
+    """
     for folder, subfolders, _, descriptor in os.fwalk(cache):
         if not os.fstat(descriptor).st_mode & stat.S_IWOTH:
             os.fchown(descriptor, user.uid, user.gid)
-        # A new tool goes in TOOL/VERSION/ARCH. What lies deeper may be many gigabytes.
+        # A new tool goes in TOOL/VERSION/ARCH, so stop here. What lies deeper may be many
+        # gigabytes.
         if Path(folder).parent.parent == cache:
             subfolders.clear()
 
 
 def raise_file_limit() -> None:
-    """Builds outgrow the 1,024 that a service starts with. Our children inherit this."""
+    """Raise the limit on open files for our children, since builds outgrow a service's 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     for new_hard in (hard, max(hard, _OPEN_FILES)):
         with suppress(ValueError, OSError):  # a container may not raise its hard limit
@@ -83,7 +87,8 @@ def _install_wanted(system: System, packages: Packages) -> None:
     )
     programs = lacking(["sudo"] if scripts_use_sudo else [])
     plugins = lacking_docker_plugins() if profile.docker else []
-    # A container starts in a second, so it does not go to the mirror for these alone.
+    # A container starts in a second, so it goes to the mirror for the optional tools only if it
+    # must go there anyway.
     if system.is_vm or packages.installed or programs or plugins:
         programs += lacking(_ACTIONS_WANT)
     packages.want(programs, plugins)
@@ -117,17 +122,18 @@ def _make_user(system: System, packages: Packages) -> Account:
 
 
 def _rule_sudo(system: System, user: Account) -> None:
-    """Grant it, or take away what the image granted. The last rule wins, hence the file's name."""
+    """Grant sudo, or revoke what the image granted. The last rule wins, hence the file's name."""
     who = f"#{user.uid}"  # a name would need quoting
     rules = f"{who} ALL=(ALL:ALL) {'NOPASSWD: ALL' if system.profile.sudo else '!ALL'}\n"
-    # The pool's scripts may use it too, and GitHub's runner image has no rule for root.
+    # The pool's scripts run as root and may use sudo too, but GitHub's runner image has no rule for
+    # root.
     rules += "root ALL=(ALL:ALL) NOPASSWD: ALL\n"
     kept = [*proxy_variables(system.profile), *(CA_VARIABLES if system.profile.ca_pem else ())]
     if kept:
         rules += f'Defaults:root,{who} env_keep += "{" ".join(kept)}"\n'
     write(Path("/etc/sudoers.d/zz-hostler"), rules, 0o440)
 
-    # GitHub's runner image has rules that read no folder.
+    # In GitHub's runner image, /etc/sudoers includes no folder of rules.
     main = Path("/etc/sudoers")
     text = main.read_text("utf-8") if main.exists() else ""
     if not re.search(r"^[#@]includedir\s+/etc/sudoers\.d", text, re.MULTILINE):

@@ -15,7 +15,7 @@ _QUIET = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1"}
 
 
 class System:
-    """Its bounds are shares of the boot's, so that a failure is named before that runs out."""
+    """Runs commands as root. Its time limits are shares of the boot's, so that it fails first."""
 
     def __init__(self, machine: Machine, steps: Steps) -> None:
         self.steps = steps

@@ -21,11 +21,11 @@ _SIGNALLED = 128  # .NET adds the signal's number to this, as a shell does
 
 class WorkerFault(NamedTuple):
     detail: str
-    broken: bool = False  # the job had no part in it, so the next job would fare no better
+    broken: bool = False  # The job did not cause the fault, so the next job would fare no better.
 
 
 class Diagnostics(NamedTuple):
-    """Those of one listener. Each has a folder of its own for its steps, inside `_diag`."""
+    """One listener's diagnostics. Each listener has its own folder of steps, inside `_diag`."""
 
     steps_folder: Path
 

@@ -33,7 +33,7 @@ def has_runner(folder: Path) -> bool:
 
 
 def version_in(folder: Path) -> str:
-    """Return "" if it cannot be read. Asking the listener would cost a start of .NET."""
+    """Read a runner's version from its files, or return "". Asking it would start .NET."""
     start = read_from(folder / _MANIFEST, 0).decode(errors="replace")
     found = re.search(rf'"Runner\.Listener/({VERSION_PATTERN})"', start)
     return found[1] if found else ""
@@ -104,7 +104,7 @@ def _hard_link(source: Path, target: Path) -> bool:
 
 
 def _move_in(incoming: Path, folder: Path) -> None:
-    """The old files stay until the next replacement, since removing thousands would delay a job."""
+    """Move a new runner in. The old files are only set aside: removal would delay a job."""
     superseded = _emptied(folder / _SUPERSEDED)
     # `bin` holds the version, so it goes last: an interrupted replacement is then done again.
     for new in sorted(incoming.iterdir(), key=lambda path: path.name == "bin"):

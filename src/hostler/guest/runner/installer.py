@@ -46,7 +46,7 @@ def main() -> None:
 
 
 def _become(user: Account) -> None:
-    """A job may have left links and processes in wait for whatever root does in its folder."""
+    """Drop root, since a job may have left links or processes to exploit what root does here."""
     os.setgroups(user.groups())
     os.setgid(user.gid)
     os.setuid(user.uid)
@@ -74,7 +74,7 @@ class Installer:
             self._from_github(download, host_failed=bool(held and held.problem))
 
     def _from_host(self, host: AgentMailbox) -> Optional[HostRunner]:
-        """Return None if it gives no answer, as an agent of an earlier release does not."""
+        """Install the host's runner if it is newer. Return what it has, or None on failure."""
         try:
             held = self._await_download(host)
             if held.problem:
@@ -92,7 +92,7 @@ class Installer:
         return held
 
     def _await_download(self, host: AgentMailbox) -> HostRunner:
-        """With nothing to fall back on, only the host's limit and the machine's deadline apply."""
+        """Wait for the host's download. The wait is brief if there is a runner to fall back on."""
         give_up_at = self._clock.monotonic() + min(HOST_WAIT_S, self._spare_s)
         held = host.host_runner(wait_s=0)
         while held.pending:

@@ -16,7 +16,7 @@ _UPDATING = (3, 4)
 _SESSION_CONFLICT = 5
 _DEPRECATED = 7
 
-_RELAUNCH_PAUSES_S = (0.25, 1.0, 5.0)  # one for each relaunch that is allowed
+_RELAUNCH_PAUSES_S = (0.25, 1.0, 5.0)  # There is one pause for each relaunch that is allowed.
 _UPDATE_S = 30.0
 _EXPLANATION_S = 5.0
 _STARTING_POLL_S = 0.02
@@ -24,7 +24,7 @@ _LISTENING_POLL_S = 0.1
 
 
 class Listener:
-    """Once it is `superseded`, its methods return, and leave stopping the process to the caller."""
+    """Runs a listener. Once `superseded()`, its methods return and the caller must stop it."""
 
     def __init__(
         self,
@@ -47,7 +47,8 @@ class Listener:
         argv += ["--no-default-labels", "--labels", ",".join(order.labels)]
         if order.group:
             argv += ["--runnergroup", order.group]
-        if order.download and order.download.version:  # the guest keeps the runner current instead
+        # Turn off the runner's own updates, because the guest keeps it current.
+        if order.download and order.download.version:
             argv.append("--disableupdate")
         env = {"ACTIONS_RUNNER_INPUT_TOKEN": order.token}
         self._steps.start("config.sh", self._steps.command(argv, env, user=self._user))
@@ -108,7 +109,7 @@ class Listener:
         updated.unlink(missing_ok=True)
 
     def _orders_explain_it(self) -> bool:
-        """The coordinator removes a registration first, and only then sends its orders."""
+        """Wait for orders that explain an exit: the coordinator sends them after deregistering."""
         limit_s = min(_EXPLANATION_S, self._machine.grace_s)
         return self._steps.wait(self._superseded, limit_s=limit_s)
 

@@ -28,7 +28,7 @@ _ACQUIRE_S = 90.0
 class Progress(NamedTuple):
     """What has been seen so far. It is replaced whole, so that any thread can put it in a note."""
 
-    jobs: int = 0  # since boot; the rest is about the present runner
+    jobs: int = 0  # Jobs since boot. The other fields are about the present runner.
     ended_at: float = 0.0  # when the last job was seen to be over
     reuse: bool = False  # the machine outlives the runner's job
     steps_folder: str = ""  # see `Diagnostics`
@@ -57,7 +57,8 @@ class Progress(NamedTuple):
 class Runner:
     def __init__(self, output: Path, family: Family, clock: Clock) -> None:
         self.output = output
-        # The listener, or a step on the way to it, which is frozen and killed in just the same way.
+        # The pid of the listener, or of a step that prepares for it. Both are frozen and killed in
+        # the same way.
         self.pid: Optional[int] = None
         self.exit_code: Optional[int] = None
         self.progress = Progress()
@@ -105,20 +106,22 @@ class Runner:
     def look_for_job(self) -> bool:
         """Look at the processes too, because a full disk swallows the listener's output."""
         working = bool(_workers(self._family.members()))
-        self.observe()  # second, because a job's line comes before its worker
+        # Read the output after the listing, because a job's line is printed before its worker
+        # starts.
+        self.observe()
         if working and not self.progress.busy:
             self.progress = self.progress.with_job(self._clock.monotonic())
         return self.progress.busy
 
     def job_is_over(self) -> bool:
-        """Say so, and if it is, count the machine as waiting from now."""
+        """Say whether the job is over, and if so, count the machine as waiting from now."""
         over = not self.is_running()
         if over and self.progress.busy:
             self.progress = self.progress._replace(began_at=None, ended_at=self._clock.monotonic())
         return over
 
     def forget_if_dead(self) -> None:
-        """A dead listener still answers signals until its parent reaps it, if that ever does."""
+        """Forget a dead listener, which would answer signals until its parent reaped it."""
         if not self._own():
             self.pid = None
 
@@ -158,18 +161,18 @@ class Runner:
                 send(own.pid, signal.SIGCONT)
 
     def was_offered_job(self) -> bool:
-        """Say whether it has lately had an offer, which has not become a job so far."""
+        """Say whether the runner was lately offered a job that it has not started."""
         diagnostics = None if self.progress.had_job else self.diagnostics
         now = self._clock.unix_time()
         return diagnostics is not None and diagnostics.offered_within(_ACQUIRE_S, now)
 
     def interrupt_listener(self) -> bool:
-        """Have it stop its worker, which reports to GitHub. Say whether there is a listener."""
+        """Have the listener stop its worker, which tells GitHub. Say if there is a listener."""
         own = self._own()
         return own is not None and send(own.pid, signal.SIGINT)
 
     def terminate_worker(self) -> None:
-        """It fails its job and reports that. It would ignore SIGINT."""
+        """Make the worker fail its job and report that. The worker would ignore SIGINT."""
         for each in _workers(self._family.members()):
             send(each.pid, signal.SIGTERM)
 

@@ -36,7 +36,7 @@ class Updater:
         }
 
     def take_hosts_runner(self) -> None:
-        """Call this before any job. It needs no orders, and usually leaves `update` no work."""
+        """Take the host's runner before any job. Then `update` usually has nothing to do."""
         before = self.facts()
         try:
             take_shared(self._machine.settings.download_cache, platform(), self._folder)
@@ -56,7 +56,7 @@ class Updater:
             reporter.update(**facts)
 
     def _install(self, download: Optional[Download]) -> None:
-        """In a process of its own, it can be killed like any step, and its memory is given back."""
+        """Run the installer as a process, so that it can be killed and its memory is given back."""
         machine, settings = self._machine, self._machine.settings
         mailbox = [settings.mailbox_url, settings.mailbox_token]
         mailbox += [settings.mailbox_socket, settings.mailbox_cert]

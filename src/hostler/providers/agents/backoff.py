@@ -28,9 +28,11 @@ class Backoff:
     reason: str
     failed_at: float
     until: float
-    waves: int  # machines that were launched together fail together, and count once
+    # How many launches in a row have failed. Machines that were launched together count once.
+    waves: int
     for_capacity: bool
-    lifted: bool = False  # it holds nothing back, but a relapse goes on from `waves`
+    # A lifted back-off blocks nothing, but another failure counts on from `waves`.
+    lifted: bool = False
 
     def is_probe(self, attempt: "Launch | _Attempt") -> bool:
         return self.pool in (EVERY_POOL, attempt.pool) and attempt.created_at > self.failed_at
@@ -54,7 +56,8 @@ class Backoffs:
 
     def current(self, pool: str | None = None) -> list[Backoff]:
         """Return the back-offs that hold back one pool, or any."""
-        if not self._backoffs:  # every pass asks about every host, for every pool
+        # This is a fast path: every pass asks about every host, for every pool.
+        if not self._backoffs:
             return []
         backoffs = (backoff for backoff in self._backoffs.values() if not backoff.lifted)
         return [
@@ -87,18 +90,19 @@ class Backoffs:
                 del self._backoffs[backoff.pool]
 
     def heard(self, instance_id: str, report: Report) -> None:
-        """A boot is not proof enough: the host may have no way to GitHub."""
+        """Lift a back-off once its probe has registered. A boot does not prove a way to GitHub."""
         if (attempt := self._attempts.get(instance_id)) is None:
             return
         attempt.worked |= report.busy
         if (backoff := self._backoffs.get(attempt.pool)) and backoff.is_probe(attempt):
             backoff.lifted |= report.signal is Signal.UD_REG_OK and not report.ending
-            # A job that has only begun may yet find the runner's worker broken.
+            # Forget the back-off only after a whole job, since a job that has only begun may yet
+            # find the runner's worker broken.
             if report.jobs and not (report.busy or report.worker_broken):
                 del self._backoffs[attempt.pool]
 
     def gone(self, instance_id: str) -> None:
-        """What the host lacked may be what this machine held, so it can be probed at once."""
+        """Allow a probe at once, since this machine may have held what the host was short of."""
         attempt = self._attempts.pop(instance_id, None)
         for backoff in self.current():
             if backoff.for_capacity or (

@@ -1,7 +1,7 @@
 """One agent as the coordinator sees it, for the life of one link.
 
-The agent's status and events keep a mirror of its machines here, so room and listings cost no round
-trip. The mirror is also the agent's licence to speak: events of other machines are dropped.
+The agent's status and events keep a mirror of its machines here, so capacity and listings cost no
+round trip. An agent may report only on the machines in its mirror: other events are dropped.
 """
 
 import asyncio
@@ -33,7 +33,8 @@ from hostler.guest.protocol import MAX_DETAIL_CHARS, MAX_LOG_CHARS, Orders
 
 STATUS_TIMEOUT_S = 10
 DESTROY_TIMEOUT_S = 60
-CREATE_TIMEOUT_S = 1800  # it may have an image to pull, and drivers bound their own waits
+# This is long because an agent may have an image to pull. Drivers bound their own waits.
+CREATE_TIMEOUT_S = 1800
 
 log = structlog.get_logger()
 
@@ -67,7 +68,7 @@ class Peer:
 
     @property
     def used(self) -> int:
-        """The slots taken: by the machines it has, and those it has yet to answer for."""
+        """The slots taken by the agent's machines, and by creates that it has yet to answer."""
         return len(self.machines | self._creating.keys() if self._creating else self.machines)
 
     def holds(self, instance_id: str) -> bool:
@@ -100,7 +101,7 @@ class Peer:
         await self._ask(DestroyRunner(instance_id), self._destroying, DESTROY_TIMEOUT_S)
 
     def send(self, instance_id: str, orders: Orders) -> None:
-        # The link keeps only the last orders posted, so stale ones must not get that far.
+        # The link keeps only the last orders posted, so stale orders must not be posted at all.
         if self.holds(instance_id) and orders.seq >= self._orders_seq.get(instance_id, 0):
             self._orders_seq[instance_id] = orders.seq
             self._link.post(SendOrders(instance_id, orders.seq, msgspec.to_builtins(orders)))
@@ -121,7 +122,7 @@ class Peer:
             waiting[message.id] = asyncio.get_running_loop().create_future()
         answer = waiting[message.id]
         self._link.post(message)
-        # This leaves the answer uncancelled, for other callers and for the count of slots.
+        # Leave the answer uncancelled, because other callers and the count of slots depend on it.
         await asyncio.wait([answer], timeout=timeout_s)
         if not answer.done():
             raise Unavailable(f"agent {self.name} has not answered in {timeout_s} s")

@@ -20,7 +20,7 @@ from hostler.providers.agents.peer import Peer
 from hostler.providers.agents.settings import AgentNeeds
 
 MAX_REASONS = 3
-MARGIN_S = 60  # a guest and its coordinator get to act on a deadline before the agent does
+MARGIN_S = 60  # This lets a guest and its coordinator act on a deadline before the agent does.
 
 
 @dataclass
@@ -32,7 +32,8 @@ class Host:
     peer: Peer | None = None  # its last link, open or not
     drained: bool = False
     revoked: bool = False
-    changed: asyncio.Event = field(default_factory=asyncio.Event)  # it connected, or was revoked
+    # This is set when the agent connects or is revoked.
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
     def live(self) -> Peer | None:
@@ -135,7 +136,8 @@ def capacity_of(pool: Pool, hosts: Sequence[Host], count: int, now: float) -> Ca
 def spread(free: Mapping[str, int], count: int) -> list[str]:
     """Choose a host for each machine."""
     # Taking the host with the most free slots each time spreads a burst evenly.
-    left = heapq.nsmallest(count, ((-slots, name) for name, slots in free.items()))  # a valid heap
+    # A sorted list is a valid heap.
+    left = heapq.nsmallest(count, ((-slots, name) for name, slots in free.items()))
     chosen: list[str] = []
     while len(chosen) < count and left and left[0][0] < 0:
         lack, name = left[0]

@@ -38,9 +38,11 @@ from hostler.providers.agents.placement import (
     spread,
 )
 
-GATHERING_S = 10  # after a start, for agents to reconnect before a pool spills past them
+# How long agents have to reconnect after a start, before a pool spills to its next provider.
+GATHERING_S = 10
 LOST_AFTER_S = 15  # a host that is away for this long loses its launches to others
-WRITTEN_OFF_AFTER_S = 3600  # and after this long, a machine that it was to end counts as gone
+# Once a host has been away this long, a machine that it was to end counts as gone.
+WRITTEN_OFF_AFTER_S = 3600
 
 log = structlog.get_logger()
 
@@ -54,7 +56,7 @@ class AgentInfo(Struct, frozen=True, kw_only=True):
     connected: bool
     version: str = ""  # of Hostler
     drained: bool = False
-    resting: tuple[str, ...] = ()  # for which pools, and the host's own words on why
+    resting: tuple[str, ...] = ()  # each back-off's pools, and the host's own words on why
 
 
 class AgentsProvider:
@@ -137,7 +139,8 @@ class AgentsProvider:
         now, gathered_at = self._clock(), self._began + GATHERING_S
         awaited = (not (host.peer or host.revoked or host.drained) for host in self._hosts.values())
         if now < gathered_at and "agents" in pool.providers[:-1] and any(awaited):
-            # Hold the pool's demand here: `prepare` puts off what has no host yet.
+            # Claim capacity, so that the demand does not spill to the next provider. `prepare` puts
+            # off the launches that have no host yet.
             return Capacity(pool.max, "its agents are still connecting", until=gathered_at)
         hosts, why_none = matching(pool, self._hosts.values())
         free = free_slots(pool, hosts, unresolved, self._installation)
@@ -201,7 +204,8 @@ class AgentsProvider:
         self._reach(instance.place).send(instance.id, orders)
 
     async def events(self, known: Collection[Instance] = ()) -> AsyncIterator[ProviderEvent]:
-        # Agents may have spoken already, so their right to do so is checked as each event leaves.
+        # Events may have been queued before `known` said who owns what, so each agent's right to
+        # report on an instance is checked as its event leaves the queue.
         self._owners.update((instance.id, instance.place) for instance in known)
         while True:
             name, event = await self._events.get()

@@ -32,7 +32,8 @@ class Roster:
         self._provider = provider
         self._clock = clock
         self._live: dict[str, Host] = {}  # by id
-        self._by_credential: dict[str, Host] = {}  # the revoked too, so that they can be told
+        # This includes revoked hosts, so that they can be told that they are revoked.
+        self._by_credential: dict[str, Host] = {}
         self._lock = asyncio.Lock()
         self._unsure = True  # whether the store may hold something that memory does not
 
@@ -65,7 +66,7 @@ class Roster:
         return digest(secret) in self._live
 
     async def invite(self, name: str, ttl_s: float) -> tuple[str, Host]:
-        """Return a new invitation, after its secret. With no name, the host chooses."""
+        """Return a new invitation's secret and record. With no name, the host chooses its own."""
         async with self._changing():
             now, secret = self._clock(), secrets.token_urlsafe(32)
             host = Host(id=digest(secret), name=name and self._free(name), expires_at=now + ttl_s)
@@ -126,7 +127,7 @@ class Roster:
     async def drain(self, name: str, on: bool) -> None:
         async with self._changing():
             if name == LOCAL and any(info.name == LOCAL for info in self._provider.agents()):
-                # It never joined, so this is the first that it needs a record.
+                # This agent never joined, so it has had no record until now.
                 host = self._live.get(LOCAL) or Host(id=LOCAL, name=LOCAL, joined_at=self._clock())
             else:
                 host = self._named(name)

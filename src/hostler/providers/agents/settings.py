@@ -41,7 +41,7 @@ class AgentNeeds(ProviderTable):
         return pool.needs_of(cls) or cls()
 
     def spec(self, config: Config) -> dict[str, object]:
-        """Of all agents, only the one in this file is known here. The pool's keys overrule it."""
+        """The pool's keys over those of this file's agent. No other agent's settings are known."""
         agent = config.agent if config.agent and self.labels <= config.agent.labels else self
         return {
             "labels": self.labels,

@@ -10,14 +10,15 @@ from hostler.agent.drivers.container.settings import ContainerSettings, Mount
 from hostler.agent.link.messages import Docker, Shape
 from hostler.core.model.errors import Refused
 
-# As they are inside a container.
+# These are paths inside a container.
 HOME = "/var/lib/hostler"
 MAILBOX = "/run/hostler"
 RUNNERS = "/run/hostler-runners"
 LOG_FILE = "/var/log/user-data.log"
 
-MAX_PROCESSES = 16384  # threads count
-SHARED_MEMORY_BYTES = 1 << 30  # browsers crash in the usual 64 MiB; only what is used counts
+MAX_PROCESSES = 16384  # Each thread counts as a process.
+# Browsers crash with Docker's default of 64 MiB. Only the part in use takes memory.
+SHARED_MEMORY_BYTES = 1 << 30
 
 _INIT = resources.files(__package__).joinpath("init.sh").read_bytes()
 _KERNEL_FOLDERS = (Path("/dev"), Path("/proc"), Path("/run"), Path("/sys"))
@@ -25,7 +26,7 @@ _KERNEL_FOLDERS = (Path("/dev"), Path("/proc"), Path("/run"), Path("/sys"))
 
 def docker_support(own: ContainerSettings) -> Docker:
     if _shares_network(own):
-        return "none"  # a daemon there would rewrite a firewall that is not its own
+        return "none"  # A daemon on a shared network would rewrite a firewall that is not its own.
     return "privileged" if own.docker_needs_privileges else "isolated"
 
 
@@ -42,7 +43,7 @@ def breach(own: ContainerSettings, private: list[Path]) -> str:
 
 
 def _exposes(source: Path, private: list[Path]) -> bool:
-    """Being read-only stops neither a connection to a socket nor the reading of a secret."""
+    """Whether mounting `source` exposes the host. Even read-only, sockets and secrets work."""
     guarded = [path.resolve() for path in (*private, *_KERNEL_FOLDERS)]
     return (
         any(source.is_relative_to(path) for path in guarded)
@@ -62,10 +63,10 @@ def _is_path(mount: Mount) -> bool:
 def container(
     own: ContainerSettings, shape: Shape, mailbox: Path, runners: Path, *, selinux: bool
 ) -> dict[str, Any]:
-    """Return the engine's request for one. Whoever can list containers can read all of it."""
+    """Return the request that creates a container. Anyone who can list containers can read it."""
     if shape.docker and docker_support(own) == "none":
         raise Refused(f"docker = true cannot work with network = {own.network!r}: drop one")
-    # The folder and not the socket, for a restarted agent makes a new socket.
+    # Mount the socket's folder, not the socket, because a restarted agent makes a new socket.
     mounts = [Mount(str(mailbox), MAILBOX, read_only=True)]
     mounts += [Mount(str(runners), RUNNERS, read_only=True), *own.mounts]
     memory = (shape.memory_mib or 0) << 20
@@ -76,9 +77,10 @@ def container(
         "Entrypoint": ["bash", f"{HOME}/init.sh"],
         "Cmd": [f"{HOME}/user-data.sh", *["docker"] * shape.docker],
         "Healthcheck": {"Test": ["NONE"]},
-        "StopSignal": "SIGKILL",  # Podman would wait for a gentler one, even to remove by force
-        "Tty": True,  # so that its output comes as plain text
-        # One overlay file system cannot hold another.
+        # Podman would wait out a gentler signal, even when it removes a container by force.
+        "StopSignal": "SIGKILL",
+        "Tty": True,  # With a terminal, the engine gives the output as plain text.
+        # Docker's data needs a volume, because one overlay file system cannot hold another.
         "Volumes": {"/var/lib/docker": {}} if shape.docker else {},
         "HostConfig": {
             "NanoCpus": round((shape.cpus or 0) * 1e9),
@@ -109,7 +111,7 @@ def _mount(mount: Mount) -> dict[str, Any]:
 
 
 def first_files(user_data: str) -> bytes:
-    """Return a tar of what a container needs before it starts, for root's eyes alone."""
+    """Return a tar of the files that a container needs to start. Only root can read them."""
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as tar:
         for name, content in (("init.sh", _INIT), ("user-data.sh", user_data.encode())):

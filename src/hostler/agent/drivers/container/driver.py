@@ -39,12 +39,14 @@ MIN_FREE_MIB = 1024
 PING_S = 10
 AGENT_LABEL = "hostler.agent"
 MACHINE_LABEL = "hostler.machine"
-CONTAINERD_ROOT = Path("/var/lib/containerd")  # its default, since the engine does not say
+# This is containerd's default. The engine does not report the real one.
+CONTAINERD_ROOT = Path("/var/lib/containerd")
 
 _PLENTY = 1 << 16
 _PAUSE_S = 0.1
 _KILLED = 137
-# Docker's words and Podman's. Any other, such as "paused", may yet be a running job.
+# These are Docker's and Podman's names of states. A container in any other state, such as "paused",
+# may still have a running job.
 _STATES = {
     **dict.fromkeys(("created", "configured", "initialized"), State.UNSTARTED),
     **dict.fromkeys(("exited", "stopped", "dead", "removing"), State.ENDED),
@@ -57,7 +59,7 @@ log = structlog.get_logger()
 async def open_driver(
     settings: AgentSettings, folder: Path, network: Network
 ) -> AsyncIterator["ContainerDriver"]:
-    """The engine pulls through a proxy of its own, so `network` has no say here."""
+    """Open the driver. `network` is unused, because the engine has its own proxy settings."""
     own = settings.own if isinstance(settings.own, ContainerSettings) else ContainerSettings()
     async with (
         connect(find_socket(own.socket)) as engine,
@@ -120,7 +122,7 @@ class ContainerDriver:
         await self._engine.call("GET", "/_ping", limit_s=PING_S)
         capacities = []
         for folder in self._storage:
-            with contextlib.suppress(OSError):  # The engine's disk may be out of our sight.
+            with contextlib.suppress(OSError):  # The engine's disk may not be visible from here.
                 capacities.append(await disk_capacity(folder, MIN_FREE_MIB))
         return min(capacities, key=lambda capacity: capacity.count, default=Capacity(_PLENTY))
 
@@ -156,17 +158,17 @@ class ContainerDriver:
         }
 
     async def ended(self, instance_id: str) -> str:
-        # A wait also returns when the engine stops, so only a look at the container counts.
+        # A wait also returns when the engine stops, so inspect the container to be sure.
         while found := await self._inspect(instance_id):
             if found["State"]["Status"] in _STATES:
                 return _epitaph(found)
-            await asyncio.sleep(_PAUSE_S)  # in case waits keep returning at once
+            await asyncio.sleep(_PAUSE_S)  # Do not spin if every wait returns at once.
             with _unless_missing():
                 await self._engine.call("POST", f"{self._path(instance_id)}/wait", limit_s=None)
         return "its container was removed"
 
     async def log_tail(self, instance_id: str) -> str:
-        """The container's own output is what came before the guest's log began."""
+        """Return the end of the log. The container's own output is what came before the guest's."""
         path, output = self._path(instance_id), b""
         with _unless_missing():
             params = {"stdout": "true", "stderr": "true", "tail": "200"}
@@ -197,12 +199,15 @@ class ContainerDriver:
         request["Labels"] = {AGENT_LABEL: self._suffix, MACHINE_LABEL: instance_id}
         params = {"name": self._name(instance_id)}
         answer = await self._change("/containers/create", params=params, json=request)
-        # Such as a limit that this kernel cannot keep.
+        # The engine warns, for example, of a limit that this kernel cannot enforce.
         for warning in json.loads(answer).get("Warnings") or ():
             log.warning("the container engine warns", instance=instance_id, warning=warning)
 
     async def _change(self, path: str, **request: Any) -> bytes:
-        """The engine carries on when its caller leaves, so stay: the next `list` must be true."""
+        """Finish a changing call even if cancelled.
+
+        The engine carries on when its caller leaves, and the next `list` must show the result.
+        """
         return await see_through(self._engine.call("POST", path, **request))
 
     async def _inspect(self, instance_id: str) -> Any:
@@ -219,7 +224,7 @@ class ContainerDriver:
 
 
 def _storage_folders(info: dict[str, Any]) -> tuple[Path, ...]:
-    """From Docker 29, a new installation leaves images and containers' files to containerd."""
+    """Return where the engine stores its data. From Docker 29, that may be under containerd."""
     kind = dict(info.get("DriverStatus") or ()).get("driver-type", "")
     own = Path(info["DockerRootDir"])
     return (own, CONTAINERD_ROOT) if kind.startswith("io.containerd.snapshotter") else (own,)
@@ -240,13 +245,13 @@ def _epitaph(container: dict[str, Any]) -> str:
     limit = f"its limit is {limit_mib} MiB" if limit_mib else "it has no limit but the host's"
     if state["OOMKilled"]:
         return f"{words}; a process in it was killed for running out of memory ({limit})"
-    if state["ExitCode"] == _KILLED:  # Podman does not always tell
+    if state["ExitCode"] == _KILLED:  # Podman does not always say that memory ran out.
         return f"{words}: it was stopped, or killed for running out of memory ({limit})"
     return f"{words}: {state['Error']}" if state["Error"] else words
 
 
 def _only_file(archive: bytes) -> bytes:
-    """A job may have swapped the log for what is no file, and that counts as empty."""
+    """Return the one file in a tar, or nothing if a job has swapped the log for a non-file."""
     with contextlib.suppress(tarfile.TarError), tarfile.open(fileobj=io.BytesIO(archive)) as tar:
         if (member := tar.next()) and member.isfile() and (content := tar.extractfile(member)):
             return content.read()

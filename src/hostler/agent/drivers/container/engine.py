@@ -39,7 +39,8 @@ def find_socket(configured: Path | None) -> Path:
         return Path(host.removeprefix("unix://"))
     own = os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"
     usual = [*(Path(own, name) for name in _ROOTLESS_SOCKETS), *map(Path, _SYSTEM_SOCKETS)]
-    # One that is forbidden is still chosen over none, for its error has the right mend.
+    # A socket that we may not open is still chosen over none, because its error names the right
+    # mend.
     for access in (os.W_OK, os.F_OK):
         for path in usual:
             if os.access(path, access):
@@ -49,8 +50,8 @@ def find_socket(configured: Path | None) -> Path:
 
 @contextlib.asynccontextmanager
 async def connect(socket: Path) -> AsyncIterator["Engine"]:
-    # Each machine holds a connection while it runs, so there is no limit. None is used twice,
-    # because one that an engine's restart had closed would fail a call for nothing.
+    # Connections are not limited, because each running machine holds one. They are not reused
+    # either, because one that an engine's restart had closed would fail a call needlessly.
     connector = aiohttp.UnixConnector(str(socket), limit=0, force_close=True)
     async with aiohttp.ClientSession(connector=connector) as session:
         version = await Engine(socket, session, "").json("GET", "/version")

@@ -17,7 +17,7 @@ from hostler.core.model.errors import HostlerError, Refused
 PULL_S = 20 * 60
 HELPER_S = 30
 
-_HUB = "https://index.docker.io/v1/"  # as logins name it
+_HUB = "https://index.docker.io/v1/"  # `docker login` files Docker Hub under this name.
 _HUB_HOSTS = ("docker.io", "index.docker.io", "registry-1.docker.io")
 
 log = structlog.get_logger()
@@ -65,7 +65,8 @@ class Pulls:
 
     def _forget(self, image: str) -> None:
         with contextlib.suppress(asyncio.CancelledError):
-            self._running.pop(image).exception()  # every caller may have gone
+            # Collect the error here, since every caller may have gone.
+            self._running.pop(image).exception()
 
     async def _pull(self, image: str) -> None:
         log.info("pulling an image", image=image)
@@ -77,7 +78,7 @@ class Pulls:
             async with self._engine.stream(
                 "POST", "/images/create", params=params, headers=headers, limit_s=PULL_S
             ) as response:
-                # Once it has begun, a pull fails with status 200.
+                # A pull that fails after it has begun still has status 200, so read its messages.
                 async for line in response.content:
                     if line.strip() and (error := _error_in(line)):
                         raise Refused(error)

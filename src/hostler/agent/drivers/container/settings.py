@@ -26,7 +26,7 @@ class Mount(Struct, frozen=True):
 
 
 def _engine_socket(text: str) -> str:
-    text = line(text).removeprefix("unix://")  # as DOCKER_HOST spells it
+    text = line(text).removeprefix("unix://")  # Accept the form that DOCKER_HOST has.
     if "://" in text:
         raise ConfigError(
             "must be the path of a Unix socket; run the agent on the engine's own host"
@@ -35,7 +35,7 @@ def _engine_socket(text: str) -> str:
 
 
 def _mounts(items: list[str]) -> tuple[Mount, ...]:
-    """A source is still as it was typed."""
+    """Parse mounts. Each source stays as it was typed, until `_located` resolves it."""
     by_target: dict[str, Mount] = {}
     for number, item in enumerate(filter(None, map(line, items)), 1):
         found = _MOUNT.fullmatch(item)

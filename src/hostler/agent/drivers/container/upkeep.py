@@ -27,7 +27,7 @@ from hostler.core.model.errors import HostlerError
 
 REFRESH_S = 24 * 3600
 RETRY_S = 3600
-MAX_REMEMBERED = 100  # images, and replaced images
+MAX_REMEMBERED = 100  # This bounds the pulled images and the replaced ones, each.
 MAX_DIGESTS_TRIED = 3
 
 log = structlog.get_logger()
@@ -103,7 +103,7 @@ class Upkeep:
         self.prune_soon()
 
     async def _is_from_registry(self, name: str, image: _Image) -> bool:
-        """Having a digest proves nothing, since Podman and containerd give every image one."""
+        """Ask the registry, since Podman and containerd give a digest even to a local build."""
         head, slash, last = name.rpartition("/")
         repository = head + slash + last.partition(":")[0]
         digests = sorted({each.partition("@")[2] for each in image.repo_digests or ()})
@@ -139,5 +139,6 @@ class Upkeep:
 
     def _save(self) -> None:
         kept = _Memory(self._memory.pulled, self._memory.replaced[-MAX_REMEMBERED:])
-        with contextlib.suppress(OSError):  # To forget costs only a pull, or an image left behind.
+        # A lost record costs only an extra pull, or an image that is left behind.
+        with contextlib.suppress(OSError):
             write_private(self._path, msgspec.json.encode(kept))

@@ -80,7 +80,8 @@ async def open_driver(
 ) -> AsyncIterator["ProcessDriver"]:
     if os.geteuid() == 0:
         log.warning("the agent is root, so jobs will be too: run it as a user of its own")
-    # Folders take long, so they have threads of their own, and ending never queues behind making.
+    # Making and removing folders is slow, so each has its own threads, and a removal never queues
+    # behind the making of other machines.
     makers, removers = ThreadPoolExecutor(THREADS), ThreadPoolExecutor(THREADS)
     try:
         folder = make_private(folder).resolve()
@@ -240,14 +241,15 @@ def _remove_or_set_aside(folder: Path) -> None:
     try:
         remove_tree(folder)
     except (OSError, RecursionError) as error:
-        # A job that used Docker or sudo can leave files that are not ours. They hold no slot.
+        # A job that used Docker or sudo can leave files that we may not remove. Such files hold no
+        # slot.
         remains = folder.rename(make_private(folder.parents[1] / "remains") / folder.name)
         log.warning("remove a machine's files by hand", folder=str(remains), error=str(error))
 
 
 def _tail(path: Path) -> str:
     try:
-        # Without blocking, in case a job has left a pipe in its place.
+        # Open without blocking, in case a job has put a pipe in the log's place.
         with open(path, "rb", opener=lambda name, how: os.open(name, how | os.O_NONBLOCK)) as file:
             file.seek(max(file.seek(0, os.SEEK_END) - MAX_LOG_CHARS, 0))
             return file.read(MAX_LOG_CHARS).decode(errors="replace")

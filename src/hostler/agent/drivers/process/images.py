@@ -34,20 +34,22 @@ PAYLOAD = ("bin", "externals")
 # What a runner that has been used leaves behind: its work, its identity, its earlier versions.
 LEFT_OUT = ("_work", "_diag", ".runner*", ".credentials*", ".service", "bin.*", "externals.*")
 UNUSED_FOR_S = 7 * 24 * 3600
-TICK_S = 2  # of the coarsest file system's clock
+TICK_S = 2  # the resolution of the coarsest file system's clock
 
 _STAMP_VERSION = 1
 _FICLONE = 0x40049409
 _WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
-# An unpacked file can have any modification time, but not any change time. That is no use for the
-# master, where each new link moves it.
+# The user's image is compared by change time, because unpacking can set any modification time. The
+# master is compared by modification time, because each new link moves its change time.
 _ORIGINAL = attrgetter("st_ino", "st_size", "st_ctime_ns")
 _COPY = attrgetter("st_mode", "st_size", "st_mtime_ns")
 
 
 class _Entry(NamedTuple):
-    name: str  # from the root; text, because thousands of `Path`s cost more than the links do
+    # The path from the root. It is a string because thousands of `Path`s would cost more than the
+    # links do.
+    name: str
     status: os.stat_result
 
     @property
@@ -61,7 +63,9 @@ class _Master:
         self.lock = threading.Lock()
         self.entries: list[_Entry] = []
         self.compared_at = -math.inf
-        self._originals: list[_Entry] = []  # with the image's own folder; none if in doubt
+        # The image's entries and its own folder, as last seen. It is empty if they cannot be
+        # trusted.
+        self._originals: list[_Entry] = []
 
     def refresh(self, image: Path) -> None:
         began_at, self.compared_at = time.monotonic(), -math.inf
@@ -132,7 +136,8 @@ class Images:
         master = self._masters.setdefault(image, _Master(cache))
         asked_at = time.monotonic()
         with master.lock:
-            # Comparing costs half as much as copying, so those who waited together share one look.
+            # Comparing costs half as much as copying, so callers that waited together share one
+            # comparison.
             if master.compared_at <= asked_at:
                 master.refresh(image)
             yield master.root, master.entries
@@ -168,7 +173,7 @@ def _walk(root: Path, folder: str = "") -> Iterator[_Entry]:
 
 @contextlib.contextmanager
 def _opened(folder: Path) -> Iterator[int]:
-    """For thousands of calls, which save a third by not looking the folder up each time."""
+    """Open a folder once for thousands of calls, which saves a third of their time."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         yield descriptor
@@ -209,12 +214,13 @@ def _make_master(image: Path, entries: list[_Entry], master: Path) -> None:
             status = source.stat()
             mode = status.st_mode & ~_WRITABLE if entry.payload else status.st_mode
             _copy_file(str(source), str(copy), mode)
-            # With an old time, a write shows even if it comes within the clock's present tick.
+            # Give the file an old time, so that even a write within the clock's present tick
+            # changes it.
             os.utime(copy, (0, min(status.st_mtime, time.time() - 60)))
 
 
 def _relink(link: Path, name: str, homes: list[tuple[Path, str]]) -> str | None:
-    """Say where a link's copy should lead, never back into the image. None: copy its file."""
+    """Return a copied link's target, which is never in the image, or None to copy its file."""
     target = Path(os.path.realpath(link))
     for real, home in homes:
         if target.is_relative_to(real):
@@ -233,7 +239,8 @@ def _copy_file(source: str, target: str, mode: int) -> None:
 def _hard_link(name: str, source_fd: int, target_fd: int) -> bool:
     try:
         os.link(name, name, src_dir_fd=source_fd, dst_dir_fd=target_fd)
-    except OSError:  # another file system, one without links, or too many links
+    # The target is on another file system, or one with no links, or the file has too many.
+    except OSError:
         return False
     return True
 

@@ -63,7 +63,7 @@ def objection(folder: Path) -> str:
 
 
 def _earlier(link: Path) -> Path | None:
-    """If the folder was ever removed, another user could have made one with its name."""
+    """Return an earlier agent's work folder, unless another user has since made one so named."""
     try:
         status = (folder := link.readlink()).lstat()
     except OSError:

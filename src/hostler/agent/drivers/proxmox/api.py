@@ -24,7 +24,7 @@ from hostler.core.network import proxy_for
 from hostler.net.bodies import read_body
 from hostler.net.tls import client_context
 
-CALL_S = 40.0  # Proxmox's own proxy gives up after 30
+CALL_S = 40.0  # Proxmox's own proxy gives up after 30 s.
 TASK_S = 120.0
 EXEC_S = 30.0
 POLL = Exponential(first_s=0.05, longest_s=1)
@@ -41,7 +41,7 @@ class Locked(Unavailable):
 
 
 class Taken(Refused):
-    """The id is somebody else's."""
+    """The VM id is already in use."""
 
 
 class CannotLink(Refused):
@@ -113,7 +113,8 @@ class Api:
             ) as response:
                 body = await read_body(response, "Proxmox")
         except (aiohttp.ClientError, TimeoutError) as error:
-            # Not chained: the cause holds the request's headers, and so the token.
+            # The error is not chained, because its cause holds the request's headers, and so the
+            # token.
             raise self._unreachable(error) from None
         if response.status != 200:
             raise _refusal(f"{method} /{path}", response.status, response.reason or "", body)
@@ -123,7 +124,7 @@ class Api:
             raise Unavailable(f"{self._url} does not answer as Proxmox does") from None
 
     async def task(self, method: str, path: str, **values: Any) -> None:
-        """Make a call that starts a task, and see that through."""
+        """Make a call that starts a task, and wait for the task to finish."""
         await self.finish(await self.call(method, path, **values), TASK_S)
 
     async def finish(self, upid: object, limit_s: float) -> None:
@@ -133,7 +134,7 @@ class Api:
         async for _ in _polls(limit_s):
             try:
                 task = await self.get(_Task, path)
-            except Unavailable as error:  # the task carries on regardless
+            except Unavailable as error:  # The task carries on, whether or not we can ask about it.
                 problem = str(error)
                 continue
             if task.status != "stopped":
@@ -145,7 +146,7 @@ class Api:
         raise Unavailable(f"Proxmox's task {upid} did not end within {limit_s:g} s: {problem}")
 
     async def shell(self, vm_path: str, script: str) -> str:
-        """A finished command's status can be read only once, so a lost one takes a new run."""
+        """Run a script in a VM. Its status can be read only once, so a lost one means a rerun."""
         values = {"command": ["/bin/bash"], "input-data": script}
         reply = await self.call("POST", f"{vm_path}/agent/exec", **values)
         pid = _convert(reply, _Started, vm_path).pid
@@ -172,7 +173,7 @@ class Api:
                 )
             case aiohttp.ClientConnectorError():
                 cause = str(error)
-            case _:  # their texts may quote the proxy's URL
+            case _:  # The texts of other errors may quote the proxy's URL.
                 cause = type(error).__name__
         return Unavailable(f"no answer from Proxmox at {self._url}: {cause}")
 
@@ -186,12 +187,12 @@ async def _polls(limit_s: float) -> AsyncIterator[None]:
 
 
 def _text(output: str) -> str:
-    """Proxmox sends each byte of a command's output as one character."""
+    """Decode a command's output, which Proxmox sends as one character for each byte."""
     return output.encode("latin-1", "replace").decode(errors="replace")
 
 
 def _convert(data: Any, kind: type[T], path: str) -> T:
-    try:  # not strictly: numbers come as text, and booleans as numbers
+    try:  # Convert loosely, because Proxmox sends numbers as text and booleans as numbers.
         return msgspec.convert(data, kind, strict=False)
     except msgspec.ValidationError as error:
         raise Unavailable(f"cannot read Proxmox's answer for /{path}: {error}") from None
@@ -217,12 +218,16 @@ def _refusal(request: str, status: int, reason: str, body: bytes) -> HostlerErro
 def _grant(words: str) -> str:
     if found := re.search(r"\((/\S*), ([\w.|]+)\)", words):
         return f"Grant {found[2].replace('|', ' or ')} on {found[1]} to the token and to its user"
-    # A check with several ways to pass, such as a clone's, names none of them.
+    # When any of several privileges would do, as for a clone, Proxmox names none of them.
     return "A clone needs VM.Clone on the template, and VM.Allocate on /vms or on its pool"
 
 
 def _by_text(text: str, *, from_guest: bool = False) -> HostlerError:
-    """A guest agent fails in many ways while its VM boots, so with one only known faults last."""
+    """Classify an error by its text.
+
+    A guest agent fails in many ways while its VM boots, so only its known faults count as
+    permanent.
+    """
     if _LOCKED.search(text):
         return Locked(text)
     if "already exists" in text:

@@ -17,10 +17,11 @@ from hostler.agent.drivers.proxmox.templates import Config, boot_disk, check_usa
 from hostler.core.model.errors import NoCapacity, Refused, Unavailable
 from hostler.core.ports import Capacity
 
-CLONES_AT_ONCE = 2  # on one storage: with more, its lock times out
+CLONES_AT_ONCE = 2  # With more clones than this on one storage, its lock times out.
 CLONE_S = 1800.0
 MAX_ATTEMPTS = 20
-MIN_FREE_GIB = 5  # for each VM: a linked clone takes no space until it writes
+# Allow this much for each VM, since a linked clone takes no space until it writes.
+MIN_FREE_GIB = 5
 
 
 class Resource(msgspec.Struct):
@@ -39,7 +40,7 @@ class _Storage(msgspec.Struct):
 
 
 class _ActiveTask(msgspec.Struct):
-    upid: str  # it ends with who began it, as :USER@REALM!TOKEN:
+    upid: str  # It ends with the task's owner, as :USER@REALM!TOKEN:
 
 
 class Cloner:
@@ -47,7 +48,8 @@ class Cloner:
         self._api = api
         self._settings = settings
         self._records = records
-        self._storages = {settings.storage} - {""}  # and each template's, once it has been used
+        # Each template's storage is added once that template has been used.
+        self._storages = {settings.storage} - {""}
         self._turns: dict[str, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(CLONES_AT_ONCE)
         )
@@ -56,7 +58,7 @@ class Cloner:
         return await self._api.get(list[Resource], "cluster/resources", type="vm")
 
     async def is_free(self, vmid: int) -> bool:
-        """Unlike a listing, this knows of VMs that the token may not see."""
+        """Ask whether an id is free. Unlike a listing, this covers VMs hidden from the token."""
         try:
             await self._api.call("GET", "cluster/nextid", vmid=vmid)
         except Taken:
@@ -70,7 +72,7 @@ class Cloner:
         return _find(image, await self.resources()).maxmem >> 20
 
     async def template(self, image: str) -> tuple[int, Config]:
-        """Return its id and its configuration, or raise if no clone of it could work."""
+        """Return a template's id and configuration, or raise if no clone of it could work."""
         template = _find(image, await self.resources())
         return template.vmid, await self._usable_config(template)
 
@@ -130,12 +132,13 @@ class Cloner:
             upid = await see_through(self._api.call("POST", f"{_path(template)}/clone", **values))
             await self._api.finish(upid, CLONE_S)
         except (Taken, Locked, CannotLink):
-            await self._records.note(name, Record())  # whatever has that id is not ours
+            # The VM that has that id is not ours, so take the id off the record.
+            await self._records.note(name, Record())
             raise
         await self._records.note(name, Record(vmid=vmid))
 
     def _pick(self, taken: set[int]) -> int:
-        """At random, so that agents seldom meet, and a freed id is seldom reused at once."""
+        """Pick an id at random, so that agents seldom collide and a freed id is seldom reused."""
         first, last = self._settings.ids
         used = taken | {record.vmid for record in self._records.all.values()}
         size = last - first + 1

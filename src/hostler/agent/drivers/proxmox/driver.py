@@ -38,7 +38,7 @@ from hostler.guest.settings import Settings
 
 TAG = "hostler"
 POLL_S = 2.0
-RETRY_FOR_S = 120.0  # with locks and outages, for each step
+RETRY_FOR_S = 120.0  # how long each step is retried through locks and outages
 
 log = structlog.get_logger()
 
@@ -55,7 +55,8 @@ class _Vm(msgspec.Struct):
 
 class _Memory(msgspec.Struct):
     free: int
-    available: int = 0  # with what caches would give back; only newer servers say
+    # This includes memory that caches would give back. Only newer servers report it.
+    available: int = 0
 
 
 class _Node(msgspec.Struct):
@@ -89,7 +90,7 @@ def _address_towards(url: URL) -> str:
         found = socket.getaddrinfo(url.host, url.port, type=socket.SOCK_DGRAM)
         family, kind, _, _, address = min(found, key=lambda each: each[0])  # IPv4 first
         with socket.socket(family, kind) as probe:
-            probe.connect(address)  # this sends nothing
+            probe.connect(address)  # Connecting a UDP socket sends nothing.
             ours = ipaddress.ip_address(probe.getsockname()[0])
     except OSError as error:
         raise Unavailable(f"no way to {url.host} ({error}): check the url, or {mend}") from None
@@ -134,7 +135,8 @@ class ProxmoxDriver:
             )
 
     async def capacity(self) -> Capacity:
-        await self._api.get(_Node, f"{self._node}/status")  # to raise if the node is away
+        # This raises if the node is unreachable.
+        await self._api.get(_Node, f"{self._node}/status")
         capacities = await self._cloner.capacities()
         return min(
             capacities, key=lambda capacity: capacity.count, default=Capacity(self._agent.slots)
@@ -175,11 +177,12 @@ class ProxmoxDriver:
             del self._waiters[waiter]
 
     async def watch(self) -> None:
-        """Answer every `ended` from one listing. While there is none, nothing has ended."""
+        """Answer every `ended` call from one listing. If listing fails, no VM counts as ended."""
         last_problem = ""
         while True:
             await asyncio.sleep(POLL_S)
-            # Only those who asked before the listing: it may not show a later one's VM as started.
+            # Answer only the waiters from before the listing, which may not yet show a later
+            # waiter's VM as started.
             if not (waiters := dict(self._waiters)):
                 continue
             try:
@@ -210,8 +213,8 @@ class ProxmoxDriver:
 
     @contextlib.asynccontextmanager
     async def _promising(self, name: str, memory_mib: int) -> AsyncIterator[None]:
-        """Keep memory for a VM until a listing shows its size. It takes that only as it uses it."""
-        earlier = dict(self._promised)  # these may start too late for the listing
+        """Reserve a VM's memory until a listing shows its size: it takes that only gradually."""
+        earlier = dict(self._promised)  # These VMs may start too late to be in the listing.
         memory = (await self._api.get(_Node, f"{self._node}/status")).memory
         ours = self._ours(await self._vms())
         unused = {each: max(vm.maxmem - vm.mem, 0) for each, vm in ours.items()}
@@ -231,14 +234,14 @@ class ProxmoxDriver:
         values: dict[str, Any] = {
             "digest": config["digest"],
             "tags": ";".join(sorted(_tags(config.get("tags", "")) | {TAG})),
-            # Whatever the template says, it boots once and can be deleted.
+            # Whatever the template says, the clone must boot only once and be deletable.
             "onboot": 0,
             "reboot": 0,
             "protection": 0,
         }
         if shape.cpus:
             values |= {"sockets": 1, "cores": math.ceil(shape.cpus)}
-            if "vcpus" in config:  # it limits how many of the cores are plugged in
+            if "vcpus" in config:  # `vcpus` limits how many of the cores are plugged in.
                 values["vcpus"] = values["cores"]
         if shape.memory_mib:
             values["memory"] = str(shape.memory_mib)
@@ -298,7 +301,7 @@ class ProxmoxDriver:
         return "" if await self._is_out_of_sight(name, vms) else "somebody has removed the VM"
 
     async def _is_out_of_sight(self, name: str, vms: Sequence[_Vm]) -> bool:
-        """A listing silently leaves out a VM that has migrated, or that the token may not see."""
+        """Whether a VM exists unlisted, because it has migrated or is hidden from the token."""
         record = self._records.all.get(name)
         if not (record and record.handed_over and record.vmid):
             return False

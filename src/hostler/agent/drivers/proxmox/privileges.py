@@ -4,7 +4,7 @@ from hostler.agent.drivers.proxmox.api import Api
 from hostler.agent.drivers.proxmox.settings import ProxmoxSettings
 from hostler.core.model.errors import Refused
 
-# Of each group, any one will do.
+# The token needs at least one privilege from each group.
 _FOR_EVERY_CLONE = (
     ("VM.Allocate",),
     ("VM.Audit",),

@@ -16,7 +16,7 @@ _FIRST_VM_ID, _LAST_VM_ID = 100, 999_999_999
 
 
 def proxmox_url(text: str) -> str:
-    """The origin, from a bare host, the API's address or the browser's address bar."""
+    """Return the origin of a bare host, the API's address, or an address from the browser."""
     text = re.sub(r"(/api2(/json)?)?/?(#.*)?$", "", trim(text))
     url = addresses.split(text if "://" in text else f"https://{text}")
     if not url or url.username is not None or url.path:

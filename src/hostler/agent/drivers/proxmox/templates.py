@@ -61,7 +61,7 @@ def repairs(config: Config) -> Iterator[Repair]:
 
 
 def check_usable(template: int, config: Config) -> None:
-    """Raise if it lacks what only the operator can choose."""
+    """Raise if a template lacks something that only the operator can choose."""
     if not boot_disk(config):
         raise Refused(f"template {template} has no disk")
     if not any(re.fullmatch(r"(net|hostpci)\d+", key) for key in config):
@@ -76,7 +76,7 @@ def has_fixed_address(config: Config) -> bool:
 
 
 def boot_disk(config: Config) -> str:
-    """Return its key, or "" if there is no disk."""
+    """Return the boot disk's key in the configuration, or "" if there is no disk."""
     disks = [key for key, drive in _drives(config).items() if "media=cdrom" not in drive]
     order = re.findall(r"\w+", config.get("boot", ""))
     return next((key for key in (*order, *disks) if key in disks), "")

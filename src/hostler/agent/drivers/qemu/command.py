@@ -14,12 +14,13 @@ from hostler.core.model.errors import Refused
 RELAY = "relay.py"
 
 _MACHINES = {
-    "x86_64": "q35,graphics=off",  # the BIOS then writes to the serial console
+    "x86_64": "q35,graphics=off",  # With graphics off, the BIOS writes to the serial console.
     "aarch64": "virt,gic-version=max",
 }
 # Some distributions refuse the default processor, and Arm's own pointer signing is slow to emulate.
 _EMULATED_CPUS = {"x86_64": "max", "aarch64": "max,pauth-impdef=on"}
-# Nothing on the disk outlives the VM. A full host fails its writes: a paused VM would never end.
+# Nothing on the disk outlives the VM, so writes need not be safe. On a full host they must fail,
+# because a VM that was paused instead would never end.
 _THROWAWAY = "cache=unsafe,discard=unmap,werror=report"
 _NETWORK = "10.0.2.0/24"
 _MAILBOX_HOST = 100
@@ -68,7 +69,7 @@ def command_line(tools: Tools, own: QemuSettings, vm: Vm, monitor_fd: int) -> li
         ("-device", "virtio-rng-pci"),
         # Some boot loaders need a screen, even one that nobody sees.
         ("-vga", tools.arch == "x86_64" and not own.kernel and "std"),
-        ("-boot", "reboot-timeout=0"),  # so a BIOS with nothing to boot ends the VM
+        ("-boot", "reboot-timeout=0"),  # A BIOS with nothing to boot then ends the VM.
         ("-bios", tools.firmware),
         ("-kernel", own.kernel),
         ("-initrd", own.initrd),

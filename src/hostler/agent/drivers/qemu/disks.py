@@ -12,7 +12,8 @@ from hostler.core.model.errors import Refused
 OVERLAY = "disk.qcow2"
 SEED = "seed.iso"
 GUEST_LOG = "/var/log/user-data.log"
-DEFAULT_DISK_GB = 40  # a stock image has no room for a job; only what is written takes space
+# A stock image has too little space for a job. Only what is written takes space on the host.
+DEFAULT_DISK_GB = 40
 
 # Until a guest has reported, only the console can say what went wrong. So its log is copied there,
 # and when the bootstrap gives up, the copy gets a moment to catch up.
@@ -37,7 +38,7 @@ def probe(tools: Tools, image: str) -> Base:
         raise Refused("the qemu driver needs a base image: set agent.image, or the pool's image")
     if not (Path(image).is_absolute() and Path(image).is_file()):
         raise Refused(f"there is no image {image}: give the absolute path of a file on this host")
-    # Resolved once, so that a link can be pointed at a new image at any moment.
+    # Resolve the path once, so that an operator can point a link at a new image at any moment.
     answer = run(tools.qemu_img, "info", "--output=json", Path(image).resolve())
     return msgspec.json.decode(answer, type=Base)
 
@@ -51,7 +52,7 @@ def make_overlay(tools: Tools, folder: Path, base: Base, disk_gb: int | None) ->
 def make_seed(tools: Tools, folder: Path, instance_id: str, user_data: str) -> None:
     hostname = re.sub(r"[^a-z0-9]+", "-", instance_id.lower())[-63:].strip("-")
     files = {
-        # JSON is YAML too.
+        # cloud-init reads YAML, and JSON is valid YAML.
         "meta-data": msgspec.json.encode({"instance-id": instance_id, "local-hostname": hostname}),
         "user-data": (_PREAMBLE + user_data).encode(),
     }

@@ -32,8 +32,8 @@ from hostler.core.ports import Capacity
 from hostler.guest.settings import Settings
 
 DEFAULT_CPUS = 2
-DEFAULT_MEMORY_MIB = 4096  # or half of a small host's
-HOST_MEMORY_MIB = 512  # never promised to a VM
+DEFAULT_MEMORY_MIB = 4096  # A small host gives half of its memory instead.
+HOST_MEMORY_MIB = 512  # This much is kept for the host, and never promised to a VM.
 MIN_FREE_DISK_MIB = 2048
 START_TIMEOUT_S = 30
 THREADS = 4
@@ -47,7 +47,7 @@ async def open_driver(
 ) -> AsyncIterator["QemuDriver"]:
     if os.geteuid() == 0:
         log.warning("the agent is root, so QEMU will be too: run it as a user of its own")
-    # Threads of its own, so that no VM is still being made once the driver has closed.
+    # The driver has its own threads, so that closing it waits for any VM that is being made.
     makers = ThreadPoolExecutor(THREADS)
     try:
         driver = await asyncio.to_thread(QemuDriver, settings, folder, makers)
@@ -112,7 +112,8 @@ class QemuDriver:
             memory_mib=shape.memory_mib or self._memory_mib,
             mailbox_port=self._mailbox_port,
         )
-        # Checked and promised with no await between, or a burst would all get the same memory.
+        # Check and reserve memory with no await in between, or every VM of a burst would be
+        # promised the same memory.
         if (capacity := self._memory_capacity(vm.memory_mib)).count < 1:
             raise NoCapacity(capacity.limit)
         folder = self._folders[instance_id] = Folder(path)
@@ -147,7 +148,7 @@ class QemuDriver:
             del self._folders[instance_id]
 
     def _memory_capacity(self, each_mib: int) -> Capacity:
-        """A VM takes its memory only as it uses it, so what looks free may be spoken for."""
+        """Count by promised memory. Free memory misleads, as a VM takes its share gradually."""
         memory = psutil.virtual_memory()
         promised_mib = sum(folder.memory_mib for folder in self._folders.values())
         unpromised_mib = (memory.total >> 20) - HOST_MEMORY_MIB - promised_mib
@@ -173,7 +174,7 @@ class QemuDriver:
 
 
 async def _came_up(monitor: socket.socket) -> bool:
-    """QEMU may greet early, but answers a command only once it has built the whole VM."""
+    """Whether QEMU answers a command, which it does only once it has built the whole VM."""
     reader, writer = await asyncio.open_unix_connection(sock=monitor)
     try:
         async with asyncio.timeout(START_TIMEOUT_S):

@@ -21,7 +21,8 @@ from hostler.guest.protocol import MAX_LOG_CHARS
 
 MAX_ERROR_CHARS = 400
 
-# What firmware and init systems send to a terminal, which would act on the operator's.
+# These are control sequences from firmware and init systems. They are stripped, or they would act
+# on the operator's terminal.
 _CONTROLS = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|[0-~])|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 

@@ -18,11 +18,13 @@ STATUS = "status"
 
 MAX_BYTES = 256 << 10  # of each log
 _READ_BYTES = 64 << 10
-_PAUSE_S = 0.02  # a serial port writes a byte at a time, and a guest may write without end
+# Pause between reads, since a serial port writes a byte at a time and a guest may write without
+# end.
+_PAUSE_S = 0.02
 
 
 def keep_end(source: int, path: Path) -> None:
-    """Read on even when the disk is full, or the VM would wait for its console."""
+    """Keep the end of a stream in a file. Read on if the disk is full, or the VM would stall."""
     kept = bytearray()
     while data := os.read(source, _READ_BYTES):
         kept += data

@@ -11,13 +11,13 @@ import select
 import socket
 import sys
 
-MAX_AT_ONCE = 16  # for one VM, since each is a process on the host
+MAX_AT_ONCE = 16  # Relays for one VM are limited, since each is a process on the host.
 IDLE_S = 120  # far longer than a mailbox holds a request
 _SLOTS = "relays.lock"
 
 
 def take_slot() -> bool:
-    """Lock one of a file's first bytes, until this process ends."""
+    """Take a relay slot, by locking one byte of a file until this process ends."""
     slots = os.open(_SLOTS, os.O_RDWR | os.O_CREAT, 0o600)
     for slot in range(MAX_AT_ONCE):
         with contextlib.suppress(OSError):
@@ -27,7 +27,7 @@ def take_slot() -> bool:
 
 
 def carry(guest: socket.socket, mailbox: socket.socket) -> None:
-    """Return once the mailbox has said all that it will."""
+    """Copy bytes both ways, until the mailbox has finished sending."""
     sinks = {guest: mailbox, mailbox: guest}
     while mailbox in sinks and (ready := select.select(list(sinks), [], [], IDLE_S)[0]):
         for source in ready:

@@ -25,7 +25,7 @@ _KVM = "/dev/kvm"
 _CPU_INFO = Path("/proc/cpuinfo")
 _ARCHES: dict[str, Arch] = {"x86_64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 _ISO_MAKERS = ("genisoimage", "mkisofs", "xorrisofs")  # they take the same options
-# Below QEMU's own prefix, or /usr.
+# These paths are relative to QEMU's own prefix, or to /usr.
 _ARM_FIRMWARE = (
     "share/qemu/edk2-aarch64-code.fd",  # QEMU's own, as in Homebrew
     "share/qemu-efi-aarch64/QEMU_EFI.fd",  # Debian, Ubuntu
@@ -39,7 +39,7 @@ class Tools(Struct, frozen=True, kw_only=True):
     iso_maker: str
     arch: Arch  # of the guests
     accelerator: Accelerator
-    slow_because: str = ""  # why it is "tcg"
+    slow_because: str = ""  # why QEMU must emulate the processor ("tcg"), if it must
     firmware: Path | None = None  # without one, an x86-64 VM has QEMU's BIOS
     sandbox: bool = False
 
@@ -89,12 +89,12 @@ def _find(mend: str, *names: str) -> str:
 
 
 def _obstacle(arch: Arch) -> str:
-    """Say what keeps guests off the host's own processor, if anything does."""
+    """Say why guests cannot use hardware acceleration, or return ""."""
     try:
         if sys.platform == "darwin":
             supported = run("/usr/sbin/sysctl", "-n", "kern.hv_support").strip() == b"1"
             return "" if supported else "this Mac has no Hypervisor.framework"
-        # Inside another VM the device can open without these, and its guests then hang.
+        # Inside another VM, /dev/kvm can open even without these CPU flags, and guests then hang.
         if arch == "x86_64" and not {"vmx", "svm"} & set(_CPU_INFO.read_text().split()):
             return "the processor offers neither VT-x nor AMD-V: turn on (nested) virtualisation"
         os.close(os.open(_KVM, os.O_RDWR))
@@ -117,11 +117,12 @@ def _arm_firmware(qemu: str) -> Path:
 
 
 def _has_sandbox(qemu: str) -> bool:
-    """Try it, on a machine with no parts: both QEMU's build and the kernel have a say."""
+    """Try the sandbox on an empty VM, since it depends on both QEMU's build and the kernel."""
     empty = ("-machine", "none", "-nodefaults", "-display", "none", "-monitor", "stdio")
     try:
         run(qemu, *empty, "-sandbox", SANDBOX, stdin=b"quit\n")
     except Refused:
-        run(qemu, *empty, stdin=b"quit\n")  # a QEMU that cannot run at all says why now
+        # If QEMU cannot run at all, this raises with the reason.
+        run(qemu, *empty, stdin=b"quit\n")
         return False
     return True

@@ -22,7 +22,7 @@ from hostler.guest.processes import is_locked
 CALL_S = 60.0
 LIST_S = 3.0
 POLL_S = 0.25
-MAX_OUTPUT_BYTES = 4 << 20  # a job can answer in its guest agent's place
+MAX_OUTPUT_BYTES = 4 << 20  # Output is bounded because a job can answer in its guest agent's place.
 MAX_ERROR_CHARS = 1000
 
 T = TypeVar("T")
@@ -56,7 +56,7 @@ class Tart:
             )
         self.program = path
         self.home = Path(os.environ.get("TART_HOME") or Path.home() / ".tart")
-        # Left to itself, a clone makes room by deleting cached images, other people's too.
+        # By default a clone frees space by deleting cached images, other people's too.
         self.env = {**os.environ, "TART_NO_AUTO_PRUNE": "1"}
 
     async def vms(self) -> list[Listed]:
@@ -66,7 +66,7 @@ class Tart:
         return await self._list("oci")
 
     def free_gib(self) -> int:
-        """This blocks."""
+        """Return the free space on the disk of Tart's home. This blocks."""
         home = self.home.absolute()
         return shutil.disk_usage(next(filter(Path.exists, (home, *home.parents)))).free >> 30
 
@@ -99,7 +99,7 @@ class Tart:
         return output
 
     async def _list(self, source: str) -> list[Listed]:
-        """Tart measures each VM that it has found, and fails if one is deleted meanwhile."""
+        """List VMs or images. Tart measures each one, and fails if one is deleted meanwhile."""
         read = functools.partial(self._read, list[Listed], "list", "--source", source)
         return await retrying(read, LIST_S, "Tart did not list its VMs")
 
@@ -150,7 +150,7 @@ class Detached:
 
     @property
     def status(self) -> int | None:
-        """Its exit status, which only the agent that started it can know."""
+        """The command's exit status, which only the agent that started it can know."""
         return self._child.poll() if self._child else None
 
     @property

@@ -38,8 +38,8 @@ from hostler.core.model.settings import AgentSettings, Network
 from hostler.core.ports import Capacity
 from hostler.guest.settings import Settings
 
-MIN_FREE_GIB = 10  # for each VM: a clone takes no space until it writes
-CLONE_S = 3600.0  # except on APFS, it copies the whole disk
+MIN_FREE_GIB = 10  # Allow this much for each VM, since a clone takes no space until it writes.
+CLONE_S = 3600.0  # Except on APFS, a clone copies the whole disk.
 STOP_S = 10
 
 # The host is a VM's gateway, whose address is known only once it has booted.
@@ -74,7 +74,7 @@ class TartDriver:
     reach = Reach.NETWORK
 
     def __init__(self, settings: AgentSettings, folder: Path) -> None:
-        """This blocks."""
+        """Check the host and its settings. This blocks."""
         own = settings.own if isinstance(settings.own, TartSettings) else TartSettings()
         self._tart = Tart(own.program)
         self._records = Records(folder)
@@ -82,7 +82,8 @@ class TartDriver:
         self._softnet = own.softnet
         self._commands: dict[str, Detached] = {}
         self._image = settings.image
-        # User data is made before its image is looked at, so the labels say which system it is for.
+        # User data is made before the image is inspected, so the host's labels must say which
+        # system it is for.
         self._macos = "linux" not in settings.labels
         self._system = MACOS if self._macos else LINUX
         self._run_options = [*_RUN_OPTIONS, *(f"--dir={each}" for each in own.dirs)]
@@ -118,7 +119,8 @@ class TartDriver:
             )
 
     async def capacity(self) -> Capacity:
-        if self._softnet:  # an upgrade of Softnet takes its privileges away
+        # Check each time, because an upgrade of Softnet takes its privileges away.
+        if self._softnet:
             await self.check_network()
         capacities = [await asyncio.to_thread(self._disk_capacity)]
         if self._macos:
@@ -166,7 +168,8 @@ class TartDriver:
             return
         with contextlib.suppress(NoSuchVm):
             await self._tart.call("stop", instance_id, "--timeout", str(STOP_S))
-        await self._command(instance_id).kill()  # a clone, or a run that Tart did not yet show
+        # This ends a `tart clone`, or a `tart run` that Tart does not list yet.
+        await self._command(instance_id).kill()
         with contextlib.suppress(NoSuchVm):
             await self._tart.call("delete", instance_id)
         await self._records.drop(instance_id)
@@ -201,7 +204,7 @@ class TartDriver:
             )
 
     async def _macos_guests(self) -> tuple[str, ...]:
-        """Ours that run or are about to, and whichever others this user's Tart runs."""
+        """Name the macOS VMs that count: ours that run or are about to, and this user's others."""
         names = {name for name in self._records.all if self._state(name) is not State.ENDED}
         for vm in await self._tart.vms():
             if vm.running and vm.name not in names:

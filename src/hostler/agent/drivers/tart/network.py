@@ -67,7 +67,7 @@ async def start_relay(shell: Shell, mailbox: URL) -> URL:
 
 
 def check_softnet() -> None:
-    """Softnet needs root, which Tart arranges only on a terminal. This blocks."""
+    """Check that Softnet can become root. Tart arranges that only on a terminal. This blocks."""
     if (found := shutil.which("softnet")) is None:
         raise Refused(
             "agent.tart.softnet is set, but softnet is not on the agent's PATH: "
@@ -90,7 +90,10 @@ def check_softnet() -> None:
 
 
 def check_leases() -> None:
-    """Without Softnet, each VM holds one of 253 addresses for a day by default. This blocks."""
+    """Warn of long DHCP leases. This blocks.
+
+    Without Softnet, each VM holds one of 253 addresses, for a day by default.
+    """
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         if plistlib.loads(DHCP_SETTINGS.read_bytes())["bootpd"]["DHCPLeaseTimeSecs"] <= MAX_LEASE_S:
             return

@@ -27,7 +27,7 @@ log = structlog.get_logger()
 
 
 def is_remote(image: str) -> bool:
-    """The name of a local VM has no slash."""
+    """Whether an image is in a registry. The name of a local VM has no slash."""
     return "/" in image
 
 
@@ -39,7 +39,7 @@ class Pulls:
         self._under_way: dict[str, asyncio.Task[str]] = {}
 
     def keep_fresh(self, image: str) -> None:
-        """Have `run` pull it now, since its age is unknown, and then daily."""
+        """Have `run` pull an image now, since its age is unknown, and then daily."""
         self._due.setdefault(_in_full(image), 0)
 
     async def cached(self, image: str) -> Listed | None:
@@ -47,7 +47,7 @@ class Pulls:
         return next((each for each in images if each.name == _in_full(image)), None)
 
     async def ensure(self, image: str) -> None:
-        """Return once it can be cloned, which is at once if any version of it is cached."""
+        """Return once an image can be cloned, which is at once if any version of it is cached."""
         if not await self.cached(image) and (problem := await self._pull(_in_full(image))):
             raise Refused(problem)
         self.keep_fresh(image)
@@ -66,7 +66,7 @@ class Pulls:
             await cancel(self._under_way.values())
 
     async def _refresh(self, image: str) -> str:
-        """Return what went wrong, or ""."""
+        """Pull an image again if that is worthwhile. Return what went wrong, or ""."""
         try:
             old = await self.cached(image)
             free_gib = await asyncio.to_thread(self._tart.free_gib)
@@ -113,5 +113,5 @@ async def _finish(command: Detached) -> None:
 
 
 def _in_full(image: str) -> str:
-    """Return the name by which Tart lists it."""
+    """Return the name by which Tart lists an image."""
     return image if ":" in image.rpartition("/")[2] else f"{image}:latest"

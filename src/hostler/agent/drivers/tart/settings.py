@@ -1,4 +1,4 @@
-"""`[agent.tart]`."""
+"""The keys of `[agent.tart]`."""
 
 from collections.abc import Iterator
 from typing import Annotated

@@ -14,7 +14,7 @@ from tests.support.serve import ON_DEMAND
 from tests.support.waiting import until
 
 FLAVOURS = ["minimal", *["cloud-init"] * bool(os.environ.get("HOSTLER_TEST_CLOUD_INIT"))]
-PATIENCE_S = 600
+TIMEOUT_S = 600
 GITHUB, GATE = "10.0.2.101:80", "10.0.2.102:80"
 
 
@@ -28,7 +28,7 @@ def tables(image, own, github_port):
     )
 
 
-@pytest.mark.timeout(2 * PATIENCE_S)
+@pytest.mark.timeout(2 * TIMEOUT_S)
 @pytest.mark.parametrize("flavour", FLAVOURS)
 async def test_a_vm_runs_a_job_and_powers_off_with_nobody_to_tell_it_to(serve, flavour):
     callers = asyncio.Queue()
@@ -49,17 +49,17 @@ async def test_a_vm_runs_a_job_and_powers_off_with_nobody_to_tell_it_to(serve, f
         async def held_or_failed():
             return callers.qsize() or job.conclusion or await serve.machines("failed", "timeout")
 
-        await until(held_or_failed, timeout=PATIENCE_S, interval=0.5)
+        await until(held_or_failed, timeout=TIMEOUT_S, interval=0.5)
         (folder,) = serve.folder.glob(".hostler/agent/qemu/machines/*")
         assert callers.qsize(), job.log
         await serve.kill()
         callers.get_nowait().close()
 
-    await serve.finish(job, timeout=PATIENCE_S)
+    await serve.finish(job, timeout=TIMEOUT_S)
     assert "runner has 1 CPU and 5 GiB" in job.log
     assert list(serve.folder.glob(".hostler/agent/runners/linux-*/runner.tar.gz"))
     assert serve.github.downloads.served == 1  # So the VM got it from its host.
-    await until(lambda: not serve.processes(), timeout=PATIENCE_S, interval=0.5)
+    await until(lambda: not serve.processes(), timeout=TIMEOUT_S, interval=0.5)
     console = (folder / "console.log").read_text(errors="replace")
     print(console)
     assert "reboot: Power down" in console

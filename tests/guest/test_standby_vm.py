@@ -17,7 +17,7 @@ from tests.support.waiting import until
 
 pytestmark = pytest.mark.system
 
-PATIENCE_S = 600
+TIMEOUT_S = 600
 GATE = "10.0.2.102:80"
 LISTENER = PRELUDE + "MARKS=/var/tmp; listen; job"
 # The image has nothing that answers a power button, so the test's hanging up stands for that.
@@ -32,7 +32,7 @@ systemd-run --no-block bash -c {shlex.quote(STOP)}
 
 
 pytestmark = [
-    pytest.mark.timeout(2 * PATIENCE_S),
+    pytest.mark.timeout(2 * TIMEOUT_S),
     pytest.mark.skipif(not os.environ.get("HOSTLER_TEST_CLOUD_INIT"), reason="it takes minutes"),
 ]
 
@@ -49,7 +49,7 @@ async def boot(folder, found, own, mailbox):
             *argv, cwd=folder, pass_fds=[theirs.fileno()], **streams
         )
         try:
-            async with asyncio.timeout(PATIENCE_S):
+            async with asyncio.timeout(TIMEOUT_S):
                 yield
                 await qemu.wait()
         finally:
@@ -67,21 +67,21 @@ async def test_it_is_shut_down_in_good_order_and_its_unit_brings_it_back_for_a_j
         image, own = vm.debian("cloud-init", vm.forward(GATE, gate.sockets[0].getsockname()[1]))
         found = tools.find_tools(own)
         box.change(mailbox_url=f"http://{command.mailbox_address(own)}/machines/m1")
-        slow = {"boot_timeout_s": PATIENCE_S, "heartbeat_s": 5, "watchdog_s": 5}
+        slow = {"boot_timeout_s": TIMEOUT_S, "heartbeat_s": 5, "watchdog_s": 5}
         data = box.user_data(None, pre_runner_script=SCRIPT, **slow)
         disks.make_overlay(found, tmp_path, disks.probe(found, image), disk_gb=2)
         disks.make_seed(found, tmp_path, "standby", data)
         shutil.copy(relay.__file__, tmp_path / command.RELAY)
         machine = tmp_path, found, own, box.mailbox.server.server_port
 
-        box.mailbox.order(standby=True, wait_s=PATIENCE_S)
+        box.mailbox.order(standby=True, wait_s=TIMEOUT_S)
         async with boot(*machine):
-            await until(lambda: last() and (last().prepared or last().ending), timeout=PATIENCE_S)
+            await until(lambda: last() and (last().prepared or last().ending), timeout=TIMEOUT_S)
             assert not last().ending, last()
             (await callers.get()).close()
         assert (last().prepared, last().ending) == (True, None)
 
     async with boot(*machine):
-        await until(lambda: last().resumed and last().signal, timeout=PATIENCE_S)
+        await until(lambda: last().resumed and last().signal, timeout=TIMEOUT_S)
         box.mailbox.order(runner=JIT)
     assert (last().resumed, last().ending) == (True, Ending.JOB_DONE), last()

@@ -10,7 +10,7 @@ from tests.support import dockerd, forwarder
 from tests.support.runners import RUNNER
 from tests.support.waiting import until
 
-PATIENCE_S = 120 if RUNNER.is_real else 30
+TIMEOUT_S = 120 if RUNNER.is_real else 30
 LABELS = 'labels = ["self-hosted", "linux"]\n'
 
 
@@ -36,10 +36,10 @@ class Site:
         return (self._gates / name).touch, step
 
     async def until(self, condition):
-        return await until(condition, timeout=PATIENCE_S, interval=0.05)
+        return await until(condition, timeout=TIMEOUT_S, interval=0.05)
 
     async def finish(self, *jobs):
-        await self.serve.finish(*jobs, timeout=PATIENCE_S)
+        await self.serve.finish(*jobs, timeout=TIMEOUT_S)
 
     async def machine(self, status):
         """Return the first machine to have this status, once there is one."""

@@ -45,7 +45,7 @@ def _answers(port):
 
 
 def _load_dynamodb(port):
-    """It does so at the first call, which on a busy host would outlast our client's patience."""
+    """It does so at the first call, which on a busy host would outlast our client's timeout."""
     with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
         connection.request("POST", "/", b"{}", {"X-Amz-Target": "DynamoDB_20120810.ListTables"})
         assert b"TableNames" in connection.getresponse().read()

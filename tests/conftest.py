@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from hostler.demo.github import GitHub
+from tests.support import programs
 from tests.support.guard import sitecustomize
 from tests.support.ministack import ministack
 from tests.support.serve import Serve
@@ -65,6 +66,15 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def system():
     """A fixture asks for this to make a system test of every test that uses it."""
+
+
+@pytest.fixture(autouse=True)
+def _in_the_right_suite(request):
+    """Fail a quick test that turns out to need a program, or a system fixture, as it runs."""
+    quick = programs.in_quick_test = not request.node.get_closest_marker("system")
+    yield
+    programs.in_quick_test = False
+    assert not (quick and "system" in request.fixturenames), "mark it with pytest.mark.system"
 
 
 @pytest.fixture(scope="session")

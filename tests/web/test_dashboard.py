@@ -20,6 +20,8 @@ from tests.support import listener
 from tests.support.browser import chromium
 from tests.support.listener import ADMIN, READER, REPOSITORY, job, machine
 
+pytestmark = pytest.mark.system
+
 HOSTILE = """<img src=x onerror="alert(1)"></td><script>alert('&amp;')</script>"""
 
 

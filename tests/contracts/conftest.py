@@ -16,8 +16,16 @@ from hostler.stores.dynamodb.lease import LeaseTiming
 from hostler.stores.sqlite.store import open_store
 from tests.fakes.store import Disk, MemoryStore
 
+# Every other store needs a server or an emulator.
+IN_PROCESS = ("sqlite", "memory")
 
-@pytest.fixture(params=[*STORES, "memory"])
+
+@pytest.fixture(
+    params=[
+        pytest.param(kind, marks=() if kind in IN_PROCESS else pytest.mark.system)
+        for kind in [*STORES, "memory"]
+    ]
+)
 def connect(request):
     """Each call is another process's connection to the same store."""
     return request.getfixturevalue(f"connect_to_{request.param}")
@@ -52,7 +60,6 @@ async def aws(dynamodb_url):
 @pytest.fixture
 def connect_to_dynamodb(aws):
     # The samples ended in 1970, and the emulator deletes what has expired.
-
     table, retention_s = f"test-{uuid.uuid4().hex}", 2 * time.time()
     timing = LeaseTiming(renew_s=0.1)
     return lambda: dynamodb.open_store(aws, table, retention_s, time.time, lease_timing=timing)

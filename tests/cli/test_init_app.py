@@ -17,10 +17,12 @@ import psutil
 import pytest
 from yarl import URL
 
+from hostler.agent.drivers.wizard import ask_about_driver
 from hostler.cli.wizard.answers import Answers
 from hostler.cli.wizard.folder import Folder
 from hostler.cli.wizard.steps import set_up
 from hostler.config import load
+from hostler.config.asking import Asker
 from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.machines import Runner
 from hostler.core.model.scope import Scope
@@ -53,7 +55,8 @@ class Init:
         self._github, self._capsys, self._keyboard = github, capsys, keyboard
 
     def start(self, scope="acme", wait_s=60, **more):
-        usual = {"github": self._github.url, "machines": "container", "labels": ("self-hosted",)}
+        setup = ask_about_driver(Asker({}, interactive=False), "container", public=False)
+        usual = {"github": self._github.url, "setup": setup, "labels": ("self-hosted",)}
         answers = Answers(scope=Scope(scope), **usual | more)
         self.task = asyncio.create_task(set_up(answers, Folder(self.path), port=0, wait_s=wait_s))
 

@@ -92,7 +92,7 @@ class Term:
         return passes_ms[earlier]
 
     async def _settle(self):
-        """Until no chore is left but the one that hears news, even after another pass."""
+        """Until no work is left but the listening for events, even after another pass."""
         while True:
             await self._ctx.records.saved()
             await self._pass()

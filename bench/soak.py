@@ -29,7 +29,7 @@ STORM_SHARE = 0.25  # of the jobs
 JOB_EVERY_S = 0.5  # a steady pace, so that as many ended records linger early as late
 MAX_OPEN = 20
 FULL_FOR_S = 15
-PATIENCE_S = 180  # for anything to recover
+TIMEOUT_S = 180  # for anything to recover
 SAMPLE_EVERY_S = 3
 
 AGENT = '[agent]\ndriver = "process"\nimage = "../runner"\nslots = 12\n'
@@ -148,12 +148,12 @@ class Soak:
             with suppress(psutil.Error, OSError, IndexError):  # it has just gone, or there is none
                 folders = self.agent.machines()
                 machine = Machine(folders[int(which * len(folders))])
-                if not (keepers := machine.keepers()):
+                if not (guest_processes := machine.guest_processes()):
                     continue
                 if kind == "whole machine":
                     self.lost_runners.add(machine.kill())
                 else:
-                    kill(keepers[name] for name in kind.split(" and "))
+                    kill(guest_processes[name] for name in kind.split(" and "))
                 self.kills[kind] += 1
 
     async def fill_disk(self):
@@ -239,5 +239,5 @@ async def sample(end):
 async def eventually(condition):
     """Say whether it came true. If not, the figures show what is amiss."""
     with suppress(AssertionError):
-        return await until(condition, timeout=PATIENCE_S, interval=0.25)
+        return await until(condition, timeout=TIMEOUT_S, interval=0.25)
     return False

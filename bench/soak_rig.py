@@ -91,7 +91,7 @@ class Machine:
                     found.append(process)
         return found
 
-    def keepers(self):
+    def guest_processes(self):
         """The watchdog and its child the guest, which are one program; or none, if not both."""
         ours = [each for each in self.processes() if "start.py" in " ".join(each.cmdline())]
         pairs = [(a, b) for a in ours for b in ours if b.ppid() == a.pid]

@@ -164,7 +164,7 @@ async def hostler(folder):
     async with GitHub() as github, Serve(folder, github) as serve:
         for number in range(REPOSITORIES):
             github.add_repository(f"acme/r{number}")
-        # The stand-in knows nothing of these jobs, so a second poll would put them all in doubt.
+        # The stand-in knows nothing of these jobs, so a second poll would make them unverified.
 
         serve.configure(ON_DEMAND, '[timing]\npoll = "10m"', slots=0)
         with on_core(CORES[0]):

@@ -132,7 +132,7 @@ events = st.builds(messages.RunnerEvent, id=texts, report=st.none() | documents)
     )
 )
 @example(b'{"type":"runner_event","version":1,"id":"m","report":{"x":' + DEEP)
-def test_an_agents_message_is_garbled_or_can_be_passed_on(data):
+def test_an_agents_message_is_malformed_or_can_be_passed_on(data):
     with suppress(Malformed):
         if message := messages.decode(data):
             assert type(messages.decode(messages.encode(message))) is type(message)
@@ -155,7 +155,7 @@ def test_an_agents_message_decodes_as_it_was_encoded(message):
 @given(altered(write_report(Report(1))))
 @example(b'{"seq": 1, "log": "\\ud800"}')
 @example(b'{"seq": 1, "log": ' + DEEP)
-def test_a_report_is_garbled_or_is_bounded_and_can_be_stored(data):
+def test_a_report_is_malformed_or_is_bounded_and_can_be_stored(data):
     frame = b'{"type": "runner_event", "version": 1, "id": "m", "report": %b}' % data
     with suppress(Malformed):
         report = read_report(messages.decode(frame).report)

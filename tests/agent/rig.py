@@ -90,23 +90,23 @@ async def start(provider, launch_id, agent="local"):
 
 
 async def hear(provider, wanted):
-    async for news in provider.events():
-        assert not isinstance(news, Gone), news
-        if isinstance(news, Heard) and wanted(news.report):
-            return news.report
-    raise AssertionError("the news ended")
+    async for event in provider.events():
+        assert not isinstance(event, Gone), event
+        if isinstance(event, Heard) and wanted(event.report):
+            return event.report
+    raise AssertionError("the events ended")
 
 
 async def gone(provider):
-    return await anext(news async for news in provider.events() if isinstance(news, Gone))
+    return await anext(event async for event in provider.events() if isinstance(event, Gone))
 
 
-async def news_so_far(provider, known=()):
+async def events_so_far(provider, known=()):
     """Let a virtual second pass, and return what the provider then has to tell."""
     await asyncio.sleep(1)
-    news = []
+    events = []
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(0.001):
             async for item in provider.events(known):
-                news.append(item)
-    return news
+                events.append(item)
+    return events

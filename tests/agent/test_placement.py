@@ -16,7 +16,7 @@ FULL = "every matching agent is full"
 
 
 @virtual_time
-async def test_room_says_why_there_is_no_more(provider, tmp_path):
+async def test_capacity_says_why_there_is_no_more(provider, tmp_path):
     assert provider.capacity(pool(), []) == Capacity(0, "no agent is connected")
     async with Host(tmp_path, slots=1).agent(provider):
         assert provider.capacity(pool("linux", "gpu"), []) == Capacity(
@@ -48,8 +48,12 @@ async def test_machines_go_to_the_matching_agent_with_most_free_slots(provider, 
 async def test_a_public_pool_is_placed_only_where_jobs_are_isolated(provider, tmp_path):
     public = pool(allow_public=True)
     async with Host(tmp_path, "bare", slots=9, isolates=False).agent(provider):
-        room = provider.capacity(public, [])
-        assert (room.count, room.shared, "allow_public" in room.limit) == (0, False, True)
+        capacity = provider.capacity(public, [])
+        assert (capacity.count, capacity.shared, "allow_public" in capacity.limit) == (
+            0,
+            False,
+            True,
+        )
         async with Host(tmp_path, "vms", slots=1).agent(provider):
             assert [r.body["agent"] for r in provider.prepare(public, 5, [])] == ["vms"]
 
@@ -171,7 +175,9 @@ async def test_a_launch_waits_a_little_for_a_host_that_is_away(provider, host):
 
 
 @virtual_time
-async def test_a_host_with_no_room_rests_for_every_pool_and_is_probed_with_one(provider, host):
+async def test_a_host_with_no_capacity_backs_off_for_every_pool_and_is_probed_with_one(
+    provider, host
+):
     def now(name):
         return replace(launch(name), created_at=clock())
 
@@ -191,7 +197,7 @@ async def test_a_host_with_no_room_rests_for_every_pool_and_is_probed_with_one(p
 
 
 @virtual_time
-async def test_a_shape_that_does_not_fit_waits_for_room_and_holds_up_no_other(
+async def test_a_shape_that_does_not_fit_waits_for_capacity_and_holds_up_no_other(
     provider, host, bundles
 ):
     def big(name):

@@ -119,7 +119,7 @@ async def test_a_guides_workflow_runs_in_the_intended_pools(loaded, guide, repos
         assert [served_by[job.id] for job in jobs] == pools
 
 
-def test_each_of_the_ios_teams_pools_has_its_own_hosts_and_room_for_its_max(loaded):
+def test_each_of_the_ios_teams_pools_has_its_own_hosts_and_capacity_for_its_max(loaded):
     hosts = [loaded[f"ios-team/{name}.toml"].agent for name in ("mac", "mac", "mac", "proxmox")]
     for pool in loaded["ios-team/hostler.toml"].pools:
         assert (

@@ -92,11 +92,11 @@ def start(request, tmp_path, monkeypatch):
     @asynccontextmanager
     async def start():
         async with request.param(tmp_path, dynamodb_url) as rig:
-            rig.news = []
+            rig.events = []
 
             async def listen():
                 async for item in rig.provider.events():
-                    rig.news.append(item)
+                    rig.events.append(item)
 
             listener = asyncio.create_task(listen())
             yield rig
@@ -137,7 +137,7 @@ async def launch_one(rig):
 
 
 @in_its_time
-async def test_launches_add_up_and_take_room_once(start):
+async def test_launches_add_up_and_take_capacity_once(start):
     async with start() as rig:
         provider, launches = rig.provider, prepare(rig, 3)
         assert sum(launch.count for launch in launches) == 3
@@ -167,13 +167,13 @@ async def test_a_replay_makes_nothing_more_even_while_the_first_is_under_way(sta
 @in_its_time
 async def test_ending_may_be_repeated_and_needs_no_instance(start):
     async with start() as rig:
-        room = rig.provider.capacity(rig.pool, [])
+        capacity = rig.provider.capacity(rig.pool, [])
         instance = await launch_one(rig)
         never_was = Instance(instance.id.replace("0", "9"), "l9", instance.place)
         for each in (instance, instance, never_was):
             await rig.provider.end(each)
         assert (await rig.provider.list()).instances == ()
-        assert rig.provider.capacity(rig.pool, []) == room
+        assert rig.provider.capacity(rig.pool, []) == capacity
 
 
 @in_its_time
@@ -182,7 +182,7 @@ async def test_mail_goes_both_ways(start):
         instance = await launch_one(rig)
         assert rig.provider.readable_since(instance) <= rig.clock()
         await rig.boot(instance.id)
-        (heard,) = await until(lambda: [item for item in rig.news if isinstance(item, Heard)])
+        (heard,) = await until(lambda: [item for item in rig.events if isinstance(item, Heard)])
         assert (heard.instance_id, heard.report.signal) == (instance.id, Signal.UD_OK)
         await rig.provider.send(instance, Orders(seq=7, wait_s=60, stop=True))
         assert await until(lambda: rig.orders(instance.id)) == Orders(7, 60, stop=True)
@@ -193,7 +193,7 @@ async def test_an_instance_that_ends_itself_leaves_the_listing(start):
     async with start() as rig:
         instance = await launch_one(rig)
         rig.power_off(instance.id)
-        (gone,) = await until(lambda: [item for item in rig.news if isinstance(item, Gone)])
+        (gone,) = await until(lambda: [item for item in rig.events if isinstance(item, Gone)])
         assert gone.instance_id == instance.id
         assert (await rig.provider.list()).instances == ()
 
@@ -216,8 +216,8 @@ async def test_a_standby_is_stopped_and_started_however_often_that_is_asked(star
                 await provider.start(instance)
                 assert rig.is_on(instance.id)
             await rig.boot(instance.id, resumed=True)
-            await until(lambda: any(isinstance(n, Heard) and n.report.resumed for n in rig.news))
-            assert not any(isinstance(item, Gone) for item in rig.news)
+            await until(lambda: any(isinstance(n, Heard) and n.report.resumed for n in rig.events))
+            assert not any(isinstance(item, Gone) for item in rig.events)
 
 
 @in_its_time

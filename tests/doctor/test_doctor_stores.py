@@ -34,7 +34,7 @@ async def test_sqlite_is_read_in_use_or_not_and_left_as_it_was(patient):
     assert "chmod 700" in found.of("state_dir", "warning")
 
 
-async def test_state_dir_must_be_a_folder_with_room(patient, monkeypatch):
+async def test_state_dir_must_be_a_folder_with_free_space(patient, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: mock.Mock(free=2**20))
     assert "1 MiB free. Make room" in (await patient.examine()).of("state_dir", "failure")
     (patient.folder / ".hostler").touch()

@@ -107,7 +107,7 @@ async def test_a_lost_hosts_demand_moves_to_another(serve, agents):
     assert str(spare.folder) in job.log
 
 
-async def test_status_says_why_a_host_rests(serve, agents):
+async def test_status_says_why_a_host_backs_off(serve, agents):
     agent, _ = agents
     serve.configure_for_agents(f'{FIXED}name = "p"\nagents.image = "/no/such/runner"\n', QUICK)
     await serve.start()

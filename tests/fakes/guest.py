@@ -124,13 +124,13 @@ class SimulatedGuest:
             await asyncio.sleep(1)
             return "version 2.1 is deprecated"
         self.runner = runner
-        self._github.on_runner.append(self._news_for)
+        self._github.on_runner.append(self._on_change)
         self._github.connect(runner)
         return ""
 
     def _stop_runner(self):
         if self.runner:
-            self._github.on_runner.remove(self._news_for)
+            self._github.on_runner.remove(self._on_change)
             self._github.disconnect(self.runner)
         self.runner = None
 
@@ -144,7 +144,7 @@ class SimulatedGuest:
         self._poked.set()
         return None
 
-    def _news_for(self, runner):
+    def _on_change(self, runner):
         if runner is self.runner:
             self._poked.set()
 

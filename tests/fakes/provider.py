@@ -34,7 +34,7 @@ class FakeProvider:
         self._github = github
         self._answers = {}
         self._shut_down = {}  # by instance id, the guest that it had
-        self._news = None
+        self._events = None
         self._since = github.clock()
 
     def cut_off(self):
@@ -159,17 +159,17 @@ class FakeProvider:
 
     async def events(self, known=()):
         """What happened while nobody was reading is lost."""
-        self._news = asyncio.Queue()
+        self._events = asyncio.Queue()
         self.reconnect()
         while True:
-            yield await self._news.get()
+            yield await self._events.get()
 
     def readable_since(self, instance):
         return self._since
 
-    def _tell(self, news):
-        if self._news and self._since is not None:
-            self._news.put_nowait(news)
+    def _tell(self, event):
+        if self._events and self._since is not None:
+            self._events.put_nowait(event)
 
     async def _call(self):
         await asyncio.sleep(LATENCY_S)

@@ -25,8 +25,8 @@ class FakeScaleSets:
         self.outage = None  # like the wire's, but of sessions alone
         self.lag_s = 0  # of each message
         self._wire = wire
-        self._news = asyncio.Event()
-        self.state.on_item.append(self._news.set)
+        self._changed = asyncio.Event()
+        self.state.on_item.append(self._changed.set)
 
     def set_of(self, pool):
         scope = pool.scopes[0].path
@@ -60,13 +60,13 @@ class FakeScaleSets:
 
     async def receive(self, session, capacity):
         def effect():
-            self._news.clear()
+            self._changed.clear()
             return self.state.poll(self._set(session), session.id, capacity)
 
         with suppress(TimeoutError):
             async with asyncio.timeout(50):
                 while not (message := await self._call("receive", effect)):
-                    await self._news.wait()
+                    await self._changed.wait()
         if not message:
             return None
         await asyncio.sleep(self.lag_s)

@@ -178,10 +178,10 @@ class Cloud(FakeProvider):
         existed = tuple(each for each in instances if self._born_at[each.id] <= then)
         return Listing(existed, listing.places, lags=True)
 
-    def _tell(self, news):
+    def _tell(self, event):
         if self._since is not None:
             for reader in self.readers:
-                reader(news)
+                reader(event)
 
 
 class RemoteCloud(Remote):
@@ -194,9 +194,9 @@ class RemoteCloud(Remote):
     async def events(self, known=()):
         queue = asyncio.Queue()
 
-        def hear(news):
-            if not self._route.cut and not (isinstance(news, Gone) and self._port.lags):
-                queue.put_nowait(news)
+        def hear(event):
+            if not self._route.cut and not (isinstance(event, Gone) and self._port.lags):
+                queue.put_nowait(event)
 
         self._port.readers.append(hear)
         try:

@@ -102,7 +102,7 @@ class Engine:
         env["CONTAINERS_REGISTRIES_CONF"] = str(self.folder / "registries.conf")
         apart = ["unshare", "--net", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"]
         with (self.folder / "log").open("w") as log:
-            keeper = subprocess.Popen(
+            holder = subprocess.Popen(
                 [*apart, "sh", "-c", _FIRST_PROCESS, "sh", *self._command()],
                 cwd=self.folder,
                 env=env,
@@ -111,8 +111,8 @@ class Engine:
                 stderr=log,
                 start_new_session=True,
             )
-        keeper.returncode = 0  # disowned: another process may be its last user
-        (self.folder / "keeper").write_text(str(keeper.pid))
+        holder.returncode = 0  # disowned: another process may be its last user
+        (self.folder / "holder").write_text(str(holder.pid))
         try:
             until_sync(self._answers, interval=0.1)
         except AssertionError:
@@ -132,11 +132,11 @@ class Engine:
             *("--iptables=false", "--ip-masq=false", "--live-restore"),
         ]
 
-    def _keeper(self):
-        return int((self.folder / "keeper").read_text())
+    def _holder(self):
+        return int((self.folder / "holder").read_text())
 
     def _inside(self, *command):
-        spaces = f"/proc/{self._keeper()}/ns"
+        spaces = f"/proc/{self._holder()}/ns"
         entry = ["nsenter", f"--net={spaces}/net", f"--pid={spaces}/pid_for_children"]
         subprocess.run([*entry, *command], check=True, timeout=30)
 
@@ -148,8 +148,8 @@ class Engine:
                 return
             users.close()
             with contextlib.suppress(psutil.NoSuchProcess):
-                keeper = psutil.Process(self._keeper())
-                until_sync(lambda: keeper.status() == psutil.STATUS_ZOMBIE)
+                holder = psutil.Process(self._holder())
+                until_sync(lambda: holder.status() == psutil.STATUS_ZOMBIE)
             shutil.rmtree(self.folder)
             _remove_cgroups("libpod_parent" if self.program == "podman" else self.folder.name)
 

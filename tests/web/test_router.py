@@ -100,7 +100,9 @@ async def test_a_change_of_leader_frees_those_who_wait_on_a_frozen_one(start):
     thawed.set()
 
 
-async def test_what_came_by_tls_goes_only_to_the_certificate_on_the_leaders_card(start, tmp_path):
+async def test_what_came_by_tls_goes_only_to_the_certificate_on_the_leaders_address(
+    start, tmp_path
+):
     def renew():
         trustme.CA().issue_cert("ci.example.com").private_key_and_cert_chain_pem.write_to_path(pem)
 

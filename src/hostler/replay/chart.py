@@ -145,7 +145,7 @@ def _mark(svg: Element, points: Sequence[_Point], lines: Sequence[_Box]) -> None
     for point in points:
         _add(svg, "circle", cx=point.x, cy=point.y, r=5, fill=point.colour, stroke="#fff")
         box = min(
-            _places(point),
+            _label_positions(point),
             key=lambda box: (sum(map(box.meets, taken)), any(map(box.meets, lines))),
         )
         taken.append(box)
@@ -155,7 +155,7 @@ def _mark(svg: Element, points: Sequence[_Point], lines: Sequence[_Box]) -> None
         _add(svg, "text", point.label, x=x, y=middle + 4, text_anchor=anchor)
 
 
-def _places(point: _Point) -> Iterator[_Box]:
+def _label_positions(point: _Point) -> Iterator[_Box]:
     width = len(point.label) * _CHAR_WIDTH
     for rise in (11, 0, -11, 26, -26, 41, -41, 56, -56):
         for left in (point.x + 9, point.x - 9 - width):

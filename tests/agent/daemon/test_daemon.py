@@ -18,7 +18,7 @@ from hostler.providers.agents.peer import CREATE_TIMEOUT_S
 from hostler.providers.agents.placement import Placement
 from hostler.providers.agents.provider import AgentsProvider
 from tests.agent.fake_driver import FakeMachine
-from tests.agent.rig import INSTALLATION, TIMEOUTS, Host, id_of, launch, news_so_far, pool, start
+from tests.agent.rig import INSTALLATION, TIMEOUTS, Host, events_so_far, id_of, launch, pool, start
 from tests.support.virtual import clock, virtual_time
 from tests.support.waiting import until
 
@@ -36,12 +36,12 @@ async def test_a_replay_at_any_stage_makes_no_second_machine(provider, host):
     async with host.agent(provider):
         assert await start(provider, "a") == INSTANCE
         host.driver.stop(A)
-        await news_so_far(provider)
+        await events_so_far(provider)
         assert await start(provider, "a") == INSTANCE
-    await news_so_far(provider)
+    await events_so_far(provider)
     async with host.agent(provider):
         assert await start(provider, "a") == INSTANCE
-        assert await news_so_far(provider) == [Reconnected(), Gone(A, "it powered off")]
+        assert await events_so_far(provider) == [Reconnected(), Gone(A, "it powered off")]
         assert provider.capacity(pool(), []).count == 4
     assert (host.driver.starts, host.driver.machines) == ({A: 1}, {})
 
@@ -55,7 +55,7 @@ async def test_a_create_that_the_agent_died_in_is_cleared_and_can_be_replayed(pr
     with pytest.raises(Unavailable, match="disconnected"):
         await starting
     async with host.agent(provider):
-        await news_so_far(provider)
+        await events_so_far(provider)
         assert not host.driver.machines
         assert not list((host.folder / "bundles").iterdir())
         await start(provider, "a")
@@ -114,7 +114,7 @@ async def test_a_refusal_has_the_drivers_words_leaves_nothing_and_is_final(provi
 
 
 @virtual_time
-async def test_the_agent_keeps_to_its_slots_and_to_its_drivers_room(provider, tmp_path):
+async def test_the_agent_keeps_to_its_slots_and_to_its_drivers_capacity(provider, tmp_path):
     host = Host(tmp_path, slots=2)
     async with host.agent(provider):
         answers = await asyncio.gather(*(provider.launch(launch(name)) for name in "abc"))
@@ -159,7 +159,7 @@ async def test_news_keeps_only_the_last_report_and_gives_it_before_gone(provider
         last = Report(500, ending=Ending.JOB_DONE)
         host.report(A, last)
         host.driver.stop(A, log="not needed, since the guest said why")
-        assert await news_so_far(provider) == [
+        assert await events_so_far(provider) == [
             Reconnected(),
             Heard(A, last),
             Gone(A, "it powered off"),
@@ -171,7 +171,7 @@ async def test_an_unexplained_end_brings_the_log_and_the_slot_is_free_by_then(pr
     host.driver.destroy_s = 5
     async with host.agent(provider):
         await start(provider, "a")
-        await news_so_far(provider)
+        await events_so_far(provider)
         host.driver.stop(A, log="python3: not found")
         assert await anext(provider.events()) == Gone(A, "it powered off", "python3: not found")
         assert (provider.capacity(pool(), []).count, host.driver.machines) == (4, {})
@@ -197,13 +197,13 @@ async def test_a_new_link_tells_what_happened_without_one(provider, host):
         async with linked(provider, "local", daemon):
             await start(provider, "a")
             await start(provider, "b")
-        await news_so_far(provider)
+        await events_so_far(provider)
         host.report(A, Report(7, busy=True))
         host.driver.stop(id_of("b"), log="out of memory")
         await asyncio.sleep(1)
         restarted = AgentsProvider(INSTALLATION, bytes, clock)
         async with linked(restarted, "local", daemon):
-            assert await news_so_far(restarted) == [
+            assert await events_so_far(restarted) == [
                 Reconnected(),
                 Heard(A, Report(7, busy=True)),
                 Gone(id_of("b"), "it powered off", "out of memory"),
@@ -224,7 +224,7 @@ async def test_a_restart_adopts_the_living_and_clears_only_its_own_dead(provider
     host.driver.stop("other-x7-a-1")
     bundles["linux"] = b"a bundle with another checksum"
     async with host.agent(provider):
-        assert set(await news_so_far(provider)) == {
+        assert set(await events_so_far(provider)) == {
             Reconnected(),
             Gone(id_of("b"), "it powered off", "last words"),
             Gone(id_of("c"), "agent local no longer has it"),

@@ -7,7 +7,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from hostler.agent.daemon import mailbox_server
-from hostler.agent.daemon.mailbox import MAX_VISITS, MAX_WAIT_S, Mailbox
+from hostler.agent.daemon.mailbox import MAX_OPEN_REQUESTS, MAX_WAIT_S, Mailbox
 from hostler.agent.daemon.runner_cache import RunnerCache
 from hostler.agent.drivers.port import SOCKET, Reach
 from hostler.core.lifecycle.reports import MAX_NAME_CHARS
@@ -36,7 +36,8 @@ class Post:
     async def crowd(self):
         """Open one long poll too many, and return those that are held."""
         polls = [
-            asyncio.create_task(self.call("GET", "orders?wait=30")) for _ in range(MAX_VISITS + 1)
+            asyncio.create_task(self.call("GET", "orders?wait=30"))
+            for _ in range(MAX_OPEN_REQUESTS + 1)
         ]
         [refused], held = await asyncio.wait(polls, return_when=asyncio.FIRST_COMPLETED)
         assert refused.result()[0] == 429
@@ -48,10 +49,10 @@ def bind(folder):
 
 
 @contextlib.asynccontextmanager
-async def post_office(folder, client):
-    door = await bind(folder)
-    async with mailbox_server.serving(door, RunnerCache(folder / "runners", Network())):
-        yield Post(door.listener.getsockname(), door.mailboxes, client)
+async def mail_server(folder, client):
+    endpoint = await bind(folder)
+    async with mailbox_server.serving(endpoint, RunnerCache(folder / "runners", Network())):
+        yield Post(endpoint.listener.getsockname(), endpoint.mailboxes, client)
 
 
 @pytest.fixture
@@ -62,7 +63,7 @@ async def client():
 
 @pytest.fixture
 async def post(tmp_path, client):
-    async with post_office(tmp_path, client) as post:
+    async with mail_server(tmp_path, client) as post:
         yield post
 
 
@@ -133,17 +134,17 @@ async def test_a_guest_that_opens_too_much_shuts_out_only_itself_until_it_hangs_
 
 
 async def test_shutdown_cuts_long_polls_off(tmp_path, client):
-    async with post_office(tmp_path, client) as post:
+    async with mail_server(tmp_path, client) as post:
         held = await post.crowd()
     for result in await asyncio.gather(*held, return_exceptions=True):
         assert isinstance(result, aiohttp.ClientConnectionError)
 
 
 async def test_the_address_and_tokens_outlast_a_restart(tmp_path, client):
-    async with post_office(tmp_path, client) as post:
+    async with mail_server(tmp_path, client) as post:
         url, token = post.mailboxes.url("a"), post.mailboxes.token("a")
         await post.call("GET", "bundle")
-    async with post_office(tmp_path, client) as post:
+    async with mail_server(tmp_path, client) as post:
         assert post.mailboxes.url("a") == url
         assert await post.call("GET", "bundle", token=token) == (200, b"for a")
     assert stat.S_IMODE((tmp_path / "mailbox.json").stat().st_mode) == 0o600
@@ -152,9 +153,9 @@ async def test_the_address_and_tokens_outlast_a_restart(tmp_path, client):
 async def test_a_port_that_stays_taken_is_given_up_with_a_warning(tmp_path, monkeypatch):
     monkeypatch.setattr(mailbox_server, "BIND_PAUSE_S", 0)
     squatter = await bind(tmp_path)
-    with squatter.listener, capture_logs() as logs, (door := await bind(tmp_path)).listener:
-        assert door.listener.getsockname()[0] == "127.0.0.1"
-    before, after = squatter.mailboxes, door.mailboxes
+    with squatter.listener, capture_logs() as logs, (endpoint := await bind(tmp_path)).listener:
+        assert endpoint.listener.getsockname()[0] == "127.0.0.1"
+    before, after = squatter.mailboxes, endpoint.mailboxes
     assert (after.url("a") != before.url("a"), after.token("a")) == (True, before.token("a"))
     assert "port is taken" in logs[0]["event"]
 
@@ -178,6 +179,6 @@ async def test_a_flood_is_slowed_once_its_burst_is_spent():
     mailbox, began = Mailbox(b"", lambda: None), clock()
     admitted_after = []
     for _ in range(600):
-        async with mailbox.visit():
+        async with mailbox.admit():
             admitted_after.append(clock() - began)
     assert (admitted_after[90], admitted_after[-1]) == (0, pytest.approx(10, abs=0.01))

@@ -47,10 +47,10 @@ async def test_a_guest_finds_a_restarted_agent_with_a_deep_state_folder(
 
 @contextlib.asynccontextmanager
 async def tls_mailbox(folder):
-    door = await mailbox_server.bind(folder, Reach.NETWORK, folder / SOCKET)
-    door.mailboxes.add("a", box := Mailbox(b"", lambda: None))
-    async with mailbox_server.serving(door, RunnerCache(folder / "runners", Network())):
-        yield door.mailboxes, box
+    endpoint = await mailbox_server.bind(folder, Reach.NETWORK, folder / SOCKET)
+    endpoint.mailboxes.add("a", box := Mailbox(b"", lambda: None))
+    async with mailbox_server.serving(endpoint, RunnerCache(folder / "runners", Network())):
+        yield endpoint.mailboxes, box
 
 
 async def test_a_guest_tells_nothing_to_a_server_with_another_certificate(tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ from hostler.agent.link.messages import CreateRunner, Shape
 from hostler.core.model.errors import Refused
 from hostler.core.ports import Heard
 from hostler.guest.protocol import Report
-from tests.agent.rig import INSTALLATION, TIMEOUTS, Host, id_of, launch, news_so_far, start
+from tests.agent.rig import INSTALLATION, TIMEOUTS, Host, events_so_far, id_of, launch, start
 from tests.support.virtual import virtual_time
 from tests.support.waiting import until
 
@@ -42,7 +42,7 @@ async def test_a_locked_leftover_keeps_no_agent_from_its_running_guests(provider
     host.driver.destroy_error = "VM is locked (backup)"
     async with host.agent(provider):
         host.report(A, Report(1))
-        assert Heard(A, Report(1)) in await news_so_far(provider)
+        assert Heard(A, Report(1)) in await events_so_far(provider)
         assert "restarted while making" in (await provider.launch(launch("b"))).shortfall
     host.driver.destroy_error = ""
     async with host.agent(provider):

@@ -198,9 +198,9 @@ class Host:
 
 @pytest.fixture
 async def host(tmp_path, folder):
-    door = await mailbox_server.bind(tmp_path, Reach.NETWORK, tmp_path / SOCKET)
-    async with open_cache(folder, unpack=False) as cache, mailbox_server.serving(door, cache):
-        yield Host(tmp_path, door.mailboxes)
+    endpoint = await mailbox_server.bind(tmp_path, Reach.NETWORK, tmp_path / SOCKET)
+    async with open_cache(folder, unpack=False) as cache, mailbox_server.serving(endpoint, cache):
+        yield Host(tmp_path, endpoint.mailboxes)
 
 
 async def test_vms_get_the_archive_from_their_host(host, github):

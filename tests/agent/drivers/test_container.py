@@ -18,7 +18,7 @@ import pytest
 from aiohttp import web
 from structlog.testing import capture_logs
 
-from hostler.agent.drivers.container import blueprint, driver, pulls, upkeep
+from hostler.agent.drivers.container import driver, pulls, refresher, spec
 from hostler.agent.drivers.container.driver import open_driver
 from hostler.agent.drivers.container.settings import ContainerSettings, Mount
 from hostler.agent.drivers.port import State
@@ -91,7 +91,7 @@ async def test_the_kernel_holds_a_machine_to_its_limits(engine, opener):
         exec python3 -c 'b"x" * (300 << 20)'
     """
     ending, output = await run(await opener(engine), script, cpus=0.5, memory_mib=48)
-    assert {"50000", str(blueprint.MAX_PROCESSES)} <= set(output.split())
+    assert {"50000", str(spec.MAX_PROCESSES)} <= set(output.split())
     assert "running out of memory (its limit is 48 MiB)" in ending
 
 
@@ -128,7 +128,7 @@ async def test_orphans_are_reaped_and_the_guest_outlives_its_watchdog(engine, op
 
 
 async def test_the_tail_is_of_the_guests_log_whatever_a_job_puts_there(engine, opener):
-    opened, log = await opener(engine), blueprint.LOG_FILE
+    opened, log = await opener(engine), spec.LOG_FILE
     long, link = await asyncio.gather(
         run(opened, f"echo early; printf '%020000d' 1 >{log}"),
         run(opened, f"echo early; ln -s /etc/passwd {log}"),
@@ -192,10 +192,10 @@ async def test_what_cannot_start_says_why_and_stays_unstarted(engine, opener):
         await opened.destroy("../images/a")
 
 
-async def test_a_full_disk_leaves_no_room(engine, opener, monkeypatch):
+async def test_a_full_disk_leaves_no_capacity(engine, opener, monkeypatch):
     monkeypatch.setattr(driver, "MIN_FREE_MIB", 1 << 40)
-    room = await (await opener(engine)).capacity()
-    assert (room.count, str(engine.folder) in room.limit) == (0, True)
+    capacity = await (await opener(engine)).capacity()
+    assert (capacity.count, str(engine.folder) in capacity.limit) == (0, True)
 
 
 async def test_a_machine_runs_on_through_the_engines_restart(opener, tmp_path):
@@ -313,8 +313,8 @@ BOTH_ENGINES = pytest.mark.parametrize("engine", ["dockerd", "podman"], indirect
 @pytest.fixture
 def next_day(monkeypatch):
     days = []
-    clock = SimpleNamespace(time=lambda: time.time() + len(days) * upkeep.REFRESH_S)
-    monkeypatch.setattr(upkeep, "time", clock)
+    clock = SimpleNamespace(time=lambda: time.time() + len(days) * refresher.REFRESH_S)
+    monkeypatch.setattr(refresher, "time", clock)
     return lambda: days.append(1)
 
 
@@ -332,7 +332,7 @@ async def image_id(engine, name):
 
 
 async def until_refreshed(opened):
-    await until(lambda: not opened._upkeep._tasks)
+    await until(lambda: not opened._refresher._tasks)
 
 
 @BOTH_ENGINES

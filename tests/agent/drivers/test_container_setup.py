@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
-from hostler.agent.drivers.container import blueprint, driver, engine
+from hostler.agent.drivers.container import driver, engine, spec
 from hostler.agent.drivers.container.driver import open_driver
 from hostler.agent.drivers.container.pulls import Pulls, credentials
 from hostler.agent.drivers.container.settings import ContainerSettings, Mount
@@ -64,7 +64,7 @@ async def test_an_engine_that_is_missing_or_forbidden_comes_with_its_mend(tmp_pa
         await engine.connect(tmp_path / "none").__aenter__()
 
 
-async def test_room_notices_that_the_engine_has_stopped(tmp_path):
+async def test_capacity_notices_that_the_engine_has_stopped(tmp_path):
     async def answer(_):
         return web.json_response({"ApiVersion": "1.41", "DockerRootDir": str(tmp_path / "none")})
 
@@ -97,8 +97,8 @@ async def test_containerds_store_counts_as_the_engines_disk(tmp_path, monkeypatc
     own = ContainerSettings(mounts=(Mount(str(store), "/others", read_only=True),))
     settings = AgentSettings(driver="container", labels=frozenset(), slots=1, own=own)
     async with open_driver(settings, tmp_path / "state", Network()) as opened:
-        room = await opened.capacity()
-        assert (room.count, str(store) in room.limit, opened.isolates) == (0, True, False)
+        capacity = await opened.capacity()
+        assert (capacity.count, str(store) in capacity.limit, opened.isolates) == (0, True, False)
     await runner.cleanup()
 
 
@@ -163,7 +163,7 @@ async def test_credential_helpers_are_asked(tmp_path):
 def test_only_docker_without_sysbox_is_privileged():
     def privileged(docker, **own):
         shape = Shape("image", docker=docker)
-        request = blueprint.container(
+        request = spec.container(
             ContainerSettings(**own), shape, Path("/m"), Path("/r"), selinux=False
         )
         return request["HostConfig"]["Privileged"]

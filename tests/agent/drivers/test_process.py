@@ -255,10 +255,10 @@ async def test_files_that_cannot_be_removed_are_set_aside_and_tried_again(
     assert not remains.exists()
 
 
-async def test_a_disk_that_is_nearly_full_leaves_no_room(driver, monkeypatch):
+async def test_a_disk_that_is_nearly_full_leaves_no_capacity(driver, monkeypatch):
     monkeypatch.setattr(process, "MIN_FREE_MIB", 2**40)
-    room = await driver.capacity()
-    assert (room.count, "MiB free" in room.limit) == (0, True)
+    capacity = await driver.capacity()
+    assert (capacity.count, "MiB free" in capacity.limit) == (0, True)
 
 
 @pytest.mark.parametrize(("uid", "warnings"), [(0, 1), (1000, 0)])

@@ -309,11 +309,14 @@ async def test_a_burst_is_promised_memory_once_by_each_shape_or_its_templates(pv
     assert pve.count("clone") == 2
 
 
-async def test_room_is_by_storage(pve, driver):
+async def test_capacity_is_by_storage(pve, driver):
     await driver.create("a", Shape(), LASTING)
     pve.free_space["local-lvm"] = 4 * GIB
-    room = await driver.capacity()
-    assert (room.count, room.limit) == (0, "storage local-lvm has 4 GiB free, and a VM needs 5")
+    capacity = await driver.capacity()
+    assert (capacity.count, capacity.limit) == (
+        0,
+        "storage local-lvm has 4 GiB free, and a VM needs 5",
+    )
     with pytest.raises(NoCapacity, match="4 GiB free"):
         await driver.create("b", Shape(), LASTING)
     assert pve.count("clone") == 1

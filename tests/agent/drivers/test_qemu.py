@@ -14,7 +14,7 @@ import pytest
 
 from hostler.agent.drivers import sessions
 from hostler.agent.drivers.port import State
-from hostler.agent.drivers.qemu import keeper
+from hostler.agent.drivers.qemu import supervisor
 from hostler.agent.drivers.qemu.driver import open_driver
 from hostler.agent.link.messages import Shape
 from hostler.core.model.errors import NoCapacity, Refused
@@ -128,7 +128,7 @@ async def test_a_flooded_console_is_bounded_and_keeps_its_end(host):
     await driver.create("a", host.image(FLOOD), "")
     await shows(driver, "a", "x!")
     assert await driver.log_tail("a") == "!".rjust(MAX_LOG_CHARS, "x")
-    assert (host.machines / "a" / keeper.CONSOLE).stat().st_size <= keeper.MAX_BYTES
+    assert (host.machines / "a" / supervisor.CONSOLE).stat().st_size <= supervisor.MAX_BYTES
 
 
 async def test_an_image_that_cannot_boot_ends_its_vm_and_says_so_in_plain_text(host):
@@ -204,11 +204,11 @@ async def test_memory_is_promised_once_even_in_a_burst_or_after_a_restart(host, 
     assert (await driver.capacity()).count > 0, "a smaller shape may yet fit"
 
 
-async def test_a_full_disk_leaves_no_room(host, monkeypatch):
+async def test_a_full_disk_leaves_no_capacity(host, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=100 << 20))
-    room = await (await host.open()).capacity()
-    assert room.count == 0
-    assert "has 100 MiB free" in room.limit
+    capacity = await (await host.open()).capacity()
+    assert capacity.count == 0
+    assert "has 100 MiB free" in capacity.limit
 
 
 async def test_a_machine_with_a_damaged_record_is_left_alone(host):

@@ -58,14 +58,14 @@ async def mailbox():
 
 
 def probe_only_once(monkeypatch):
-    """Leave the earlier steps their patience."""
-    original = handover._rehearse
+    """Leave the earlier steps their timeouts."""
+    original = handover._preflight
 
     async def impatient(*args):
         monkeypatch.setattr(handover, "STEP_S", 0)
         await original(*args)
 
-    monkeypatch.setattr(handover, "_rehearse", impatient)
+    monkeypatch.setattr(handover, "_preflight", impatient)
 
 
 def pid_of(tart, verb):
@@ -145,8 +145,11 @@ async def test_other_peoples_macos_guests_count_and_linux_ones_do_not(tart, open
     async with opened() as driver:
         assert (await driver.capacity()).count == 1
         await driver.create("a", Shape(), LASTING)
-        room = await driver.capacity()
-        assert (room.count, room.limit) == (0, "a Mac may run 2 macOS guests, and has a, theirs")
+        capacity = await driver.capacity()
+        assert (capacity.count, capacity.limit) == (
+            0,
+            "a Mac may run 2 macOS guests, and has a, theirs",
+        )
         assert (await driver.list()).keys() == {"a"}
     tart.close()
     await asyncio.gather(*(other.wait() for other in others))

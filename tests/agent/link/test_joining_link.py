@@ -88,7 +88,7 @@ async def test_a_revoked_agent_stops_its_guests_and_waits_for_them(hub):
         await hub.roster.revoke("a")
         with pytest.raises(Revoked):
             await host.task
-        leaving = asyncio.create_task(remote.see_out(host.running))
+        leaving = asyncio.create_task(remote.stop_guests(host.running))
         assert (await host.orders(instance.id, wait_s=10)).stop
         assert instance.id in host.driver.machines
         assert not leaving.done()

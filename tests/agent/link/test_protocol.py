@@ -12,11 +12,11 @@ from hostler.core.model.errors import Malformed
 from hostler.core.model.machines import Instance
 from hostler.core.ports import Gone, Heard, Reconnected
 from hostler.guest.protocol import MAX_LOG_CHARS, Orders, Report
-from tests.agent.rig import TIMEOUTS, id_of, news_so_far, start
+from tests.agent.rig import TIMEOUTS, events_so_far, id_of, start
 from tests.support.virtual import virtual_time
 
 A, B = id_of("a"), id_of("b")
-PATIENCE = {"without_orders_s": 1e9, "with_orders_s": 1e9}
+WIRE_TIMEOUTS = {"without_orders_s": 1e9, "with_orders_s": 1e9}
 OFFER = {"driver": "fake", "labels": ["linux"], "slots": 4, "isolates": True}
 
 
@@ -49,7 +49,7 @@ async def test_an_agent_speaks_version_1_and_skips_what_it_does_not_know(host):
             "machines": [],
         }
         await say(ours, "defragment", id=A)
-        order = {"shape": {"gpus": 2}, "bundle": "emlw", "patience": PATIENCE}
+        order = {"shape": {"gpus": 2}, "bundle": "emlw", "patience": WIRE_TIMEOUTS}
         await say(ours, "create_runner", id=A, colour="red", **order)
         assert await hear(ours) == {
             "type": "ack",
@@ -77,7 +77,7 @@ async def test_an_agent_speaks_version_1_and_skips_what_it_does_not_know(host):
             "gone": gone,
         }
         await say(
-            ours, "create_runner", id=f"{A}/../../x-1", shape={}, bundle="", patience=PATIENCE
+            ours, "create_runner", id=f"{A}/../../x-1", shape={}, bundle="", patience=WIRE_TIMEOUTS
         )
         assert "only installation" in (await hear(ours))["error"]
         ours.close("goodbye")
@@ -93,7 +93,7 @@ async def test_a_coordinator_speaks_version_1(provider):
         "version": 1,
         "id": A,
         "shape": {},
-        "patience": PATIENCE,
+        "patience": WIRE_TIMEOUTS,
         "bundle": "dGhlIGJ1bmRsZQ==",
     }
     await say(agent, "ack", id=A)
@@ -145,7 +145,7 @@ async def test_an_agent_can_speak_only_for_its_own_machines(provider):
     await say(rogue, "runner_event", id=A, report={"seq": 9}, gone={})
     await say(rogue, "ack", id=A, error="no")
     await say(rogue, "runner_event", id=B, report={"seq": 9})
-    assert await news_so_far(provider) == [Reconnected()] * 2
+    assert await events_so_far(provider) == [Reconnected()] * 2
     assert (await provider.list()).instances == (Instance(A, "a", "honest"),)
 
 
@@ -156,7 +156,7 @@ async def test_what_an_agent_relays_is_checked_and_cut_again(provider):
     long = "x" * 2 * MAX_LOG_CHARS
     await say(agent, "runner_event", id=B, report={"seq": 1, "log": long}, gone={"log": long})
     cut = "x" * MAX_LOG_CHARS
-    assert (await news_so_far(provider))[1:] == [Heard(B, Report(1, log=cut)), Gone(B, "", cut)]
+    assert (await events_so_far(provider))[1:] == [Heard(B, Report(1, log=cut)), Gone(B, "", cut)]
 
 
 @virtual_time
@@ -194,11 +194,11 @@ async def test_the_records_overrule_an_agent_that_claims_a_machine_first(provide
     if owner_returns:
         honest, _also = await connect(provider, "honest", A)
         await say(honest, "runner_event", id=A, report={"seq": 1})
-    news = [item for item in await news_so_far(provider, [instance]) if item != Reconnected()]
-    assert news == [Heard(A, Report(1))] * owner_returns
+    events = [item for item in await events_so_far(provider, [instance]) if item != Reconnected()]
+    assert events == [Heard(A, Report(1))] * owner_returns
     assert (await provider.list()).instances == (instance,) * owner_returns
     await say(rogue, "runner_event", id=A, gone={})
-    assert await news_so_far(provider) == []
+    assert await events_so_far(provider) == []
 
 
 @virtual_time

@@ -96,7 +96,7 @@ async def test_what_has_expired_is_gone_though_dynamodb_still_serves_it(connect,
         assert await store.live(Job) == jobs(1)
 
 
-async def test_late_news_of_a_record_that_expiry_has_deleted_is_no_conflict(store):
+async def test_a_late_event_of_a_record_that_expiry_has_deleted_is_no_conflict(store):
     await store.put(jobs(1, 5, ended_at=NOW - 3602))
     assert await store.get(Job, "0") is None
 

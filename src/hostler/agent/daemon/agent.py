@@ -78,7 +78,7 @@ class Daemon:
         self._remains: set[str] = set()
         # Ends that came while there was no link. There is at most one for each slot, because no
         # machine is made without a link.
-        self._untold: list[RunnerEvent] = []
+        self._unsent: list[RunnerEvent] = []
         self._link: Link | None = None
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -93,8 +93,8 @@ class Daemon:
 
     async def serve(self, channel: Channel) -> str:
         """Obey a coordinator until the channel closes, and return why it did."""
-        machines = (*(machine.event() for machine in self._machines.values()), *self._untold)
-        self._untold = []
+        machines = (*(machine.event() for machine in self._machines.values()), *self._unsent)
+        self._unsent = []
         self._link = Link(channel)
         try:
             await channel.send(encode(Status(self._offer, machines)))
@@ -117,7 +117,7 @@ class Daemon:
             machine.started = machine.had_orders = True
             if self._ledger.outcome(instance_id):
                 machine.doomed.set()  # The previous agent died while destroying this machine.
-            self._spawn(self._see_out(machine))
+            self._spawn(self._watch_and_destroy(machine))
         for instance_id in orders:
             await self._ledger.drop(instance_id)
 
@@ -142,7 +142,7 @@ class Daemon:
                 self._post(Ack(order.id))
             self._post(outcome)
         elif order.id in self._remains:
-            self._settle(Ack(order.id, "it restarted while making that machine", no_room=True))
+            self._settle(Ack(order.id, "it restarted while making that machine", no_capacity=True))
         elif len(self._machines) + len(self._remains) >= self._offer.slots:
             why = f"every slot is in use (slots = {self._offer.slots})"
             if self._remains:
@@ -161,20 +161,22 @@ class Daemon:
             self._post(self._ledger.outcome(instance_id) or never)
 
     async def _live(self, machine: HostedMachine, order: CreateRunner) -> None:
-        has_room = False
+        has_capacity = False
         try:
-            if (room := await self._driver.capacity()).count < 1:
-                raise NoCapacity(room.limit)
+            if (capacity := await self._driver.capacity()).count < 1:
+                raise NoCapacity(capacity.limit)
             await self._ledger.keep(order)
-            has_room = True
+            has_capacity = True
             await race(self._create(order), machine.until_doomed())
         except Exception as error:
-            why = _blame("could not create a machine", machine.id, error)
-            refusal = Ack(machine.id, why, full=not has_room, no_room=isinstance(error, NoCapacity))
+            why = _log_error("could not create a machine", machine.id, error)
+            refusal = Ack(
+                machine.id, why, full=not has_capacity, no_capacity=isinstance(error, NoCapacity)
+            )
             # Refuse before cleaning up, because what broke the create may break the destroy too.
             await self._ledger.save(refusal)
             self._release(machine, refusal)
-            if has_room:
+            if has_capacity:
                 self._clear(machine.id)
             return
         # A create that a `DestroyRunner` interrupted is no fault of the host's, so that machine is
@@ -182,7 +184,7 @@ class Daemon:
         machine.started = True
         self._post(Ack(machine.id))
         self._relay(machine.id)
-        await self._see_out(machine)
+        await self._watch_and_destroy(machine)
 
     async def _create(self, order: CreateRunner) -> None:
         settings = Settings(
@@ -204,17 +206,17 @@ class Daemon:
         )
         await self._driver.create(order.id, shape, render_user_data(settings), settings.mailbox_url)
 
-    async def _see_out(self, machine: HostedMachine) -> None:
+    async def _watch_and_destroy(self, machine: HostedMachine) -> None:
         endings = [machine.until_doomed()]
         if not machine.doomed.is_set():
-            endings += [machine.until_dead(), _persist(self._driver.ended, machine.id)]
+            endings += [machine.until_dead(), _retry_forever(self._driver.ended, machine.id)]
         detail = await race(*endings)
         explained = machine.mailbox.report and machine.mailbox.report["ending"]
         gone = Departure(detail, "" if explained else await self._log_tail(machine.id))
         # Save the outcome before the destroy. Once the driver has forgotten the machine, only the
         # ledger stops a replayed `CreateRunner` from making it again.
         await self._ledger.save(machine.event(gone))
-        await _persist(self._driver.destroy, machine.id)
+        await _retry_forever(self._driver.destroy, machine.id)
         await self._ledger.save(machine.event(gone))
         await self._ledger.drop(machine.id)
         self._release(machine, machine.event(gone))
@@ -223,7 +225,7 @@ class Daemon:
         """Destroy what a failed create has left. The coordinator knows nothing of it."""
 
         async def clear() -> None:
-            await _persist(self._driver.destroy, instance_id)
+            await _retry_forever(self._driver.destroy, instance_id)
             await self._ledger.drop(instance_id)
             self._remains.remove(instance_id)
 
@@ -234,7 +236,7 @@ class Daemon:
         try:
             return await self._driver.log_tail(instance_id)
         except Exception as error:
-            _blame("could not read a machine's log", instance_id, error)
+            _log_error("could not read a machine's log", instance_id, error)
             return ""
 
     def _release(self, machine: HostedMachine, outcome: Outcome) -> None:
@@ -242,7 +244,7 @@ class Daemon:
         self._runners.dismiss(machine.id)
         del self._machines[machine.id]
         if self._link is None and isinstance(outcome, RunnerEvent):
-            self._untold.append(outcome)
+            self._unsent.append(outcome)
         self._post(outcome)
 
     def _settle(self, outcome: Outcome) -> None:
@@ -277,18 +279,18 @@ class Daemon:
         task.add_done_callback(self._tasks.discard)
 
 
-async def _persist(call: Callable[[str], Awaitable[T]], instance_id: str) -> T:
+async def _retry_forever(call: Callable[[str], Awaitable[T]], instance_id: str) -> T:
     """Repeat a driver's call until it works, because giving up would leak the machine."""
     delays = RETRY.delays()
     while True:
         try:
             return await call(instance_id)
         except Exception as error:
-            _blame("the driver failed, and will be asked again", instance_id, error)
+            _log_error("the driver failed, and will be asked again", instance_id, error)
         await asyncio.sleep(next(delays))
 
 
-def _blame(event: str, instance_id: str, error: Exception) -> str:
+def _log_error(event: str, instance_id: str, error: Exception) -> str:
     """Log a driver's error, with a traceback if it is a bug, and return its text."""
     text = str(error).encode(errors="replace").decode() or type(error).__name__
     expected = isinstance(error, HostlerError | OSError)

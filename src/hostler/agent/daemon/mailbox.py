@@ -21,9 +21,9 @@ from hostler.net.rate_limit import TokenBucket
 MAX_WAIT_S = 30
 # Requests that one guest may have open. It needs one for orders, one for reports and one for its
 # watchdog.
-MAX_VISITS = 8
-VISITS_PER_S = 50
-VISITS_IN_BURST = 100
+MAX_OPEN_REQUESTS = 8
+REQUESTS_PER_S = 50
+REQUESTS_IN_BURST = 100
 
 
 class Unauthorised(HostlerError):
@@ -34,7 +34,7 @@ class Unknown(HostlerError):
     """The machine is gone."""
 
 
-class Crowded(HostlerError):
+class TooManyRequests(HostlerError):
     """The guest has too many requests open."""
 
 
@@ -49,7 +49,7 @@ class Mailbox:
         self._changed = asyncio.Event()
         self._closed = False
         self._visits = 0
-        self._rate_limit = TokenBucket(VISITS_IN_BURST, VISITS_PER_S)
+        self._rate_limit = TokenBucket(REQUESTS_IN_BURST, REQUESTS_PER_S)
 
     def put_orders(self, seq: int, orders: Document) -> None:
         if self._orders is None or seq > self._orders_seq:
@@ -88,10 +88,10 @@ class Mailbox:
         self._changed.set()
 
     @contextlib.asynccontextmanager
-    async def visit(self) -> AsyncIterator[None]:
+    async def admit(self) -> AsyncIterator[None]:
         """Admit one request. A guest beyond its allowance is slowed, so it loses no report."""
-        if self._visits >= MAX_VISITS:
-            raise Crowded(f"at most {MAX_VISITS} requests may be open at once")
+        if self._visits >= MAX_OPEN_REQUESTS:
+            raise TooManyRequests(f"at most {MAX_OPEN_REQUESTS} requests may be open at once")
         self._visits += 1
         try:
             await self._rate_limit.acquire(1)

@@ -19,9 +19,9 @@ from aiohttp import web
 
 from hostler.agent.daemon.mailbox import (
     MAX_WAIT_S,
-    Crowded,
     Mailbox,
     Mailboxes,
+    TooManyRequests,
     Unauthorised,
     Unknown,
 )
@@ -45,7 +45,7 @@ BIND_PAUSE_S = 0.2
 
 log = structlog.get_logger()
 
-_STATUSES = {Malformed: 400, Unauthorised: 401, Unknown: 404, Crowded: 429}
+_STATUSES = {Malformed: 400, Unauthorised: 401, Unknown: 404, TooManyRequests: 429}
 _Action = Callable[[web.Request, Mailbox], Awaitable[web.StreamResponse]]
 
 
@@ -100,7 +100,7 @@ async def serving(endpoint: Endpoint, runners: RunnerCache) -> AsyncIterator[Non
             token = request.headers.get("Authorization", "").removeprefix("Bearer ")
             try:
                 mailbox = endpoint.mailboxes.unlock(request.match_info["id"], token)
-                async with mailbox.visit():
+                async with mailbox.admit():
                     return await action(request, mailbox)
             except tuple(_STATUSES) as error:
                 return web.Response(status=_STATUSES[type(error)], text=str(error))

@@ -78,7 +78,7 @@ async def run(config: HostConfig, *, allow_http: bool) -> NoReturn:
                 await stay_linked(daemon, coordinator, member.credential)
             except Revoked:
                 log.warning("this agent was revoked; it will exit once its jobs have finished")
-                await see_out(daemon)
+                await stop_guests(daemon)
                 raise
 
 
@@ -108,7 +108,7 @@ async def stay_linked(daemon: Daemon, coordinator: Dialler, credential: str) -> 
         await asyncio.sleep(wait_s)
 
 
-async def see_out(daemon: Daemon) -> None:
+async def stop_guests(daemon: Daemon) -> None:
     """In the coordinator's place, tell every guest to stop, and return once all have gone."""
     ours, theirs = pipe()
     link, left = Link(ours), set[str]()

@@ -11,7 +11,7 @@ from pathlib import Path
 import structlog
 
 from hostler.agent.daemon.agent import Daemon
-from hostler.agent.daemon.remote import see_out
+from hostler.agent.daemon.remote import stop_guests
 from hostler.agent.link import membership
 from hostler.agent.link.dialling import Dialler, Revoked, dialler
 from hostler.agent.link.joining import Address, Join, Token, digest
@@ -51,7 +51,7 @@ class ReplicaAgent:
                     await self._stay_linked(replica, address)
         except Revoked:
             log.warning("this replica's agent was revoked", agent=self.name, mend="remove [agent]")
-            await see_out(self._daemon)
+            await stop_guests(self._daemon)
 
     async def _stay_linked(self, replica: Dialler, address: Address) -> None:
         """Stay linked until the listener's certificate is renewed."""

@@ -7,7 +7,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-async def see_through(step: Awaitable[T]) -> T:
+async def uncancellable(step: Awaitable[T]) -> T:
     """Put off a cancellation until the step is over, so that no `destroy` can overtake it."""
     future = asyncio.ensure_future(step)
     try:

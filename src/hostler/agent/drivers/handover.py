@@ -19,7 +19,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 from yarl import URL
 
-from hostler.agent.drivers.cancelling import see_through
+from hostler.agent.drivers.cancelling import uncancellable
 from hostler.agent.files import make_private, remove_tree, write_private
 from hostler.core.model.errors import HostlerError, Refused, Unavailable
 from hostler.guest.protocol import MAX_LOG_CHARS
@@ -182,7 +182,7 @@ class Records:
         def write() -> None:
             write_private(make_private(folder) / "record.json", data, durable=True)
 
-        await see_through(asyncio.to_thread(write))
+        await uncancellable(asyncio.to_thread(write))
 
     async def drop(self, instance_id: str) -> None:
         await asyncio.to_thread(remove_tree, self.folder(instance_id))
@@ -228,7 +228,7 @@ async def hand_over(
 ) -> None:
     """Start the user data in a booted VM, once. `via` replaces the URL of its mailbox."""
     if mailbox := URL(mailbox_url):
-        await _rehearse(shell, system, mailbox, via or mailbox)
+        await _preflight(shell, system, mailbox, via or mailbox)
         user_data = user_data.replace(str(mailbox), str(via or mailbox))
     record = msgspec.structs.replace(records.all[instance_id], handed_over=True)
     await records.note(instance_id, record)
@@ -240,7 +240,7 @@ async def hand_over(
         await retrying(lambda: shell(script), STEP_S, "the VM did not take its user data")
 
 
-async def _rehearse(shell: Shell, system: System, mailbox: URL, via: URL) -> None:
+async def _preflight(shell: Shell, system: System, mailbox: URL, via: URL) -> None:
     """A guest that cannot fetch its bundle powers off, and takes the reason with it. Look first.
 
     The guest's PATH and its access to the network are not those of the hypervisor's guest agent,

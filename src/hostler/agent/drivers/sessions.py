@@ -53,7 +53,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     memory_mib: int = 0  # what it was promised, where its driver keeps count
 
 
-class Census:
+class ProcessScanner:
     """Finds marked processes. That reads every environment, so overlapping calls share a scan."""
 
     def __init__(self) -> None:
@@ -97,27 +97,27 @@ class Session:
         while members := await asyncio.to_thread(self.members):
             await _exited(members[0])
 
-    async def end(self, census: Census) -> None:
+    async def end(self, scanner: ProcessScanner) -> None:
         """Ask members and strays to stop, and kill those that remain."""
         for signum, limit_s in ((signal.SIGTERM, GRACE_S), (signal.SIGKILL, KILL_TIMEOUT_S)):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(limit_s):
-                    while processes := await self._everyone(census):
+                    while processes := await self._everyone(scanner):
                         await asyncio.to_thread(_signal, processes, signum)
                         for process in processes:
                             await _exited(process)
                         _reap(processes)
                     return
-        pids = ", ".join(str(process.pid) for process in await self._everyone(census))
+        pids = ", ".join(str(process.pid) for process in await self._everyone(scanner))
         raise Unavailable(f"cannot kill process {pids}: end it as the user that it runs as")
 
-    async def _everyone(self, census: Census) -> list[psutil.Process]:
+    async def _everyone(self, scanner: ProcessScanner) -> list[psutil.Process]:
         """Return members and strays, oldest first.
 
         They are stopped in this order, because a runner fails its job if it sees a step die before
         it is told to stop.
         """
-        strays = await census.marked(self.record.marker)
+        strays = await scanner.marked(self.record.marker)
         members = await asyncio.to_thread(self.members)
         return list(dict.fromkeys([*members, *filter(_alive, strays)]))
 

@@ -98,7 +98,8 @@ class Ack(_Message, frozen=True, tag="ack"):
     id: str
     error: str = ""
     full: bool = False  # the host could have made no machine at all, whatever its shape
-    no_room: bool = False  # it could not fit this shape, though a smaller one might
+    # The host could not fit this shape, though it might fit a smaller one.
+    no_capacity: bool = field(default=False, name="no_room")
 
 
 class RunnerEvent(_Message, frozen=True, tag="runner_event"):

@@ -36,7 +36,7 @@ class Actions:
         self.pickup_timeout_s = 60.0  # then an assigned job is queued again
         self.lost_timeout_s = 600.0  # then a job whose runner is offline fails
         self.on_job: list[Callable[[str, Job], None]] = []  # with each workflow_job action
-        self.on_runner: list[Callable[[Runner], None]] = []  # whenever there is news for one
+        self.on_runner: list[Callable[[Runner], None]] = []  # whenever one has changed
         self.accounts: dict[str, Account] = {}  # these three by lower-case name
         self.repositories: dict[str, Repository] = {}
         self.groups: dict[str, list[Group]] = {}  # every scope that exists has an entry

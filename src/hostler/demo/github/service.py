@@ -50,7 +50,7 @@ class Service:
         self._auth = auth
         self._broker = broker
         self._sets = sets
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
         sets.on_item.append(self._wake)
 
     def routes(self) -> list[web.RouteDef]:
@@ -226,13 +226,13 @@ class Service:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(self.poll_s):
                 while not (message := self._sets.poll(scale_set, session_id, int(capacity))):
-                    await self._news.wait()
+                    await self._changed.wait()
                 return _json(message | {"body": json.dumps(message["body"])})
         return web.Response(status=202)
 
     def _wake(self) -> None:
-        self._news.set()
-        self._news = asyncio.Event()
+        self._changed.set()
+        self._changed = asyncio.Event()
 
     def _acknowledge(self, request: web.Request, scope: str, _: None) -> None:
         session_id, message_id = request.query["sessionId"], int(request.match_info["id"])

@@ -156,7 +156,7 @@ def _lost(attempts: Sequence[_Attempt], seen: frozenset[int]) -> list[_Attempt]:
 
 def _same_place(one: str, other: str) -> bool:
     try:
-        places = {(u.scheme, u.host, u.port, u.path) for u in (URL(one), URL(other))}
+        targets = {(u.scheme, u.host, u.port, u.path) for u in (URL(one), URL(other))}
     except ValueError:
         return False
-    return len(places) == 1
+    return len(targets) == 1

@@ -70,7 +70,7 @@ class Service:
         self._web_url = web_url
         self._registration_token = registration_token
         self._access: Expiring[Scope, _Access] = Expiring(transport.github_time)
-        self._places = asyncio.Semaphore(MAX_IN_FLIGHT)
+        self._slots = asyncio.Semaphore(MAX_IN_FLIGHT)
 
     async def call(
         self,
@@ -87,7 +87,7 @@ class Service:
             access = await self._access.get(scope, lambda: self._log_in(scope))
             parameters = {"api-version": VERSION, **access.url.query, **(query or {})}
             url = (access.url / path).with_query(parameters)
-            async with self._places:
+            async with self._slots:
                 reply = await self.send(Request(method, path, url, body), token or access.token)
             if reply.status != 401 or token:
                 break

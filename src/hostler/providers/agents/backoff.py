@@ -77,10 +77,10 @@ class Backoffs:
         if last and not last.lifted and created_at <= last.failed_at:
             return
         waves = last.waves + 1 if last and created_at < last.until + STALE_AFTER_S else 1
-        rest_s = RETRY.delay_s(waves)
-        self._backoffs[pool] = Backoff(pool, reason, now, now + rest_s, waves, for_capacity)
+        delay_s = RETRY.delay_s(waves)
+        self._backoffs[pool] = Backoff(pool, reason, now, now + delay_s, waves, for_capacity)
         log.warning(
-            "agent is resting", agent=self._agent, pool=pool or "all", for_s=rest_s, error=reason
+            "agent is resting", agent=self._agent, pool=pool or "all", for_s=delay_s, error=reason
         )
 
     def started(self, instance_id: str, launch: Launch) -> None:

@@ -236,7 +236,7 @@ class AgentsProvider:
         if ack.error:
             pool = EVERY_POOL if ack.full else launch.pool
             host.backoffs.failed(
-                pool, launch.created_at, ack.error, for_capacity=ack.full or ack.no_room
+                pool, launch.created_at, ack.error, for_capacity=ack.full or ack.no_capacity
             )
             return Launched((), f"agent {host.name}: {ack.error}", try_again=True)
         if peer.holds(instance_id):

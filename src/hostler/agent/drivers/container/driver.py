@@ -19,12 +19,12 @@ from typing import Any
 import structlog
 from msgspec.structs import replace
 
-from hostler.agent.drivers.cancelling import see_through
-from hostler.agent.drivers.container import blueprint
+from hostler.agent.drivers.cancelling import uncancellable
+from hostler.agent.drivers.container import spec
 from hostler.agent.drivers.container.engine import CALL_S, Engine, Rejected, connect, find_socket
 from hostler.agent.drivers.container.pulls import Pulls
+from hostler.agent.drivers.container.refresher import ImageRefresher
 from hostler.agent.drivers.container.settings import ContainerSettings
-from hostler.agent.drivers.container.upkeep import Upkeep
 from hostler.agent.drivers.folders import disk_capacity
 from hostler.agent.drivers.port import SOCKET, Reach, State
 from hostler.agent.files import make_private
@@ -67,11 +67,11 @@ async def open_driver(
     ):
         pulls = Pulls(engine)
         stack.push_async_callback(pulls.close)
-        upkeep = await asyncio.to_thread(Upkeep, engine, pulls, folder / "images.json")
-        stack.push_async_callback(upkeep.close)
+        refresher = await asyncio.to_thread(ImageRefresher, engine, pulls, folder / "images.json")
+        stack.push_async_callback(refresher.close)
         info = await engine.json("GET", "/info")
         yield await asyncio.to_thread(
-            ContainerDriver, own, settings.image, folder, engine, upkeep, info
+            ContainerDriver, own, settings.image, folder, engine, refresher, info
         )
 
 
@@ -84,14 +84,14 @@ class ContainerDriver:
         image: str,
         folder: Path,
         engine: Engine,
-        upkeep: Upkeep,
+        refresher: ImageRefresher,
         info: dict[str, Any],
     ) -> None:
         """Check the settings against the host. This blocks."""
         self._own = own
         self._image = image
         self._engine = engine
-        self._upkeep = upkeep
+        self._refresher = refresher
         self._folder = make_private(folder).resolve()
         self._suffix = hashlib.sha256(bytes(self._folder)).hexdigest()[:8]
         self._mailbox = (self._folder / SOCKET).parent
@@ -101,8 +101,8 @@ class ContainerDriver:
         self._storage = _storage_folders(info)
         self._selinux = "name=selinux" in (info.get("SecurityOptions") or ())
         self.engine = str(engine.socket.resolve())
-        self.docker = blueprint.docker_support(own)
-        breach = blueprint.breach(own, [engine.socket, self._folder, *self._storage])
+        self.docker = spec.docker_support(own)
+        breach = spec.breach(own, [engine.socket, self._folder, *self._storage])
         self.isolates = not breach
         if breach:
             log.warning("machines are not isolated, so allow_public pools get none", why=breach)
@@ -111,10 +111,10 @@ class ContainerDriver:
         return dataclasses.replace(
             settings,
             own_root=True,
-            home=blueprint.HOME,
-            log_file=blueprint.LOG_FILE,
-            mailbox_socket=f"{blueprint.MAILBOX}/{Path(SOCKET).name}",
-            download_cache=blueprint.RUNNERS,
+            home=spec.HOME,
+            log_file=spec.LOG_FILE,
+            mailbox_socket=f"{spec.MAILBOX}/{Path(SOCKET).name}",
+            download_cache=spec.RUNNERS,
             end="",
         )
 
@@ -133,7 +133,7 @@ class ContainerDriver:
         if not shape.image:
             raise Refused("no image is named: set agent.image, or the pool's agents.image")
         if self._own.pull == "always":
-            await self._upkeep.pull(shape.image)
+            await self._refresher.pull(shape.image)
         try:
             await self._make(instance_id, shape)
         except Rejected as error:
@@ -141,13 +141,13 @@ class ContainerDriver:
                 raise
             if self._own.pull == "never":
                 raise Refused(f'{error}; with pull = "never", put {shape.image} there') from None
-            await self._upkeep.pull(shape.image)
+            await self._refresher.pull(shape.image)
             await self._make(instance_id, shape)
-        path, files = self._path(instance_id), blueprint.first_files(user_data)
+        path, files = self._path(instance_id), spec.first_files(user_data)
         await self._engine.call("PUT", f"{path}/archive", params={"path": "/"}, data=files)
         await self._change(f"{path}/start")
         if self._own.pull == "missing":
-            self._upkeep.refresh_soon(shape.image)
+            self._refresher.refresh_soon(shape.image)
 
     async def list(self) -> Mapping[str, State]:
         filters = json.dumps({"label": [f"{AGENT_LABEL}={self._suffix}"]})
@@ -161,7 +161,7 @@ class ContainerDriver:
         # A wait also returns when the engine stops, so inspect the container to be sure.
         while found := await self._inspect(instance_id):
             if found["State"]["Status"] in _STATES:
-                return _epitaph(found)
+                return _describe_exit(found)
             await asyncio.sleep(_PAUSE_S)  # Do not spin if every wait returns at once.
             with _unless_missing():
                 await self._engine.call("POST", f"{self._path(instance_id)}/wait", limit_s=None)
@@ -174,7 +174,7 @@ class ContainerDriver:
             params = {"stdout": "true", "stderr": "true", "tail": "200"}
             output = await self._engine.call("GET", f"{path}/logs", params=params)
             output = output.replace(b"\r\n", b"\n")
-            params = {"path": blueprint.LOG_FILE}
+            params = {"path": spec.LOG_FILE}
             output += _only_file(await self._engine.call("GET", f"{path}/archive", params=params))
         return output[-MAX_LOG_CHARS:].decode(errors="replace")
 
@@ -184,7 +184,7 @@ class ContainerDriver:
             try:
                 with _unless_missing():
                     await self._engine.call("DELETE", path, params=params)
-                self._upkeep.prune_soon()
+                self._refresher.prune_soon()
                 return
             except Rejected as error:
                 if "already in progress" not in str(error):
@@ -193,7 +193,7 @@ class ContainerDriver:
         raise Unavailable(f"the engine has been removing {instance_id} for {CALL_S} s")
 
     async def _make(self, instance_id: str, shape: Shape) -> None:
-        request = blueprint.container(
+        request = spec.container(
             self._own, shape, self._mailbox, self.runners, selinux=self._selinux
         )
         request["Labels"] = {AGENT_LABEL: self._suffix, MACHINE_LABEL: instance_id}
@@ -208,7 +208,7 @@ class ContainerDriver:
 
         The engine carries on when its caller leaves, and the next `list` must show the result.
         """
-        return await see_through(self._engine.call("POST", path, **request))
+        return await uncancellable(self._engine.call("POST", path, **request))
 
     async def _inspect(self, instance_id: str) -> Any:
         with _unless_missing():
@@ -239,7 +239,7 @@ def _unless_missing() -> Iterator[None]:
             raise
 
 
-def _epitaph(container: dict[str, Any]) -> str:
+def _describe_exit(container: dict[str, Any]) -> str:
     state, limit_mib = container["State"], container["HostConfig"]["Memory"] >> 20
     words = f"its container exited with code {state['ExitCode']}"
     limit = f"its limit is {limit_mib} MiB" if limit_mib else "it has no limit but the host's"

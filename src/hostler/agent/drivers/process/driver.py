@@ -29,12 +29,12 @@ from pathlib import Path
 
 import structlog
 
-from hostler.agent.drivers.cancelling import see_through
+from hostler.agent.drivers.cancelling import uncancellable
 from hostler.agent.drivers.folders import disk_capacity, folder_of
 from hostler.agent.drivers.port import Reach, State
 from hostler.agent.drivers.process.images import Images
 from hostler.agent.drivers.process.work_folder import present_work_folder, work_folder
-from hostler.agent.drivers.sessions import Census, SessionFile
+from hostler.agent.drivers.sessions import ProcessScanner, SessionFile
 from hostler.agent.files import make_private, remove_tree, write_private
 from hostler.agent.link.messages import Docker, Shape
 from hostler.core.model.errors import Refused
@@ -119,7 +119,7 @@ class ProcessDriver:
         self.runners = work / _RUNNERS
         self._makers = makers
         self._removers = removers
-        self._census = Census()
+        self._scanner = ProcessScanner()
         self._sessions: dict[str, SessionFile] = {}
         # An earlier agent may have left a download, and images that are now kept in `work`.
         unused = [folder / "downloads", *([folder / "images"] if work != folder else [])]
@@ -153,7 +153,7 @@ class ProcessDriver:
     ) -> None:
         paths, image = self._paths(instance_id), shape.image or self._image
         making = self._makers.submit(self._make, paths, image, user_data)
-        await see_through(asyncio.wrap_future(making))
+        await uncancellable(asyncio.wrap_future(making))
 
     async def list(self) -> Mapping[str, State]:
         return await asyncio.to_thread(
@@ -174,7 +174,7 @@ class ProcessDriver:
 
     async def destroy(self, instance_id: str) -> None:
         if session := await asyncio.to_thread(self._session_file(instance_id).load):
-            await session.end(self._census)
+            await session.end(self._scanner)
         await asyncio.wrap_future(self._removers.submit(self._remove, self._paths(instance_id)))
         self._sessions.pop(instance_id, None)
 

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from hostler.agent.drivers import handover
-from hostler.agent.drivers.cancelling import see_through
+from hostler.agent.drivers.cancelling import uncancellable
 from hostler.agent.drivers.handover import Record, Records
 from hostler.agent.drivers.proxmox.api import Api, CannotLink, Locked, Taken
 from hostler.agent.drivers.proxmox.settings import ProxmoxSettings
@@ -129,7 +129,7 @@ class Cloner:
 
         await self._records.note(name, Record(vmid=vmid, cloning_on=template.node))
         try:
-            upid = await see_through(self._api.call("POST", f"{_path(template)}/clone", **values))
+            upid = await uncancellable(self._api.call("POST", f"{_path(template)}/clone", **values))
             await self._api.finish(upid, CLONE_S)
         except (Taken, Locked, CannotLink):
             # The VM that has that id is not ours, so take the id off the record.

@@ -14,7 +14,7 @@ import psutil
 import structlog
 from yarl import URL
 
-from hostler.agent.drivers.cancelling import see_through
+from hostler.agent.drivers.cancelling import uncancellable
 from hostler.agent.drivers.folders import disk_capacity, folder_of
 from hostler.agent.drivers.port import Reach, State
 from hostler.agent.drivers.preflight import warn_if_it_fails
@@ -23,7 +23,7 @@ from hostler.agent.drivers.qemu.command import Vm, command_line, mailbox_address
 from hostler.agent.drivers.qemu.folder import Folder
 from hostler.agent.drivers.qemu.settings import QemuSettings
 from hostler.agent.drivers.qemu.tools import find_tools
-from hostler.agent.drivers.sessions import Census
+from hostler.agent.drivers.sessions import ProcessScanner
 from hostler.agent.files import make_private, remove_tree
 from hostler.agent.link.messages import Docker, Shape
 from hostler.core.model.errors import NoCapacity, Refused, Unavailable
@@ -75,7 +75,7 @@ class QemuDriver:
         )
         self._machines = make_private(make_private(folder).resolve() / "machines")
         self._makers = makers
-        self._census = Census()
+        self._scanner = ProcessScanner()
         self._folders = {p.name: Folder(p) for p in self._machines.iterdir() if p.is_dir()}
         for each in self._folders.values():
             each.load()
@@ -118,7 +118,7 @@ class QemuDriver:
             raise NoCapacity(capacity.limit)
         folder = self._folders[instance_id] = Folder(path)
         folder.memory_mib = vm.memory_mib
-        if not await see_through(self._start(folder, vm, shape.image, user_data)):
+        if not await uncancellable(self._start(folder, vm, shape.image, user_data)):
             why = await self.ended(instance_id)
             await self.destroy(instance_id)
             raise Refused(why)
@@ -143,7 +143,7 @@ class QemuDriver:
     async def destroy(self, instance_id: str) -> None:
         if folder := self._folders.get(instance_id):
             if folder.record.session:
-                await folder.record.session.end(self._census)
+                await folder.record.session.end(self._scanner)
             await asyncio.to_thread(remove_tree, folder.path)
             del self._folders[instance_id]
 

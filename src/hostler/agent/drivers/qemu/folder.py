@@ -2,7 +2,7 @@
 
     disk.qcow2, seed.iso           its disks
     relay.py, relays.lock          its way to its mailbox
-    console.log, qemu.log, status  what its keeper has kept
+    console.log, qemu.log, status  what its supervisor has kept
     vm.json                        how to find its processes, and the memory that it was promised
 
 The folder comes first and goes last, so whatever a crash leaves is listed.
@@ -13,7 +13,7 @@ import re
 import sys
 from pathlib import Path
 
-from hostler.agent.drivers.qemu import keeper, relay
+from hostler.agent.drivers.qemu import relay, supervisor
 from hostler.agent.drivers.qemu.command import RELAY
 from hostler.agent.drivers.sessions import SessionFile
 from hostler.agent.files import write_private
@@ -39,27 +39,27 @@ class Folder:
     def start(self, command: list[str], monitor_fd: int) -> None:
         write_private(self.path / RELAY, Path(relay.__file__).read_bytes())
         self.record.start(
-            [sys.executable, "-SP", keeper.__file__, str(monitor_fd), *command],
+            [sys.executable, "-SP", supervisor.__file__, str(monitor_fd), *command],
             cwd=self.path,
-            log=self.path / keeper.ERRORS,
+            log=self.path / supervisor.ERRORS,
             pass_fds=[monitor_fd],
             memory_mib=self.memory_mib,
         )
 
     def ending(self) -> str:
         """Say how QEMU ended, with its own last words."""
-        status = self._read(keeper.STATUS)
+        status = self._read(supervisor.STATUS)
         if status == "0":
             how = "the VM stopped"
         elif status.startswith("-"):
             how = f"QEMU was killed by signal {status[1:]}"
         else:
             how = f"QEMU exited with status {status}" if status else "QEMU is gone"
-        words = self._read(keeper.ERRORS).strip()[-MAX_ERROR_CHARS:]
+        words = self._read(supervisor.ERRORS).strip()[-MAX_ERROR_CHARS:]
         return f"{how}: {words}" if words else how
 
     def console(self) -> str:
-        return _CONTROLS.sub("", self._read(keeper.CONSOLE))[-MAX_LOG_CHARS:]
+        return _CONTROLS.sub("", self._read(supervisor.CONSOLE))[-MAX_LOG_CHARS:]
 
     def _read(self, name: str) -> str:
         with contextlib.suppress(FileNotFoundError):

@@ -15,7 +15,7 @@ _UNKNOWN_CLIENT = "invalid_client"  # The token service says this of a runner th
 _REOPEN_S = 30.0
 _CONFLICT_TRIES = 8
 # The real listener asks for a session for ever. A stray stand-in must end, so this is not scaled.
-_PATIENCE_S = 600.0
+_TIMEOUT_S = 600.0
 # A failing poll is retried in silence for one round. After ten rounds the listener gives up.
 _ROUND_S, _TOKEN_ROUND_S, _ROUNDS = 240.0, 55.0, 10
 
@@ -43,7 +43,7 @@ class Session:
         self._credentials = credentials
 
     def open(self) -> None:
-        give_up_at, conflicts = time.monotonic() + _PATIENCE_S, 0
+        give_up_at, conflicts = time.monotonic() + _TIMEOUT_S, 0
         for failures in itertools.count():
             say_untraced("\n√ Connected to GitHub\n")  # Nothing has been sent yet.
             try:

@@ -49,7 +49,7 @@ class _Memory(Struct):
     replaced: list[str] = []  # ids
 
 
-class Upkeep:
+class ImageRefresher:
     def __init__(self, engine: Engine, pulls: Pulls, path: Path) -> None:
         """Read what an earlier agent remembered at `path`. This blocks."""
         self._engine = engine

@@ -11,6 +11,11 @@ def make_private(folder: Path) -> Path:
     return folder
 
 
+def nearest(path: Path) -> Path:
+    """The path itself, or the part of it that exists."""
+    return next(each for each in (path, *path.parents) if os.path.lexists(each))
+
+
 def write_private(path: Path, data: bytes, *, durable: bool = False) -> None:
     """Write a file whole or not at all, for its owner only. `durable` outlasts a power cut too."""
     draft = path.with_name(f".{path.name}.draft")

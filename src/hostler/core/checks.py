@@ -11,6 +11,8 @@ from hostler.core.model.settings import Config
 
 T = TypeVar("T")
 Outcome = Literal["ok", "warning", "failure", "skipped"]
+# It blocks, and gives the document at /api/v1/status, or None if no coordinator is running.
+ReadStatus = Callable[[], object]
 
 
 class Verdict(Struct, frozen=True):
@@ -36,6 +38,7 @@ class Examination:
     config: Config
     stack: AsyncExitStack  # closed once every check has ended
     state_dir: Check  # passes if that folder can be written to
+    read_status: ReadStatus
     _shared: dict[object, Any] = field(default_factory=dict)
 
     def shared(self, make: Callable[["Examination"], T]) -> T:
@@ -44,6 +47,14 @@ class Examination:
             self._shared[make] = make(self)
         made: T = self._shared[make]
         return made
+
+
+class LocalImage(Struct, frozen=True):
+    """What a pool's machines start from, where this host downloads their runner for them."""
+
+    name: str
+    runner_version: str  # "" if that does not show
+    mend_if_empty: str = ""  # set if they have no runner but the one that is downloaded
 
 
 def ok(message: str) -> Verdict:

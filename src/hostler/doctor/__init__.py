@@ -1,4 +1,4 @@
-"""Testing a configuration against GitHub, AWS and the agents, and changing nothing.
+"""Testing a configuration against GitHub and its back ends, and changing nothing.
 
 `checks` runs them. Each other module lists the checks of one subject, and leaves the work, and the
 words for a failure, to the code that `serve` itself would use.
@@ -9,14 +9,14 @@ from contextlib import AsyncExitStack
 from functools import partial
 
 from hostler import registry
-from hostler.core.checks import Check, Examination, Verdict, ok, warning
+from hostler.agent.doctor import driver_checks
+from hostler.core.checks import Check, Examination, ReadStatus, Verdict, ok, warning
 from hostler.core.model.settings import Config, HostConfig
 from hostler.core.ports import Clock
-from hostler.doctor import agents, disk, host
+from hostler.doctor import disk, host
 from hostler.doctor.access import Access
 from hostler.doctor.checks import LIMIT_S, Finding, run
 from hostler.doctor.groups import group_checks
-from hostler.doctor.listener import listener_checks
 from hostler.doctor.versions import version_checks
 from hostler.doctor.webhooks import webhook_checks
 from hostler.github.inspection import inspecting
@@ -25,7 +25,7 @@ __all__ = ["Finding", "examine", "examine_host"]
 
 
 async def examine(
-    config: Config, status: agents.ReadStatus, clock: Clock = time.time, limit_s: float = LIMIT_S
+    config: Config, status: ReadStatus, clock: Clock = time.time, limit_s: float = LIMIT_S
 ) -> list[Finding]:
     async with AsyncExitStack() as stack:
         github = await stack.enter_async_context(inspecting(config.github, config.network, clock))
@@ -38,27 +38,19 @@ async def examine(
             *group_checks(config, access),
             *version_checks(config, access),
             folder,
-            *_of_back_ends(Examination(config, stack, folder)),
+            *_of_back_ends(Examination(config, stack, folder, status)),
         ]
-        if config.agent:
-            driver = host.driver_check(config.agent, config.network, config.state_dir, folder)
-            checks += [
-                driver,
-                *listener_checks(config.agent, config.state_dir, driver, config.pools),
-            ]
-        return await run([*checks, *agents.checks(config, status)], limit_s)
+        return await run(checks, limit_s)
 
 
 async def examine_host(
     config: HostConfig, *, allow_http: bool = False, limit_s: float = LIMIT_S
 ) -> list[Finding]:
     folder = disk.folder_check(config.state_dir)
-    driver = host.driver_check(config.agent, config.network, config.state_dir, folder)
     checks = [
         *_about_the_file(config.warnings),
         folder,
-        driver,
-        *listener_checks(config.agent, config.state_dir, driver),
+        *driver_checks(config.agent, config, folder),
         *host.membership_checks(config, folder, allow_http=allow_http),
     ]
     return await run(checks, limit_s)
@@ -68,7 +60,7 @@ def _of_back_ends(examination: Examination) -> list[Check]:
     """A check that two back ends share is listed once."""
     parts = [
         registry.find(registry.STORES, examination.config.store.kind, "doctor"),
-        *(registry.find(registry.PROVIDERS, name, "doctor") for name in registry.PROVIDERS),
+        *registry.parts(registry.PROVIDERS, "doctor").values(),
     ]
     checks = (check for part in parts if part for check in part.checks(examination))
     return list(dict.fromkeys(checks))

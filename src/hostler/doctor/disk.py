@@ -7,6 +7,7 @@ import shutil
 from functools import partial
 from pathlib import Path
 
+from hostler.agent.files import nearest
 from hostler.core.checks import Check, Verdict, failure, ok, warning
 
 LITTLE_MIB = 1024
@@ -15,11 +16,6 @@ TOO_LITTLE_MIB = 64
 
 def folder_check(state_dir: Path) -> Check:
     return Check("state_dir", "", partial(asyncio.to_thread, _folder, state_dir))
-
-
-def nearest(path: Path) -> Path:
-    """The path itself, or the part of it that exists."""
-    return next(each for each in (path, *path.parents) if os.path.lexists(each))
 
 
 def _folder(state_dir: Path) -> Verdict:

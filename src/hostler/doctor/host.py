@@ -1,40 +1,14 @@
-"""This host: its driver, its membership, and its way to the coordinator."""
+"""This host: its membership, and its way to the coordinator."""
 
 import asyncio
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 
-from msgspec.structs import replace
-
-from hostler.agent.daemon.host import import_driver
-from hostler.agent.drivers.preflight import ChecksImages
 from hostler.agent.link import membership
 from hostler.agent.link.channel import ONLY_A_TEST, Channel
 from hostler.agent.link.dialling import Occupied, dialler
 from hostler.agent.link.local_network import consent_advice
-from hostler.core.checks import Check, Verdict, failure, ok, warning
-from hostler.core.model.settings import AgentSettings, HostConfig, Network
-from hostler.doctor.disk import nearest
-
-
-def driver_check(agent: AgentSettings, network: Network, state_dir: Path, folder: Check) -> Check:
-    # A driver may begin to copy or pull its image as it opens, so the image is checked apart.
-    settings = replace(agent, image="")
-
-    async def reach() -> Verdict:
-        # A driver tidies its folder, so this one gets its own, on the same disk as the agent's.
-        with tempfile.TemporaryDirectory(prefix=".doctor-", dir=nearest(state_dir)) as scratch:
-            async with import_driver(agent.driver)(settings, Path(scratch), network) as driver:
-                room = await driver.capacity()
-                await driver.list()
-                if agent.image and isinstance(driver, ChecksImages):
-                    await driver.check_image(agent.image)
-        if room.count < 1:
-            return warning(f"No machine could start now: {room.limit}.")
-        return ok("It answers, and has room.")
-
-    return Check("driver", agent.driver, reach, [folder])
+from hostler.core.checks import Check, Verdict, failure, ok
+from hostler.core.model.settings import HostConfig
 
 
 def membership_checks(config: HostConfig, folder: Check, *, allow_http: bool) -> Iterator[Check]:

@@ -9,15 +9,14 @@ from collections.abc import Iterator
 from functools import partial
 
 from hostler.agent.daemon.fetcher import obstacle_to
-from hostler.agent.settings import driver_settings
-from hostler.core.checks import Check, Verdict, failure, ok, warning
+from hostler.core.checks import Check, LocalImage, Verdict, failure, ok, warning
 from hostler.core.model.errors import Refused
 from hostler.core.model.pools import Pool
 from hostler.core.model.settings import Config
 from hostler.doctor.access import Access
 from hostler.github.inspection import Inspector
 from hostler.guest.runner.versions import is_newer
-from hostler.providers.agents.settings import AgentNeeds, serves
+from hostler.registry import PROVIDERS, find
 
 
 def version_checks(config: Config, access: Access) -> Iterator[Check]:
@@ -27,20 +26,27 @@ def version_checks(config: Config, access: Access) -> Iterator[Check]:
 
 
 async def _judge(github: Inspector, config: Config, pool: Pool) -> Verdict:
-    agent = config.agent if config.agent and serves(config.agent, pool) else None
-    driver, image = (agent.driver, AgentNeeds.of(pool).image or agent.image) if agent else ("", "")
-    version = await asyncio.to_thread(driver_settings(driver).runner_version_in, image)
+    local = await asyncio.to_thread(_local_image, config, pool)
+    image, version = (local.name, local.runner_version) if local else ("", "")
     try:
-        current = await _obtainable(github, config, pool, here=agent is not None)
+        current = await _obtainable(github, config, pool, here=local is not None)
     except Refused as obstacle:
-        if driver_settings(driver).image_is_a == "folder" and not image:
-            return failure(f"{obstacle} Or unpack a runner, and name its folder in `agent.image`.")
+        if local and local.mend_if_empty:
+            return failure(f"{obstacle} {local.mend_if_empty}")
         return await _judge_unaided(github, pool, image, version, str(obstacle))
     if not version:
         return ok(f"Machines get GitHub's current runner, {current}, unless their image has it.")
     if is_newer(current, than=version):
         return ok(f"{image} has runner {version}, so machines get {current} in its place.")
     return ok(f"{image} has runner {version}, and GitHub offers {current}.")
+
+
+def _local_image(config: Config, pool: Pool) -> LocalImage | None:
+    parts = (find(PROVIDERS, name, "doctor") for name in pool.providers)
+    images = (
+        part.local_image(config, pool) for part in parts if part and hasattr(part, "local_image")
+    )
+    return next(filter(None, images), None)
 
 
 async def _obtainable(github: Inspector, config: Config, pool: Pool, *, here: bool) -> str:

@@ -4,12 +4,12 @@ import asyncio
 import time
 
 from hostler.agent.daemon.host import hosting
+from hostler.agent.doctor import driver_check
 from hostler.app.local_agent import linked
 from hostler.core.checks import Check, ok
 from hostler.core.model.settings import Network
 from hostler.demo.github import GitHub
 from hostler.doctor import checks
-from hostler.doctor.host import driver_check
 from hostler.guest.bundle import build_bundle, render_user_data
 from hostler.guest.protocol import Orders, RunnerOrder, Signal
 from hostler.guest.settings import Settings

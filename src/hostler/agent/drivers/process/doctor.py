@@ -1,6 +1,6 @@
 """Starting the runner's listener on this host, which shows whether its libraries are there.
 
-Only the process driver uses the host's libraries. In a container or a VM, the guest installs them.
+Only this driver uses the host's libraries. In a container or a VM, the guest installs them.
 """
 
 import asyncio
@@ -14,29 +14,25 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from hostler.agent.doctor import HostExamination
 from hostler.agent.drivers.process.driver import cached_runner
 from hostler.agent.drivers.process.work_folder import ALTERNATIVES, objection
 from hostler.agent.drivers.sessions import inherited_environment
 from hostler.core.checks import Check, Verdict, failure, ok, skipped, warning
 from hostler.core.model.pools import Pool
-from hostler.core.model.settings import AgentSettings
 from hostler.guest.provisioning.account import LISTENER
 from hostler.guest.runner.installed import has_runner
 from hostler.guest.runner.process import describe_exit
-from hostler.providers.agents.settings import serves
 
 START_S = 15
 _WORKER = "bin/Runner.Worker"
 _MEND = "On Linux, the runner's bin/installdependencies.sh installs the libraries that it needs."
 
 
-def listener_checks(
-    agent: AgentSettings, state_dir: Path, driver: Check, pools: Sequence[Pool] = ()
-) -> Iterator[Check]:
-    if agent.driver == "process":
-        env = _dotnet_settings([pool for pool in pools if serves(agent, pool)])
-        work = partial(asyncio.to_thread, _judge, agent, state_dir, env)
-        yield Check("runner", "", work, [driver])
+def checks(host: HostExamination) -> Iterator[Check]:
+    env = _dotnet_settings(host.pools)
+    work = partial(asyncio.to_thread, _judge, host.folder, host.agent.image, env)
+    yield Check("runner", "", work, [host.driver])
 
 
 def _dotnet_settings(pools: Sequence[Pool]) -> dict[str, str]:
@@ -45,9 +41,9 @@ def _dotnet_settings(pools: Sequence[Pool]) -> dict[str, str]:
     return {name: value for name, value in shared if name.startswith("DOTNET_")}
 
 
-def _judge(agent: AgentSettings, state_dir: Path, env: Mapping[str, str]) -> Verdict:
-    folders = [cached_runner(state_dir / "agent" / agent.driver)]
-    folders += [Path(agent.image)] if agent.image else []
+def _judge(state: Path, image: str, env: Mapping[str, str]) -> Verdict:
+    folders = [cached_runner(state)]
+    folders += [Path(image)] if image else []
     verdicts = [_start(folder, env) for folder in folders if has_runner(folder)]
     if verdicts:
         return next((each for each in verdicts if each.outcome != "ok"), verdicts[0])

@@ -1,22 +1,30 @@
-"""Through the running coordinator: whether each pool has a connected agent that fits it."""
+"""`doctor`'s checks of this file's agent, and that each pool has a connected one that fits it."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import msgspec
 from msgspec import Struct
 
+from hostler.agent.doctor import driver_checks
 from hostler.agent.settings import driver_settings
-from hostler.core.checks import Check, Verdict, failure, ok, skipped, warning
+from hostler.core.checks import (
+    Check,
+    Examination,
+    LocalImage,
+    ReadStatus,
+    Verdict,
+    failure,
+    ok,
+    skipped,
+    warning,
+)
 from hostler.core.model.pools import Pool
 from hostler.core.model.settings import AgentSettings, Config
 from hostler.providers.agents.placement import MAX_REASONS
 from hostler.providers.agents.provider import AgentInfo
-from hostler.providers.agents.settings import why_not
-
-# It blocks, and gives the document at /api/v1/status, or None if no coordinator is running.
-ReadStatus = Callable[[], object]
+from hostler.providers.agents.settings import AgentNeeds, serves, why_not
 
 
 class _Status(Struct):
@@ -25,7 +33,26 @@ class _Status(Struct):
     problems: list[str]
 
 
-def checks(config: Config, read: ReadStatus) -> Iterator[Check]:
+def checks(examination: Examination) -> Iterator[Check]:
+    config = examination.config
+    if agent := config.agent:
+        served = [pool for pool in config.pools if serves(agent, pool)]
+        yield from driver_checks(agent, config, examination.state_dir, served)
+    yield from _of_connected(config, examination.read_status)
+
+
+def local_image(config: Config, pool: Pool) -> LocalImage | None:
+    """Say what this file's agent starts a pool's machines from, if it serves it. This blocks."""
+    if not (config.agent and serves(config.agent, pool)):
+        return None
+    driver = driver_settings(config.agent.driver)
+    image = AgentNeeds.of(pool).image or config.agent.image
+    if driver.image_is_a == "folder" and not image:
+        return LocalImage("", "", "Or unpack a runner, and name its folder in `agent.image`.")
+    return LocalImage(image, driver.runner_version_in(image))
+
+
+def _of_connected(config: Config, read: ReadStatus) -> Iterator[Check]:
     agents: list[AgentInfo] = []
 
     async def ask() -> Verdict:

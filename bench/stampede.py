@@ -100,7 +100,7 @@ async def _unpaced(folder):
             try:
                 return await cloud.aws.ec2.call("run_instances", **one)
             except AwsError as error:
-                if not error.passing:
+                if not error.transient:
                     raise
             await asyncio.sleep(random.uniform(0, pause_s))
             pause_s = min(2 * pause_s, 20)  # as the SDKs do

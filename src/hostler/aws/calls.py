@@ -36,12 +36,12 @@ _DEFAULT_READ_TIMEOUT_S = 30
 
 
 MAX_MESSAGE_CHARS = 1000
-# Only STS can decode it, and it is longer than all the rest.
+# This part of a denial is dropped: only STS can decode it, and it is longer than all the others.
 
 _ENCODED = re.compile(r"Encoded authorization failure message: \S*")
-# RequestExpired: the call was held up, or the credentials that signed it have just lapsed.
+# RequestExpired means that the call was held up, or that its credentials have just lapsed.
 
-_PASSING = ("Throttl", "RequestLimit", "Throughput", "RequestExpired")
+_TRANSIENT = ("Throttl", "RequestLimit", "Throughput", "RequestExpired")
 
 
 # Reading the SDK's models is most of a connection's cost, and EC2 connects at each term.
@@ -66,12 +66,12 @@ class AwsError(HostlerError):
         )
 
     @property
-    def passing(self) -> bool:
-        """Whether the same call may succeed later, with nothing mended."""
-        return self.status >= 500 or self.status == 429 or any(w in self.code for w in _PASSING)
+    def transient(self) -> bool:
+        """Tell whether the same call may succeed later, with nothing mended."""
+        return self.status >= 500 or self.status == 429 or any(w in self.code for w in _TRANSIENT)
 
     def verdict(self, mend: str = "") -> Unavailable | Refused:
-        return Unavailable(str(self)) if self.passing else Refused(f"{self}. {mend}".strip())
+        return Unavailable(str(self)) if self.transient else Refused(f"{self}. {mend}".strip())
 
 
 class Service:

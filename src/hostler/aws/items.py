@@ -61,7 +61,7 @@ class Items:
         return found
 
     async def write(self, *, put: Iterable[Json] = (), delete: Iterable[Key] = ()) -> None:
-        """With no conditions, and in no order."""
+        """Put and delete items, with no conditions and in no order."""
         left: list[Json] = [{"PutRequest": {"Item": each}} for each in put]
         left += [{"DeleteRequest": {"Key": item(key)}} for key in dict.fromkeys(delete)]
         while left:
@@ -122,7 +122,7 @@ class Items:
     async def transact(self, actions: Sequence[Json]) -> dict[int, Json]:
         """Do all, or nothing. Return the actions whose conditions failed, by their index.
 
-        With each comes the item that stood in its way, if it asked for that.
+        With each action comes the item that failed its condition, if the action asked for that.
         """
         request = [
             {verb: action | {"TableName": self.table} for verb, action in each.items()}

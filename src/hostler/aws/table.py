@@ -41,7 +41,7 @@ DEFINITION: dict[str, Any] = {
         {"AttributeName": "sk", "KeyType": "RANGE"},
     ],
 }
-# Its TimeToLiveSpecification, which the API sets by a call of its own.
+# This is the table's TimeToLiveSpecification, which the API sets by a call of its own.
 
 TIME_TO_LIVE = {"AttributeName": EXPIRES_AT, "Enabled": True}
 
@@ -55,5 +55,5 @@ def check_format(name: str, found: str) -> None:
 
 
 def sortable(moment: float) -> str:
-    """TIME, in a sort key."""
+    """Return the TIME of a sort key."""
     return f"{max(moment, 0):017.6f}"

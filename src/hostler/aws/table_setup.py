@@ -30,7 +30,7 @@ async def ensure(aws: Aws, name: str, setting: str) -> None:
         )
     # Turning expiry on in a table that somebody else made could delete their items.
 
-    await _see_to_expiry(aws, name, turn_on=found is None)
+    await _check_expiry(aws, name, turn_on=found is None)
 
 
 async def describe(aws: Aws, name: str) -> Json | None:
@@ -77,8 +77,8 @@ async def _once_usable(aws: Aws, name: str) -> Json:
     )
 
 
-async def _see_to_expiry(aws: Aws, name: str, *, turn_on: bool) -> None:
-    """Without expiry all works, but history is never deleted. So this only warns."""
+async def _check_expiry(aws: Aws, name: str, *, turn_on: bool) -> None:
+    """Without expiry everything works, but old items are never deleted. So this only warns."""
     try:
         if await _expires(aws, name):
             return

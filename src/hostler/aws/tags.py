@@ -4,4 +4,4 @@ INSTALLATION_TAG = "hostler:installation"
 LAUNCH_TAG = "hostler:launch"
 POOL_TAG = "hostler:pool"
 MAILBOX_TAG = "hostler:mailbox"  # a template's role can change while its instances live
-STANDBY_TAG = "hostler:standby"  # launched as one, so it may be found stopped
+STANDBY_TAG = "hostler:standby"  # the instance was launched as a standby, so it may be stopped

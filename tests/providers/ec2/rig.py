@@ -107,9 +107,9 @@ class Rig:
     async def look_up_again(self):
         """Bring forward the provider's next look at the launch template, and wait for a change."""
         readiness = self.provider._pools[self.pool.name]
-        before = readiness.recipe
-        readiness.doubt()
-        await until(lambda: readiness.recipe != before)
+        before = readiness.spec
+        readiness.refresh_now()
+        await until(lambda: readiness.spec != before)
 
     def capacity(self):
         return self.provider.capacity(self.pool, [])

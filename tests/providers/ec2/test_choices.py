@@ -5,7 +5,7 @@ from itertools import product
 import pytest
 
 from hostler.providers.ec2.choices import IN_A_ROW, Choices
-from hostler.providers.ec2.setbacks import NO_CAPACITY, Choice, Setback
+from hostler.providers.ec2.launch_failures import NO_CAPACITY, Choice, LaunchFailure
 
 REFUSAL_S = 2
 BOTH = ("spot", "on-demand")
@@ -19,7 +19,7 @@ class Search:
         self.choices = Choices(lambda: self.now)
         self.all = [Choice("pool", *place) for place in product(markets, "abcdef", "123456")]
 
-    def tries_until(self, works, setback=NO_CAPACITY):
+    def tries_until(self, works, failure=NO_CAPACITY):
         tried = []
         for _ in range(500):
             self.now += REFUSAL_S
@@ -29,7 +29,7 @@ class Search:
                     self.choices.gave(choice, 1, 1)
                     return tried
                 fallback = choice.market != self.all[-1].market
-                self.choices.refused(choice, setback, "no", asked=1, fallback=fallback)
+                self.choices.refused(choice, failure, "no", asked=1, fallback=fallback)
         pytest.fail("the job was stranded")
 
 
@@ -55,7 +55,7 @@ def test_whichever_choice_alone_has_capacity_is_reached(markets):
 
 def test_wrong_subnets_do_not_rest_one_that_works():
     search = Search(("on-demand",))
-    wrong = Setback("set-up", ("subnet",), 30, "{}", "")
+    wrong = LaunchFailure("set-up", ("subnet",), 30, "{}", "")
     good, *others = search.all[:6]
     search.choices.gave(good, 1, 1)
     for choice in others:

@@ -11,7 +11,7 @@ HOUR_S = 3600
 
 
 async def ask_for(rig, count):
-    """Launch as the coordinator would, until there are enough or the pool has no room."""
+    """Launch as the coordinator would, until there are enough or the pool has no capacity."""
     made = []
     for _ in range(30):
         if len(made) == count or not rig.capacity().count:

@@ -42,7 +42,7 @@ async def test_what_a_batch_left_unread_is_asked_for_again(rig):
 async def test_a_settled_instance_is_read_each_heartbeat_and_one_with_unread_orders_sooner(
     rig, monkeypatch
 ):
-    monkeypatch.setattr("hostler.providers.ec2.watching.EAGER_S", 0.02)
+    monkeypatch.setattr("hostler.providers.ec2.monitor.EAGER_S", 0.02)
     await rig.start(heartbeat_s=600)
     settled, *_booting = (await rig.launch(4)).instances
     await rig.report(settled.id, signal=Signal.UD_REG_OK)

@@ -16,7 +16,7 @@ from hostler.providers.ec2.settings import Ec2Needs
 
 if TYPE_CHECKING:
     from hostler.aws.calls import Aws, AwsError
-    from hostler.providers.ec2.recipes import Recipe
+    from hostler.providers.ec2.launch_spec import LaunchSpec
 
 _WOULD_SUCCEED = "DryRunOperation"
 
@@ -30,7 +30,7 @@ class _Pools:
     def __init__(self, examination: Examination) -> None:
         self._config = examination.config
         self._account = examination.shared(Account)
-        self._recipes: dict[str, Recipe] = {}
+        self._specs: dict[str, LaunchSpec] = {}
 
     @property
     def _aws(self) -> "Aws":
@@ -49,47 +49,48 @@ class _Pools:
                     yield Check("standbys", pool.name, with_mend(self._stop_and_start), [tried])
 
     async def _template(self, pool: str, needs: Ec2Needs) -> Verdict:
-        from hostler.providers.ec2.recipes import look_up
+        from hostler.providers.ec2.launch_spec import look_up
         from hostler.providers.ec2.user_data import UserData
 
-        recipe = self._recipes[pool] = await look_up(self._aws, pool, needs)
-        UserData(self._aws, self._config, os.environ).render(recipe.mailbox, "0" * 64)  # it fits
-        return ok(f"{needs.launch_template} gives {recipe.common['ImageId']}, {recipe.platform}.")
+        spec = self._specs[pool] = await look_up(self._aws, pool, needs)
+        # This raises if the user data would be too large.
+        UserData(self._aws, self._config, os.environ).render(spec.mailbox, "0" * 64)
+        return ok(f"{needs.launch_template} gives {spec.common['ImageId']}, {spec.platform}.")
 
     async def _dry_run(self, pool: str) -> Verdict:
-        """One for each market, since they count against the rate limit of real launches."""
+        """Try one launch for each market, since dry runs use up the rate limit of real ones."""
         from hostler.aws import tags
+        from hostler.providers.ec2.launch_failures import failure_of
         from hostler.providers.ec2.launcher import tag_list
-        from hostler.providers.ec2.setbacks import setback_of
 
         if not await self._heeds_dry_run():
             return skipped(f"{self._aws.ec2.url} ignores DryRun, so a trial would really launch.")
-        recipe = self._recipes[pool]
+        spec = self._specs[pool]
         ours = {  # the coordinator's policy asks for these
             "Name": f"{self._config.name}-doctor",
             tags.INSTALLATION_TAG: f"{self._config.name}-doctor",
             tags.LAUNCH_TAG: "doctor",
             tags.POOL_TAG: pool,
-            tags.MAILBOX_TAG: recipe.mailbox,
+            tags.MAILBOX_TAG: spec.mailbox,
         }
-        firsts = {choice.market: choice for choice in reversed(recipe.choices)}
+        firsts = {choice.market: choice for choice in reversed(spec.choices)}
         for _, choice in sorted(firsts.items()):
             tagged = [
                 {"ResourceType": kind, "Tags": tag_list(theirs | ours)}
-                for kind, theirs in recipe.tags(choice).items()
+                for kind, theirs in spec.tags(choice).items()
             ]
-            request = recipe.parameters(choice) | {"TagSpecifications": tagged}
+            request = spec.parameters(choice) | {"TagSpecifications": tagged}
             error = await self._dry("run_instances", MinCount=1, MaxCount=1, **request)
             if error and error.code != _WOULD_SUCCEED:
-                if error.passing or not (setback := setback_of(error)):
+                if error.transient or not (refusal := failure_of(error)):
                     raise Unavailable(str(error))
-                return failure(f"A launch would fail, as {setback.explain(choice, str(error))}.")
+                return failure(f"A launch would fail, as {refusal.explain(choice, str(error))}.")
         return ok(f"EC2 would allow a launch: {', '.join(sorted(firsts))}.")
 
     async def _stop_and_start(self) -> Verdict:
         """The policy goes by an instance's tag, so only an instance that has it can tell."""
         from hostler.providers.ec2.instances import ALIVE, STOPPED, Instances
-        from hostler.providers.ec2.switches import START, STOP
+        from hostler.providers.ec2.start_stop import START, STOP
 
         if not await self._heeds_dry_run():
             return skipped(f"{self._aws.ec2.url} ignores DryRun, so a trial would really stop.")

@@ -33,11 +33,11 @@ _MAX_PAGES = 1000
 Failures = dict[str, Exception]  # by instance id
 
 
-class Sighting(Struct, frozen=True):
+class Description(Struct, frozen=True):
     instance: Instance
     ours: bool
     state: str
-    why: str  # it is not alive
+    why: str  # the reason, if the instance is not alive
     on_standby: bool  # it is a standby, and is stopping or stopped because somebody asked
     kind: tuple[str, str]  # its type and zone, for which EC2 has capacity or lacks it
 
@@ -51,50 +51,50 @@ class Instances:
         self._aws = aws
         self._installation = installation
 
-    async def ours(self, states: Sequence[str]) -> list[Sighting]:
+    async def ours(self, states: Sequence[str]) -> list[Description]:
         return await self._describe(self._tagged | {"instance-state-name": states})
 
-    async def of_launch(self, launch_id: str) -> list[Sighting]:
+    async def of_launch(self, launch_id: str) -> list[Description]:
         return await self._describe(self._tagged | {f"tag:{LAUNCH_TAG}": [launch_id]})
 
-    async def among(self, ids: Sequence[str], states: Sequence[str] = ()) -> list[Sighting]:
+    async def among(self, ids: Sequence[str], states: Sequence[str] = ()) -> list[Description]:
         """Ask by filter, where an id that EC2 does not know is no error."""
         only = {"instance-state-name": states} if states else {}
         return [
-            sighting
+            description
             for some in chunks(ids, MAX_FILTER_VALUES - len(states))
-            for sighting in await self._describe({"instance-id": some} | only)
+            for description in await self._describe({"instance-id": some} | only)
         ]
 
     @property
     def _tagged(self) -> dict[str, Sequence[str]]:
         return {f"tag:{INSTALLATION_TAG}": [self._installation]}
 
-    async def _describe(self, filters: dict[str, Sequence[str]]) -> list[Sighting]:
+    async def _describe(self, filters: dict[str, Sequence[str]]) -> list[Description]:
         parameters: Json = {
             "Filters": [{"Name": name, "Values": list(values)} for name, values in filters.items()],
             "MaxResults": _PAGE_SIZE,
         }
-        found: dict[str, Sighting] = {}
+        found: dict[str, Description] = {}
         for _ in range(_MAX_PAGES):
             try:
                 page = await self._aws.ec2.call("describe_instances", **parameters)
             except AwsError as error:
                 raise error.verdict("Allow ec2:DescribeInstances.") from None
             for reservation in page["Reservations"]:
-                found |= {i["InstanceId"]: self._sighting(i) for i in reservation["Instances"]}
+                found |= {i["InstanceId"]: self._parse(i) for i in reservation["Instances"]}
             if not page.get("NextToken"):
                 return list(found.values())
             parameters["NextToken"] = page["NextToken"]
         raise Unavailable(f"EC2's list of instances did not end within {_MAX_PAGES} pages.")
 
-    def _sighting(self, described: Json) -> Sighting:
+    def _parse(self, described: Json) -> Description:
         tags = {tag["Key"]: tag.get("Value", "") for tag in described.get("Tags", ())}
         launch_id, mailbox = tags.get(LAUNCH_TAG, ""), tags.get(MAILBOX_TAG, "")
         state, reason = described["State"]["Name"], described.get("StateReason", {})
         asked = state in STOPPED and not reason.get("Code", "").startswith(_FAILURES)
         zone = described.get("Placement", {}).get("AvailabilityZone", "")
-        return Sighting(
+        return Description(
             Instance(described["InstanceId"], launch_id, self._aws.region, mailbox),
             ours=tags.get(INSTALLATION_TAG) == self._installation,
             state=state,

@@ -17,29 +17,31 @@ from hostler.core.ports import Capacity, Clock, Launched, Request
 from hostler.net.rate_limit import TokenBucket
 from hostler.providers.ec2 import instances as ec2
 from hostler.providers.ec2.choices import MAX_BATCH, Choices
-from hostler.providers.ec2.readiness import Readiness
-from hostler.providers.ec2.recipes import Tags
-from hostler.providers.ec2.setbacks import (
+from hostler.providers.ec2.launch_failures import (
     NO_CAPACITY,
     NOT_IN_ZONE,
     THROTTLED,
     Choice,
-    Setback,
-    setback_of,
+    LaunchFailure,
+    failure_of,
 )
+from hostler.providers.ec2.launch_spec import Tags
+from hostler.providers.ec2.readiness import Readiness
 from hostler.providers.ec2.user_data import UserData
 
-# EC2's default limits on RunInstances: a bucket's size, and what it gains each second.
+# These are EC2's default limits on RunInstances: a bucket's size, and what it gains each second.
 CALLS = 5, 2
 INSTANCES = 1000, 2
 KEPT_FOR_BATCHES = 2  # calls that single launches leave, in case they are the start of a burst
-KEPT_FROM_STANDBYS = 3  # calls that they leave for jobs
-TRIAL_BATCH = 25  # until a choice has filled a launch: a refused one may use up INSTANCES too
-PLENTY = 1_000_000  # EC2 tells how much room it has only by refusing
+KEPT_FROM_STANDBYS = 3  # calls that launches of standbys leave for jobs
+# Batches are small until a choice has filled one, because a refused one may use up INSTANCES too.
+TRIAL_BATCH = 25
+PLENTY = 1_000_000  # EC2 tells how much capacity it has only by refusing
 
 _MAX_TOKEN_CHARS = 64
 _MAX_REASONS = 3
-# The token has been used, but EC2 will not repeat its answer. By code: how many it says are gone.
+# These codes mean that the client token has been used, but EC2 will not repeat its answer.
+# Each comes with the number of instances that it shows to be gone.
 _SPENT = {"IdempotentParameterMismatch": 0, "IdempotentInstanceTerminated": 1}
 
 
@@ -74,29 +76,33 @@ class Launcher:
         self._call_tokens = TokenBucket(*CALLS, clock)
         self._instance_tokens = TokenBucket(*INSTANCES, clock)
         self._id = secrets.token_hex(8)
-        # By unresolved launch that we have tried: when a try may last have got through, if any.
+        # For each unresolved launch that we tried, this is when a try may last have reached EC2.
         self._sent: dict[str, float | None] = {}
 
     def capacity(self, pool: Pool) -> Capacity:
         ready = self._pools[pool.name]
-        if ready.recipe is None:
+        if ready.spec is None:
             return Capacity(0, ready.obstacle)
-        rests = []
-        for choice in ready.recipe.choices:
-            if not (rest := self._choices.resting(choice)):
+        backoffs = []
+        for choice in ready.spec.choices:
+            if not (backoff := self._choices.backoff_of(choice)):
                 return Capacity(PLENTY)
-            rests.append(rest)
-        reasons = list(dict.fromkeys(rest.why for rest in reversed(rests)))  # the last resort first
-        return Capacity(0, "; and ".join(reasons[:_MAX_REASONS]), until=min(r.until for r in rests))
+            backoffs.append(backoff)
+        reasons = list(
+            dict.fromkeys(backoff.why for backoff in reversed(backoffs))
+        )  # the last resort first
+        return Capacity(
+            0, "; and ".join(reasons[:_MAX_REASONS]), until=min(r.until for r in backoffs)
+        )
 
     def prepare(
         self, pool: Pool, count: int, unresolved: Collection[Launch], *, standby: bool
     ) -> Sequence[Request]:
         ready = self._pools[pool.name]
-        if not (recipe := ready.recipe):
+        if not (spec := ready.spec):
             return []
         # A spot instance cannot be stopped.
-        choices = [each for each in recipe.choices if not (standby and each.market == "spot")]
+        choices = [each for each in spec.choices if not (standby and each.market == "spot")]
         if not (equals := self._choices.best(choices)):
             return []
         calls, instances = self._affordable(unresolved)
@@ -114,21 +120,21 @@ class Launcher:
             choice = self._choices.next_of(equals)
             intent = _Intent(
                 choice=choice,
-                parameters=recipe.parameters(choice),
-                tags=recipe.tags(choice),
-                mailbox=recipe.mailbox,
+                parameters=spec.parameters(choice),
+                tags=spec.tags(choice),
+                mailbox=spec.mailbox,
                 bundle_sha256=ready.bundle_sha256,
                 standby=standby,
                 prepared_by=self._id,
             )
             size = min(len(range(part, count, parts)), self._choices.batch_limit(choice))
             # A refusal would waste the registration that first orders hold.
-            platform = recipe.platform if singly and not self._choices.doubtful(choice) else ""
+            platform = spec.platform if singly and not self._choices.likely_refused(choice) else ""
             requests.append(Request(size, msgspec.to_builtins(intent), platform))
         return requests
 
     def _affordable(self, unresolved: Collection[Launch]) -> tuple[int, int]:
-        """The calls and instances that are left, once launches that wait to go have had theirs."""
+        """Return the calls and instances that the rate limits leave after the waiting launches."""
         self._sent = {each.id: self._sent[each.id] for each in unresolved if each.id in self._sent}
         calls = self._call_tokens.level() - (len(unresolved) - len(self._sent))
         instances = self._instance_tokens.level() - sum(each.count for each in unresolved)
@@ -145,9 +151,9 @@ class Launcher:
         try:
             reply = await self._aws.ec2.call("run_instances", **self._parameters(launch, intent))
         except AwsError as error:
-            if (setback := setback_of(error)) is None:
+            if (failure := failure_of(error)) is None:
                 raise Unavailable(str(error)) from None
-            return await self._refused(launch, intent.choice, error, setback, earlier)
+            return await self._refused(launch, intent.choice, error, failure, earlier)
         except Refused as error:  # before anything was sent
             self._sent[launch.id] = earlier
             if earlier is not None and (made := await self._look_for(launch, error, earlier)):
@@ -189,29 +195,29 @@ class Launcher:
         launch: Launch,
         choice: Choice,
         error: AwsError,
-        setback: Setback,
+        failure: LaunchFailure,
         earlier: float | None,
     ) -> Launched:
         """Raises `Unavailable` where the same token must be tried again."""
         if spent := error.code in _SPENT:
             earlier = earlier or self._clock()
         self._sent[launch.id] = earlier
-        if earlier is not None and setback is not THROTTLED:
-            # EC2 looks for a place only for a token that has none, so that is worth no wait.
-            placeless = setback in (NO_CAPACITY, NOT_IN_ZONE)
-            gone = launch.count if placeless else _SPENT.get(error.code, 0)
+        if earlier is not None and failure is not THROTTLED:
+            # EC2 seeks capacity only for a token with no instances, so none is worth waiting for.
+            made_none = failure in (NO_CAPACITY, NOT_IN_ZONE)
+            gone = launch.count if made_none else _SPENT.get(error.code, 0)
             if (made := await self._look_for(launch, error, earlier, gone)) or spent:
                 return _left(launch, made, error)
         ready = self._pools.get(choice.pool)
-        fallback = bool(ready and ready.recipe and ready.recipe.choices[-1].market != choice.market)
+        fallback = bool(ready and ready.spec and ready.spec.choices[-1].market != choice.market)
         why = self._choices.refused(
-            choice, setback, str(error), asked=launch.count, fallback=fallback
+            choice, failure, str(error), asked=launch.count, fallback=fallback
         )
-        if setback is THROTTLED:
+        if failure is THROTTLED:
             self._call_tokens.empty()
             raise Unavailable(why)
-        if ready and setback.kind == "set-up":
-            ready.doubt()
+        if ready and failure.kind == "set-up":
+            ready.refresh_now()
         return Launched((), why, try_again=True)
 
     async def _look_for(
@@ -224,12 +230,12 @@ class Launcher:
         """
         unsure = f"An earlier try may have launched, and its replay was refused: {refusal}"
         try:
-            sightings = await self._instances.of_launch(launch.id)
+            descriptions = await self._instances.of_launch(launch.id)
         except Refused as error:
             raise Unavailable(f"{unsure}. Nor can it be looked for: {error}") from None
-        if len(sightings) + gone < launch.count and self._clock() < sent_at + ec2.LAG_S:
-            raise Unavailable(f"{unsure}. EC2 lists only {len(sightings)} of it so far.")
-        return tuple(sorted((each.instance for each in sightings), key=lambda each: each.id))
+        if len(descriptions) + gone < launch.count and self._clock() < sent_at + ec2.LAG_S:
+            raise Unavailable(f"{unsure}. EC2 lists only {len(descriptions)} of it so far.")
+        return tuple(sorted((each.instance for each in descriptions), key=lambda each: each.id))
 
 
 def _left(launch: Launch, made: tuple[Instance, ...], refusal: Exception) -> Launched:

@@ -32,7 +32,7 @@ class Mailboxes:
         self._is_set_up = False
 
     async def _set_up(self) -> None:
-        """Make sure of the table, once. A failure is its caller's, who will try again."""
+        """Make sure of the table, once. A failure goes to the caller, which will try again."""
         async with self._setting_up:
             if not self._is_set_up:
                 await table_setup.ensure(self._aws, self._items.table, "aws.table")
@@ -59,7 +59,7 @@ class Mailboxes:
         """Return the body of each report that there is, by instance. It reads all, or raises."""
         await self._set_up()
         ids = {key_of(rows.report_key(i.mailbox, i.id)): i.id for i in instances}
-        # Side by side, because a slow round counts as a gap in liveness.
+        # The batches are read in parallel, because a slow round counts as a gap in liveness.
 
         batches = await asyncio.gather(*map(self._items.get, chunks(list(ids), GETS_AT_ONCE)))
         return {

@@ -23,12 +23,12 @@ from hostler.guest.protocol import Orders
 from hostler.providers.ec2.instances import ALIVE, STOPPED, Instances
 from hostler.providers.ec2.launcher import Launcher
 from hostler.providers.ec2.mailboxes import Mailboxes
+from hostler.providers.ec2.monitor import Monitor
 from hostler.providers.ec2.readiness import Readiness
 from hostler.providers.ec2.settings import Ec2Needs
-from hostler.providers.ec2.switches import START, STOP, Switch
+from hostler.providers.ec2.start_stop import START, STOP, StateChanger
 from hostler.providers.ec2.terminator import Terminator
 from hostler.providers.ec2.user_data import UserData
-from hostler.providers.ec2.watching import Watching
 
 
 class Ec2Provider:
@@ -42,7 +42,7 @@ class Ec2Provider:
         environ: Mapping[str, str],
     ) -> None:
         self._region = aws.region
-        self._news: LatestQueue[ProviderEvent] = LatestQueue()
+        self._events: LatestQueue[ProviderEvent] = LatestQueue()
         self._instances = instances = Instances(aws, installation)
         self._mailboxes = mailboxes = Mailboxes(aws, mailbox_table(config), clock)
         user_data = UserData(aws, config, environ)
@@ -61,18 +61,16 @@ class Ec2Provider:
             if (needs := pool.needs_of(Ec2Needs))
         }
         self._launcher = Launcher(aws, installation, self._pools, user_data, clock)
-        self._watching = Watching(
-            instances, mailboxes, config.timing.heartbeat_s, clock, self._tell
-        )
-        self._terminator = Terminator(aws, instances, mailboxes, self._watching.may_lag)
-        self._starter = Switch(START, aws, instances, clock)
-        self._stopper = Switch(STOP, aws, instances, clock)
+        self._monitor = Monitor(instances, mailboxes, config.timing.heartbeat_s, clock, self._tell)
+        self._terminator = Terminator(aws, instances, mailboxes, self._monitor.may_lag)
+        self._starter = StateChanger(START, aws, instances, clock)
+        self._stopper = StateChanger(STOP, aws, instances, clock)
 
     async def run(self) -> None:
         """Do the background work, until cancelled."""
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._watching.follow_reports())
-            tasks.create_task(self._watching.follow_states())
+            tasks.create_task(self._monitor.follow_reports())
+            tasks.create_task(self._monitor.follow_states())
             for readiness in self._pools.values():
                 tasks.create_task(readiness.run())
 
@@ -81,7 +79,7 @@ class Ec2Provider:
             await part.close()
 
     def capacity(self, pool: Pool, unresolved: Collection[Launch]) -> Capacity:
-        if obstacle := self._watching.obstacle:
+        if obstacle := self._monitor.obstacle:
             return Capacity(0, obstacle)
         return self._launcher.capacity(pool)
 
@@ -93,47 +91,47 @@ class Ec2Provider:
     async def launch(self, launch: Launch) -> Launched:
         launched = await self._launcher.launch(launch)
         for instance in launched.instances:
-            self._watching.watch(instance)
+            self._monitor.watch(instance)
         return launched
 
     def on_boot_failure(self, pool: Pool, machine: Machine, reason: str) -> bool:
         return False
 
     async def stop(self, instance: Instance) -> None:
-        await self._stopper.throw(instance)
-        await self._watching.until_stopped(instance)
+        await self._stopper.change(instance)
+        await self._monitor.until_stopped(instance)
 
     async def start(self, instance: Instance) -> None:
-        self._watching.started(instance)
-        await self._starter.throw(instance)
+        self._monitor.started(instance)
+        await self._starter.change(instance)
 
     async def end(self, instance: Instance) -> None:
         await self._terminator.end(instance)
-        self._watching.forget(instance)
+        self._monitor.forget(instance)
 
     async def list(self) -> Listing:
         """Unless it is a standby, a stopped instance is also called gone, so that it is ended."""
-        sightings = await self._instances.ours(ALIVE + STOPPED)
-        self._watching.listed(sightings)
-        instances = tuple(sighting.instance for sighting in sightings)
+        descriptions = await self._instances.ours(ALIVE + STOPPED)
+        self._monitor.listed(descriptions)
+        instances = tuple(description.instance for description in descriptions)
         return Listing(instances, frozenset({self._region}), lags=True)
 
     async def send(self, instance: Instance, orders: Orders) -> None:
         await self._mailboxes.put_orders(instance, orders)
-        self._watching.ordered(instance, orders.seq)
+        self._monitor.ordered(instance, orders.seq)
 
     async def events(self, known: Collection[Instance] = ()) -> AsyncIterator[ProviderEvent]:
         for instance in known:
-            self._watching.watch(instance)
+            self._monitor.watch(instance)
         while True:
-            yield await self._news.get()
+            yield await self._events.get()
 
     def readable_since(self, instance: Instance) -> float | None:
-        return self._watching.readable_since()
+        return self._monitor.readable_since()
 
-    def _tell(self, news: ProviderEvent) -> None:
-        subject = "" if isinstance(news, Reconnected) else news.instance_id
-        self._news.put((type(news), subject), news)
+    def _tell(self, event: ProviderEvent) -> None:
+        subject = "" if isinstance(event, Reconnected) else event.instance_id
+        self._events.put((type(event), subject), event)
 
 
 @asynccontextmanager
@@ -145,7 +143,7 @@ async def open_provider(
     clock: Clock,
     environ: Mapping[str, str],
 ) -> AsyncIterator[Ec2Provider]:
-    """It waits for nothing: until AWS has answered, a pool has no room, and is told why."""
+    """Opening waits for nothing: until AWS answers, a pool has no capacity, and is told why."""
     provider = Ec2Provider(aws, config, installation, bundle_for, clock, environ)
     running = asyncio.create_task(provider.run())
     try:

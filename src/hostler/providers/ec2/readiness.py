@@ -1,4 +1,4 @@
-"""Keeping a pool ready to launch: its recipe fresh, and its bundle in the table."""
+"""Keeping a pool ready to launch: its launch spec fresh, and its bundle in the table."""
 
 import asyncio
 import hashlib
@@ -11,8 +11,8 @@ from hostler.core.backoff import Exponential
 from hostler.core.model.errors import Refused
 from hostler.core.ports import Clock
 from hostler.problems import Problems
+from hostler.providers.ec2.launch_spec import LaunchSpec, look_up
 from hostler.providers.ec2.mailboxes import Mailboxes
-from hostler.providers.ec2.recipes import Recipe, look_up
 from hostler.providers.ec2.settings import Ec2Needs
 from hostler.providers.ec2.user_data import UserData
 
@@ -34,7 +34,7 @@ class Readiness:
         clock: Clock,
         on_change: Callable[[], None],
     ) -> None:
-        self.recipe: Recipe | None = None
+        self.spec: LaunchSpec | None = None
         self.bundle_sha256 = hashlib.sha256(bundle).hexdigest()
         self._pool = pool
         self._needs = needs
@@ -47,44 +47,44 @@ class Readiness:
         self._problems = Problems()
         self._preparing = (f"get pool {pool} ready for EC2",)
         self._upload_at = -math.inf
-        self._doubted = asyncio.Event()
+        self._stale = asyncio.Event()
 
     @property
     def obstacle(self) -> str:
-        """Why there is no recipe."""
+        """Say why there is no launch spec."""
         if why := self._problems.get(self._preparing):
             return f"pool {self._pool} cannot launch on EC2: {why}"
         return f"launch template {self._needs.launch_template} is still being looked up"
 
-    def doubt(self) -> None:
-        """Look again now: EC2 has refused what the recipe says."""
-        self._doubted.set()
+    def refresh_now(self) -> None:
+        """Look the launch spec up again at once, because EC2 has refused a launch from it."""
+        self._stale.set()
 
     async def run(self) -> None:
         failures = 0
         while True:
-            before = self.recipe, self.obstacle
+            before = self.spec, self.obstacle
             with self._problems.noting(self._preparing):
                 await self._refresh()
-            if before != (self.recipe, self.obstacle):
+            if before != (self.spec, self.obstacle):
                 self._on_change()
             wait_s = RETRY.delay_s(failures + 1) if self._problems else REFRESH_S
             with suppress(TimeoutError):
                 async with asyncio.timeout(wait_s):
-                    await self._doubted.wait()
-            self._doubted.clear()
+                    await self._stale.wait()
+            self._stale.clear()
             failures = failures + 1 if self._problems else 0
 
     async def _refresh(self) -> None:
-        """A recipe outlasts a look-up that got no answer, but not one that was refused."""
+        """A launch spec outlasts a look-up that got no answer, but not one that was refused."""
         try:
             await self._upload()
-            recipe = await look_up(self._aws, self._pool, self._needs)
-            self._user_data.render(recipe.mailbox, self.bundle_sha256)  # it must fit
+            spec = await look_up(self._aws, self._pool, self._needs)
+            self._user_data.render(spec.mailbox, self.bundle_sha256)  # raises if it is too large
         except Refused:
-            self.recipe = None
+            self.spec = None
             raise
-        self.recipe = recipe
+        self.spec = spec
 
     async def _upload(self) -> None:
         if self._clock() >= self._upload_at:

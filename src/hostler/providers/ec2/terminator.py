@@ -14,7 +14,7 @@ from hostler.providers.ec2.mailboxes import Mailboxes
 
 log = structlog.get_logger()
 
-GATHER_S = 0.2  # which also keeps to EC2's five calls a second
+GATHER_S = 0.2  # this wait also keeps to EC2's five calls a second
 
 _MEND = "Allow ec2:TerminateInstances, and turn off its stop and termination protection."
 

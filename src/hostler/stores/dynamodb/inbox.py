@@ -55,7 +55,7 @@ class Inbox:
                     body = row.get("body", {}).get("S", "")
                     facts.append((receipt, json.decode(body, type=JobFact)))
                 except DecodeError as error:
-                    # Polling will find its job. Kept, it would hold up every fact behind it.
+                    # Polling will find its job. If kept, the fact would hold up all later ones.
                     log.warning("dropped an unreadable fact", receipt=receipt, error=str(error))
                     unreadable.append(receipt)
                 if len(facts) == limit:

@@ -36,7 +36,7 @@ class LeaseTiming(NamedTuple):
     expiry_s: float = 10  # how long the counter must stand still before a rival may take over
 
 
-class _Sighting(NamedTuple):
+class _LeaseState(NamedTuple):
     holder: str  # "" if the lease is free
     beat: int
 
@@ -46,13 +46,13 @@ class TableLease(BaseLease):
 
     def __init__(self, items: Items, timing: LeaseTiming) -> None:
         super().__init__()
-        self.lost = asyncio.Event()  # set from when another took it until it is taken back
+        self.lost = asyncio.Event()  # set while another process has taken the lease from us
         self._items = items
         self._timing = timing
         self._name = _new_name()
         self._claimed = False  # the table may name us, even if no reply said so
         self._renewing: asyncio.Task[None] | None = None
-        self._seen: _Sighting | None = None
+        self._seen: _LeaseState | None = None
         self._still_since: float = 0
         self._certain_until: float = 0
         self._fences = asyncio.Queue[int]()
@@ -63,7 +63,7 @@ class TableLease(BaseLease):
         """Take a lease that is free or abandoned. Raise `LeaseLost` once its holder shows life."""
         if self._renewing:
             return
-        first = seen = await self._look()
+        first = seen = await self._read()
         while seen.holder not in ("", self._name):
             if seen != first:
                 raise self._in_use(seen.holder)
@@ -72,10 +72,10 @@ class TableLease(BaseLease):
                 log.warning("taking over an abandoned lease", holder=seen.holder)
                 break
             await asyncio.sleep(min(left_s, self._timing.renew_s / 2))
-            seen = await self._look()
+            seen = await self._read()
         sent_at = time.monotonic()
         if not await self._claim(seen):
-            raise self._in_use((await self._look()).holder)
+            raise self._in_use((await self._read()).holder)
         self._moved(sent_at)
         self.lost.clear()
         self._on_leader("")
@@ -114,7 +114,7 @@ class TableLease(BaseLease):
         return LeaseLost(f"This process does not hold the lease on {table}.")
 
     async def transact(self, actions: Sequence[Json]) -> dict[int, Json]:
-        """As `Items.transact`, behind a fence. That takes up one of the transaction's actions."""
+        """Run `Items.transact` behind a fence, which takes up one of the transaction's actions."""
         name = self._name
         number = await self._fences.get()
         try:
@@ -130,21 +130,21 @@ class TableLease(BaseLease):
             raise self.refusal()
         return failed
 
-    async def _look(self) -> _Sighting:
+    async def _read(self) -> _LeaseState:
         # The watch carries on from call to call, but a failure ends it: in an outage the counter
         # stands still because nobody can move it.
         before, self._seen = self._seen, None
         found = (await self._items.get([_LEASE])).get(_LEASE)
-        self._seen = _Sighting("", 0)
+        self._seen = _LeaseState("", 0)
         if found:
-            self._seen = _Sighting(found.get("holder", {}).get("S", ""), int(found["beat"]["N"]))
+            self._seen = _LeaseState(found.get("holder", {}).get("S", ""), int(found["beat"]["N"]))
         if self._seen != before:
             self._still_since = time.monotonic()
         theirs = found if found and self._seen.holder not in ("", self._name) else {}
         self._on_leader(theirs.get("card", {}).get("S", ""))
         return self._seen
 
-    async def _claim(self, seen: _Sighting) -> bool:
+    async def _claim(self, seen: _LeaseState) -> bool:
         lease = {
             "Item": item(_LEASE, holder=self._name, beat=seen.beat + 1, card=self._address()),
             "ConditionExpression": "attribute_not_exists(pk) OR beat = :seen OR holder = :me",
@@ -200,7 +200,7 @@ class TableLease(BaseLease):
 
 
 def _new_name() -> str:
-    """For people to read, and different for each turn as holder."""
+    """Return a holder's name that people can read, and that differs for each term."""
     return f"process {os.getpid()} on {socket.gethostname()} ({secrets.token_hex(8)})"
 
 

@@ -54,11 +54,11 @@ class DynamoDbStore:
         await self._inbox.append(fact)
 
     async def read_inbox(self, limit: int) -> Sequence[tuple[str, JobFact]]:
-        self._unless_deposed()
+        self._raise_if_lease_lost()
         return await self._inbox.read(limit)
 
     async def acknowledge(self, receipts: Collection[str]) -> None:
-        self._unless_deposed()
+        self._raise_if_lease_lost()
         await self._inbox.acknowledge(receipts)
 
     async def put(self, records: Sequence[Record]) -> None:
@@ -74,10 +74,10 @@ class DynamoDbStore:
         return await self._records.history(kind, limit, cursor)
 
     async def forget(self, ended_before: float) -> None:
-        """The table's time to live does the deleting, for nothing."""
+        """The table's time to live deletes the records, at no charge."""
         self._records.forgotten_before = ended_before
 
-    def _unless_deposed(self) -> None:
+    def _raise_if_lease_lost(self) -> None:
         """A former leader must stop even if it has nothing to write."""
         if self.lease.lost.is_set():
             raise self.lease.refusal()

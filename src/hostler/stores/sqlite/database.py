@@ -63,7 +63,7 @@ class Database:
         return await self.run_together(lambda db, _: [work(db)], None)
 
     async def run_together(self, work: Work[Item, T], item: Item) -> T:
-        """As `run`, but neighbours in the queue with the same `work` share one call of it."""
+        """Like `run`, but queued neighbours with the same `work` share one call of it."""
         if len(self._waiting) >= MAX_WAITING:
             raise Unavailable(f"The store {self.path} is too far behind. Check its disk.")
         done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
@@ -106,7 +106,7 @@ class Database:
 def _attempt(
     work: Work[Any, Any], connection: sqlite3.Connection, items: list[Any]
 ) -> Sequence[Any]:
-    """One caller's mistake is its own; a failure of the database is the whole group's."""
+    """An error in `work` fails only its callers. A database error fails the whole group."""
     connection.execute("SAVEPOINT work")
     try:
         results = work(connection, items)

@@ -21,7 +21,7 @@ def _store(path: Path) -> Verdict:
         return ok(f"`hostler serve` will make {path}.")
     if not os.access(path, os.R_OK | os.W_OK):
         return failure(f"This user cannot write to {path}. Run Hostler as its owner, or chown it.")
-    # Even a reader would leave a write-ahead log behind, so it heeds one only if there is one.
+    # Even `mode=ro` leaves a write-ahead log behind, so it is used only if one is there already.
 
     mode = "mode=ro" if path.with_name(f"{path.name}-wal").exists() else "immutable=1"
     try:

@@ -10,7 +10,7 @@ from hostler.core.model.errors import Refused
 
 FILE = "hostler.db"  # in `state_dir`
 
-# One script for each version. Add to the end; never edit one that has been released.
+# There is one script for each version. Add to the end; never edit one that has been released.
 _MIGRATIONS = (
     """
     CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -31,7 +31,7 @@ VERSION = len(_MIGRATIONS)
 
 
 def version_of(connection: sqlite3.Connection, path: Path) -> int:
-    """Refuse one that is newer than ours."""
+    """Return the file's version, and refuse one that is newer than ours."""
     found: int = connection.execute("PRAGMA user_version").fetchone()[0]
     if found > VERSION:
         raise Refused(

@@ -61,7 +61,7 @@ class SqliteStore:
             try:
                 facts.append((str(receipt), json.decode(body, type=JobFact)))
             except DecodeError as error:
-                # Polling will find its job. Kept, it would hold up every fact behind it.
+                # Polling will find its job. If kept, the fact would hold up all later ones.
                 log.warning("dropped an unreadable fact", receipt=receipt, error=str(error))
                 await self.acknowledge([str(receipt)])
         return facts

@@ -25,7 +25,7 @@ def resources() -> Json:
 
 
 def _launch_template() -> Json:
-    # Not the account's default key: if that is a customer's, Auto Scaling may not use it.
+    # The disk names its key, because Auto Scaling may not use a default key that is a customer's.
     key = {"Fn::If": ["HasCoordinatorDiskKey", ref("CoordinatorDiskKeyArn"), "alias/aws/ebs"]}
     disk = {"VolumeType": "gp3", "VolumeSize": 8, "Encrypted": True, "KmsKeyId": key}
     return resource(

@@ -18,7 +18,7 @@ def arn_of(resource: str) -> Json:
 
 
 def arn(service: str, resource: str, *, account: str = "${AWS::AccountId}") -> Json:
-    """Of something in the stack's region."""
+    """Return the ARN of something in the stack's region."""
     return sub(f"arn:${{AWS::Partition}}:{service}:${{AWS::Region}}:{account}:{resource}")
 
 
@@ -48,7 +48,7 @@ def policy(statements: list[Json]) -> Json:
 
 
 def instance_role(statements: list[Json], managed_policies: object) -> Json:
-    """Only EC2 may assume it. Anyone else could choose the session name in `aws:userid`."""
+    """Only EC2 may assume the role. Anyone else could choose the session name in `aws:userid`."""
     trust = {
         "Effect": "Allow",
         "Principal": {"Service": "ec2.amazonaws.com"},

@@ -21,43 +21,43 @@ class Choice(Struct, frozen=True):
         return f"{self.market} {self.instance_type}{where}"
 
 
-class Setback(Struct, frozen=True):
+class LaunchFailure(Struct, frozen=True):
     kind: Literal["capacity", "quota", "throttle", "not offered", "set-up"]
-    reach: tuple[str, ...]  # it holds for every choice that is the same in these fields
-    rest_s: float
+    scope: tuple[str, ...]  # every choice that is the same in these fields backs off
+    backoff_s: float
     cause: str
     mend: str
-    # Set for a limit that a smaller batch may fit within: the reach in which batches are halved.
+    # If a smaller batch may fit within the limit, this is the scope in which batches are halved.
     halves: tuple[str, ...] | None = None
 
     def explain(self, choice: Choice, evidence: str) -> str:
         return f"{self.cause.format(choice)}: {evidence}. {self.mend}"
 
 
-_PLACE = ("market", "instance_type", "subnet")
+_ONE_CHOICE = ("market", "instance_type", "subnet")
 
-NO_CAPACITY = Setback(
+NO_CAPACITY = LaunchFailure(
     "capacity",
-    _PLACE,
+    _ONE_CHOICE,
     60,
     "EC2 has no capacity for {}",
     "More ec2.instance_types or ec2.subnets give it more to try",
 )
-SHORT = Setback(
+SHORT = LaunchFailure(
     "capacity",
-    _PLACE,
+    _ONE_CHOICE,
     30,
     "EC2 ran out of capacity or quota for {}",
     NO_CAPACITY.mend,
 )
-THROTTLED = Setback(
+THROTTLED = LaunchFailure(
     "throttle",
     (),
     2,
     "EC2 is throttling this account's launches",
     "If it lasts, see what else calls RunInstances, or ask AWS for a higher rate",
 )
-_FULL_SUBNET = Setback(
+_FULL_SUBNET = LaunchFailure(
     "capacity",
     ("subnet",),
     60,
@@ -65,7 +65,7 @@ _FULL_SUBNET = Setback(
     "Add a larger subnet to ec2.subnets",
     halves=("subnet",),
 )
-_QUOTA = Setback(
+_QUOTA = LaunchFailure(
     "quota",
     ("market", "instance_type"),
     30,
@@ -73,14 +73,14 @@ _QUOTA = Setback(
     "Raise it in Service Quotas, or lower the pool's max",
     halves=("pool", "market"),  # a pool's types usually share one quota
 )
-NOT_IN_ZONE = Setback(
+NOT_IN_ZONE = LaunchFailure(
     "not offered",
-    _PLACE,
+    _ONE_CHOICE,
     DAY_S,
     "EC2 does not offer {}",
     "Name subnets of other zones in ec2.subnets, or other ec2.instance_types",
 )
-_NOT_IN_PLAN = Setback(
+_NOT_IN_PLAN = LaunchFailure(
     "not offered",
     ("instance_type",),
     300,
@@ -89,16 +89,16 @@ _NOT_IN_PLAN = Setback(
     "or, for arm64, t4g.small",
 )
 _WRONG = "the set-up for {} is wrong"
-_SET_UP = Setback(
+_SET_UP = LaunchFailure(
     "set-up",
-    ("pool", *_PLACE),
+    ("pool", *_ONE_CHOICE),
     30,
     _WRONG,
     "Check the launch template and the pool's ec2 table",
 )
-_FORBIDDEN = Setback(
+_FORBIDDEN = LaunchFailure(
     "set-up",
-    _SET_UP.reach,
+    _SET_UP.scope,
     30,
     "AWS does not allow a launch of {}",
     "Check that ec2.subnets are among the stack's SubnetIds, that `name` is its Name, and that the "
@@ -129,17 +129,17 @@ _BY_CODE = {
     "RequestResourceCountExceeded": THROTTLED,
     "AuthFailure": _FORBIDDEN,
     "UnauthorizedOperation": _FORBIDDEN,
-    "AuthFailure.ServiceLinkedRoleCreationNotPermitted": Setback(
+    "AuthFailure.ServiceLinkedRoleCreationNotPermitted": LaunchFailure(
         "set-up",
         ("market",),
         300,
         _WRONG,
         "Run `aws iam create-service-linked-role --aws-service-name spot.amazonaws.com`",
     ),
-    "InvalidSubnetID.NotFound": Setback(
+    "InvalidSubnetID.NotFound": LaunchFailure(
         "set-up", ("subnet",), 300, _WRONG, "Check ec2.subnets and aws.region"
     ),
-    "PendingVerification": Setback(
+    "PendingVerification": LaunchFailure(
         "set-up", (), 300, "AWS has yet to verify the account", "Wait for its email"
     ),
 }
@@ -150,10 +150,10 @@ _BY_MESSAGE = {
 }
 
 
-def setback_of(error: AwsError) -> Setback | None:
-    """None: the error says nothing of the launch, which may have happened all the same."""
-    for (code, phrase), setback in _BY_MESSAGE.items():
+def failure_of(error: AwsError) -> LaunchFailure | None:
+    """Return None if the error says nothing of the launch, which may still have happened."""
+    for (code, phrase), failure in _BY_MESSAGE.items():
         if error.code == code and phrase in error.message:
-            return setback
-    refused = 400 <= error.status < 500 and not error.passing
+            return failure
+    refused = 400 <= error.status < 500 and not error.transient
     return _BY_CODE.get(error.code, _SET_UP if refused else None)

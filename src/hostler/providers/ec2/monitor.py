@@ -1,4 +1,4 @@
-"""News of instances: their reports from DynamoDB, and their ends from EC2."""
+"""Polling for instances' events: their reports from DynamoDB, and their ends from EC2."""
 
 import asyncio
 import math
@@ -12,16 +12,16 @@ from hostler.core.model.machines import Instance
 from hostler.core.ports import Clock, Gone, Heard, ProviderEvent, Reconnected
 from hostler.guest.protocol import Report, Signal
 from hostler.problems import Problems
-from hostler.providers.ec2.instances import ALIVE, ENDED, LAG_S, STOPPED, Instances, Sighting
+from hostler.providers.ec2.instances import ALIVE, ENDED, LAG_S, STOPPED, Description, Instances
 from hostler.providers.ec2.mailboxes import Mailboxes, decode_report
 
 log = structlog.get_logger()
 
 EAGER_S = 1  # between reads of a report that somebody waits for
-SLOW_READ_S = 3  # a read that takes longer is a break in hearing, though it may yet succeed
+SLOW_READ_S = 3  # a read that takes longer is a gap in liveness, though it may yet succeed
 QUIET_HEARTBEATS = 2  # without a report, before EC2 is asked about an instance
-STOP_WAIT_S = 120  # at a time
-FORGET_AFTER_S = 3600  # out of every listing
+STOP_WAIT_S = 120  # for each call of `until_stopped`
+FORGET_AFTER_S = 3600  # for an instance that no listing has shown
 
 _READING = ("read the mailboxes in DynamoDB",)
 
@@ -30,18 +30,18 @@ class _Watch(Struct):
     instance: Instance
     seen_at: float  # when it was last launched, listed or said to be known
     read_at: float = -math.inf
-    heard_at: float = -math.inf
+    reported_at: float = -math.inf
     digest: int | None = None  # of the row's body
     report: Report | None = None
-    garbled: bool = False
+    malformed: bool = False
     orders_seq: int = 0  # the last that was sent
     gone: Gone | None = None  # held back until its last report has been read
     off: asyncio.Event = field(default_factory=asyncio.Event)  # EC2 last said stopped, or ended
-    started: bool = False  # by us, after which a sighting of it on standby can only be an old one
+    started: bool = False  # we started it, so a description of it as on standby is stale
 
     @property
     def asleep(self) -> bool:
-        """A stopped standby has no news, until we start it or a listing shows that somebody has."""
+        """A stopped standby has no events until we start it, or a listing shows it started."""
         resumed = self.started or (self.report is not None and self.report.resumed)
         return self.off.is_set() and not (resumed or self.gone)
 
@@ -57,7 +57,7 @@ class _Watch(Struct):
         return starting or self.report.orders_seq < self.orders_seq
 
 
-class Watching:
+class Monitor:
     def __init__(
         self,
         instances: Instances,
@@ -79,7 +79,7 @@ class Watching:
 
     @property
     def obstacle(self) -> str:
-        """Why a new instance would not be heard, or ""."""
+        """Say why a new instance's reports could not be read, or return ""."""
         if self._readable_since is not None:
             return ""
         if why := self._problems.get(_READING):
@@ -97,7 +97,7 @@ class Watching:
         self._watches.pop(instance.id, None)
 
     def may_lag(self, instance: Instance) -> bool:
-        """Whether it existed so lately that its absence from EC2's answers proves nothing."""
+        """Tell whether the instance is so new that its absence from EC2 proves nothing."""
         watch = self._watches.get(instance.id)
         return watch is not None and self._clock() < watch.seen_at + LAG_S
 
@@ -120,10 +120,10 @@ class Watching:
         if watch.gone:
             raise Refused(watch.gone.detail)
 
-    def listed(self, sightings: Sequence[Sighting]) -> None:
-        for sighting in sightings:
-            self.watch(sighting.instance)
-        self._note_states(sightings)
+    def listed(self, descriptions: Sequence[Description]) -> None:
+        for description in descriptions:
+            self.watch(description.instance)
+        self._note_states(descriptions)
         horizon = self._clock() - FORGET_AFTER_S
         self._watches = {id_: w for id_, w in self._watches.items() if w.seen_at > horizon}
 
@@ -131,7 +131,7 @@ class Watching:
         tick_s = min(EAGER_S, self._heartbeat_s)
         while True:
             next_at = asyncio.get_running_loop().time() + tick_s
-            # Half a tick early, or jitter would put off a read by a whole one.
+            # A read is due half a tick early, or jitter would put it off by a whole one.
             stale_at = self._clock() - self._heartbeat_s + tick_s / 2
             due = [w for w in self._awake() if w.eager or w.read_at <= stale_at]
             if due or self._read_at <= stale_at:
@@ -143,7 +143,7 @@ class Watching:
         while True:
             await asyncio.sleep(self._heartbeat_s)
             quiet_at = self._clock() - QUIET_HEARTBEATS * self._heartbeat_s
-            quiet = [watch.instance.id for watch in self._awake() if watch.heard_at < quiet_at]
+            quiet = [watch.instance.id for watch in self._awake() if watch.reported_at < quiet_at]
             if quiet:
                 with self._problems.noting(("ask EC2 about quiet instances",)):
                     self._note_states(await self._instances.among(quiet, STOPPED + ENDED))
@@ -151,17 +151,17 @@ class Watching:
     def _awake(self) -> Iterator[_Watch]:
         return (watch for watch in self._watches.values() if not watch.asleep)
 
-    def _note_states(self, sightings: Sequence[Sighting]) -> None:
-        """Any stopped instance but a standby will never run a job. Called gone, it gets ended."""
-        for sighting in sightings:
-            if not (watch := self._watches.get(sighting.instance.id)):
+    def _note_states(self, descriptions: Sequence[Description]) -> None:
+        """Only a standby runs a job after a stop. Any other is reported gone, so it gets ended."""
+        for description in descriptions:
+            if not (watch := self._watches.get(description.instance.id)):
                 continue
-            if sighting.state in ALIVE:
+            if description.state in ALIVE:
                 watch.off.clear()
-            elif not sighting.on_standby:
-                watch.gone = Gone(sighting.instance.id, sighting.why)
+            elif not description.on_standby:
+                watch.gone = Gone(description.instance.id, description.why)
                 watch.off.set()
-            elif sighting.state == "stopped":
+            elif description.state == "stopped":
                 watch.off.set()
 
     async def _read_round(self, due: Sequence[_Watch]) -> None:
@@ -188,21 +188,21 @@ class Watching:
         for watch in due:
             watch.read_at = now
             if (body := bodies.get(watch.instance.id)) is not None and hash(body) != watch.digest:
-                self._hear(watch, body)
+                self._take_report(watch, body)
         # An orphan that has ended itself gets no call to `end`, which would do this.
         await self._mailboxes.clear([instance for instance, _ in ends])
         for instance, gone in ends:
             self.forget(instance)
             self._tell(gone)
 
-    def _hear(self, watch: _Watch, body: str) -> None:
+    def _take_report(self, watch: _Watch, body: str) -> None:
         watch.digest = hash(body)
         try:
             watch.report = decode_report(body)
         except Malformed as error:
-            if not watch.garbled:
+            if not watch.malformed:
                 log.warning("ignored a report", instance=watch.instance.id, because=str(error))
-            watch.garbled = True
+            watch.malformed = True
         else:
-            watch.heard_at = self._clock()
+            watch.reported_at = self._clock()
             self._tell(Heard(watch.instance.id, watch.report))

@@ -14,14 +14,14 @@ from hostler.core.model.machines import Instance
 from hostler.core.ports import Clock
 from hostler.net.rate_limit import TokenBucket
 from hostler.providers.ec2.instances import ENDED, MAX_FILTER_VALUES, Failures, Instances
-from hostler.providers.ec2.setbacks import THROTTLED, setback_of
+from hostler.providers.ec2.launch_failures import THROTTLED, failure_of
 
 
 class Operation(Struct, frozen=True):
     name: str
     permission: str
     gather_s: float
-    # EC2's default limits: a bucket's size, and what it gains each second.
+    # These are EC2's default limits: a bucket's size, and what it gains each second.
     calls: tuple[int, float]
     instances: tuple[int, float]
 
@@ -29,58 +29,58 @@ class Operation(Struct, frozen=True):
 START = Operation("start_instances", "ec2:StartInstances", 0.05, (5, 2), (1000, 2))
 STOP = Operation("stop_instances", "ec2:StopInstances", 0.2, (50, 5), (1000, 20))
 
-# One instance has changed since it was described, which fails the call for all.
+# These codes mean that one instance has changed since it was described, which fails the whole call.
 _CHANGED = ("IncorrectInstanceState", "InvalidInstanceID.NotFound")
 
 
-class Switch:
+class StateChanger:
     def __init__(self, operation: Operation, aws: Aws, instances: Instances, clock: Clock) -> None:
         self._operation = operation
         self._aws = aws
         self._instances = instances
         size, per_s = operation.calls
-        # One is kept in hand, because calls can arrive closer together than they were sent.
+        # One token is kept in hand, because calls can arrive closer together than they were sent.
         self._call_tokens = TokenBucket(size - 1, per_s, clock)
         self._instance_tokens = TokenBucket(*operation.instances, clock)
         self._batcher = Batcher(
             "EC2",
-            self._switch,
+            self._change_batch,
             size=MAX_FILTER_VALUES,
             calls_at_once=1,
             gather_s=operation.gather_s,
         )
 
-    async def throw(self, instance: Instance) -> None:
-        """Return once EC2 has agreed. It agrees again for an instance that it has switched."""
+    async def change(self, instance: Instance) -> None:
+        """Return once EC2 has agreed. It agrees again for an instance already in that state."""
         if error := (await self._batcher.submit(instance)).get(instance.id):
             raise error
 
     async def close(self) -> None:
         await self._batcher.close()
 
-    async def _switch(self, batch: list[Instance]) -> Failures:
-        """A call for each type and zone, so that one's lack of capacity fails no other."""
+    async def _change_batch(self, batch: list[Instance]) -> Failures:
+        """Make a call for each type and zone, so that one's lack of capacity fails no other."""
         instances = {instance.id: instance for instance in batch}
         seen = {each.instance.id: each for each in await self._instances.among(list(instances))}
         failures: Failures = {}
         kinds: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
         for id_ in instances:
-            if not (sighting := seen.get(id_)):
+            if not (description := seen.get(id_)):
                 failures[id_] = Refused(f"EC2 does not know {id_}")
-            elif sighting.state in ENDED:
-                failures[id_] = Refused(sighting.why)
-            elif not sighting.ours:
+            elif description.state in ENDED:
+                failures[id_] = Refused(description.why)
+            elif not description.ours:
                 failures[id_] = Refused(f"{id_} has lost its tag {INSTALLATION_TAG}")
             else:
-                kinds[sighting.kind].append(id_)
+                kinds[description.kind].append(id_)
         for ids in kinds.values():
-            failures |= await self._switch_alike(ids)
+            failures |= await self._change_alike(ids)
         return failures
 
-    async def _switch_alike(self, ids: Sequence[str]) -> Failures:
+    async def _change_alike(self, ids: Sequence[str]) -> Failures:
         """EC2 starts all of a call or none, so a refused batch is halved.
 
-        One that is refused alone speaks for the rest, whose jobs should not wait for a call each.
+        Once a single instance is refused, the others fail untried, so that their jobs do not wait.
         """
         size = len(ids)
         while batch := ids[:size]:
@@ -99,12 +99,12 @@ class Switch:
         try:
             await self._aws.ec2.call(self._operation.name, InstanceIds=list(ids))
         except AwsError as error:
-            setback = setback_of(error)
-            if setback is THROTTLED:
+            failure = failure_of(error)
+            if failure is THROTTLED:
                 self._call_tokens.empty()
-            if setback is None or setback is THROTTLED or error.code in _CHANGED:
+            if failure is None or failure is THROTTLED or error.code in _CHANGED:
                 raise Unavailable(str(error)) from None
-            if setback.kind != "set-up":
+            if failure.kind != "set-up":
                 raise Refused(str(error)) from None
             raise error.verdict(
                 f"Check that the credentials allow {self._operation.permission}, as the stack that "

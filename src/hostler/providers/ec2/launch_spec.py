@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from hostler.aws.calls import Aws, AwsError, Json, Service
 from hostler.core.model.errors import Refused
-from hostler.providers.ec2.setbacks import Choice
+from hostler.providers.ec2.launch_failures import Choice
 from hostler.providers.ec2.settings import Ec2Needs
 
 _PLATFORMS = {"x86_64": "linux-x64", "arm64": "linux-arm64"}  # as GitHub names its downloads
@@ -23,7 +23,7 @@ _SPOT = {
 Tags = dict[str, dict[str, str]]  # by the type of resource
 
 
-class Recipe(Struct, frozen=True, kw_only=True):
+class LaunchSpec(Struct, frozen=True, kw_only=True):
     choices: tuple[Choice, ...]  # in order of preference
     platform: str
     mailbox: str  # the id of the instances' role
@@ -48,7 +48,7 @@ class Recipe(Struct, frozen=True, kw_only=True):
         return {kind: self.template_tags.get(kind, {}) | self.pool_tags for kind in kinds}
 
 
-async def look_up(aws: Aws, pool: str, needs: Ec2Needs) -> Recipe:
+async def look_up(aws: Aws, pool: str, needs: Ec2Needs) -> LaunchSpec:
     """Raises `Refused`, with the mend, for a set-up that could launch nothing that works."""
     version = await _template(aws, needs.launch_template)
     template = version["LaunchTemplateData"]
@@ -57,10 +57,10 @@ async def look_up(aws: Aws, pool: str, needs: Ec2Needs) -> Recipe:
     types = needs.instance_types or (template["InstanceType"],)
     await _check_types(aws, types, image)
     interfaces = template.get("NetworkInterfaces", [])
-    # The template's subnet goes by its id, so that a setback there does not hold for its successor.
-    places = product(needs.markets, types, needs.subnets or (_subnet_of(interfaces),))
-    return Recipe(
-        choices=tuple(Choice(pool, *place) for place in places),
+    # The template's subnet goes by its id, so that a back-off does not pass to its successor.
+    combinations = product(needs.markets, types, needs.subnets or (_subnet_of(interfaces),))
+    return LaunchSpec(
+        choices=tuple(Choice(pool, *each) for each in combinations),
         platform=_PLATFORMS[image["Architecture"]],
         mailbox=await _role_id(aws, template["IamInstanceProfile"]),
         common=_common(version, image, needs),
@@ -87,7 +87,7 @@ async def _ask(service: Service, operation: str, mend: str, **parameters: object
 async def _template(aws: Aws, name: str) -> Json:
     mend = "Check ec2.launch_template and aws.region, and allow ec2:DescribeLaunchTemplateVersions"
     which = {"LaunchTemplateId" if name.startswith("lt-") else "LaunchTemplateName": name}
-    # Not the default version, which an update of a CloudFormation stack leaves as it was.
+    # An update of a CloudFormation stack adds a version, but leaves the default as it was.
     reply = await _ask(
         aws.ec2, "describe_launch_template_versions", mend, Versions=["$Latest"], **which
     )
@@ -158,7 +158,7 @@ async def _role_id(aws: Aws, profile: Json) -> str:
 
 
 def _common(version: Json, image: Json, needs: Ec2Needs) -> Json:
-    """A parameter may replace the template's whole, so each repeats what it does not change."""
+    """A parameter replaces the template's whole value, so it repeats what it does not change."""
     template = version["LaunchTemplateData"]
     metadata = {k: v for k, v in template.get("MetadataOptions", {}).items() if k != "State"}
     common = {
@@ -180,9 +180,8 @@ def _disks(template: Json, image: Json, disk_gb: int | None) -> list[Json]:
     meant = next((name for name in (root, *_ROOT_DEVICES) if name in disks), root)
     ebs = disks.get(meant, {}).get("Ebs", {}) | {"DeleteOnTermination": True}
     original = _by_device(image).get(root, {}).get("Ebs", {})
-    if (
-        "SnapshotId" in ebs
-    ):  # the console writes in that of the template's AMI, which may not be ours
+    # The console writes in the snapshot of the template's AMI, which may not be the pool's AMI.
+    if "SnapshotId" in ebs:
         ebs["SnapshotId"] = original.get("SnapshotId", ebs["SnapshotId"])
     least = original.get("VolumeSize", 0)
     if disk_gb and disk_gb < least:

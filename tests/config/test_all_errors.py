@@ -1,5 +1,7 @@
 """One run of `check` lists every error of a file."""
 
+import pytest
+
 from hostler.config.errors import MAX_SHOWN
 
 MANY = """
@@ -68,3 +70,31 @@ def test_the_list_has_a_bound(refusal):
 
 def test_an_attributes_name_is_not_a_key(refusal):
     assert "did you mean memory?" in refusal(pool='agents.memory_mib = "1G"')
+
+
+def test_an_error_in_github_does_not_hide_one_in_the_networks_certificates(refusal, path):
+    message = refusal('[network]\nca_file = "none.pem"', github="scoep = 1")
+    assert addresses(message, path) == ["network.ca_file", "github.scoep"]
+
+
+@pytest.mark.parametrize(
+    ("where", "expected"),
+    [
+        (
+            {"top": 'pools = ["a"]', "pools": ""},
+            "pools[0]: must be a table; start each with [[pools]]",
+        ),
+        (
+            {"pool": 'schedules = ["mon"]'},
+            "pools[0].schedules[0]: must be a table; start each with [[pools.schedules]]",
+        ),
+    ],
+)
+def test_a_list_of_strings_in_place_of_tables_gets_the_header_to_use(refusal, where, expected):
+    assert refusal(**where) == expected
+
+
+def test_only_a_provider_with_standbys_is_taken_for_a_schedules_standby(refusal):
+    schedule = '[[pools.schedules]]\ndays = "mon"\ntime_zone = "UTC"\n'
+    assert "did you mean standby?" in refusal(pool=schedule + "ec2.standby = 1")
+    assert "it belongs in [[pools]]" in refusal(pool=schedule + "agents.cpus = 1")

@@ -98,7 +98,7 @@ def test_an_ec2_pool_has_a_table_for_its_mailboxes_with_any_store(load, top, tab
     [
         ('providers = "ec2"', "providers", "add ec2.launch_template"),
         (EC2 + 'providers = "agents"', "providers", "would do nothing"),
-        (EC2 + 'providers = "aws"', "providers", 'one or more of "agents", "ec2"'),
+        (EC2 + 'providers = "aws"', "providers", 'one or more of "agents" and "ec2"'),
         ("[pools.ec2]", "ec2.launch_template", "is missing"),
         ('ec2.launch_template = "lt-123"', "ec2.launch_template", "must be an id"),
         ('ec2.launch_template = "c i"', "ec2.launch_template", "up to 128"),

@@ -122,7 +122,7 @@ def test_a_default_name_depends_on_the_set_of_labels_alone(load):
         ('name = "a/b"', "pools[0].name: must be 1 to 63"),
         ('scope = "acme/api"\nrunner_group = "g"', "repositories have no runner groups"),
         ('repositories = ["a/b/c"]', "pools[0].repositories"),
-        ("providers = []", 'must list one or more of "agents", "ec2"'),
+        ("providers = []", 'must list one or more of "agents" and "ec2"'),
         (AGENT + 'image = "hostler.toml"', "agent.image: "),
         ('user = "root"', "must not be root"),
         ('user = "ci; id"', "must be 1 to 32 lower-case letters"),

@@ -12,7 +12,7 @@ from pydantic import create_model
 
 from hostler import registry
 from hostler.config import values
-from hostler.config.errors import ConfigError, at
+from hostler.config.errors import ConfigError, at, listed
 from hostler.config.fields import Kind, List, Scalar, Source, Table, choice, key, keys_of
 from hostler.core.model.pools import Pool
 from hostler.core.model.settings import AgentSettings
@@ -148,7 +148,7 @@ class AgentTable(Table):
                     key=other,
                 )
         if driver.required() and self.driver not in self.model_fields_set:
-            keys = ", ".join(driver.required())
+            keys = listed(driver.required(), "and")
             yield ConfigError(f"is missing; add [agent.{self.driver}] with {keys}", key=self.driver)
 
     def resolved(self, source: Source) -> AgentSettings:

@@ -7,18 +7,18 @@ nothing and contacts nothing.
 
 import os
 from collections.abc import Mapping
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from hostler import registry
 from hostler.config import resolve, variables
 from hostler.config.document import Document
-from hostler.config.errors import ConfigError, gather, in_file
+from hostler.config.errors import ConfigError, gather, in_file, listed
 from hostler.config.fields import Source, keys_of
 from hostler.config.files import parse_toml, read_text
 from hostler.config.pools import resolve_pools
-from hostler.config.tables import SPELLINGS, AccessKeys, GeneralKeys, file_model, host_model
+from hostler.config.tables import SPELLINGS, GeneralKeys, file_model, host_model
 from hostler.core.model.pools import Pool
 from hostler.core.model.settings import Config, GitHubSettings, HostConfig, Network, ServerSettings
 
@@ -62,7 +62,7 @@ def load_host(path: Path, environ: Mapping[str, str] = os.environ) -> HostConfig
                 key=keys[0],
             )
         if "agent" not in raw:
-            drivers = " or ".join(registry.DRIVERS)
+            drivers = listed((f'"{name}"' for name in registry.DRIVERS), "or")
             raise ConfigError(f"is missing; add [agent] with a driver: {drivers}", key="agent")
         return resolve.resolve_host(Document(host_model(), raw, _source(path, environ)))
 
@@ -76,8 +76,8 @@ def is_host_file(path: Path) -> bool:
 def load_access(path: Path, environ: Mapping[str, str]) -> tuple[Path, ServerSettings]:
     """`state_dir` and `[server]` alone, for a shell without GitHub's secrets or the TLS key."""
     with in_file(path):
-        raw = _only(parse_toml(read_text(path)), *keys_of(AccessKeys))
-        document = Document(AccessKeys, raw, _source(path, environ))
+        raw = _only(parse_toml(read_text(path)), "state_dir", "server")
+        document = Document(GeneralKeys, raw, _source(path, environ))
         document.check()
         return resolve.state_dir(document), resolve.server_settings(document["server"])
 
@@ -106,8 +106,7 @@ def load_pools(path: Path, environ: Mapping[str, str] = os.environ) -> tuple[Poo
             if all(name in environ for each in where.values() for name in variables.names_in(each)):
                 raw["github"] = where
         document = Document(model, raw, Source(path.parent.resolve(), environ, planning=True))
-        rest = cache(partial(resolve.resolve_sections, document))
-        found: list[Any] = gather(document.check, partial(resolve_pools, document, text, rest))
+        found: list[Any] = gather(document.check, partial(resolve_pools, document, text))
         return tuple(found[1])
 
 
@@ -124,5 +123,6 @@ def _is_for_a_host(raw: dict[str, Any]) -> bool:
 
 
 def _coordinators_keys(raw: dict[str, Any]) -> list[str]:
-    theirs = keys_of(file_model()).keys() - keys_of(host_model()).keys()
-    return [name for name in raw if name in theirs]
+    # A valid host's file has no other keys, so an agent starts without importing any provider.
+    others = [name for name in raw if name not in keys_of(host_model())]
+    return [name for name in others if name in keys_of(file_model())]

@@ -6,7 +6,7 @@ An error in one table therefore hides only the rules that read that table.
 import difflib
 import re
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from pydantic import ValidationError
@@ -14,9 +14,9 @@ from pydantic_core import ErrorDetails
 
 from hostler import registry
 from hostler.config import values
-from hostler.config.errors import ConfigError, ConfigErrors, gather
+from hostler.config.errors import ConfigError, ConfigErrors, at, gather
 from hostler.config.fields import InFile, Source, Table, keys_of
-from hostler.config.tables import file_model
+from hostler.config.tables import file_model, model_of
 
 # Other programs' words for our keys, where spelling would not lead to them.
 _ALSO_CALLED = {
@@ -25,7 +25,6 @@ _ALSO_CALLED = {
     **dict.fromkeys(["start_time", "end_time"], "hours"),
     **dict.fromkeys(["weekday", "weekdays", "days_of_week"], "days"),
     **dict.fromkeys(["environment", "envs", "env_vars", "variables", "vars"], "env"),
-    **dict.fromkeys(registry.PROVIDERS, "standby"),
     "pool": "pools",
 }
 
@@ -47,6 +46,18 @@ class Document:
         table = keys_of(self._model)[name].table
         assert table
         return self._validated((name, index), table, self.raw[name][index])
+
+    def resolved(self, name: str) -> Any:
+        """Return what a top-level table gives the rest of Hostler, or None if it is left out."""
+        table = self[name]
+        with at(name):
+            return table and table.resolved(self.source)
+
+    @cached_property
+    def sections(self) -> dict[str, Any]:
+        """The top-level tables that the registry's packages own, resolved."""
+        found = gather(*(partial(self.resolved, name) for name in registry.SECTIONS))
+        return dict(zip(registry.SECTIONS, found, strict=True))
 
     def check(self) -> None:
         """Raise the errors of every key."""
@@ -97,7 +108,7 @@ def _explain(details: ErrorDetails, table: type[Table]) -> ConfigError:
     name = str(steps[-1]) if steps else ""
     match details["type"]:
         case "value_error":
-            error: ConfigError = details["ctx"]["error"].error
+            error: ConfigError = details["ctx"]["error"]
             if isinstance(raw, InFile):
                 steps[-1] = f"{name}_file"
         case "extra_forbidden":
@@ -110,18 +121,25 @@ def _explain(details: ErrorDetails, table: type[Table]) -> ConfigError:
             mend = "spell a schedule's header like that of the pool above it"
             error = ConfigError(f"must be a list of tables; {mend}")
         case "tuple_type":
-            inner = keys_of(table)[name].table
-            header = next(header for header, each in tables(file_model()) if each is inner)
+            header = _header_of(keys_of(table)[name].table)
             error = ConfigError(f"must be a list of tables; start each with {header}")
+        case _ if not steps or isinstance(steps[-1], int):
+            error = ConfigError(f"must be a table; start each with {_header_of(table)}")
         case _:
             error = ConfigError("must be a table; give it a header in [single brackets]")
     address = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
     return error.below(address.removeprefix("."))
 
 
+def _header_of(table: type[Table] | None) -> str:
+    return next(header for header, each in tables(file_model()) if each is table)
+
+
 def _about_unknown(name: str, table: type[Table]) -> str:
     known, file = names_of(table), file_model()
-    if (meant := _ALSO_CALLED.get(name.lower())) in known:
+    # A schedule has no table for a provider, and gives that table's `standby` directly.
+    has_standby = name in registry.PROVIDERS and model_of(registry.PROVIDERS, name).keeps_standbys
+    if (meant := "standby" if has_standby else _ALSO_CALLED.get(name.lower())) in known:
         return f"is not a known key; did you mean {meant}?"
     homes = ["the top of the file, above every [table]"] if name in keys_of(file) else []
     homes += [header for header, other in tables(file) if name in names_of(other)]

@@ -12,8 +12,11 @@ T = TypeVar("T")
 MAX_SHOWN = 50
 
 
-class ConfigError(HostlerError):
-    """What is wrong and how to mend it. It quotes no unchecked value, which may be a secret."""
+class ConfigError(HostlerError, ValueError):
+    """What is wrong and how to mend it. It quotes no unchecked value, which may be a secret.
+
+    It is a ValueError because pydantic collects only those from a validator.
+    """
 
     def __init__(self, problem: str, *, key: str = "") -> None:
         super().__init__(problem)
@@ -52,6 +55,12 @@ class ConfigErrors(ConfigError):
         if (more := len(self._errors) - MAX_SHOWN) > 0:
             lines.append(f"and {more} more")
         return "\n".join(lines)
+
+
+def listed(words: Iterable[str], conjunction: str) -> str:
+    """Join words for a message, as in "a, b or c"."""
+    *others, last = words
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
 
 
 def raise_all(errors: Iterable[ConfigError]) -> None:

@@ -67,13 +67,6 @@ class Source:
         return f"the file (relative paths start at {self.folder})"
 
 
-class Invalid(ValueError):
-    """Carries a ConfigError through pydantic, which collects only ValueErrors."""
-
-    def __init__(self, error: ConfigError) -> None:
-        self.error = error
-
-
 class InFile(NamedTuple):
     """Stands for the value of a key that is given by its `_file` twin."""
 
@@ -108,10 +101,7 @@ class Kind:
     def _validate(self, raw: object, info: ValidationInfo) -> object:
         if not isinstance(info.context, Source):
             return raw
-        try:
-            return raw.default if isinstance(raw, _Unread) else self.read(raw, info.context)
-        except ConfigError as error:
-            raise Invalid(error) from None
+        return raw.default if isinstance(raw, _Unread) else self.read(raw, info.context)
 
     def read(self, raw: object, source: Source) -> object:
         try:
@@ -155,14 +145,6 @@ class List(Kind):
     def texts(self, raw: Any, environ: Mapping[str, str]) -> Any:
         texts = super().texts(raw, environ)
         return re.split("[,\n]", texts) if isinstance(texts, str) else texts
-
-
-class Range(Kind):
-    shape, wanted = list[str | float] | str, "a first and a last, such as [1, 9]"
-
-    def texts(self, raw: Any, environ: Mapping[str, str]) -> Any:
-        texts = super().texts(raw, environ)
-        return texts if isinstance(texts, str) else "-".join(texts)
 
 
 class Map(Kind):
@@ -322,10 +304,8 @@ class Table(BaseModel):
 
     @model_validator(mode="after")
     def _check(self, info: ValidationInfo) -> Self:
-        try:
-            raise_all(self.errors() if isinstance(info.context, Source) else ())
-        except ConfigError as error:
-            raise Invalid(error) from None
+        if isinstance(info.context, Source):
+            raise_all(self.errors())
         return self
 
 
@@ -368,8 +348,11 @@ def keys_of(table: type[Table]) -> dict[str, Key]:
 
 
 def subtable(table: type[Table]) -> Any:
-    """The field for a table. One that has a required key is None where it is left out."""
-    return (table | None, None) if table.required() else (table, Field(default_factory=table))
+    """Declare a table below another. If it has a required key, it is None where it is left out."""
+    if table.required():
+        return table | None, None
+    # Defaults need no validation, and building a table's validator slows a command's start.
+    return table, Field(default_factory=table.model_construct)
 
 
 def _as_text(raw: str | float) -> str:

@@ -4,14 +4,14 @@ import re
 import ssl
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 from yarl import URL
 
 from hostler.config import addresses, values
 from hostler.config.errors import ConfigError, at
+from hostler.config.fields import Kind, List, Source, Table, Twinned, key
 from hostler.config.files import read_text
-from hostler.config.tables import NetworkTable
 from hostler.core.model.settings import Network, Secret
 from hostler.core.network import is_loopback, proxy_for
 
@@ -20,15 +20,37 @@ _CERTIFICATE = re.compile(
 )
 
 
+def _read_ca_file(source: Source, text: str) -> str:
+    return authorities(path) if (path := source.path(text)) else ""
+
+
+class NetworkTable(Table):
+    proxy: Annotated[Secret | None, Twinned(addresses.proxy_url)] = key(
+        None,
+        'An `http` or `https` URL, which may hold a password. `""` means no proxy.',
+        shown="`$https_proxy` (`$http_proxy` if `github.url` is `http`), then `$all_proxy`",
+    )
+    no_proxy: Annotated[tuple[str, ...] | None, List(values.words)] = key(
+        None,
+        "A list of hosts, domains and address ranges to reach directly. GitHub's runner heeds "
+        "only the names, so `check` warns of addresses.",
+        shown="`$no_proxy`",
+    )
+    ca_pem: Annotated[str, Kind(locate=_read_ca_file)] = key(
+        "",
+        "PEM certificates to trust as well as the system's. A macOS guest also needs them [in its "
+        "image's keychain](agents.md).",
+        name="ca_file",
+    )
+
+
 def resolve_network(table: NetworkTable, scheme: str, environ: Mapping[str, str]) -> Network:
     proxy = table.proxy or _usual_proxy(scheme, environ)
     no_proxy = table.no_proxy
     if no_proxy is None:
         _, listed = _usual(environ, "no_proxy")
         no_proxy = tuple(dict.fromkeys(listed.lower().replace(",", " ").split()))
-    with at("ca_file"):
-        ca_pem = authorities(table.ca_file) if table.ca_file else ""
-    return Network(proxy=proxy if proxy.reveal() else None, no_proxy=no_proxy, ca_pem=ca_pem)
+    return Network(proxy=proxy if proxy.reveal() else None, no_proxy=no_proxy, ca_pem=table.ca_pem)
 
 
 def check_private(url: str, network: Network) -> None:
@@ -49,19 +71,19 @@ def check_private(url: str, network: Network) -> None:
         )
 
 
-def check_tls_pair(cert: Path, key: Path) -> None:
+def check_tls_pair(cert: Path, private_key: Path) -> None:
     def refuse_to_prompt() -> NoReturn:
         raise ConfigError("is encrypted; decrypt it with `openssl pkey`", key="tls_key")
 
-    for name, path in (("tls_cert", cert), ("tls_key", key)):
+    for name, path in (("tls_cert", cert), ("tls_key", private_key)):
         with at(name):
             read_text(path)  # OpenSSL does not say which of the two it could not open
     try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(cert, key, refuse_to_prompt)
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(cert, private_key, refuse_to_prompt)
     except OSError:
         raise ConfigError(
-            f"{cert} and {key} do not load as a pair; tls_cert must be a certificate and tls_key "
-            "its own private key, both as PEM",
+            f"{cert} and {private_key} do not load as a pair; tls_cert must be a certificate and "
+            "tls_key its own private key, both as PEM",
             key="tls_cert",
         ) from None
 

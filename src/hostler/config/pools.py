@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, cast
 
@@ -14,7 +14,7 @@ from hostler import registry
 from hostler.config import addresses
 from hostler.config.document import Document
 from hostler.config.errors import ConfigError, at, gather, raise_all
-from hostler.config.fields import ProviderTable, name_in_file
+from hostler.config.fields import ProviderTable, Source, name_in_file
 from hostler.config.files import sections
 from hostler.config.schedules import with_sizes
 from hostler.config.tables import (
@@ -41,41 +41,39 @@ _NOT_WITH_SCALE_SET = {
 }
 
 
-def resolve_pools(
-    document: Document, text: str, rest: Callable[[], Mapping[str, Any]]
-) -> tuple[Pool, ...]:
-    """`rest` resolves the registry's sections of the file.
+def resolve_pools(document: Document, text: str) -> tuple[Pool, ...]:
+    """Resolve each pool in steps that read ever more of the file.
 
-    Each step needs more of the file than the last, so that an error elsewhere hides few here.
+    An error in another table then hides only the rules of the last steps.
     """
     addresses_by_name: dict[str, str] = {}
 
     def resolve(spelling: str, index: int) -> Pool:
         table, address = document.item(spelling, index), f"{spelling}[{index}]"
         name = table.name or default_name(table.labels or ("reuse",))
-        here = partial(at, address, pool=name if table.labels or table.name else "")
+        in_this_pool = partial(at, address, pool=name if table.labels or table.name else "")
         first = addresses_by_name.setdefault(name.lower(), address)
-        with here():
-            pool = _alone(name, table, namesake="" if first == address else first)
+        with in_this_pool():
+            pool = _from_table(name, table, duplicate_of="" if first == address else first)
         github: GitHubTable = document["github"]
         with at("github"):
             default_scopes = resolve_scopes(github.scope, github)
-        with here():
-            pool = _on_github(pool, table, github, default_scopes)
+        with in_this_pool():
+            pool = _with_scopes(pool, table, github, default_scopes)
             raise_all(() if document.source.planning else _access_errors(pool, github))
-        others = rest()
-        with here():
-            return _in_file(pool, others, document)
+        resolved = document.sections
+        with in_this_pool():
+            return _with_sections(pool, resolved, document.source)
 
-    places = list(_in_order(document, text))
-    if not places:
+    entries = list(_in_order(document, text))
+    if not entries:
         raise ConfigError(
             'there are none; add [[pools]] with labels, such as ["self-hosted", "linux"]',
             key="pools",
         )
-    if len(places) > MAX_POOLS:
+    if len(entries) > MAX_POOLS:
         raise ConfigError(f"there are more than {MAX_POOLS}; merge some of them", key="pools")
-    return tuple(gather(*(partial(resolve, *place) for place in places)))
+    return tuple(gather(*(partial(resolve, *entry) for entry in entries)))
 
 
 def resolve_scopes(names: tuple[str, ...], github: GitHubTable) -> tuple[Scope, ...]:
@@ -117,11 +115,11 @@ def _in_order(document: Document, text: str) -> Iterator[tuple[str, int]]:
             yield from ((spelling, next(indexes[spelling])) for _ in section[spelling])
 
 
-def _alone(name: str, table: OnDemandPool | FixedPool, namesake: str) -> Pool:
+def _from_table(name: str, table: OnDemandPool | FixedPool, duplicate_of: str) -> Pool:
     """The pool, as far as its own table settles it."""
     errors = [*_scale_set_errors(table), *_label_errors(table), *_reuse_errors(table)]
-    if namesake:
-        problem = f'is also the name of {namesake}; give one a name = "..." of its own'
+    if duplicate_of:
+        problem = f'is also the name of {duplicate_of}; give one a name = "..." of its own'
         errors.append(ConfigError(problem, key="name"))
     try:
         pool = with_sizes(_pool(name, table, _needs(table)), table, table.schedules)
@@ -177,7 +175,7 @@ def _needs(table: PoolKeys) -> dict[str, ProviderTable]:
     return {name: getattr(table, name) for name in providers}
 
 
-def _on_github(
+def _with_scopes(
     pool: Pool, table: PoolKeys, github: GitHubTable, default_scopes: tuple[Scope, ...]
 ) -> Pool:
     scopes = resolve_scopes(table.scope, github) or default_scopes
@@ -190,8 +188,8 @@ def _on_github(
     return replace(pool, scopes=scopes, repositories=tuple(repositories))
 
 
-def _in_file(pool: Pool, others: Mapping[str, Any], document: Document) -> Pool:
-    if pool.daily_budget and others["store"].retention_s < DAY_S:
+def _with_sections(pool: Pool, resolved: Mapping[str, Any], source: Source) -> Pool:
+    if pool.daily_budget and resolved["store"].retention_s < DAY_S:
         raise ConfigError(
             'needs the whole day\'s records; raise store.retention to "1d" or more',
             key="daily_budget",
@@ -199,7 +197,7 @@ def _in_file(pool: Pool, others: Mapping[str, Any], document: Document) -> Pool:
     needs = {}
     for provider, table in _tables(pool).items():
         with at(provider):
-            needs[provider] = table.for_pool(pool, others, document.source)
+            needs[provider] = table.for_pool(pool, resolved, source)
     return replace(pool, needs=needs)
 
 
@@ -282,10 +280,10 @@ def _standby_errors(pool: Pool, table: OnDemandPool | FixedPool) -> Iterator[Con
         problem = _tables(pool)[provider].standby_problem()
         wanted = {provider: pool.standby, **wanted}
     else:
-        able = (
+        able = " or ".join(
             name for name in registry.PROVIDERS if model_of(registry.PROVIDERS, name).keeps_standbys
         )
-        problem = f"is only for {' or '.join(able)}; give the pool such a table, or remove it"
+        problem = f"is only for {able}; give the pool a table for {able}, or remove it"
     for address, standby in wanted.items():
         if standby and problem:
             yield ConfigError(problem, key=f"{address}.standby")

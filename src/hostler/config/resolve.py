@@ -1,14 +1,13 @@
 """From the file's tables to the core's settings: defaults, and the rules that span tables."""
 
 from collections.abc import Mapping
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from hostler import registry
 from hostler.config import addresses, secrets
 from hostler.config.document import Document
 from hostler.config.errors import ConfigError, at, gather
@@ -39,15 +38,14 @@ _ADDRESSES = ("GH_HOST", "GITHUB_SERVER_URL")  # `gh` and Actions set these.
 
 
 def resolve(document: Document, text: str) -> Config:
-    rest = cache(partial(resolve_sections, document))
     found: list[Any] = gather(
         document.check,
         partial(_listener, document),
         partial(_private_network, document),
         partial(_auth, document),
         partial(_scopes, document),
-        rest,
-        partial(resolve_pools, document, text, rest),
+        lambda: dict(document.sections),
+        partial(resolve_pools, document, text),
     )
     _, server, network, auth, scopes, sections, pools = found
     github: GitHubTable = document["github"]
@@ -74,7 +72,7 @@ def resolve(document: Document, text: str) -> Config:
 
 def resolve_host(document: Document) -> HostConfig:
     found: list[Any] = gather(
-        document.check, partial(_network, document, "https"), partial(_section, document, "agent")
+        document.check, partial(_network, document, "https"), partial(document.resolved, "agent")
     )
     _, network, agent = found
     return HostConfig(
@@ -83,12 +81,6 @@ def resolve_host(document: Document) -> HostConfig:
         agent=agent,
         warnings=tuple(document["agent"].host_warnings(agent)),
     )
-
-
-def resolve_sections(document: Document) -> dict[str, Any]:
-    """The top-level tables that back ends own."""
-    found = gather(*(partial(_section, document, name) for name in registry.SECTIONS))
-    return dict(zip(registry.SECTIONS, found, strict=True))
 
 
 def resolve_github(document: Document) -> tuple[GitHubSettings, Network]:
@@ -118,12 +110,6 @@ def server_settings(table: ServerTable) -> ServerSettings:
     url = table.url or f"{'https' if table.tls or table.tls_cert else 'http'}://{address}"
     keys: dict[str, Any] = table.shared_with(ServerSettings) | {"url": url}
     return ServerSettings(**keys, host=host, port=port, self_signed=table.tls == "self-signed")
-
-
-def _section(document: Document, name: str) -> Any:
-    table = document[name]
-    with at(name):
-        return table and table.resolved(document.source)
 
 
 def _listener(document: Document) -> ServerSettings:

@@ -5,13 +5,13 @@ To add a key, declare it here or in its back end's `settings.py`, and run `make 
 
 from collections.abc import Iterator, Mapping
 from functools import cache, partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field, create_model
 
 from hostler import registry
 from hostler.config import addresses, scripts, secrets, values
-from hostler.config.errors import ConfigError
+from hostler.config.errors import ConfigError, listed
 from hostler.config.fields import (
     DURATION,
     Delay,
@@ -35,6 +35,7 @@ from hostler.config.fields import (
     key,
     subtable,
 )
+from hostler.config.network import NetworkTable
 from hostler.config.schedules import (
     DEFAULT_TARGET_WAIT_S,
     Bound,
@@ -79,7 +80,7 @@ class ServerTable(Table):
     read_token: Token = key(
         None, "A second token, which can look at all that the admin token can, and change nothing."
     )
-    tls: Annotated[Literal["self-signed"] | None, choice("self-signed")] = key(
+    tls: Annotated[str | None, choice("self-signed")] = key(
         None,
         '`"self-signed"` serves HTTPS with a certificate kept in `state_dir`. Agents and commands '
         "pin it; GitHub does not trust it for webhooks. Not with `tls_cert`.",
@@ -126,25 +127,6 @@ class GitHubTable(Table):
     )
 
 
-class NetworkTable(Table):
-    proxy: Annotated[Secret | None, Twinned(addresses.proxy_url)] = key(
-        None,
-        'An `http` or `https` URL, which may hold a password. `""` means no proxy.',
-        shown="`$https_proxy` (`$http_proxy` if `github.url` is `http`), then `$all_proxy`",
-    )
-    no_proxy: Annotated[tuple[str, ...] | None, List(values.words)] = key(
-        None,
-        "A list of hosts, domains and address ranges to reach directly. GitHub's runner heeds "
-        "only the names, so `check` warns of addresses.",
-        shown="`$no_proxy`",
-    )
-    ca_file: Location = key(
-        None,
-        "PEM certificates to trust as well as the system's. A macOS guest also needs them [in its "
-        "image's keychain](agents.md).",
-    )
-
-
 class TimingTable(Table):
     reconcile_s: Duration = key(
         _TIMING.reconcile_s, "The longest gap between plans. Every change also starts one."
@@ -173,7 +155,7 @@ class TimingTable(Table):
 def _providers(items: list[str]) -> tuple[str, ...]:
     found = values.words(items)
     if not found or not set(found) <= registry.PROVIDERS.keys():
-        names = ", ".join(f'"{name}"' for name in registry.PROVIDERS)
+        names = listed((f'"{name}"' for name in registry.PROVIDERS), "and")
         raise ConfigError(f"must list one or more of {names}, in order of preference")
     return found
 
@@ -239,7 +221,7 @@ class PoolKeys(Sizes):
         "lost](operating.md#lost-machines). Needs the [permission](#permissions) to write "
         "Actions. Only for jobs that are safe to repeat.",
     )
-    registration: Annotated[Literal["jit", "token"], choice("jit", "token")] = key(
+    registration: Annotated[str, choice("jit", "token")] = key(
         USUAL_POOL.registration,
         'Or `"token"`, for a GHES without just-in-time runners. A stolen token can register any '
         "runner in the scope for an hour. Not with a port in `github.url`, which the runner would "
@@ -312,7 +294,7 @@ class PoolKeys(Sizes):
         "Runs between runs, after Hostler's own cleaning. If it fails, the machine is replaced.",
         launch_only=True,
     )
-    demand: Annotated[Literal["jobs", "scale_set"], choice("jobs", "scale_set")] = key(
+    demand: Annotated[str, choice("jobs", "scale_set")] = key(
         "jobs",
         'Webhooks and polling. `"scale_set"` makes the pool a [runner scale set](scale-sets.md), '
         "named by `name`.",
@@ -348,21 +330,18 @@ class _AnyFile(Table):
     )
 
 
-class AccessKeys(_AnyFile):
-    """All that a command needs in order to reach the running coordinator."""
+class GeneralKeys(_AnyFile):
+    """The keys of a coordinator's file that can be read without importing any back end."""
 
-    server: ServerTable = Field(default_factory=ServerTable)
-
-
-class GeneralKeys(AccessKeys):
+    server: ServerTable = Field(default_factory=ServerTable.model_construct)
     name: Annotated[str, Kind(values.installation_name)] = key(
         "hostler",
         "Starts the installation id, and so runner and VM names. Up to 24 lower-case letters, "
         "digits and hyphens.",
     )
-    github: GitHubTable = Field(default_factory=GitHubTable)
-    network: NetworkTable = Field(default_factory=NetworkTable)
-    timing: TimingTable = Field(default_factory=TimingTable)
+    github: GitHubTable = Field(default_factory=GitHubTable.model_construct)
+    network: NetworkTable = Field(default_factory=NetworkTable.model_construct)
+    timing: TimingTable = Field(default_factory=TimingTable.model_construct)
 
 
 def model_of(packages: Mapping[str, str], name: str) -> Any:
@@ -371,13 +350,19 @@ def model_of(packages: Mapping[str, str], name: str) -> Any:
 
 
 def file_model() -> type[Table]:
-    """A coordinator's file."""
+    """Return the model of a coordinator's file."""
     packages = (registry.PROVIDERS, registry.DRIVERS, registry.STORES, registry.SECTIONS)
     return _file_model(repr(packages))
 
 
 def host_model() -> type[Table]:
-    """A host's file, which is all that an agent on a host of its own reads."""
+    """Return the model of a host's file, which is all that an agent on its own host reads."""
+    return _host_model(repr(registry.DRIVERS))
+
+
+# The argument of these two only keys the cache, so that a newly registered back end gets its keys.
+@cache
+def _host_model(_registered: str) -> type[Table]:
     agent = model_of(registry.SECTIONS, "agent").composed()
     return create_model(
         "HostFile", __base__=_AnyFile, network=subtable(NetworkTable), agent=subtable(agent)
@@ -386,8 +371,6 @@ def host_model() -> type[Table]:
 
 @cache
 def _file_model(_registered: str) -> type[Table]:
-    """Its argument only keys the cache, so that a newly registered back end gets its keys."""
-
     def subtables(packages: Mapping[str, str]) -> dict[str, Any]:
         return {name: subtable(model_of(packages, name).composed()) for name in packages}
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from hostler.config.errors import ConfigError
+from hostler.config.errors import ConfigError, listed
 from hostler.core.model.schedules import DAY_S
 
 MAX_MACHINES = 10_000  # GitHub's limit for one runner group
@@ -42,7 +42,7 @@ def flag(text: str) -> bool:
 def one_of(*choices: str) -> Callable[[str], str]:
     def choose(text: str) -> str:
         if trim(text).lower() not in choices:
-            raise ConfigError(f"must be {' or '.join(choices)}")
+            raise ConfigError(f"must be {listed(choices, 'or')}")
         return trim(text).lower()
 
     return choose

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -74,12 +74,10 @@ class ContainerSettings(DriverSettings):
         'Only under Sysbox (`"sysbox-runc"`) does `docker = true` need no privileges.',
         shown="the engine's",
     )
-    pull: Annotated[Literal["missing", "always", "never"], choice("missing", "always", "never")] = (
-        key(
-            "missing",
-            "When to pull an image: one that the engine lacks, and then its tag again daily. Or "
-            '`"always"`, or `"never"`.',
-        )
+    pull: Annotated[str, choice("missing", "always", "never")] = key(
+        "missing",
+        "When to pull an image: one that the engine lacks, and then its tag again daily. Or "
+        '`"always"`, or `"never"`.',
     )
     mounts: Annotated[tuple[Mount, ...], List(_mounts, _located)] = key(
         (),

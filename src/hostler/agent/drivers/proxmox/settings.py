@@ -1,12 +1,13 @@
 """`[agent.proxmox]`. What is left empty is the driver's to choose."""
 
 import re
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 from hostler.agent.settings import DriverSettings
 from hostler.config import addresses, secrets
 from hostler.config.errors import ConfigError
-from hostler.config.fields import Kind, Name, Range, Twinned, key
+from hostler.config.fields import Kind, Name, Twinned, key
 from hostler.config.values import name, trim
 from hostler.core.model.secret import Secret
 from hostler.core.network import is_loopback
@@ -49,13 +50,18 @@ def proxmox_fingerprint(text: str) -> str:
     return digits
 
 
+class _Range(Kind):
+    shape, wanted = list[str | float] | str, "the first id and the last, such as [90000, 90999]"
+
+    def texts(self, raw: Any, environ: Mapping[str, str]) -> Any:
+        texts = super().texts(raw, environ)
+        return texts if isinstance(texts, str) else "-".join(texts)
+
+
 def _vm_ids(text: str) -> tuple[int, int]:
     found = re.fullmatch(r"([0-9]{1,9}) ?- ?([0-9]{1,9})", trim(text))
     if not found or not _FIRST_VM_ID <= int(found[1]) <= int(found[2]):
-        raise ConfigError(
-            "must be the first id and the last, such as [90000, 90999], "
-            f"from {_FIRST_VM_ID} to {_LAST_VM_ID}"
-        )
+        raise ConfigError(f"must be {_Range.wanted}, from {_FIRST_VM_ID} to {_LAST_VM_ID}")
     return int(found[1]), int(found[2])
 
 
@@ -76,7 +82,7 @@ class ProxmoxSettings(DriverSettings):
     )
     pool: Annotated[str, Kind(_pool)] = key("", "The resource pool for clones.")
     storage: Name = key("", "Where to make full clones. Without it they are linked.")
-    ids: Annotated[tuple[int, int], Range(_vm_ids)] = key(
+    ids: Annotated[tuple[int, int], _Range(_vm_ids)] = key(
         (90_000, 90_999), "The first and last VM id to use."
     )
     agent_address: Annotated[str, Kind(addresses.host)] = key(

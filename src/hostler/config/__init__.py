@@ -1,4 +1,4 @@
-"""The configuration file, in all its spellings, into the core's types.
+"""Loads the configuration file into the core's types.
 
 `tables` and each back end's `settings.py` declare the keys, pydantic validates them in `document`,
 and `resolve` settles what spans tables. Loading reads files and the given environment; it writes
@@ -68,13 +68,13 @@ def load_host(path: Path, environ: Mapping[str, str] = os.environ) -> HostConfig
 
 
 def is_host_file(path: Path) -> bool:
-    """Whether it has `[agent]`, and nothing that only a coordinator reads."""
+    """Tell whether a file has `[agent]`, and nothing that only a coordinator reads."""
     with in_file(path):
         return _is_for_a_host(parse_toml(read_text(path)))
 
 
 def load_access(path: Path, environ: Mapping[str, str]) -> tuple[Path, ServerSettings]:
-    """`state_dir` and `[server]` alone, for a shell without GitHub's secrets or the TLS key."""
+    """Load only `state_dir` and `[server]`, for a shell without GitHub's secrets or the TLS key."""
     with in_file(path):
         raw = _only(parse_toml(read_text(path)), "state_dir", "server")
         document = Document(GeneralKeys, raw, _source(path, environ))
@@ -83,7 +83,7 @@ def load_access(path: Path, environ: Mapping[str, str]) -> tuple[Path, ServerSet
 
 
 def load_github(path: Path | None, environ: Mapping[str, str]) -> GitHubAccess:
-    """`[github]` and `[network]` alone, for a command that also works with no file at all."""
+    """Load only `[github]` and `[network]`, for a command that also works with no file."""
     with in_file(path or Path("The environment")):
         raw = _only(parse_toml(read_text(path)) if path else {}, "github", "network")
         if isinstance(github := raw.get("github"), dict):
@@ -95,7 +95,7 @@ def load_github(path: Path | None, environ: Mapping[str, str]) -> GitHubAccess:
 
 
 def load_pools(path: Path, environ: Mapping[str, str] = os.environ) -> tuple[Pool, ...]:
-    """The pools alone, to plan with but not to launch: they may lack scopes, scripts and images."""
+    """Load only the pools, to plan with. They may lack scopes, scripts and images."""
     with in_file(path):
         text = read_text(path)
         whole, model = parse_toml(text), file_model()

@@ -9,7 +9,7 @@ from hostler.config.values import trim
 from hostler.core.model.scope import Scope
 from hostler.core.model.settings import Secret
 
-# By the address that stands for every interface, the one at which its own host reaches it.
+# A host reaches its own listener on a wildcard address at the matching loopback address.
 LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 _HOST_NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}\.?")
@@ -50,7 +50,7 @@ def server_url(text: str) -> str:
 
 
 def proxy_url(text: str) -> Secret:
-    """An empty one means "no proxy, whatever the environment says"."""
+    """An empty URL means "no proxy, whatever the environment says"."""
     text = trim(text)
     if not text:
         return Secret("")
@@ -64,7 +64,7 @@ def proxy_url(text: str) -> Secret:
 
 
 def github_url(text: str) -> str:
-    """The web address, from either that or the API's."""
+    """Return GitHub's web address, given either that or its API's address."""
     text = trim(text).lower()
     url = split(text if "://" in text else f"https://{text}")
     if not url or url.username is not None:
@@ -99,9 +99,9 @@ def repository_patterns(text: str, github: str, scopes: tuple[Scope, ...]) -> li
 
 
 def _path_on_github(text: str, github: str) -> str:
-    """What a name or a pasted URL points at: at most the first two parts of a URL's path."""
+    """Return the account or repository that a name or a pasted URL points at."""
     text = re.sub(r"^git@([^:/]+):", r"https://\1/", text)
-    if re.match(r"[^/.]+\.[^/]+/", text):  # no account has a dot in its name, so this is a host
+    if re.match(r"[^/.]+\.[^/]+/", text):  # No account's name has a dot, so this is a host.
         text = f"https://{text}"
     if "://" not in text:
         return text.strip("/").removeprefix("@").removesuffix(".git")
@@ -113,7 +113,7 @@ def _path_on_github(text: str, github: str) -> str:
 
 
 def split(text: str) -> SplitResult | None:
-    """None, unless it is a plain web address with a usable host and port."""
+    """Split a plain web address with a usable host and port. Return None for anything else."""
     if not re.fullmatch(r"[!-~]+", text) or "?" in text or "#" in text:
         return None
     try:

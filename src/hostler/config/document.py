@@ -18,7 +18,7 @@ from hostler.config.errors import ConfigError, ConfigErrors, at, gather
 from hostler.config.fields import InFile, Source, Table, keys_of
 from hostler.config.tables import file_model, model_of
 
-# Other programs' words for our keys, where spelling would not lead to them.
+# These are other programs' names for our keys, too unlike ours for difflib to match.
 _ALSO_CALLED = {
     **dict.fromkeys(["tz", "zone"], "time_zone"),
     **dict.fromkeys(["start", "end", "from", "to", "until", "time", "times", "cron"], "hours"),
@@ -37,12 +37,12 @@ class Document:
         self._outcomes: dict[tuple[str, int | None], Any] = {}
 
     def __getitem__(self, name: str) -> Any:
-        """The value of a top-level key or table, or its default."""
+        """Return the value of a top-level key or table, or its default."""
         given = {name: self.raw[name]} if name in self.raw else {}
         return getattr(self._validated((name, None), self._model, given), name)
 
     def item(self, name: str, index: int) -> Any:
-        """One of a top-level [[list of tables]]."""
+        """Return one table of a top-level [[list of tables]]."""
         table = keys_of(self._model)[name].table
         assert table
         return self._validated((name, index), table, self.raw[name][index])
@@ -85,7 +85,7 @@ class Document:
 
 
 def tables(table: type[Table], path: str = "") -> Iterator[tuple[str, type[Table]]]:
-    """Every table below this one, with its header."""
+    """Yield every table below this one, with its header."""
     for name, key in keys_of(table).items():
         if key.table:
             yield (f"[[{path}{name}]]" if key.repeated else f"[{path}{name}]"), key.table
@@ -93,7 +93,7 @@ def tables(table: type[Table], path: str = "") -> Iterator[tuple[str, type[Table
 
 
 def names_of(table: type[Table]) -> list[str]:
-    """Every key that it takes, the `_file` twins included."""
+    """List every key that a table takes, the `_file` twins included."""
     return [
         each
         for name, key in keys_of(table).items()

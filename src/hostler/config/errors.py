@@ -29,7 +29,7 @@ class ConfigError(HostlerError, ValueError):
         return [self]
 
     def below(self, key: str, *, pool: str = "") -> Self:
-        """Put `key` at the start of its address."""
+        """Put `key` at the start of each error's address."""
         for each in self.each():
             each.key = ".".join(filter(None, [key, each.key]))
             each.pool = each.pool or pool

@@ -60,7 +60,7 @@ class Source:
             ) from None
 
     def shown(self, path: Path) -> str:
-        """What was given as a path may be the secret itself, so it must look like a path."""
+        """Name a file in an error, unless what was given as its path may be the secret itself."""
         evidence = path if path.parent in (self.folder, Path("/")) else path.parent
         if os.path.lexists(evidence) or re.fullmatch(r"[^:@]+\.[a-z]{2,6}", str(path)):
             return str(path)
@@ -71,16 +71,21 @@ class InFile(NamedTuple):
     """Stands for the value of a key that is given by its `_file` twin."""
 
     path: object
-    conflict: str  # The key's name, if it is given as well.
+    conflict: str  # This is the key's name, if the key is given as well as its twin.
 
 
 class _Unread(NamedTuple):
+    """Stands for the value of a `launch_only` key while pools are only planned with."""
+
     default: object
 
 
 @dataclass(frozen=True)
 class Kind:
-    """One string. `parse` turns it into its meaning, and `locate` then resolves paths in that."""
+    """The kind of a key that takes one string. Each subclass takes another shape of value.
+
+    `parse` turns the text into a value, and `locate` then resolves the paths in that value.
+    """
 
     parse: Callable[[Any], Any] = str
     locate: Callable[[Source, Any], Any] = lambda source, value: value
@@ -118,12 +123,12 @@ class Kind:
         return self.locate(source, value)
 
     def texts(self, raw: Any, environ: Mapping[str, str]) -> Any:
-        """What was typed, as `parse` takes it: all text, and with its variables filled in."""
+        """Turn what was typed into text for `parse`, with its variables filled in."""
         if isinstance(raw, list):
             return [Kind.texts(self, item, environ) for item in raw]
         if isinstance(raw, dict):
             return {name: Kind.texts(self, item, environ) for name, item in raw.items()}
-        return _sound(self.expand(_as_text(raw), environ))
+        return _checked_text(self.expand(_as_text(raw), environ))
 
     def expand(self, text: str, environ: Mapping[str, str]) -> str:
         return variables.expand(text, environ)
@@ -166,7 +171,7 @@ class Env(Kind):
     def texts(self, raw: Any, environ: Mapping[str, str]) -> Any:
         def entry(name: str, value: object) -> tuple[str, str]:
             with at(name if name.isidentifier() else "..."):
-                return name, _sound(variables.expand_for_jobs(_as_typed(value), environ))
+                return name, _checked_text(variables.expand_for_jobs(_as_typed(value), environ))
 
         return dict(gather(*(partial(entry, *item) for item in raw.items())))
 
@@ -186,7 +191,7 @@ class Twinned(Kind):
         if raw.conflict:
             raise ConfigError(f"is given as well as {raw.conflict}; remove one of them")
         try:
-            return self.parse(_sound(read_text(path)))
+            return self.parse(_checked_text(read_text(path)))
         except ConfigError as error:
             raise ConfigError(f"{source.shown(path)} {error.problem}") from None
 
@@ -269,19 +274,19 @@ class Table(BaseModel):
 
     @classmethod
     def composed(cls) -> type["Table"]:
-        """This table, with any keys that the registry's back ends add to it."""
+        """Return this table with any keys that the registry's back ends add to it."""
         return cls
 
     def errors(self) -> Iterable[ConfigError]:
-        """The rules across its keys that it breaks. They are checked once each key is valid."""
+        """Check the rules that span this table's keys. This runs once each key is valid."""
         return ()
 
     def resolved(self, source: Source) -> Any:
-        """What the rest of Hostler gets for this table."""
+        """Return what the rest of Hostler gets for this table."""
         return self
 
     def shared_with(self, struct: type[Struct]) -> dict[str, Any]:
-        """Its values for the fields of the same names in one of the core's types."""
+        """Return the values of the fields that one of the core's types has too, by name."""
         return {name: value for name, value in self if name in struct.__struct_fields__}
 
     @classmethod
@@ -323,18 +328,18 @@ class ProviderTable(Table, Needs):
         return self
 
     def standby_problem(self) -> str:
-        """Why a provider that keeps standbys cannot do so with these settings, or nothing."""
+        """Say why the provider cannot keep standbys with these settings, or return nothing."""
         return ""
 
     @classmethod
     def warnings(cls, config: Config) -> Iterable[str]:
-        """What is allowed in this provider's pools, but probably not meant."""
+        """Warn of what is allowed in this provider's pools, but probably not meant."""
         return ()
 
 
 @cache
 def keys_of(table: type[Table]) -> dict[str, Key]:
-    """Its keys, by their names in the file."""
+    """Return a table's keys, by their names in the file."""
     keys = {}
     for attribute, info in table.model_fields.items():
         kind = next((each for each in info.metadata if isinstance(each, Kind)), None)
@@ -371,7 +376,7 @@ def _as_typed(raw: object) -> str:
     raise ConfigError("must be a string, a number, true or false; put it in quotes")
 
 
-def _sound(text: str) -> str:
+def _checked_text(text: str) -> str:
     if re.search("[\0\ud800-\udfff]", text):
         raise ConfigError(
             "holds bytes that are not text; check that it is the right file, in UTF-8"

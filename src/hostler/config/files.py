@@ -40,7 +40,7 @@ def unix_lines(text: str) -> str:
 
 
 def decode(data: bytes) -> str:
-    """The one place where the bytes of a user's file become text."""
+    """Decode a user's file. No other code does, so every file has the same rule."""
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -51,7 +51,7 @@ def decode(data: bytes) -> str:
 
 
 def read_text(path: Path) -> str:
-    """The file's text, with Unix line ends."""
+    """Read a file's text, with Unix line ends."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -83,7 +83,7 @@ def _syntax_hint(text: str, message: str) -> str:
 
 
 def sections(text: str) -> list[dict[str, Any]]:
-    """A valid document, cut at each undotted [[header]]. Parsed whole, it loses their order."""
+    """Parse a valid file in parts, one for each undotted [[header]], to keep their order."""
     cuts = [found.start() for found in _STRING_COMMENT_OR_HEADER.finditer(text) if found["header"]]
     bounds = zip([0, *cuts], [*cuts, len(text)], strict=True)
     return [parse_toml(text[start:end]) for start, end in bounds]

@@ -45,10 +45,10 @@ class NetworkTable(Table):
 
 
 def resolve_network(table: NetworkTable, scheme: str, environ: Mapping[str, str]) -> Network:
-    proxy = table.proxy or _usual_proxy(scheme, environ)
+    proxy = table.proxy or _proxy_from_variables(scheme, environ)
     no_proxy = table.no_proxy
     if no_proxy is None:
-        _, listed = _usual(environ, "no_proxy")
+        _, listed = _first_variable(environ, "no_proxy")
         no_proxy = tuple(dict.fromkeys(listed.lower().replace(",", " ").split()))
     return Network(proxy=proxy if proxy.reveal() else None, no_proxy=no_proxy, ca_pem=table.ca_pem)
 
@@ -77,7 +77,7 @@ def check_tls_pair(cert: Path, private_key: Path) -> None:
 
     for name, path in (("tls_cert", cert), ("tls_key", private_key)):
         with at(name):
-            read_text(path)  # OpenSSL does not say which of the two it could not open
+            read_text(path)  # OpenSSL does not say which of the two it could not open.
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(cert, private_key, refuse_to_prompt)
     except OSError:
@@ -88,15 +88,15 @@ def check_tls_pair(cert: Path, private_key: Path) -> None:
         ) from None
 
 
-def _usual(environ: Mapping[str, str], *names: str) -> tuple[str, str]:
-    """The first of these variables with a value, lower case before upper as in curl."""
+def _first_variable(environ: Mapping[str, str], *names: str) -> tuple[str, str]:
+    """Find the first of these variables that has a value. Lower case comes first, as in curl."""
     spellings = (spelling for name in names for spelling in (name, name.upper()))
     found = ((name, environ[name]) for name in spellings if values.trim(environ.get(name, "")))
     return next(found, ("", ""))
 
 
-def _usual_proxy(scheme: str, environ: Mapping[str, str]) -> Secret:
-    name, url = _usual(environ, f"{scheme}_proxy", "all_proxy")
+def _proxy_from_variables(scheme: str, environ: Mapping[str, str]) -> Secret:
+    name, url = _first_variable(environ, f"{scheme}_proxy", "all_proxy")
     try:
         return addresses.proxy_url(url)
     except ConfigError as error:
@@ -107,7 +107,7 @@ def _usual_proxy(scheme: str, environ: Mapping[str, str]) -> Secret:
 
 
 def authorities(path: Path) -> str:
-    """Only the certificates, because this goes to every machine and the file may hold a key."""
+    """Read only a file's certificates: they go to every machine, and the file may hold a key."""
     pem = "".join(
         "\n".join(["-----BEGIN CERTIFICATE-----", *body.split(), "-----END CERTIFICATE-----\n"])
         for body in _CERTIFICATE.findall(read_text(path))

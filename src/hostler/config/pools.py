@@ -1,4 +1,4 @@
-"""The three spellings of a pool, into one list in the file's order."""
+"""Resolves the three spellings of a pool into one list, in the file's order."""
 
 import hashlib
 import itertools
@@ -31,6 +31,7 @@ from hostler.core.model.scope import Scope
 
 MAX_POOLS = 1000
 _MAX_SLUG_CHARS = 48
+# `with_sizes` and `_with_scopes` set these fields, which differ from what the table holds.
 _SET_LATER = ("min", "max", "warm", "schedules", "repositories")
 _REUSE_KEYS = ("reuse_across_repositories", "claim_timeout_s", "max_uses", "cleanup_script")
 _NOT_WITH_SCALE_SET = {
@@ -88,17 +89,17 @@ def resolve_scopes(names: tuple[str, ...], github: GitHubTable) -> tuple[Scope, 
 
 
 def default_name(labels: tuple[str, ...]) -> str:
-    """The same for the same set of labels, so that rearranging the file renames nothing."""
-    telling = "-".join(sorted(set(labels) - {"self-hosted"}) or labels)
-    slug = "-".join(re.findall(r"[a-z0-9]+", telling))
-    if slug and len(slug) <= _MAX_SLUG_CHARS and telling.isascii():
+    """Name a pool by its set of labels alone, so that rearranging the file renames nothing."""
+    distinctive = "-".join(sorted(set(labels) - {"self-hosted"}) or labels)
+    slug = "-".join(re.findall(r"[a-z0-9]+", distinctive))
+    if slug and len(slug) <= _MAX_SLUG_CHARS and distinctive.isascii():
         return slug
-    digest = hashlib.sha256(telling.encode()).hexdigest()[:8]
+    digest = hashlib.sha256(distinctive.encode()).hexdigest()[:8]
     return f"{slug[:_MAX_SLUG_CHARS].rstrip('-') or 'pool'}-{digest}"
 
 
 def _in_order(document: Document, text: str) -> Iterator[tuple[str, int]]:
-    """Each pool's spelling, and its index among those of that spelling."""
+    """Yield each pool's spelling, and its index among those of that spelling."""
     for spelling in SPELLINGS:
         if not isinstance(document.raw.get(spelling, []), list):
             document[spelling]  # This raises the error that explains it.
@@ -116,7 +117,7 @@ def _in_order(document: Document, text: str) -> Iterator[tuple[str, int]]:
 
 
 def _from_table(name: str, table: OnDemandPool | FixedPool, duplicate_of: str) -> Pool:
-    """The pool, as far as its own table settles it."""
+    """Build the pool as far as its own table settles it."""
     errors = [*_scale_set_errors(table), *_label_errors(table), *_reuse_errors(table)]
     if duplicate_of:
         problem = f'is also the name of {duplicate_of}; give one a name = "..." of its own'
@@ -154,7 +155,7 @@ def _pool(name: str, table: PoolKeys, needs: dict[str, ProviderTable]) -> Pool:
 
 
 def _needs(table: PoolKeys) -> dict[str, ProviderTable]:
-    """The table of each of the pool's providers, in order of preference."""
+    """Return the table of each of the pool's providers, in order of preference."""
     default, *others = registry.PROVIDERS
     given = tuple(name for name in others if name in table.model_fields_set)
     providers = table.providers or given or (default,)

@@ -36,7 +36,7 @@ def json_schema() -> str:
 
 
 def with_tables(page: str) -> str:
-    """The page, with each of its marked tables written afresh."""
+    """Return the page with each of its marked tables written afresh."""
     by_header = dict(tables(file_model()))
 
     def write(marked: re.Match[str]) -> str:

@@ -1,4 +1,4 @@
-"""From the file's tables to the core's settings: defaults, and the rules that span tables."""
+"""Turns the file's tables into the core's settings, by the defaults and rules that span tables."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -84,7 +84,7 @@ def resolve_host(document: Document) -> HostConfig:
 
 
 def resolve_github(document: Document) -> tuple[GitHubSettings, Network]:
-    """The usual variables stand in for what the file lacks."""
+    """Resolve `[github]` and `[network]`. The variables of `gh` supply what the file lacks."""
     document.check()
     table: GitHubTable = document["github"]
     url, auth, environ = table.url, _credentials(table), document.source.environ

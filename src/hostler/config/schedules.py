@@ -42,7 +42,7 @@ def _day(name: str) -> int:
 
 
 def _hours(text: str) -> tuple[int, int]:
-    """The start and the length, in seconds."""
+    """Return a range's start and its length, in seconds."""
     ends = [_TIME.fullmatch(end) for end in re.split(_TO, trim(text))]
     times_s = [int(end[1]) * 3600 + int(end[2] or 0) * 60 for end in ends if end]
     if not (len(ends) == len(times_s) == 2 and times_s[0] < DAY_S and times_s[1] <= DAY_S):
@@ -77,7 +77,7 @@ def _time_zone(text: str) -> ZoneInfo:
 
 @cache
 def _zones() -> dict[str, str]:
-    """By lower-case name. "localtime" is left out, because replicas could disagree on it."""
+    """Index the zones by lower-case name, without "localtime", on which replicas could disagree."""
     return {name.lower(): name for name in sorted(available_timezones() - {"localtime"})}
 
 
@@ -145,7 +145,7 @@ class FixedSchedule(ScheduleKeys):
 
 
 def with_sizes(pool: Pool, sizes: Sizes, schedules: Sequence[ScheduleKeys]) -> Pool:
-    """`pool` comes with the default sizes."""
+    """Give a pool, which has the default sizes, those of its table and of its schedules."""
     pool = _resized(pool, sizes, capped=False)
     if len(schedules) > MAX_SCHEDULES:
         raise ConfigError(
@@ -183,7 +183,10 @@ def _schedule(pool: Pool, keys: ScheduleKeys, *, capped: bool) -> Schedule:
 
 
 def _resized(pool: Pool, keys: Sizes, *, capped: bool) -> Pool:
-    """What the keys leave out stays as it is, if their max allows. A `capped` max was chosen."""
+    """Lay these sizes over the pool's. A size that is left out stays, as far as the max allows.
+
+    `capped` means that the file sets the pool's max, so a larger min does not raise it.
+    """
     least, most = keys.bounds
     if most is None:
         most = pool.max if capped else max(pool.max, least or 0)

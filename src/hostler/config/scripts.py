@@ -16,7 +16,7 @@ _SCRIPT_IT = "write its steps as shell commands"
 _NOT_WINDOWS = "guests are Linux or macOS, so write it for bash"
 _DECODE_IT = "give the script itself, as plain text"
 
-# How each kind of text starts, what it is, and the mend. The headers are cloud-init's.
+# A row has how a kind of text starts, what it is, and the mend. The headers are cloud-init's.
 _NOT_SCRIPTS = (
     (r"#cloud-config", "cloud-init's #cloud-config", _SCRIPT_IT),
     (r"#include(-once)?\s", "cloud-init's #include list", "fetch and run those files with curl"),

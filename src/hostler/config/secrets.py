@@ -29,7 +29,7 @@ _WRONG_KINDS = {
 
 
 def verbatim(text: str) -> Secret:
-    """Arbitrary text, in which quotes and spaces may be meant."""
+    """Take any text as a secret, in which quotes and spaces may be meant."""
     if not trim(text):
         raise ConfigError("is empty; give the secret, or remove the key")
     return Secret(trim(text))
@@ -49,7 +49,7 @@ def token(text: str) -> Secret:
 
 
 def private_key(text: str) -> Secret:
-    """An RSA key, as tidy PKCS#8 PEM."""
+    """Read an RSA key in any of its pasted forms, and return it as PKCS#8 PEM."""
     text = re.sub(r"\\{1,4}[nr]", "\n", _unwrap(text))
     decoded = _unbase64(text)
     if b"-----BEGIN" in decoded:
@@ -78,7 +78,7 @@ def _unwrap(text: str) -> str:
 
 
 def _unbase64(text: str) -> bytes:
-    """Nothing, if the text is not base64."""
+    """Decode base64, or return no bytes if the text is something else."""
     digits = "".join(text.split()).rstrip("=")
     try:
         return base64.b64decode(digits + "=" * (-len(digits) % 4), validate=True)

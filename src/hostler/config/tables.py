@@ -345,7 +345,7 @@ class GeneralKeys(_AnyFile):
 
 
 def model_of(packages: Mapping[str, str], name: str) -> Any:
-    """The model that a back end declares, as in `model_of(registry.PROVIDERS, name)`."""
+    """Return the model that a back end declares, as in `model_of(registry.PROVIDERS, name)`."""
     return registry.load(packages, name, "settings").SETTINGS
 
 

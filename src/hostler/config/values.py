@@ -6,7 +6,7 @@ from collections.abc import Callable
 from hostler.config.errors import ConfigError, listed
 from hostler.core.model.schedules import DAY_S
 
-MAX_MACHINES = 10_000  # GitHub's limit for one runner group
+MAX_MACHINES = 10_000  # This is GitHub's limit for one runner group.
 MAX_LABELS = 100
 MAX_LABEL_CHARS = 256
 MAX_DISK_GB = 65_536
@@ -25,7 +25,7 @@ _DURATION_PART = re.compile(rf"({_NUMBER}) *({'|'.join(_UNITS_S)})(?![a-z]) *")
 
 
 def trim(text: str) -> str:
-    """Less the white space, byte-order marks and zero-width spaces that pasting brings along."""
+    """Strip the white space, byte-order marks and zero-width spaces that pasting brings along."""
     return text.strip(" \t\n\r\v\f\u00a0\u200b\u202f\u3000\ufeff")
 
 
@@ -116,7 +116,7 @@ def app_id(text: str) -> str:
 
 
 def words(items: list[str]) -> tuple[str, ...]:
-    """In lower case and in order, less blanks and repeats."""
+    """Put a list's items in lower case, and drop blanks and repeats. The order is kept."""
     if any("," in item for item in items):
         raise ConfigError('has an item that holds a comma; write ["a", "b"], not ["a, b"]')
     return tuple(dict.fromkeys(filter(None, (line(item).lower() for item in items))))

@@ -20,7 +20,7 @@ _FOR_THE_MACHINE = re.compile(rf"(?<!\$)(\$(?:\{{(?:{_MACHINES_NAME})\}}|(?:{_MA
 
 
 def names_in(typed: object) -> list[str]:
-    """The variables that a string names, or the strings of a list."""
+    """List the variables that a string, or a list of strings, refers to."""
     texts = (
         each for each in (typed if isinstance(typed, list) else [typed]) if isinstance(each, str)
     )

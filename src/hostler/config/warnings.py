@@ -1,4 +1,4 @@
-"""What is allowed, but probably not meant."""
+"""Warnings about what is allowed, but probably not meant."""
 
 import ipaddress
 import re
@@ -29,8 +29,12 @@ def warnings_about(config: Config) -> tuple[str, ...]:
     found += _about_no_proxy(config)
     for pool in config.pools:
         problems = [
-            *_about_rivals(pool, config.pools),
-            *(_about_set(pool, config.pools) if pool.scale_set else _about_scopes(pool, config)),
+            *_about_overlapping_labels(pool, config.pools),
+            *(
+                _about_scale_set(pool, config.pools)
+                if pool.scale_set
+                else _about_scopes(pool, config)
+            ),
             *_about_schedules(pool),
             *_about_forecast(pool, config),
             *_about_standbys(pool),
@@ -46,7 +50,7 @@ def about_pool(pool: Pool, problems: Iterable[str]) -> list[str]:
 
 
 def standing(sizes: Pool | Schedule) -> int:
-    """How many machines it keeps when there are no jobs."""
+    """Count the machines that a pool or a schedule keeps when there are no jobs."""
     return max(sizes.min, sizes.warm)
 
 
@@ -78,7 +82,7 @@ def _is_remote_address(entry: str) -> bool:
 
 
 def sizes_together(pools: list[Pool]) -> Iterator[list[Pool | Schedule]]:
-    """The sizes of each pool, for each stretch of time in which none changes."""
+    """Yield the sizes of every pool, for each stretch of time in which none changes."""
     changes = [
         (moment, pool.name, schedule or pool)
         for start in _SEASONS
@@ -128,7 +132,7 @@ def _about_privileges(pool: Pool) -> Iterator[str]:
 
 
 def _about_scripts(pool: Pool) -> Iterator[str]:
-    """These may be meant, in a string or a here-document, so they are not refused."""
+    """Such characters may be meant, in a string or a here-document, so they are not refused."""
     scripts = {"pre-runner": pool.pre_runner_script, "cleanup": pool.cleanup_script}
     for (name, script), (pattern, what) in product(scripts.items(), _PASTED_INTO_SCRIPTS.items()):
         if found := re.search(pattern, script):
@@ -136,7 +140,7 @@ def _about_scripts(pool: Pool) -> Iterator[str]:
             yield f"line {line} of its {name} script has {what}; retype the line"
 
 
-def _about_rivals(pool: Pool, pools: tuple[Pool, ...]) -> Iterator[str]:
+def _about_overlapping_labels(pool: Pool, pools: tuple[Pool, ...]) -> Iterator[str]:
     keeps_idle = pool.forecast or standing(pool) or any(map(standing, pool.schedules))
     if pool.reuse or pool.scale_set or not keeps_idle:
         return
@@ -150,7 +154,7 @@ def _about_rivals(pool: Pool, pools: tuple[Pool, ...]) -> Iterator[str]:
         )
 
 
-def _about_set(pool: Pool, pools: tuple[Pool, ...]) -> Iterator[str]:
+def _about_scale_set(pool: Pool, pools: tuple[Pool, ...]) -> Iterator[str]:
     for other in pools:
         plain = not (other.scale_set or other.reuse)
         if plain and set(other.labels) <= set(pool.labels) and _share_jobs(pool, other):

@@ -30,7 +30,7 @@ def running(serve):
             service = Service(replica, config)
             task = asyncio.create_task(service.run(until=stopping))
             try:
-                await until(lambda: replica.office.leading)
+                await until(lambda: replica.router.leading)
                 yield SimpleNamespace(
                     replica=replica, http=http, reload=lambda: service.reload(read)
                 )

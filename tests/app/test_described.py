@@ -42,7 +42,7 @@ async def test_every_route_is_described_and_every_description_is_a_route(running
     apps, listening = [], replica.listening
     monkeypatch.setattr(replica, "listening", lambda *a: apps.append(a[0]) or listening(*a))
     async with running() as it:
-        routes = [*apps[0].router.routes(), *it.replica.office._term.routes()]
+        routes = [*apps[0].router.routes(), *it.replica.router._term.routes()]
     served = {(r.method, r.resource.canonical) for r in routes if r.method not in ("HEAD", "*")}
     assert {route for route in served if not OUR_OWN.match(route[1])} == set(OPERATIONS)
 

@@ -79,7 +79,7 @@ async def test_a_write_in_flight_ends_before_the_next_term_begins(serve, running
         finish = await begin(serve, path, b'{"name": "slow"}', headers)
         serve.configure(ON_DEMAND + "max = 3", slots=0)
         await it.reload()
-        await until(lambda: not it.replica.office.leading)
+        await until(lambda: not it.replica.router.leading)
         waiting = asyncio.create_task(serve.get("/api/v1/agents"))
         assert await finish() == 200
         assert [token["name"] for token in (await waiting)["tokens"]] == ["slow"]
@@ -101,10 +101,10 @@ async def test_a_follower_leads_with_the_file_that_it_reloaded(serve, running, m
     async with running() as it:
         with monkeypatch.context() as patch:
             patch.setattr(FileLease, "confirm", anothers)
-            await until(lambda: not it.replica.office.leading)
+            await until(lambda: not it.replica.router.leading)
             serve.configure(ON_DEMAND + "max = 3", slots=0)
             await it.reload()
-            assert not it.replica.office.leading
+            assert not it.replica.router.leading
         await reaches(serve, 3)
 
 

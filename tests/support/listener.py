@@ -59,7 +59,7 @@ async def following(config, leaders_config):
     server = leaders_config.server
     leader = LeaderAddress(server, server.admin_token, bytes)
     async with app.assemble(config) as replica:
-        replica.office.follow(leader.encoded())
+        replica.router.follow(leader.encoded())
         yield replica
 
 

@@ -41,7 +41,7 @@ class Replica:
     installation: str
     intake: Intake
     admin_token: Secret
-    office: LeaderRouter
+    router: LeaderRouter
     refusals: Refusals
     reload_problems: list[str]  # why the last reload changed nothing, if so
     metrics: ReplicaMetrics
@@ -73,7 +73,7 @@ async def assemble(config: Config) -> AsyncIterator[Replica]:
         token = admin_token.ensure(server, state_dir)
         certificate = tls.certificate(server, state_dir)
         here = LeaderAddress(server, token, certificate.sha256 if certificate else bytes)
-        office = LeaderRouter(here.url, await enter(forwarder(config.network.ca_pem)))
+        router = LeaderRouter(here.url, await enter(forwarder(config.network.ca_pem)))
         reload_problems: list[str] = []
         replica = Replica(
             clock=clock,
@@ -81,10 +81,10 @@ async def assemble(config: Config) -> AsyncIterator[Replica]:
             installation=await store.installation(f"{config.name}-{random_id(SystemRandom(), 6)}"),
             intake=Intake(store, clock),
             admin_token=token,
-            office=office,
+            router=router,
             refusals=Refusals(clock),
             reload_problems=reload_problems,
-            metrics=ReplicaMetrics(lambda: office.leading, lambda: bool(reload_problems)),
+            metrics=ReplicaMetrics(lambda: router.leading, lambda: bool(reload_problems)),
             url=here.url,
         )
         if config.agent:
@@ -92,7 +92,7 @@ async def assemble(config: Config) -> AsyncIterator[Replica]:
             host = hosting(config.agent, config.network, replica.installation, state_dir)
             replica.daemon = await enter(host)
         routes = application(
-            office,
+            router,
             intake=replica.intake,
             refusals=replica.refusals,
             metrics=replica.metrics,
@@ -112,8 +112,8 @@ async def assemble(config: Config) -> AsyncIterator[Replica]:
 
 def _join_the_others(replica: Replica, lease: Lease, here: LeaderAddress, state_dir: Path) -> None:
     lease.advertise(here.encoded)
-    lease.follow(replica.office.follow)
-    replica.background.append(partial(_check_fits, lease, replica.office, here, state_dir))
+    lease.follow(replica.router.follow)
+    replica.background.append(partial(_check_fits, lease, replica.router, here, state_dir))
     if replica.daemon:
         agent = ReplicaAgent(
             replica.daemon,
@@ -127,12 +127,12 @@ def _join_the_others(replica: Replica, lease: Lease, here: LeaderAddress, state_
 
 
 async def _check_fits(
-    lease: Lease, office: LeaderRouter, here: LeaderAddress, state_dir: Path
+    lease: Lease, router: LeaderRouter, here: LeaderAddress, state_dir: Path
 ) -> None:
     """Only against a live leader: a dead one's state_dir may have gone with it."""
     await lease.contested()
-    if office.leader:
-        here.check_fits(office.leader, state_dir)
+    if router.leader:
+        here.check_fits(router.leader, state_dir)
 
 
 def _prepare(state_dir: Path) -> None:

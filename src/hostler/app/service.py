@@ -102,7 +102,7 @@ class Service:
     async def _wind_down(self) -> None:
         """Let open requests finish. The coordinator still runs, since they may wait for a save."""
         await self._term_over.wait()
-        await self._replica.office.vacate(ANSWER_WITHIN_S)
+        await self._replica.router.vacate(ANSWER_WITHIN_S)
 
 
 def warn_of(config: Config) -> None:

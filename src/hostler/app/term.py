@@ -68,7 +68,7 @@ async def term(replica: Replica, config: Config) -> AsyncIterator[Coordinator]:
         roster = Roster(store, agents, clock)
         await roster.load()
         links = Links(roster, agents, installation, replica.admin_token if store.shared else None)
-        stack.push_async_callback(replica.office.clear)
+        stack.push_async_callback(replica.router.clear)
         stack.push_async_callback(links.close)
         if replica.daemon and not store.shared:
             await stack.enter_async_context(linked(agents, replica.agent_name, replica.daemon))
@@ -91,7 +91,7 @@ async def term(replica: Replica, config: Config) -> AsyncIterator[Coordinator]:
             *links.routes(),
             *openapi.routes(),
         ]
-        with replica.office.held(routes):
+        with replica.router.held(routes):
             yield coordinator
 
 

@@ -32,7 +32,7 @@ _WRONG_PATH = "Webhooks go to the path /webhook. Change the payload URL on GitHu
 
 
 def application(
-    office: LeaderRouter,
+    router: LeaderRouter,
     *,
     intake: Intake,
     refusals: Refusals,
@@ -69,11 +69,11 @@ def application(
             web.post("/webhook", deliver),
             web.get("/healthz", health),
             web.get("/metrics/replica", metrics.handle),
-            web.route("*", "/{_:(?!webhook$|healthz$).*}", office.handle),
+            web.route("*", "/{_:(?!webhook$|healthz$).*}", router.handle),
         ]
     )
     app[_DELIVERIES] = deliveries
-    app.on_shutdown.append(office.close)
+    app.on_shutdown.append(router.close)
     return app
 
 

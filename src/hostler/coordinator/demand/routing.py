@@ -22,7 +22,6 @@ _MATCHES_CACHED = 10_000
 class Routing:
     def __init__(self, ctx: Context, runner_groups: RunnerGroups) -> None:
         pools = ctx.config.pools
-        self._ctx = ctx
         self._runner_groups = runner_groups
         self._sets = [pool for pool in pools if pool.scale_set]
         self._best = lru_cache(_MATCHES_CACHED)(partial(candidates, pools))

@@ -20,7 +20,6 @@ from hostler.core.model.settings import Secret, ServerSettings
 class LeaderInfo(Struct, frozen=True, kw_only=True):
     """What a replica tells the others. It holds no secret, and readers skip what they lack."""
 
-    version: int = 1
     address: Address
     # Of what each state_dir makes for itself, and replicas must have in common.
     self_signed: bool = False

@@ -36,7 +36,6 @@ LEFT_OUT = ("_work", "_diag", ".runner*", ".credentials*", ".service", "bin.*", 
 UNUSED_FOR_S = 7 * 24 * 3600
 TICK_S = 2  # the resolution of the coarsest file system's clock
 
-_STAMP_VERSION = 1
 _FICLONE = 0x40049409
 _WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
@@ -198,7 +197,7 @@ def _stamp(originals: list[_Entry], copies: list[_Entry]) -> bytes:
         [(name, *_ORIGINAL(status)) for name, status in files],
         [(name, *_COPY(status)) for name, status in copies],
     )
-    return f"{_STAMP_VERSION} {hashlib.sha256(ascii(facts).encode()).hexdigest()}".encode()
+    return hashlib.sha256(ascii(facts).encode()).hexdigest().encode()
 
 
 def _make_master(image: Path, entries: list[_Entry], master: Path) -> None:

@@ -332,7 +332,7 @@ async def image_id(engine, name):
 
 
 async def until_refreshed(opened):
-    await until(lambda: not opened._refresher._tasks)
+    await until(lambda: not opened._refresher._tasks.running)
 
 
 @BOTH_ENGINES

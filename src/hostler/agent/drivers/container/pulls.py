@@ -11,7 +11,7 @@ import structlog
 from msgspec import Struct
 
 from hostler.agent.drivers.container.engine import Engine
-from hostler.agent.tasks import cancel
+from hostler.agent.tasks import SingleFlight
 from hostler.core.model.errors import HostlerError, Refused
 
 PULL_S = 20 * 60
@@ -51,22 +51,14 @@ class _HelperAnswer(Struct, rename="pascal"):
 class Pulls:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._running: dict[str, asyncio.Task[None]] = {}
+        self._running = SingleFlight[None]()
 
     async def pull(self, image: str) -> None:
         """Join the pull of this image, or start one. It outlives a caller who gives up."""
-        if image not in self._running:
-            task = self._running[image] = asyncio.create_task(self._pull(image))
-            task.add_done_callback(lambda _: self._forget(image))
-        await asyncio.shield(self._running[image])
+        await self._running.join(image, lambda: self._pull(image))
 
     async def close(self) -> None:
-        await cancel(set(self._running.values()))
-
-    def _forget(self, image: str) -> None:
-        with contextlib.suppress(asyncio.CancelledError):
-            # Collect the error here, since every caller may have gone.
-            self._running.pop(image).exception()
+        await self._running.close()
 
     async def _pull(self, image: str) -> None:
         log.info("pulling an image", image=image)

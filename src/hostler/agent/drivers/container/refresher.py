@@ -8,12 +8,9 @@ An image that was built on this host must never be replaced by a stranger's of t
 that we did not pull is left alone until its registry has shown that it has that very image.
 """
 
-import asyncio
 import contextlib
 import time
-from collections.abc import Coroutine
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import structlog
@@ -22,7 +19,7 @@ from msgspec import Struct
 from hostler.agent.drivers.container.engine import Engine, Rejected
 from hostler.agent.drivers.container.pulls import Pulls
 from hostler.agent.files import write_private
-from hostler.agent.tasks import cancel
+from hostler.agent.tasks import SingleFlight
 from hostler.core.model.errors import HostlerError
 
 REFRESH_S = 24 * 3600
@@ -55,14 +52,14 @@ class ImageRefresher:
         self._engine = engine
         self._pulls = pulls
         self._path = path
-        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._tasks = SingleFlight[None]()
         try:
             self._memory = msgspec.json.decode(path.read_bytes(), type=_Memory)
         except (OSError, msgspec.DecodeError):
             self._memory = _Memory()
 
     async def close(self) -> None:
-        await cancel(self._tasks.values())
+        await self._tasks.close()
 
     async def pull(self, name: str) -> None:
         await self._pulls.pull(name)
@@ -76,19 +73,12 @@ class ImageRefresher:
         """Call this when an image has been used. A name with a digest can never change."""
         left_s = self._pulled(name).due_at - time.time()
         if "@" not in name and not 0 < left_s <= REFRESH_S:  # The clock may have been set back.
-            self._start(name, self._refresh(name))
+            self._tasks.start(name, lambda: self._refresh(name))
 
     def prune_soon(self) -> None:
         """Call this when a container has been removed."""
         if self._memory.replaced:
-            self._start("", self._prune())
-
-    def _start(self, key: str, work: Coroutine[Any, Any, None]) -> None:
-        if key in self._tasks:
-            work.close()
-        else:
-            self._tasks[key] = asyncio.create_task(work)
-            self._tasks[key].add_done_callback(lambda _: self._tasks.pop(key))
+            self._tasks.start("", self._prune)
 
     async def _refresh(self, name: str) -> None:
         ours = self._pulled(name).id

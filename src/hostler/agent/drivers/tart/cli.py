@@ -158,7 +158,7 @@ class Detached:
         return last_lines(self._output).strip()[-MAX_ERROR_CHARS:]
 
     @property
-    def epitaph(self) -> str:
+    def summary(self) -> str:
         words = self.output or f"exit status {self.status}"
         return f"{words}. {_UNLOCK_KEYCHAIN}" if _KEYCHAIN_LOCKED.search(words) else words
 

@@ -155,7 +155,7 @@ class TartDriver:
     async def ended(self, instance_id: str) -> str:
         command = self._command(instance_id)
         await command.wait()
-        return f"tart run failed: {command.epitaph}" if command.status else "the VM has stopped"
+        return f"tart run failed: {command.summary}" if command.status else "the VM has stopped"
 
     async def log_tail(self, instance_id: str) -> str:
         if instance_id not in self._records.all:
@@ -192,7 +192,7 @@ class TartDriver:
         except TimeoutError:
             raise Unavailable(f"tart took over {CLONE_S:g} s to clone {image}") from None
         if command.status:
-            raise Refused(f"tart could not clone {image}: {command.epitaph}")
+            raise Refused(f"tart could not clone {image}: {command.summary}")
         await self._check_system(name, image)
 
     async def _check_system(self, name: str, image: str) -> None:
@@ -233,7 +233,7 @@ class TartDriver:
 
     async def _exec(self, instance_id: str, script: str) -> str:
         if not (command := self._command(instance_id)).alive:
-            raise Stopped(f"tart run has exited: {command.epitaph}")
+            raise Stopped(f"tart run has exited: {command.summary}")
         # Tart's guest agent runs as the image's own user.
         shell = ["sudo", "-n", "/bin/bash"] if self._system.own_root else ["/bin/bash"]
         return await self._tart.call("exec", "-i", instance_id, *shell, stdin=PRELUDE + script)

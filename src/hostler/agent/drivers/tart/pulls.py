@@ -14,7 +14,7 @@ import structlog
 
 from hostler.agent.drivers.tart.cli import Detached, Listed, Tart
 from hostler.agent.files import make_private
-from hostler.agent.tasks import cancel
+from hostler.agent.tasks import SingleFlight
 from hostler.core.model.errors import HostlerError, Refused, Unavailable
 
 REFRESH_S = 24 * 3600.0
@@ -36,7 +36,7 @@ class Pulls:
         self._tart = tart
         self._folder = folder
         self._due: dict[str, float] = {}  # when to pull each image next, by the loop's clock
-        self._under_way: dict[str, asyncio.Task[str]] = {}
+        self._under_way = SingleFlight[str]()
 
     def keep_fresh(self, image: str) -> None:
         """Have `run` pull an image now, since its age is unknown, and then daily."""
@@ -63,7 +63,7 @@ class Pulls:
                         log.warning("an image was not pulled; any older one stays", why=problem)
                 await asyncio.sleep(POLL_S)
         finally:
-            await cancel(self._under_way.values())
+            await self._under_way.close()
 
     async def _refresh(self, image: str) -> str:
         """Pull an image again if that is worthwhile. Return what went wrong, or ""."""
@@ -83,10 +83,7 @@ class Pulls:
 
     async def _pull(self, image: str) -> str:
         """Start a pull, or join the one under way. Return what went wrong, or ""."""
-        if image not in self._under_way:
-            task = self._under_way[image] = asyncio.create_task(self._attempt(image))
-            task.add_done_callback(lambda _: self._under_way.pop(image))
-        return await asyncio.shield(self._under_way[image])
+        return await self._under_way.join(image, lambda: self._attempt(image))
 
     async def _attempt(self, image: str) -> str:
         folder = self._folder / hashlib.sha256(image.encode()).hexdigest()[:16]
@@ -97,7 +94,7 @@ class Pulls:
             log.info("pulling an image", image=image)
             command.start("pull", image)
             await _finish(command)
-            return f"tart could not pull {image}: {command.epitaph}" if command.status else ""
+            return f"tart could not pull {image}: {command.summary}" if command.status else ""
         except (Unavailable, OSError) as error:
             return f"tart could not pull {image}: {error}"
         finally:

@@ -1,6 +1,7 @@
 """The keys that belong to no back end, and the file's model, composed from the registry.
 
-To add a key, declare it here or in its back end's `settings.py`, and run `make schema`.
+To add a key, declare it here or in its back end's `settings.py`, and run `make schema`. A key
+that is declared here reaches the core as the field of the same name in `core/model/`.
 """
 
 from collections.abc import Iterator, Mapping

@@ -8,6 +8,7 @@ import pytest
 import trustme
 from click.testing import CliRunner
 
+from hostler.aws.settings import AwsSettings, mailbox_table
 from hostler.cli import main
 from hostler.config import load
 
@@ -64,6 +65,21 @@ def test_each_kind_of_machine_gets_a_short_valid_file_with_private_secrets(
     assert modes == {0o600}
     assert "hostler doctor --config etc/ci.toml" in result.output
     assert result.output.endswith(f"runs-on: [{', '.join(config.pools[0].labels)}]\n")
+
+
+@pytest.mark.parametrize(
+    ("flags", "kind", "table"),
+    [
+        ("ec2 --stack acme", "dynamodb", "acme"),
+        ("ec2 --stack acme --store sqlite", "sqlite", "acme"),
+        ("ec2 --stack ci --store sqlite", "sqlite", "hostler-ci"),
+        ("container --store dynamodb", "dynamodb", "hostler"),
+    ],
+)
+def test_any_store_goes_with_any_machines(flags, kind, table):
+    config = written(init(f"--scope acme --token-file - --region eu-west-2 --machines {flags}"))
+    assert (config.store.kind, mailbox_table(config)) == (kind, table)
+    assert config.section(AwsSettings).region == "eu-west-2"
 
 
 def test_a_pasted_url_names_an_enterprise_server_behind_a_proxy_and_an_authority():

@@ -1,10 +1,13 @@
 """A store of the test's own, added with one line in the registry."""
 
 import asyncio
+import runpy
 import sys
 import textwrap
+from importlib.util import find_spec
 
 import pytest
+from click.testing import CliRunner
 
 from hostler import app, registry
 from hostler.app import changes
@@ -37,6 +40,19 @@ PACKAGE = {
         async def open_store(config, clock):
             with closing(MemoryStore(DISKS[config.store.own.password.reveal()])) as store:
                 yield store
+    """,
+    "flags": """
+        import click
+
+        OPTIONS = [click.option("--vault-password-env")]
+    """,
+    "wizard": """
+        from hostler.config import secrets
+        from hostler.config.asking import Key
+
+        def ask(asker, setup):
+            password = asker.secret("vault-password", "The vault's password", secrets.verbatim)
+            return setup.adding("store", Key("password", password))
     """,
     "doctor": """
         from hostler.core.checks import Check, ok
@@ -82,6 +98,22 @@ async def test_the_coordinator_leads_on_it_and_keeps_a_job_there(serve, configur
 async def test_doctor_runs_its_checks(configure):
     findings = await examine(configure(), lambda: None)
     assert [each.message for each in findings if each.check == "store"] == ["The vault opens."]
+
+
+def test_init_asks_its_questions_and_keeps_its_secret_out_of_the_file(configure, tmp_path):
+    # The command collects its options as it is imported, so this takes a new copy of it.
+    init = runpy.run_path(find_spec("hostler.cli.init").origin)["init"]
+    path = tmp_path / "new/hostler.toml"
+    flags = "--scope acme --token-env TOKEN --machines process --store vault"
+    result = CliRunner().invoke(
+        init,
+        [*flags.split(), "--vault-password-env", "WORD", "--config", str(path)],
+        env={"TOKEN": "ghp_" + "t" * 36, "WORD": "sesame"},
+    )
+    assert result.exit_code == 0, result.output
+    store = load(path, {}).store
+    assert (store.kind, store.own.password.reveal()) == ("vault", "sesame")
+    assert "sesame" not in path.read_text()
 
 
 def test_a_change_to_its_secret_or_to_a_section_needs_a_restart(configure):

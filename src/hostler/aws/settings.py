@@ -8,6 +8,8 @@ from hostler.config.fields import Kind, Table, key
 from hostler.config.values import trim
 from hostler.core.model.settings import Config
 
+MIN_TABLE_CHARS = 3
+
 
 def region_name(text: str) -> str:
     name = trim(text).lower()
@@ -50,5 +52,8 @@ class InDynamoDb(Protocol):
 def mailbox_table(config: Config) -> str:
     """The stack makes one table, and names it for the installation."""
     store = config.store.own
-    usual = store.dynamodb_table if isinstance(store, InDynamoDb) else config.name
-    return config.section(AwsSettings).table or usual
+    if table := config.section(AwsSettings).table:
+        return table
+    if isinstance(store, InDynamoDb):
+        return store.dynamodb_table
+    return config.name if len(config.name) >= MIN_TABLE_CHARS else f"hostler-{config.name}"

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from hostler.cli.common import config_option
-from hostler.registry import DRIVERS, PROVIDERS, USUAL_DRIVER, has, parts
+from hostler.registry import DRIVERS, PROVIDERS, STORES, USUAL_DRIVER, has, parts
 
 HOSTS = "hosts"  # the default provider, with no agent in this file
 _OTHER_PROVIDERS = [name for name in list(PROVIDERS)[1:] if has(PROVIDERS, name, "wizard")]
@@ -17,7 +17,9 @@ MACHINES = tuple(dict.fromkeys([USUAL_DRIVER, *DRIVERS, *_OTHER_PROVIDERS, HOSTS
 
 def _back_ends_options(command: Callable[..., None]) -> Callable[..., None]:
     """Every command pays for importing a `flags` part, so one imports nothing but click."""
-    found = [*parts(DRIVERS, "flags").values(), *parts(PROVIDERS, "flags").values()]
+    found = [
+        part for kind in (DRIVERS, PROVIDERS, STORES) for part in parts(kind, "flags").values()
+    ]
     for option in reversed([option for part in found for option in part.OPTIONS]):
         command = option(command)
     return command
@@ -46,6 +48,11 @@ def _back_ends_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--runner-group", metavar="NAME", help="Needed for an account's public repositories.")
 @click.option("--machines", metavar="KIND", help=f"Where jobs run: {', '.join(MACHINES)}.")
 @click.option("--image", help="What a machine starts from. Needed for a VM.")
+@click.option(
+    "--store",
+    metavar="KIND",
+    help=f"Where records are kept: {', '.join(STORES)}. Default: what suits the machines.",
+)
 @_back_ends_options
 @click.option("--labels", metavar="LIST", help="Default: self-hosted, the OS and the architecture.")
 @click.option(

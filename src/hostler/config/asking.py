@@ -27,7 +27,7 @@ class Key(NamedTuple):
 
 
 class Setup(NamedTuple):
-    """What one way of running machines adds to the new file, and to the closing advice."""
+    """What the back ends add to the new file, and to the closing advice."""
 
     top: Sequence[Key] = ()
     tables: Mapping[str, Sequence[Key]] = {}
@@ -35,6 +35,10 @@ class Setup(NamedTuple):
     labels: Sequence[str] = ("linux", "x64")  # to suggest, after "self-hosted"
     advice: str = ""
     commands: Mapping[str, str] = {}  # to run after `serve`, each with what it is for
+    store: str = ""  # the kind that suits these machines, if it is not the default
+
+    def adding(self, table: str, *keys: Key) -> "Setup":
+        return self._replace(tables={**self.tables, table: [*self.tables.get(table, ()), *keys]})
 
 
 class Asker:

@@ -20,6 +20,7 @@ from hostler.core.model.settings import Secret, TokenAuth
 from hostler.core.network import is_loopback
 from hostler.github.client.routes import MANAGE_RUNNERS, READ_ACTIONS
 from hostler.registry import DRIVERS, PROVIDERS, load
+from hostler.stores.wizard import ask_about_store
 
 GITHUB = "https://github.com"
 
@@ -50,6 +51,7 @@ def interview(asker: Asker, kinds: tuple[str, ...]) -> Answers:
     else:
         provider = next(iter(PROVIDERS)) if machines == HOSTS else machines
         setup = load(PROVIDERS, provider, "wizard").ask(asker, public_url)
+    setup = ask_about_store(asker, setup)
     usual_labels = ", ".join(["self-hosted", *setup.labels])
     answers = Answers(
         github=github,

@@ -1,8 +1,6 @@
 """What `hostler init` asks and writes for EC2. The stack's name also names what it makes."""
 
-import os
-
-from hostler.aws.settings import region_name
+from hostler.aws.wizard import ask_region
 from hostler.config.asking import Asker, Key, Setup
 from hostler.config.values import installation_name
 from hostler.providers.ec2.settings import subnet_ids
@@ -11,20 +9,17 @@ _ADVICE = "EC2 needs `hostler[aws]`, and the stack of `hostler aws template`: se
 
 
 def ask(asker: Asker, public_url: str) -> Setup:
-    usual_region = os.environ.get("AWS_DEFAULT_REGION") or None
-    region = asker.ask("region", "The AWS region", region_name, usual_region)
+    region = ask_region(asker)
     stack = asker.ask("stack", "The stack's output Name", installation_name, "hostler")
     question = "The stack's output Subnets (Enter for the launch template's)"
     subnets = asker.ask("subnets", question, lambda text: subnet_ids(text.split(",")), "")
     return Setup(
         top=[Key("name", stack, "the stack's output Name")],
-        tables={
-            "aws": [Key("region", region)],
-            "store": [Key("kind", "dynamodb"), Key("table", stack, "the stack's output Table")],
-        },
+        tables={"aws": [region]},
         pool=[
             Key("ec2.launch_template", stack, "the stack's output LaunchTemplate"),
             *([Key("ec2.subnets", subnets)] if subnets else []),
         ],
         advice=_ADVICE,
+        store="dynamodb",  # the stack has a table anyway, and it outlasts the coordinator's disk
     )

@@ -92,7 +92,7 @@ def _outputs() -> Json:
     return {
         "Name": output("For name", ref("Name")),
         "Region": output("For aws.region", ref("AWS::Region")),
-        "Table": output("For store.table", ref("Table")),
+        "Table": output("For store.table, or aws.table", ref("Table")),
         "LaunchTemplate": output("For a pool's ec2.launch_template", ref("Name")),
         "Subnets": output("For a pool's ec2.subnets", {"Fn::Join": [",", ref("SubnetIds")]}),
         "CoordinatorPolicy": output("Attach it to whoever runs serve", ref("CoordinatorPolicy")),

@@ -43,12 +43,12 @@ def driver_check(agent: AgentSettings, network: Network, state_dir: Path, folder
         # A driver tidies its folder, so this one gets its own, on the same disk as the agent's.
         with tempfile.TemporaryDirectory(prefix=".doctor-", dir=nearest(state_dir)) as scratch:
             async with import_driver(agent.driver)(settings, Path(scratch), network) as driver:
-                room = await driver.capacity()
+                capacity = await driver.capacity()
                 await driver.list()
                 if agent.image and isinstance(driver, ChecksImages):
                     await driver.check_image(agent.image)
-        if room.count < 1:
-            return warning(f"No machine could start now: {room.limit}.")
+        if capacity.count < 1:
+            return warning(f"No machine could start now: {capacity.limit}.")
         return ok("It answers, and has room.")
 
     return Check("driver", agent.driver, reach, [folder])

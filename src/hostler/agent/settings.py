@@ -38,7 +38,7 @@ def _cpus(text: str) -> float:
 
 
 def _memory_mib(text: str) -> int:
-    """Every unit is a power of 1024, as it is to container engines and hypervisors."""
+    """Parse a size. Every unit is a power of 1024, as in container engines and hypervisors."""
     found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?)\s?([mgt])i?b?", values.trim(text).lower())
     if not found:
         raise ConfigError('must be an amount with its unit, such as "4GiB", "1.5G" or "512MB"')
@@ -221,7 +221,7 @@ def image_problem(driver: str, image: str) -> str:
 
 
 def absence(path: str | Path, kind: str) -> str:
-    exists = os.path.isdir if kind == "folder" else os.path.isfile  # Path's own can raise.
+    exists = os.path.isdir if kind == "folder" else os.path.isfile  # Path's methods can raise.
     return "" if exists(path) else f"{path} is not a {kind}"
 
 

@@ -68,7 +68,7 @@ async def assemble(config: Config) -> AsyncIterator[Replica]:
         wiring = registry.load(registry.STORES, config.store.kind, "wiring")
         store: Store = await enter(wiring.open_store(config, clock))
         if not store.shared:
-            await store.lease.take()  # there is no taking turns, so a second is refused at once
+            await store.lease.take()  # This store has one user, so a second is refused at once.
 
         token = admin_token.ensure(server, state_dir)
         certificate = tls.certificate(server, state_dir)
@@ -105,7 +105,7 @@ async def assemble(config: Config) -> AsyncIterator[Replica]:
         replica.port = await enter(listening(routes, server, secure))
         if store.shared:
             _join_the_others(replica, store.lease, here, state_dir)
-            # The lease goes first at the end, so that no successor waits for the rest to close.
+            # On exit the lease is released first, so that no successor waits for the rest to close.
             stack.push_async_callback(store.lease.release)
         yield replica
 
@@ -129,7 +129,7 @@ def _join_the_others(replica: Replica, lease: Lease, here: LeaderAddress, state_
 async def _check_fits(
     lease: Lease, router: LeaderRouter, here: LeaderAddress, state_dir: Path
 ) -> None:
-    """Only against a live leader: a dead one's state_dir may have gone with it."""
+    """Compare with a live leader only, since a dead one's state_dir may have gone with it."""
     await lease.contested()
     if router.leader:
         here.check_fits(router.leader, state_dir)

@@ -34,7 +34,7 @@ from hostler.web.metrics import Metrics
 
 @asynccontextmanager
 async def term(replica: Replica, config: Config) -> AsyncIterator[Coordinator]:
-    """For the lease's holder: a coordinator that is loaded and answering, and acts once it is run.
+    """Give the lease's holder a coordinator that answers requests, and acts once it is run.
 
     `config` may be newer than the replica's own, in all but what `assemble` reads.
     """
@@ -64,7 +64,7 @@ async def term(replica: Replica, config: Config) -> AsyncIterator[Coordinator]:
         await coordinator.load()
 
         if replica.daemon:
-            agents.drain(replica.agent_name, False)  # so it is awaited, even before it has joined
+            agents.drain(replica.agent_name, False)  # This makes it expected before it joins.
         roster = Roster(store, agents, clock)
         await roster.load()
         links = Links(roster, agents, installation, replica.admin_token if store.shared else None)
@@ -104,7 +104,7 @@ def _busy_on(context: Context, agent: str) -> int:
 
 
 async def _uses_ec2(config: Config, store: Store) -> bool:
-    """The instances of a pool that has left the file must still be seen out."""
+    """Whether EC2 is needed, if only to end the instances of a pool that has left the file."""
     if any("ec2" in pool.providers for pool in config.pools):
         return True
     records: list[Machine | Launch] = [*await store.live(Machine), *await store.live(Launch)]

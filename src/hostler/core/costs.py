@@ -131,7 +131,7 @@ class Tally:
 
 
 def work(machine: Machine, jobs: Iterable[Job]) -> Iterator[tuple[Job | None, float, float]]:
-    """Spans inside the machine's life that do not overlap, however late GitHub's news came."""
+    """Spans inside the machine's life that do not overlap, however late GitHub's events came."""
     spans: list[tuple[Job | None, float, float]] = []
     latest_at = machine.job_started_at  # of its latest job, by whichever witness spoke first
     for job in sorted(jobs, key=lambda job: job.started_at or job.ended_at or math.inf):

@@ -119,7 +119,7 @@ class Capacity(Struct, frozen=True):
 
     count: int
     limit: str = ""  # why no more, to follow "because": "every matching agent is full"
-    shared: bool = False  # ending another pool's machine would make room
+    shared: bool = False  # ending another pool's machine would free capacity
     until: float = math.inf  # when there may be more, if time alone will bring it
 
 
@@ -135,12 +135,12 @@ class Request(Struct, frozen=True):
 class Launched(Struct, frozen=True):
     instances: tuple[Instance, ...]
     shortfall: str = ""  # why there are fewer than the launch asked for
-    try_again: bool = False  # the fault is not the pool's: `room` and `prepare` now allow for it
+    try_again: bool = False  # not the pool's fault: `capacity` and `prepare` now allow for it
 
 
 class Listing(Struct, frozen=True):
     instances: tuple[Instance, ...]
-    places: frozenset[str]  # those that were seen whole; of any other it proves nothing
+    places: frozenset[str]  # the hosts or regions listed whole; of others it proves nothing
     lags: bool = False  # a new instance may be missing, so one absence is not proof
 
 
@@ -160,7 +160,7 @@ class Gone(Struct, frozen=True):
 
 
 class Reconnected(Struct, frozen=True):
-    """A place has come into view or left it, so its room and its listing may have changed."""
+    """A place has come into view or left it, so its capacity and listing may have changed."""
 
 
 ProviderEvent = Heard | Gone | Reconnected
@@ -175,7 +175,7 @@ class Provider(Protocol):
     def prepare(
         self, pool: Pool, count: int, unresolved: Collection[Launch], *, standby: bool = False
     ) -> Sequence[Request]:
-        """Split `count` machines, no more than `room` allows, into launches.
+        """Split `count` machines, no more than `capacity` allows, into launches.
 
         To keep within a rate limit it may put some off, and is then asked again shortly.
         With `standby` they can be stopped and take no first orders; if it has none such, it
@@ -186,7 +186,7 @@ class Provider(Protocol):
         """Make the launch's instances. The answer is definite; a replay makes no more."""
 
     def on_boot_failure(self, pool: Pool, machine: Machine, reason: str) -> bool:
-        """Hear of a failed boot. True: `room` now allows for it, so the pool need not back off."""
+        """Note a failed boot. True: `capacity` allows for it, so the pool need not back off."""
 
     async def stop(self, instance: Instance) -> None:
         """Shut a standby's instance down, and return once it is off. It may be repeated.
@@ -207,7 +207,7 @@ class Provider(Protocol):
         """Put orders in a mailbox. They may be lost; the guest's next report shows that."""
 
     def events(self, known: Collection[Instance] = ()) -> AsyncIterator[ProviderEvent]:
-        """Stream news to one reader, of the `known` instances and of any launched or listed.
+        """Stream events to one reader, of the `known` instances and of any launched or listed.
 
         Of an instance's reports, all but the last may be skipped.
         """

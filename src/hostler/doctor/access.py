@@ -13,7 +13,7 @@ from hostler.github.client.messages import Reply
 from hostler.github.inspection import Inspector, Installation, classic_scopes, token_expiry
 
 SKEW_WARNING_S = 30
-SKEW_FAILURE_S = 300  # AWS refuses a signature from about here on
+SKEW_FAILURE_S = 300  # AWS refuses a signature when the clock is about this far off.
 EXPIRY_WARNING_S = 14 * 24 * 3600
 
 
@@ -23,7 +23,7 @@ class Access:
     def __init__(self, config: Config, github: Inspector, clock: Clock) -> None:
         self.github = github
         self.installations: dict[Scope, Installation] = {}
-        # For other checks to need: that a scope can be entered, and its runners managed.
+        # Other checks depend on these: that a scope can be entered, and its runners managed.
         self.entered: dict[Scope, Check] = {}
         self.managed: dict[Scope, Check] = {}
         self._config = config
@@ -114,7 +114,7 @@ class Access:
                 return name
         seen = await self.github.some_repositories(scope) if scope.kind == "organisation" else []
         served = [each for each in seen if any(not closed_to(pool, each) for pool in pools)]
-        # Anybody may read a public one, so that proves less.
+        # Prefer a private repository. Anybody may read a public one, so it proves less.
         return min(served, key=lambda each: each.public).name if served else ""
 
     async def _reruns(self, scope: Scope) -> Verdict:

@@ -14,7 +14,7 @@ from hostler.core.checks import Check, Outcome, Verdict, failure, skipped, warni
 from hostler.core.model.errors import HostlerError
 from hostler.github.client.payloads import printable
 
-LIMIT_S = 20  # above the time-outs for connecting, whose errors say more
+LIMIT_S = 20  # This is above the timeouts for connecting, because their errors say more.
 MAX_MESSAGE_CHARS = 2000
 
 _logged: ContextVar[list[str]] = ContextVar("logged")
@@ -28,8 +28,8 @@ class Finding(Struct, frozen=True):
 
 
 async def run(checks: Sequence[Check], limit_s: float) -> list[Finding]:
-    """A check comes after those that it needs, and the findings keep that order."""
-    # Beside each verdict is the check that holds up those who need this one, if any does.
+    """Run checks, which must be listed after those they need. Findings keep that order."""
+    # Each task gives its verdict, and the check, if any, that blocks its dependants.
     tasks: dict[Check, asyncio.Task[tuple[Verdict, Check | None]]] = {}
 
     async def in_turn(check: Check) -> tuple[Verdict, Check | None]:
@@ -39,7 +39,7 @@ async def run(checks: Sequence[Check], limit_s: float) -> list[Finding]:
         verdict = await _attempt(check, limit_s)
         return verdict, check if verdict.outcome in ("failure", "skipped") else None
 
-    with _overhearing():
+    with _capturing_warnings():
         async with asyncio.TaskGroup() as group:
             for check in checks:
                 tasks[check] = group.create_task(in_turn(check))
@@ -70,7 +70,7 @@ async def _attempt(check: Check, limit_s: float) -> Verdict:
         )
     except OSError as error:
         return failure(f"{error}. Run this as the user that runs Hostler, and check its rights.")
-    except Exception as error:  # its text could hold a secret
+    except Exception as error:  # The error's text could hold a secret.
         return failure(f"{check} broke with {type(error).__name__}. Report this as a bug.")
     if logged and verdict.outcome in ("ok", "warning"):
         return warning(f"{verdict.message} But {'; and '.join(dict.fromkeys(logged))}.")
@@ -78,17 +78,17 @@ async def _attempt(check: Check, limit_s: float) -> Verdict:
 
 
 @contextmanager
-def _overhearing() -> Iterator[None]:
+def _capturing_warnings() -> Iterator[None]:
     """What `serve` would log as a warning becomes a warning of the check that met it."""
 
-    def overhear(_: object, level: str, event: EventDict) -> NoReturn:
+    def capture(_: object, level: str, event: EventDict) -> NoReturn:
         if level == "warning":
             details = [f" ({key}: {event[key]})" for key in ("why", "mend") if key in event]
             _logged.get([]).append(event["event"] + "".join(details))
         raise structlog.DropEvent
 
     before = structlog.get_config()["processors"]
-    structlog.configure(processors=[overhear])
+    structlog.configure(processors=[capture])
     try:
         yield
     finally:

@@ -24,7 +24,7 @@ def membership_checks(config: HostConfig, folder: Check, *, allow_http: bool) ->
         return ok(f"It joined {member.installation} as {member.name}.")
 
     async def hang_up(channel: Channel) -> None:
-        """A link that sends no status is never taken for an agent."""
+        """Close at once. A link that sends no status is never taken for an agent."""
         channel.close(ONLY_A_TEST)
 
     async def dial() -> Verdict:

@@ -67,7 +67,7 @@ class _Webhook:
             return ok(f"{_name(best)} sends {_EVENT} to {self._url}.")
         if refusal and not self._github.as_app:
             return skipped(f"The webhooks cannot be seen. {refusal}")
-        # An App is expected to have its own, and seldom may read any other.
+        # An App is expected to have its own webhook, and seldom may read any other.
         return failure(
             f"No webhook that can be seen points at {self._url}, so jobs wait for a poll. Add one "
             f"to {'the App' if self._github.as_app else self._scope} with that URL, the event "
@@ -75,7 +75,7 @@ class _Webhook:
         )
 
     async def _pointing_here(self) -> tuple[list[Hook], Refused | None]:
-        """The hooks that would hear of the scope's jobs, and why its own cannot be listed."""
+        """The hooks that would hear of the scope's jobs, and any refusal to list its own."""
         hooks: list[Hook] = []
         refusal = None
         if installation := self._access.installations.get(self._scope):

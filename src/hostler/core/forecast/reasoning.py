@@ -17,7 +17,7 @@ _UNUSUAL = 1.25  # times as busy as the average hour, or as quiet
 class Reasoning(Struct, kw_only=True):
     """These field names are part of the contract."""
 
-    spares: int  # before `max`, the budget and the providers' room have had their say
+    spares: int  # before `max`, the budget and the providers' capacity have had their say
     boot_s: float
     bursts_an_hour: float
     jobs_a_burst: float

@@ -97,4 +97,4 @@ def _objection(agent: AgentInfo, pool: Pool) -> str:
     if agent.drained:
         return "is drained"
     ours = ("every pool: ", f"pool {pool.name}: ")
-    return next((f"is resting for {rest}" for rest in agent.resting if rest.startswith(ours)), "")
+    return next((f"is resting for {why}" for why in agent.resting if why.startswith(ours)), "")

@@ -36,7 +36,7 @@ def checks(host: HostExamination) -> Iterator[Check]:
 
 
 def _dotnet_settings(pools: Sequence[Pool]) -> dict[str, str]:
-    """Return those that all the pools have in their `env`. One lets .NET do without ICU."""
+    """Return the .NET variables that every pool sets. One of them lets .NET do without ICU."""
     shared = set.intersection(*(set(pool.env) for pool in pools)) if pools else set()
     return {name: value for name, value in shared if name.startswith("DOTNET_")}
 
@@ -53,7 +53,7 @@ def _judge(state: Path, image: str, env: Mapping[str, str]) -> Verdict:
 
 
 def _start(folder: Path, env: Mapping[str, str]) -> Verdict:
-    """A copy is started, because even `--version` writes a log into the runner's folder."""
+    """Start a copy of the listener, because even `--version` writes a log into its folder."""
     if not os.access(folder / _WORKER, os.X_OK):  # the listener would find out only with a job
         return failure(f"The runner in {folder} cannot run {_WORKER}. Unpack the runner again.")
     usable = (each for each in ALTERNATIVES if os.access(each, os.W_OK) and not objection(each))

@@ -35,6 +35,7 @@ bench: .venv/.tools
 
 schema: .venv/.product
 	$(BIN)/python -m hostler.config.reference docs/configuration.md
+	$(BIN)/python -m tests.core.lifecycle.page
 
 # Pin the newest versions that pyproject.toml allows.
 constraints: clean

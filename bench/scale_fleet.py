@@ -9,6 +9,7 @@ import time
 from collections import defaultdict, deque
 from contextlib import closing
 from dataclasses import replace as changed
+from functools import partial
 from itertools import count, cycle
 from pathlib import Path
 from typing import NamedTuple
@@ -18,9 +19,13 @@ from msgspec.structs import replace
 
 from hostler.agent.link.messages import Offer, RunnerEvent, encode
 from hostler.agent.link.messages import Status as AgentStatus
+from hostler.core import lifecycle
+from hostler.core.lifecycle import events as on
+from hostler.core.model.actions import Need
 from hostler.core.model.jobs import JobFact, JobStatus, fold
-from hostler.core.model.machines import Instance, Machine, Runner, Status, Termination, full_name
-from hostler.core.model.pools import Limits, Price
+from hostler.core.model.machines import Instance, Launch, Runner, Status, full_name
+from hostler.core.model.pools import Price
+from hostler.core.model.reasons import Why
 from hostler.core.model.schedules import DAY_S
 from hostler.core.model.scope import Repository, Scope
 from hostler.core.ports import KINDS, Heard, Launched, Listing, Registration
@@ -66,10 +71,10 @@ def write_history(config, jobs):
     # Each copy has its own number and times in place of these.
 
     number, began_at, ended_at = 7_777_777, 1_234_567_590.5, 1_234_567_890.5
-    machine = _machine(number, Status.RUNNING, began_at, busy=True)
+    machine = _machine(_pools(config), number, Status.RUNNING, began_at, busy=True)
     job = replace(_job(number, began_at, JobStatus.COMPLETED, machine), started_at=began_at)
-    machine = replace(machine, termination=Termination(Status.COMPLETED, "its job ended", ended_at))
-    machine = machine.to(Status.TERMINATING, ended_at, "").to(Status.COMPLETED, ended_at, "")
+    for event in (on.Terminated(Status.COMPLETED, Why.JOB_ENDED()), on.Closed(confirmed=True)):
+        machine = lifecycle.apply(machine, event, ended_at)
     copy = """
         WITH RECURSIVE past(n, at) AS (
             SELECT 1000000, :start UNION ALL SELECT n + 1, at + :every FROM past LIMIT :count
@@ -92,15 +97,14 @@ def write_history(config, jobs):
 
 def write_fleet(config, shape):
     """In place of whatever an earlier run left."""
-    made_of = {pool.name: spec_hash(pool, "agents", config) for pool in config.pools}
+    make = partial(_machine, _pools(config))
     numbers, records = count(FIRST_LIVE), []
     for _ in range(shape.busy):
-        machine = _machine(number := next(numbers), Status.RUNNING, NOW - number % 600, busy=True)
+        machine = make(number := next(numbers), Status.RUNNING, NOW - number % 600, busy=True)
         records += machine, _job(number, machine.since, JobStatus.IN_PROGRESS, machine)
-    records += (_machine(next(numbers), Status.RUNNING, NOW - 5) for _ in range(shape.listening))
-    records += (_machine(next(numbers), Status.PENDING, NOW - 5) for _ in range(shape.booting))
+    records += (make(next(numbers), Status.RUNNING, NOW - 5) for _ in range(shape.listening))
+    records += (make(next(numbers), Status.PENDING, NOW - 5) for _ in range(shape.booting))
     records += (_job(next(numbers), NOW, JobStatus.QUEUED) for _ in range(shape.queued))
-    records = [replace(r, spec_hash=made_of[r.pool]) if type(r) is Machine else r for r in records]
     rows = ((KINDS[type(r)], r.key, json.encode(replace(r, version=1))) for r in records)
     with closing(schema.connect(config.state_dir / schema.FILE)) as db:
         db.execute("BEGIN")
@@ -146,27 +150,32 @@ def _job(number, now, status, machine=None):
     return replace(job, pool=job.labels[0], **where)
 
 
-def _machine(number, status, now, *, busy=False):
-    launch_id = f"l{number}"
-    name = full_name(INSTALLATION, f"{launch_id}-1")
-    machine = Machine(
-        id=f"{launch_id}-1",
-        pool=f"pool{number % POOLS}",
-        provider="agents",
-        launch_id=launch_id,
-        limits=Limits(),
-        price=_PRICE,
-        created_at=now,
-        since=now,
-        instance=Instance(name, launch_id, f"host-{number // MACHINES_PER_HOST}"),
+def _pools(config):
+    """Each pool with its spec hash, by name."""
+    return {pool.name: (pool, spec_hash(pool, "agents", config)) for pool in config.pools}
+
+
+def _machine(pools, number, status, now, *, busy=False):
+    pool, made_of = pools[f"pool{number % POOLS}"]
+    launch = Launch(
+        id=f"l{number}", pool=pool.name, provider="agents", count=1, request={}, created_at=now
     )
-    if status is Status.PENDING:
-        return machine
-    for step in (Status.IDLE, Status.REGISTERING, Status.RUNNING):
-        machine = machine.to(step, now, "registered")
-    machine = replace(machine, runner=Runner(name, ACME, number, now))
-    work = {"job_id": number, "job_status": JobStatus.IN_PROGRESS, "job_started_at": now}
-    return replace(machine, guest_busy=True, **work) if busy else machine
+    machine = lifecycle.launched(launch.machine_ids[0], launch, pool, made_of, Why.JOB_QUEUED())
+    name = full_name(INSTALLATION, machine.id)
+    events = [on.InstanceBound(Instance(name, launch.id, f"host-{number // MACHINES_PER_HOST}"))]
+    if status is Status.RUNNING:
+        events += (
+            on.Reported(Report(1, signal=Signal.UD_OK)),
+            on.RunnerAssigned(name, Need(ACME), in_set=False, reason=Why.JOB_QUEUED()),
+            on.CredentialsIssued(Runner(name, ACME), number),
+            on.Reported(Report(2, signal=Signal.UD_REG_OK, runner_name=name, busy=busy)),
+        )
+    if busy:
+        job = fold(None, _fact(number, now, JobStatus.IN_PROGRESS, name))
+        events.append(on.JobNamed(job, repeated=False))
+    for event in events:
+        machine = lifecycle.apply(machine, event, now)
+    return machine
 
 
 class _Hello(NamedTuple):

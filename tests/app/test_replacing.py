@@ -76,7 +76,7 @@ async def test_a_changed_script_replaces_idle_machines_and_spares_busy_ones():
         await world.finish(job)
         await asyncio.sleep(60)
         assert [machine.status for machine in world.ended] == ["retired", "completed"]
-        assert "made from changed" in world.ended[0].reason
+        assert "made from changed" in str(world.ended[0].reason)
 
 
 @virtual_time

@@ -64,7 +64,7 @@ async def test_a_lost_machine_is_blamed_whichever_witness_speaks_first(first, no
         assert (await world.explain(job)).endswith(f"Its machine was lost: {cause}.")
         lines = [line for line in world.logs if line["event"] == "job lost its machine"]
         assert [(line["job"], line["reason"]) for line in lines] == [(job.id, cause)]
-        assert [(m.status, m.reason) for m in world.ended] == [
+        assert [(m.status, str(m.reason)) for m in world.ended] == [
             (Status.FAILED, f"{cause} during its job")
         ]
         assert executions(world) == {"build": 1}
@@ -81,7 +81,7 @@ async def test_a_machine_that_is_never_heard_of_again_is_lost_too(host, words):
         await failed(world, job)
         assert words in await recorded(world, job)
         (machine,) = [*world.views.live_machines(), *world.ended]
-        assert (words in machine.reason, machine.busy) == (True, False)
+        assert (words in str(machine.reason), machine.busy) == (True, False)
 
 
 @virtual_time
@@ -107,7 +107,9 @@ async def test_a_machine_that_ended_unheard_after_its_job_was_not_lost(conclusio
         world.github.finish_job(job, conclusion)
         vanish(world, job)
         await world.all_gone()
-        assert [(m.status, m.reason) for m in world.ended] == [(Status.COMPLETED, "its job ended")]
+        assert [(m.status, str(m.reason)) for m in world.ended] == [
+            (Status.COMPLETED, "its job ended")
+        ]
         assert (await recorded(world, job), executions(world)) == (None, {"build": 1})
 
 

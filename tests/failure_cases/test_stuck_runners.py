@@ -31,7 +31,7 @@ async def test_a_runner_that_outstays_its_job_is_ended_within_two_minutes(reuse,
         await world.until(lambda: world.ended, within=120)
         (machine,) = world.ended
         assert machine.status is Status.FAILED
-        assert machine.reason == "its runner was still at work 1m after GitHub closed its job"
+        assert str(machine.reason) == "its runner was still at work 1m after GitHub closed its job"
         assert not world.provider.instances
 
 
@@ -73,7 +73,7 @@ async def test_an_image_whose_worker_cannot_start_backs_its_pool_off_until_a_job
         jobs = [queue(world, 10, run_id) for run_id in range(1, 61)]
         await asyncio.sleep(1800)
         assert {machine.status for machine in world.ended} == {Status.FAILED}
-        assert world.ended[0].reason == "its runner failed: Runner.Worker could not start"
+        assert str(world.ended[0].reason) == "its runner failed: Runner.Worker could not start"
         assert max(later - earlier for earlier, later in pairwise(world.provider.made)) > 250
         spared = [job for job in jobs if job.status == "queued"]
         assert len(spared) > 30
@@ -119,5 +119,5 @@ async def test_a_scale_sets_word_that_a_job_is_closed_is_enough_to_end_a_stuck_r
         world.provider.fault = lambda number: "stuck"
         await world.finish(world.queue(100))
         await world.until(lambda: world.ended, within=120)
-        assert "after GitHub closed its job" in world.ended[0].reason
+        assert "after GitHub closed its job" in str(world.ended[0].reason)
         assert not world.provider.instances

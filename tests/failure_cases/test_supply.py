@@ -225,7 +225,7 @@ async def test_a_machine_whose_runner_and_watchdog_died_mid_job_is_ended_from_ou
         await world.until(lambda: job.started_at)
         world.guest_of(job).power_off()
         await world.all_gone(within=world.github.lost_timeout_s + 30)
-        assert ["heartbeat stopped" in m.reason for m in world.ended] == [True]
+        assert ["heartbeat stopped" in str(m.reason) for m in world.ended] == [True]
 
 
 @virtual_time

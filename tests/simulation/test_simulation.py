@@ -8,8 +8,8 @@ import pytest
 from msgspec.structs import replace
 
 from hostler.coordinator.demand.inbox import Inbox
-from hostler.coordinator.machines.retiring import Retiring
 from hostler.coordinator.runtime.context import Context
+from hostler.core.lifecycle import retirement
 from hostler.core.model.actions import Register
 from hostler.core.model.machines import Status
 from hostler.core.scheduler import plan, reuse
@@ -35,7 +35,7 @@ def test_a_seed_replays_exactly_in_another_process():
 
 
 def ending_without_asking(patch):
-    patch.setattr(Retiring, "retire", Retiring.terminate)
+    patch.setattr(retirement, "can_have_no_job", lambda machine: True)
 
 
 def ignoring_max(patch):

@@ -17,6 +17,7 @@ from hostler.coordinator.machines.launching import Launching
 from hostler.coordinator.machines.liveness import Reports
 from hostler.coordinator.machines.orders import Ordering
 from hostler.coordinator.machines.orphans import Sweeping
+from hostler.coordinator.machines.recorder import Recorder
 from hostler.coordinator.machines.registering import Registering
 from hostler.coordinator.machines.releases import Releases
 from hostler.coordinator.machines.retiring import Retiring
@@ -50,27 +51,28 @@ class Coordinator:
         self._inbox = Inbox(ctx)
         self._polling = Polling(ctx, self._inbox)
         self._backoffs = backoffs = Backoffs(ctx)
-        self._retiring = Retiring(ctx, backoffs)
-        self._reports = Reports(ctx, self._retiring, backoffs)
+        recorder = Recorder(ctx, backoffs)
+        self._retiring = Retiring(ctx, recorder)
+        self._reports = Reports(ctx, recorder)
         releases = Releases(ctx, self._reports, backoffs)
         self._ordering = Ordering(ctx, self._reports, releases)
         self._registering = Registering(
-            ctx, self._reports, releases, self._ordering, self._retiring
+            ctx, self._reports, releases, self._ordering, self._retiring, recorder
         )
-        self._launching = Launching(ctx, self._reports, self._registering, self._retiring)
-        self._switching = Switching(ctx, self._retiring, backoffs)
-        self._sweeping = Sweeping(ctx, self._reports, self._retiring)
+        self._launching = Launching(ctx, self._reports, self._registering, recorder)
+        self._switching = Switching(ctx, recorder)
+        self._sweeping = Sweeping(ctx, self._reports, recorder)
         self._runs = Runs(ctx, self._inbox)
-        self._interruptions = Interruptions(ctx, self._retiring)
+        self._interruptions = Interruptions(ctx, recorder)
         self._runner_groups = RunnerGroups(ctx)
         self._listener = ScaleSetListener(ctx)
-        self.control = Control(ctx, self._retiring)
+        self.control = Control(ctx, recorder)
         self._budgeting = Budgeting(ctx)
         self._scaling = PoolScaling(
             ctx,
             self._launching,
             self._registering,
-            self._retiring,
+            recorder,
             self._polling,
             self._runs,
             self._listener,

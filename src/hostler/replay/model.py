@@ -14,21 +14,26 @@ from itertools import count, islice
 from msgspec import Struct
 from msgspec.structs import replace
 
+from hostler.core import lifecycle
 from hostler.core.forecast import Forecast, Kind, Seen
-from hostler.core.model.actions import LaunchMachines, Retire
+from hostler.core.lifecycle.events import FirstOrdersPlanned, Reported
+from hostler.core.model.actions import LaunchMachines, Need, Retire
 from hostler.core.model.jobs import PastJob
-from hostler.core.model.machines import Machine, Runner, Status
+from hostler.core.model.machines import Launch, Machine
 from hostler.core.model.pools import Pool, Price
+from hostler.core.model.reasons import NO_REASON
 from hostler.core.model.schedules import DAY_S, scheduled
 from hostler.core.model.scope import Repository, Scope
 from hostler.core.ports import Capacity
 from hostler.core.scheduler.matching import candidates
 from hostler.core.scheduler.plan import Snapshot, plan, servable
 from hostler.core.timer import Timer
+from hostler.guest.protocol import Report, Signal
 
 _REPOSITORY = Repository("replay/replay", public=False)
 _SCOPE = Scope("replay")
-_RUNNER = Runner("replay", _SCOPE)
+_FIRST_ORDERS = FirstOrdersPlanned("replay", Need(_SCOPE), in_set=False, reason=NO_REASON)
+_LISTENING = Reported(Report(seq=1, signal=Signal.UD_REG_OK, runner_name="replay"))
 _GIVE_UP_S = 8 * DAY_S  # on queued jobs, after the last came: every schedule has had its turn
 
 
@@ -117,18 +122,22 @@ class _Fleet:
         self.wake_at = self._plan_at = -math.inf
 
     def _serve(self, now: float) -> list[PastJob]:
+        booted = []
         while (machine := _first(self._booting)) and machine.since + self._boot_s <= now:
             del self._booting[machine.id]
             self._forecast.booted(self.pool.name, self._boot_s)
-            self._listening[machine.id] = replace(
-                machine, status=Status.RUNNING, since=now, runner=_RUNNER
-            )
+            self._listening[machine.id] = machine
+            booted.append(machine.id)
         started = []
         while self.queue and (machine := _first(self._listening)):
             started.append(job := self.queue.popleft())
             self.outcome.waits.append(now - job.queued_at)
             self._spend(machine.id, now, job.duration_s)
             self._working += 1
+        # A machine that took a job at once needs no record, since `plan()` never sees it.
+        for machine in filter(None, map(self._listening.get, booted)):
+            machine = lifecycle.apply(machine, _FIRST_ORDERS, now)
+            self._listening[machine.id] = lifecycle.apply(machine, _LISTENING, now)
         return started
 
     def finish(self) -> None:
@@ -164,16 +173,18 @@ class _Fleet:
         )
 
     def _launch(self, action: LaunchMachines, now: float) -> None:
-        limits = replace(self.pool.limits, boot_timeout_s=math.inf)
-        for _, machine_id in zip(action.needs, self._ids, strict=False):
-            self._booting[machine_id] = Machine(
-                id=machine_id,
-                pool=self.pool.name,
-                provider=action.provider,
-                launch_id="",
-                limits=limits,
-                created_at=now,
-                since=now,
+        launch = Launch(
+            id="",
+            pool=self.pool.name,
+            provider=action.provider,
+            count=len(action.needs),
+            request={},
+            created_at=now,
+        )
+        pool = replace(self.pool, limits=replace(self.pool.limits, boot_timeout_s=math.inf))
+        for machine_id in islice(self._ids, launch.count):
+            self._booting[machine_id] = lifecycle.launched(
+                machine_id, launch, pool, "", action.reason
             )
 
     def _spend(self, machine_id: str, now: float, job_s: float = 0) -> None:

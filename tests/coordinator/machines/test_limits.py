@@ -18,7 +18,7 @@ async def test_a_machine_that_never_boots_is_replaced_at_boot_timeout():
         await world.finish(world.queue(), within=200)
         stuck = world.ended[0]
         assert (stuck.status, round(stuck.ended_at - stuck.created_at)) == (Status.TIMEOUT, 100)
-        assert "boot_timeout" in stuck.reason
+        assert "boot_timeout" in str(stuck.reason)
 
 
 @virtual_time
@@ -70,7 +70,7 @@ async def test_max_age_replaces_a_waiting_machine_and_spares_a_busy_one():
     async with World(pool(min=2, max=2, max_age_s=600)) as world:
         job = world.queue(1000)
         await asyncio.sleep(700)
-        assert ["max_age" in machine.reason for machine in world.ended] == [True]
+        assert ["max_age" in str(machine.reason) for machine in world.ended] == [True]
         assert len(world.listening) == 1
         await world.finish(job)
 
@@ -133,7 +133,7 @@ async def test_a_silent_idle_machine_is_deregistered_ended_and_replaced():
         guest.runner = None
         await world.until(lambda: world.ended and world.listening, within=70)
         assert runner not in world.github.runners
-        assert "heartbeat" in world.ended[0].reason
+        assert "heartbeat" in str(world.ended[0].reason)
 
 
 @virtual_time
@@ -176,7 +176,7 @@ async def test_machines_that_fail_to_boot_are_replaced_and_keep_their_log():
         await world.finish(*(world.queue() for _ in range(10)), within=120)
         failed = [m for m in world.ended if m.status is Status.FAILED]
         expected = ("it could not be set up: the pre-runner script exited with code 1", "no mirror")
-        assert [(m.reason, m.log) for m in failed] == [expected] * 2
+        assert [(str(m.reason), m.log) for m in failed] == [expected] * 2
         assert len(world.provider.made) == 12
 
 
@@ -267,7 +267,7 @@ async def test_a_spot_notice_is_recorded_as_that_and_is_no_boot_failure():
         await asyncio.sleep(120)
         world.provider.vanish("i-0")
         await world.all_gone()
-        assert [m.reason for m in world.ended] == [
+        assert [str(m.reason) for m in world.ended] == [
             "its spot instance was taken back during its job"
         ]
 
@@ -280,5 +280,5 @@ async def test_an_instance_that_vanishes_under_a_job_is_recorded_as_that():
         await asyncio.sleep(1)
         world.provider.vanish("i-0")
         await world.all_gone()
-        assert [m.reason for m in world.ended] == ["its instance vanished during its job"]
+        assert [str(m.reason) for m in world.ended] == ["its instance vanished during its job"]
         assert not world.views.pools()[0].backing_off

@@ -145,7 +145,7 @@ async def test_machines_that_wait_across_a_release_are_replaced_and_a_busy_one_i
         await world.until(lambda: len(versions(world)) == 3)
         world.wire.release = NEXT
         await world.until(lambda: sorted(versions(world)) == [CURRENT, NEXT, NEXT], within=3700)
-        assert [(each.status, each.reason) for each in world.ended] == [
+        assert [(each.status, str(each.reason)) for each in world.ended] == [
             (Status.RETIRED, f"runner {NEXT} was released")
         ] * 2
         await world.finish(job, within=3700)

@@ -202,7 +202,7 @@ async def test_a_machine_returns_to_its_pool_only_once_it_is_clean(reuse, fault,
         await world.finish(queue(world, 8), within=90)
         await world.all_gone(within=1500)
         assert guest.history == [job]
-        assert sum(reason in machine.reason for machine in world.ended) == 1
+        assert sum(reason in str(machine.reason) for machine in world.ended) == 1
 
 
 @pytest.mark.parametrize(("across", "machines"), [(False, 2), (True, 1)])
@@ -228,7 +228,7 @@ async def test_a_forks_pull_request_gets_a_new_machine_and_leaves_none(reuse):
         world.github.runs[8].head = world.github.add_repository("someone/lib")
         await world.finish(forked)
         await world.until(lambda: world.ended, within=10)
-        assert "from a fork" in world.ended[0].reason
+        assert "from a fork" in str(world.ended[0].reason)
         again = queue(world, 9, repository="acme/lib")
         await world.finish(again)
         assert histories(world) == [[trusted, "clean", again]]
@@ -244,7 +244,7 @@ async def test_a_machine_that_ran_a_job_from_outside_its_claim_is_never_reused(r
         world.delays = lambda action, job: [0.2] if announced or job.run_id == 7 else []
         await world.finish(intruder := queue(world, 8, 0.5, label="7"))
         await world.until(lambda: world.ended, within=90)
-        assert ("outside its claim" if announced else "disagree") in world.ended[0].reason
+        assert ("outside its claim" if announced else "disagree") in str(world.ended[0].reason)
         assert guest.history[-1] is intruder
         await world.finish(queue(world, 7))
 
@@ -265,7 +265,7 @@ async def test_max_uses_and_max_age_bound_a_machines_life(reuse, limit):
         for run_id in (7, 8, 9):
             await world.finish(queue(world, run_id, 150))
         assert len(world.provider.made) == 2
-        assert next(iter(limit)).removesuffix("_s") in world.ended[0].reason
+        assert next(iter(limit)).removesuffix("_s") in str(world.ended[0].reason)
 
 
 @virtual_time
@@ -361,7 +361,7 @@ async def test_a_fork_whose_job_has_yet_to_start_leaves_no_machine_either(reuse)
         queue(world, 7, held=True)
         world.github.runs[7].head = world.github.add_repository("someone/api")
         await world.until(lambda: world.ended, within=200)
-        assert "from a fork" in world.ended[0].reason
+        assert "from a fork" in str(world.ended[0].reason)
 
 
 @virtual_time
@@ -373,7 +373,7 @@ async def test_a_machine_whose_run_github_will_not_describe_is_not_reused(reuse,
     async with World(reuse()) as world:
         await world.finish(queue(world, 7))
         await world.until(lambda: world.ended, within=300)
-        assert "has not said whether" in world.ended[0].reason
+        assert "has not said whether" in str(world.ended[0].reason)
 
 
 @virtual_time

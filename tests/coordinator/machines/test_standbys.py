@@ -173,7 +173,7 @@ async def test_where_no_second_boot_ever_ends_a_job_still_runs():
         await world.has_stopped(2)
         world.provider.start_s = 10_000
         assert (await world.waits(1))[0] < 120 + BOOT_S + 5
-        assert world.ended[0].reason == "it did not start again within 2m"
+        assert str(world.ended[0].reason) == "it did not start again within 2m"
 
 
 @virtual_time
@@ -225,7 +225,7 @@ async def test_one_that_will_not_stop_frees_its_place_and_is_ended():
         world.provider.stop_s = 10_000
         await asyncio.sleep(BOOT_S + 5)
         assert (await world.waits(1))[0] < 120 + BOOT_S + 5
-        await world.until(lambda: "did not stop within" in str(world.ended))
+        await world.until(lambda: any("did not stop within" in str(m.reason) for m in world.ended))
 
 
 @virtual_time
@@ -323,7 +323,7 @@ async def test_one_that_somebody_ends_or_starts_is_replaced(meddle, reason):
         world.provider.hidden = {"another"}  # so its listings lag, as EC2's do
         getattr(world.provider, meddle)("i-0")
         await world.until(lambda: world.ended)
-        assert reason in world.ended[0].reason
+        assert reason in str(world.ended[0].reason)
         await world.has_stopped(1)
 
 

@@ -33,7 +33,7 @@ async def test_a_pause_spares_running_jobs_retires_the_rest_and_outlasts_a_crash
         await world.crash()
         await world.start()
         await world.until(lambda: len(world.ended) == 2, 20)
-        assert {each.reason for each in world.ended} == {"pool linux is paused"}
+        assert {str(each.reason) for each in world.ended} == {"pool linux is paused"}
 
         waiting = world.queue(5)
         await world.finish(running)
@@ -136,7 +136,7 @@ async def test_force_clears_a_stuck_record_and_an_instance_that_returns_does_not
         assert world.views.live_machines()
 
         answer = await control.retire(name, force=True)
-        assert "never confirmed" in answer.reason
+        assert "never confirmed" in str(answer.reason)
         assert world.ended[0].id == answer.id
         assert not world.views.live_machines()
         await world.until(lambda: not world.views.problems(), 70)

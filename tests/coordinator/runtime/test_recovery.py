@@ -267,7 +267,7 @@ async def test_absence_from_a_listing_that_lags_counts_only_once_the_guest_is_si
         assert (job.status, world.ended) == ("in_progress", [])
         world.guest_of(job).mute = True
         await world.until(lambda: world.ended, within=60)
-        assert "vanished" in world.ended[0].reason
+        assert "vanished" in str(world.ended[0].reason)
 
 
 @virtual_time

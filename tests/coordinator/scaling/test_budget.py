@@ -29,7 +29,7 @@ async def test_spares_stop_first_then_launches_and_never_a_running_job(spares):
         began = clock()
         await world.until(lambda: world.ended)
         assert clock() - began == pytest.approx(160, abs=5)
-        assert "has spent over 80% of its daily_budget" in world.ended[0].reason
+        assert "has spent over 80% of its daily_budget" in str(world.ended[0].reason)
         assert (budget(world).stops, providers(world)) == ("spares", [])
 
         running = world.queue(100)

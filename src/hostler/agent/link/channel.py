@@ -16,7 +16,8 @@ from hostler.core.latest import LatestQueue
 from hostler.core.model.errors import HostlerError, Malformed
 
 PIPE_FRAMES = 64
-ONLY_A_TEST = "it was only a test, by hostler doctor"  # a reason for closing that is no error
+# `hostler doctor` closes its test link with this code in place of a reason. It is not an error.
+ONLY_A_TEST = "test"
 
 
 class Closed(HostlerError):

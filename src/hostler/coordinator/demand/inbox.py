@@ -7,7 +7,9 @@ from msgspec.structs import replace
 
 from hostler.coordinator.runtime.context import Context
 from hostler.coordinator.runtime.work_queue import wait_up_to
-from hostler.core.lifecycle import claims, interruptions
+from hostler.core import lifecycle
+from hostler.core.lifecycle import events as on
+from hostler.core.lifecycle import interruptions
 from hostler.core.model.jobs import Job, JobFact, JobStatus, fold
 from hostler.core.model.machines import Machine
 from hostler.core.scheduler import held
@@ -77,8 +79,8 @@ class Inbox:
 
     def _weigh_end(self, job: Job, before: Job | None, fact: JobFact) -> None:
         ctx, machine = self._ctx, self._machine_of(job)
-        if machine and machine.job_id == job.id:
-            ctx.records.put(interruptions.cleared(machine, fact))
+        if machine:
+            self._record(machine, on.JobConcluded(fact))
         # A later attempt repeats, under new ids, the ends of jobs that it does not run again.
         is_new = before.status is not job.status if before else fact.attempt == 1
         if is_new and fact.cut_short and job.machine_id:
@@ -100,19 +102,13 @@ class Inbox:
         named = self._machine_of(job)
         other = records.machines.live.get(before.machine_id if before else "")
         if other and other is not named and other.job_id == job.id:
-            was_named = other.job_status is not None
-            status = JobStatus.COMPLETED if was_named else None
-            records.put(replace(other, job_id=None, job_status=status))
-        if named and named.use.runners:
-            # What is already known of an earlier runner's job says nothing of the present one.
-            is_present = named.runner and named.runner.name == job.runner_name
-            if is_present or not (before and before.runner_name == job.runner_name):
-                records.put(claims.after_event(named, job, self._ctx.clock()))
-        elif named:
-            # A runner can be named for two jobs, if one was cancelled before it was acquired.
-            is_new = named.job_status is None or named.job_id == job.id
-            if is_new or job.status is JobStatus.IN_PROGRESS:
-                records.put(named.named_for(job, self._ctx.clock()))
+            self._record(other, on.JobWentElsewhere())
+        if named:
+            repeated = before is not None and before.runner_name == job.runner_name
+            self._record(named, on.JobNamed(job, repeated))
+
+    def _record(self, machine: Machine, event: on.Event) -> None:
+        self._ctx.records.put(lifecycle.apply(machine, event, self._ctx.clock()))
 
     def _mapped(self, job: Job, before: Job | None) -> Job:
         """Replace the mapping that was guessed at launch with GitHub's word."""

@@ -7,7 +7,9 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from hostler.coordinator.runtime.context import Context
+from hostler.core import lifecycle
 from hostler.core.lifecycle.deadlines import Liveness
+from hostler.core.lifecycle.events import JobWitnessed
 from hostler.core.model import scale_sets
 from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.jobs import JobStatus
@@ -128,7 +130,7 @@ class ScaleSetListener:
         ended = {machine_id for machine_id in count.ended if ctx.records.machines.get(machine_id)}
         for witness in message.witnesses if message else ():
             if machine := ctx.records.machines.get(ctx.machine_id_in(witness.runner_name)):
-                ctx.records.put(scale_sets.witnessed(machine, witness, ctx.clock()))
+                ctx.records.put(lifecycle.apply(machine, JobWitnessed(witness.status), ctx.clock()))
                 if witness.status is JobStatus.COMPLETED:
                     ended.add(machine.id)
         assigned = count.assigned if not message or message.assigned is None else message.assigned

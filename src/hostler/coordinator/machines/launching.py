@@ -5,31 +5,33 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from hostler.coordinator.machines.liveness import Reports
+from hostler.coordinator.machines.recorder import Recorder
 from hostler.coordinator.machines.registering import Registering
-from hostler.coordinator.machines.retiring import Retiring
 from hostler.coordinator.runtime.context import Context
+from hostler.core import lifecycle
+from hostler.core.lifecycle import events as on
 from hostler.core.model.actions import LaunchMachines, LaunchStandby, Need, StartStandby
 from hostler.core.model.errors import Refused
 from hostler.core.model.jobs import Job
-from hostler.core.model.machines import Instance, Launch, Machine, Standby, Status, Use
+from hostler.core.model.machines import Instance, Launch, Machine, Status
 from hostler.core.model.pools import Pool
+from hostler.core.model.reasons import Why
 from hostler.core.ports import Capacity, Launched, Request
 from hostler.core.timer import Timer
 
-ASK_AGAIN_S = 0.25  # when a provider has put a launch off
+ASK_AGAIN_S = 0.25  # how soon to ask a provider that has put a launch off
 ASK_AGAIN_FOR_STANDBYS_S = 2
 
 
 class Launching:
     def __init__(
-        self, ctx: Context, reports: Reports, registering: Registering, retiring: Retiring
+        self, ctx: Context, reports: Reports, registering: Registering, recorder: Recorder
     ) -> None:
         self._ctx = ctx
         self._reports = reports
         self._registering = registering
-        self._retiring = retiring
-        # By launch, the platform for its first orders. After a restart, it does without.
-
+        self._recorder = recorder
+        # The platform for each launch's first orders. After a restart, a launch goes without them.
         self._first_orders_for: dict[str, str] = {}
         self._index = ctx.records.machines.index(
             lambda machine, _: machine.status is Status.PENDING and machine.instance is None
@@ -55,8 +57,12 @@ class Launching:
             for request in provider.prepare(pool, len(needs), self._unresolved(action.provider)):
                 launch = self._new_launch(pool, action.provider, request, run_id)
                 for machine_id in launch.machine_ids:
-                    machine = _machine(machine_id, launch, pool, spec_hash, action.reason)
-                    self._expect(machine, needs.pop(0), next(jobs, None))
+                    machine = lifecycle.launched(machine_id, launch, pool, spec_hash, action.reason)
+                    self._ctx.records.put(machine)
+                    need = needs.pop(0)
+                    if launch.id in self._first_orders_for:
+                        self._registering.register(machine, need, action.reason)
+                    self._map(machine_id, next(jobs, None))
             if needs:
                 timer.set_alarm(timer.now + ASK_AGAIN_S)
 
@@ -66,18 +72,18 @@ class Launching:
         for request in provider.prepare(pool, action.count, self._unresolved(name), standby=True):
             launch = self._new_launch(pool, name, request, run_id=None)
             for machine_id in launch.machine_ids:
-                machine = _machine(machine_id, launch, pool, spec_hash, action.reason)
-                self._ctx.records.put(replace(machine, standby=Standby()))
+                machine = lifecycle.launched(
+                    machine_id, launch, pool, spec_hash, action.reason, standby=True
+                )
+                self._ctx.records.put(machine)
         timer.set_alarm(timer.now + ASK_AGAIN_FOR_STANDBYS_S)
 
     def start_standbys(self, action: StartStandby, queue: Sequence[Job]) -> None:
-        now, jobs = self._ctx.clock(), self._unmapped(queue)
+        jobs = self._unmapped(queue)
         for machine in map(self._ctx.records.machines.live.__getitem__, action.machine_ids):
-            assert machine.standby is not None
-            called = machine.to(Status.PENDING, now, "") if machine.stopped else machine
-            standby = replace(machine.standby, called_at=now)
-            self._map(replace(called, standby=standby, reason=action.reason), next(jobs, None))
-            if machine.instance:  # one that had yet to stop may have booted already
+            self._recorder.record(machine, on.StandbyCalled(action.reason))
+            self._map(machine.id, next(jobs, None))
+            if machine.instance:  # a standby that had yet to stop may have booted already
                 self._reports.apply(machine.instance.id)
 
     def _new_launch(
@@ -94,18 +100,13 @@ class Launching:
         )
         self._ctx.records.put(launch)
         # Jobs can read user data, and a registration token would still work for them.
-
         if request.first_orders_for and pool.registration == "jit" and (run_id or not pool.reuse):
             self._first_orders_for[launch.id] = request.first_orders_for
         return launch
 
-    def _expect(self, machine: Machine, need: Need, job: Job | None) -> None:
-        if machine.launch_id in self._first_orders_for:
-            machine = self._registering.with_runner(machine, need)
-        self._map(machine, job)
-
-    def _map(self, machine: Machine, job: Job | None) -> None:
-        self._ctx.records.put(replace(machine, job_id=job.id if job else None))
+    def _map(self, machine_id: str, job: Job | None) -> None:
+        machine = self._ctx.records.machines.live[machine_id]
+        self._recorder.record(machine, on.JobGuessed(job.id if job else None))
         if job:
             instance_id = machine.instance.id if machine.instance else ""
             self._ctx.records.put(replace(job, machine_id=machine.id, instance_id=instance_id))
@@ -116,8 +117,7 @@ class Launching:
             self._ctx.work_queue.ensure(("launch", launch.id), self._resolve, launch.id)
         for machine in self._index.all(timer):
             if machine.launch_id not in records.launches.live:
-                reason = "the coordinator stopped before it had saved the launch"
-                self._retiring.terminate(machine, Status.RETIRED, reason)
+                self._recorder.record(machine, on.Terminated(Status.RETIRED, Why.LAUNCH_UNSAVED()))
 
     def _unresolved(self, provider: str) -> list[Launch]:
         launches = self._ctx.records.launches.live.values()
@@ -152,7 +152,7 @@ class Launching:
         records.put(replace(launch, request={}, orders=None, ended_at=self._ctx.clock()))
 
     def _awaited(self, launch: Launch) -> bool:
-        """Once no machine waits for it, a replay could only make orphans."""
+        """Once no machine waits for a launch, replaying it could only make orphans."""
         return any(machine.termination is None for machine in self._unbound(launch))
 
     def _settle(self, launch: Launch, answer: Launched) -> None:
@@ -163,32 +163,15 @@ class Launching:
                 self._bind(machine, instance)
             elif machine.status is Status.PENDING:
                 # No job waits for a standby, so whoever is at fault, the next try must back off.
-
-                excused = answer.try_again and not machine.in_stock
-                outcome = Status.RETIRED if excused else Status.FAILED
-                reason = f"it could not be launched: {answer.shortfall}"
-                self._retiring.terminate(machine, outcome, reason)
+                blameless = answer.try_again and not machine.in_stock
+                outcome = Status.RETIRED if blameless else Status.FAILED
+                reason = Why.LAUNCH_FAILED(answer.shortfall)
+                self._recorder.record(machine, on.Terminated(outcome, reason))
 
     def _bind(self, machine: Machine, instance: Instance) -> None:
         records = self._ctx.records
-        records.put(replace(machine, instance=instance))
+        self._recorder.record(machine, on.InstanceBound(instance))
         job = records.jobs.live.get(str(machine.job_id))
         if job and job.machine_id == machine.id:
             records.put(replace(job, instance_id=instance.id))
         self._reports.apply(instance.id)
-
-
-def _machine(machine_id: str, launch: Launch, pool: Pool, spec_hash: str, reason: str) -> Machine:
-    return Machine(
-        id=machine_id,
-        pool=pool.name,
-        provider=launch.provider,
-        launch_id=launch.id,
-        limits=pool.limits,
-        price=pool.price_on(launch.provider),
-        spec_hash=spec_hash,
-        created_at=launch.created_at,
-        since=launch.created_at,
-        reason=reason,
-        use=Use(initial_run_id=launch.run_id),
-    )

@@ -2,25 +2,15 @@
 
 from dataclasses import replace
 
-from msgspec import Struct
-
 from hostler.coordinator.machines.liveness import Reports
 from hostler.coordinator.machines.releases import Releases
 from hostler.coordinator.runtime.context import Context
 from hostler.coordinator.runtime.index import SideTable
-from hostler.core.lifecycle.deadlines import guest_wait_s
+from hostler.core.lifecycle.orders import Sent, are_due, wanted
 from hostler.core.model.jobs import Job
-from hostler.core.model.machines import Instance, Machine, Status
+from hostler.core.model.machines import Instance, Machine
 from hostler.core.timer import Timer
-from hostler.guest.protocol import Download, Orders, Report, RunnerOrder, Signal
-
-RESEND_AFTER_HEARTBEATS = 2
-RENEWALS = 6  # in the time that one set of orders lasts
-
-
-class _Sent(Struct, frozen=True):
-    orders: Orders
-    at: float
+from hostler.guest.protocol import Download, Report, RunnerOrder
 
 
 class Ordering:
@@ -29,10 +19,9 @@ class Ordering:
         self._reports = reports
         self._releases = releases
         self._index = ctx.records.machines.index(self._due)
-        # By machine. No record of a machine holds them: after a restart, they are minted again.
-
+        # Credentials are never stored on a machine's record: a restart mints them again.
         self._credentials = SideTable[RunnerOrder](self._index)
-        self._sent = SideTable[_Sent](self._index)
+        self._sent = SideTable[Sent](self._index)
         self._fixed: set[str] = set()  # the pools that have a `min`
         ctx.records.watchers.append(self._note)
 
@@ -69,29 +58,14 @@ class Ordering:
 
     def _due(self, machine: Machine, timer: Timer) -> bool:
         report = self._reports.latest(machine)
-        if report is None or not _takes_orders(machine, report):
-            return False
-        # A machine that GitHub will not let us retire is left to its watchdog, which sees more.
-
-        wanted = machine.available or machine.in_stock or machine.status is Status.DRAINING
-        if not (sent := self._sent.get(machine.id)):
-            return wanted or machine.busy  # its mailbox may still hold its runner's credentials
-        if sent.orders != self._orders(machine, sent.orders.seq):
-            return True
-        if report.orders_seq < sent.orders.seq:
-            resend_s = max(1, RESEND_AFTER_HEARTBEATS * self._ctx.config.timing.heartbeat_s)
-            return wanted and timer.reached(sent.at + resend_s)
-        return machine.available and timer.reached(sent.at + sent.orders.wait_s / RENEWALS)
-
-    def _orders(self, machine: Machine, seq: int) -> Orders:
-        draining = machine.status is Status.DRAINING
-        return Orders(
-            seq,
-            wait_s=guest_wait_s(machine, fixed=machine.pool in self._fixed),
-            runner=self._credentials.get(machine.id),
-            stop=machine.termination is not None and draining,
-            release=machine.use.claims + (draining and machine.termination is None),
-            standby=machine.in_stock,
+        return report is not None and are_due(
+            machine,
+            report,
+            self._sent.get(machine.id),
+            self._credentials.get(machine.id),
+            timer,
+            fixed=machine.pool in self._fixed,
+            heartbeat_s=self._ctx.config.timing.heartbeat_s,
         )
 
     async def _send(self, machine_id: str, instance: Instance, report: Report) -> None:
@@ -101,14 +75,14 @@ class Ordering:
             return
         now, sent = self._ctx.clock(), self._sent.get(machine_id)
         # Counting from the clock keeps a restarted coordinator ahead of its own earlier orders.
-
         seq = max(int(now * 1000), report.orders_seq + 1, sent.orders.seq + 1 if sent else 0)
-        orders = self._orders(machine, seq)
+        credentials = self._credentials.get(machine_id)
+        orders = wanted(machine, seq, credentials, fixed=machine.pool in self._fixed)
         await self._ctx.providers[machine.provider].send(
             instance, replace(orders, download=download)
         )
         if machine_id in self._ctx.records.machines.live:
-            self._sent.put(machine_id, _Sent(orders, now))
+            self._sent.put(machine_id, Sent(orders, now))
 
     async def _download_for(self, machine_id: str, report: Report) -> Download | None:
         """A standby fetches the runner before it is stopped, so that no job waits for that."""
@@ -117,9 +91,3 @@ class Ordering:
             return None
         scope = self._ctx.pools[machine.pool].scopes[0]
         return await self._releases.for_report(scope, report)
-
-
-def _takes_orders(machine: Machine, report: Report) -> bool:
-    if machine.status is Status.PENDING:  # a standby stays so until it has been prepared
-        return machine.in_stock and report.signal is Signal.UD_OK
-    return machine.status not in (Status.STANDBY, Status.TERMINATING)

@@ -10,10 +10,13 @@ from collections.abc import Collection, Sequence
 import structlog
 
 from hostler.coordinator.machines.liveness import Reports
-from hostler.coordinator.machines.retiring import Retiring
+from hostler.coordinator.machines.recorder import Recorder
 from hostler.coordinator.runtime.context import Context
-from hostler.core.model.machines import Instance, Machine, Runner, Status, Termination
+from hostler.core import lifecycle
+from hostler.core.lifecycle import events as on
+from hostler.core.model.machines import Instance, Runner, Status
 from hostler.core.model.pools import Limits
+from hostler.core.model.reasons import Why
 from hostler.core.model.scope import Scope
 from hostler.core.ports import Gone, ListedRunner, Listing, PartlyListed, Removal
 
@@ -21,17 +24,12 @@ log = structlog.get_logger()
 
 
 # However short `orphan_grace` is, a listing from GitHub or a cloud may be a minute or two old.
-
 MIN_LAG_S = 120
 # GitHub lists 100 runners a call. At one call in this long, a sweep of thousands takes a tenth of
-
 # the smallest hourly quota.
-
-PAGE, REST_PER_PAGE_S = 100, 7.2
+PAGE, WAIT_PER_PAGE_S = 100, 7.2
 # A job that idle runners do not take may be waiting for a sweep to find them offline. So it can
-
-# bring this many forward, and later ones make up the rest.
-
+# bring this many forward, and later sweeps wait longer to make up for them.
 EARLY_SWEEPS = 2
 
 
@@ -48,21 +46,21 @@ class _Suspects:
 
 
 class Sweeping:
-    def __init__(self, ctx: Context, reports: Reports, retiring: Retiring) -> None:
+    def __init__(self, ctx: Context, reports: Reports, recorder: Recorder) -> None:
         self._ctx = ctx
         self._reports = reports
-        self._retiring = retiring
+        self._recorder = recorder
         self._grace_s = ctx.config.timing.orphan_grace_s
         self._lag_s = max(self._grace_s, MIN_LAG_S)
-        self._owed_s = self._rested_s = 0.0  # of rest from listing runners; and since the last time
+        self._owed_s = 0.0  # how long until runners are due to be listed again
+        self._waited_s = 0.0  # how long since they last were
         self._orphan_runners = _Suspects()
         self._offline_runners = _Suspects()
         self._orphan_instances = _Suspects()
         self._absent = _Suspects()
         self._sizes: dict[Scope, int] = {}  # how many runners each had when it was last listed
-        self._registered: set[str] | None = None  # by the last sweep that listed every scope
+        self._registered: set[str] | None = None  # launches with a runner, at the last full sweep
         # Nothing is known of an orphan's pool, so its job gets the longest time that any could.
-
         self._orphan_limits = Limits(
             job_timeout_s=max(pool.limits.job_timeout_s for pool in ctx.config.pools)
         )
@@ -73,7 +71,7 @@ class Sweeping:
             registered = None
             if self._scopes_due():
                 registered = await self._sweep_scopes()
-                self._owed_s, self._rested_s = max(0, self._owed_s) + self._rest_s, 0
+                self._owed_s, self._waited_s = max(0, self._owed_s) + self._interval_s, 0
             for name in ctx.providers:
                 with ctx.work_queue.noting(("list instances", name)):
                     self._adopt_orphans(name, await self._list(name), registered)
@@ -83,7 +81,7 @@ class Sweeping:
             ctx.records.evict()
             await asyncio.sleep(ctx.config.timing.sweep_s)
             self._owed_s -= ctx.config.timing.sweep_s
-            self._rested_s += ctx.config.timing.sweep_s
+            self._waited_s += ctx.config.timing.sweep_s
 
     def relist(self, provider: str) -> None:
         """Look for vanished instances now, without waiting for GitHub or the next sweep."""
@@ -94,13 +92,15 @@ class Sweeping:
         self._ctx.work_queue.ensure(("list instances", provider), work)
 
     @property
-    def _rest_s(self) -> float:
-        return REST_PER_PAGE_S * sum(size // PAGE for size in self._sizes.values())
+    def _interval_s(self) -> float:
+        return WAIT_PER_PAGE_S * sum(size // PAGE for size in self._sizes.values())
 
     def _scopes_due(self) -> bool:
         if self._owed_s <= 0:
             return True
-        may_borrow = self._owed_s <= EARLY_SWEEPS * self._rest_s and self._rested_s >= self._lag_s
+        may_borrow = (
+            self._owed_s <= EARLY_SWEEPS * self._interval_s and self._waited_s >= self._lag_s
+        )
         jobs = self._ctx.records.jobs.live.values()
         return may_borrow and any(job.held_since is not None for job in jobs)
 
@@ -110,8 +110,7 @@ class Sweeping:
         listed = {instance.id for instance in listing.instances}
         absent = [i.id for i in expected if i.place in listing.places and i.id not in listed]
         for instance_id, age_s in self._absent.ages(provider, absent, self._ctx.clock()).items():
-            # No bound on the lag is promised, so a guest that is still heard outweighs it.
-
+            # A listing can lag for any time, so a guest that is still heard outweighs a listing.
             lasting = age_s >= self._lag_s
             if not listing.lags or (lasting and not self._reports.may_be_alive(instance_id)):
                 self._reports.hear(Gone(instance_id))
@@ -136,7 +135,6 @@ class Sweeping:
         if unswept:
             return None
         # A long listing can miss a runner, so it takes two to show that one has gone.
-
         before = self._registered
         self._registered = {ctx.machine_id_in(name).partition("-")[0] for name in left}
         return None if before is None else before | self._registered
@@ -165,8 +163,8 @@ class Sweeping:
         ages = self._offline_runners.ages(scope.path, offline, self._ctx.clock())
         for machine_id, age_s in ages.items():
             if age_s >= self._lag_s:
-                reason = "GitHub no longer lists its runner as online"
-                self._retiring.retire(live[machine_id], Status.FAILED, reason)
+                event = on.Retired(Status.FAILED, Why.RUNNER_OFFLINE())
+                self._recorder.record(live[machine_id], event)
 
     async def _remove_orphans(self, scope: Scope, listed: Sequence[ListedRunner]) -> list[str]:
         """Return the names of the orphaned registrations that are still there."""
@@ -203,22 +201,7 @@ class Sweeping:
                 self._adopt(provider, instance)
 
     def _adopt(self, provider: str, instance: Instance) -> None:
-        """An orphan leaves as any machine does: only once its guest has confirmed no job."""
         log.warning("orphan cleanup: found an instance with no record", instance=instance.id)
-        now, reason = self._ctx.clock(), "it was an orphan: an instance with no record"
-        self._ctx.records.put(
-            Machine(
-                id=self._ctx.new_id(),
-                pool="",
-                provider=provider,
-                launch_id=instance.launch_id,
-                limits=self._orphan_limits,
-                created_at=now,
-                status=Status.DRAINING,
-                since=now,
-                reason=reason,
-                instance=instance,
-                termination=Termination(Status.RETIRED, reason, now),
-            )
-        )
+        ctx, limits = self._ctx, self._orphan_limits
+        ctx.records.put(lifecycle.adopted(ctx.new_id(), provider, instance, limits, ctx.clock()))
         self._reports.apply(instance.id)

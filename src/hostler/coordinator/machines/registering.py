@@ -4,25 +4,24 @@ import asyncio
 import dataclasses
 from contextlib import suppress
 
-from msgspec.structs import replace
-
 from hostler.coordinator.machines.liveness import Reports
 from hostler.coordinator.machines.orders import Ordering
+from hostler.coordinator.machines.recorder import Recorder
 from hostler.coordinator.machines.releases import Releases
 from hostler.coordinator.machines.retiring import Retiring, runner_work_key
 from hostler.coordinator.runtime.context import Context
-from hostler.core.lifecycle import claims
+from hostler.core.lifecycle import events as on
+from hostler.core.lifecycle import orders, retirement
 from hostler.core.model.actions import Need
 from hostler.core.model.errors import Refused, Unavailable
-from hostler.core.model.machines import Machine, Runner, Status, full_name
+from hostler.core.model.machines import Machine, Status, full_name
+from hostler.core.model.reasons import Reason, Why
 from hostler.core.timer import Timer
 from hostler.guest.protocol import Download, Orders, RunnerOrder
 
 # No launch waits longer than this for its first orders: the mailbox can bring them later.
-
 FIRST_ORDERS_TIMEOUT_S = 5
 # An unused JIT config has been seen to lapse in five minutes. A slower boot gets a new one.
-
 FIRST_ORDERS_KEEP_S = 240
 
 
@@ -34,29 +33,25 @@ class Registering:
         releases: Releases,
         ordering: Ordering,
         retiring: Retiring,
+        recorder: Recorder,
     ) -> None:
         self._ctx = ctx
         self._reports = reports
         self._ordering = ordering
         self._retiring = retiring
+        self._recorder = recorder
         self._releases = releases
         self._index = ctx.records.machines.index(lambda m, _: m.status is Status.REGISTERING)
         self._waiting = ctx.records.machines.index(_awaits_any_job)
 
-    def with_runner(self, machine: Machine, need: Need) -> Machine:
-        name, use = full_name(self._ctx.installation, machine.id), machine.use
-        if need.claim:  # late news of one runner must not be taken for the next one's
-            use = replace(use, runners=use.runners + 1)
-            name = f"{name}.{use.runners}"
+    def register(self, machine: Machine, need: Need, reason: Reason) -> None:
+        """A machine that has yet to boot gets its runner in its first orders."""
+        event = on.FirstOrdersPlanned if machine.status is Status.PENDING else on.RunnerAssigned
+        name = full_name(self._ctx.installation, machine.id)
         in_set = self._ctx.pools[machine.pool].scale_set
-        runner = Runner(name, need.scope, claim=need.claim, in_set=in_set)
-        return replace(machine, runner=runner, use=use)
+        self._recorder.record(machine, event(name, need, in_set, reason))
 
-    def register(self, machine: Machine, need: Need, reason: str) -> None:
-        machine = machine.to(Status.REGISTERING, self._ctx.clock(), reason)
-        self._ctx.records.put(self.with_runner(machine, need))
-
-    def carry_on(self, machine: Machine, reason: str) -> None:
+    def carry_on(self, machine: Machine, reason: Reason) -> None:
         """Give a claim's machine a runner for its next job."""
         assert machine.runner is not None
         if machine.runner.id is None:
@@ -66,7 +61,7 @@ class Registering:
         else:  # it had a JIT config, and GitHub removes such a runner after its job
             self._register_next(machine, reason)
 
-    async def _replace_runner(self, machine: Machine, reason: str) -> None:
+    async def _replace_runner(self, machine: Machine, reason: Reason) -> None:
         """A new runner stops the last one's listener, which is safe only once that is deregistered.
 
         With a token it is the guest that registers, so only GitHub knows what became of it.
@@ -78,15 +73,14 @@ class Registering:
             self._register_next(current, reason)
 
     def _still_between_jobs(self, machine: Machine) -> Machine | None:
-        """Return its present record, unless it has had work or been let go since."""
+        """Return the machine's present record, unless it has had work or been let go since."""
         current = self._ctx.records.machines.live.get(machine.id)
-        unchanged = current and current.use == machine.use
-        return current if current and unchanged and not (current.busy or current.leaving) else None
+        return current if current and retirement.may_replace_runner(current, machine) else None
 
-    def _register_next(self, machine: Machine, reason: str) -> None:
+    def _register_next(self, machine: Machine, reason: Reason) -> None:
         assert machine.runner is not None
         need = Need(machine.runner.scope, machine.runner.claim)
-        self.register(claims.continued(machine, self._ctx.clock()), need, reason)
+        self.register(machine, need, reason)
 
     async def first_orders(self, machine: Machine, platform: str) -> Orders | None:
         assert machine.runner is not None
@@ -103,18 +97,13 @@ class Registering:
             if self._needs_credentials(machine):
                 self._ctx.work_queue.ensure(runner_work_key(machine), self._mint, machine.id)
         # GitHub may stop giving an outdated runner jobs without telling it so.
-
         for machine in self._waiting.all(timer):
             if version := self._releases.superseding(machine, timer):
-                self._retiring.retire(machine, Status.RETIRED, f"runner {version} was released")
+                reason = Why.RUNNER_OUTDATED(version)
+                self._recorder.record(machine, on.Retired(Status.RETIRED, reason))
 
     def _needs_credentials(self, machine: Machine) -> bool:
-        if machine.status is not Status.REGISTERING or not machine.available:
-            return False
-        # Only the guest knows whether it has them, from first orders or an earlier coordinator.
-
-        report = self._reports.latest(machine)
-        lacks = report is not None and not machine.has_taken(report)
+        lacks = orders.lacks_credentials(machine, self._reports.latest(machine))
         held = self._ordering.holds_credentials(machine)
         return lacks and not held and machine.pool in self._ctx.pools
 
@@ -132,11 +121,10 @@ class Registering:
             order = await self._issue(machine, download)
         except Refused as refusal:
             # The pool backs off, rather than hold machines until somebody mends this.
-
             if machine_id in live and live[machine_id].available:
-                reason = f"GitHub refused its runner: {refusal}"
-                self._retiring.retire(live[machine_id], Status.FAILED, reason)
-                self._retiring.drain(live[machine_id])
+                reason = Why.RUNNER_REFUSED(str(refusal))
+                self._recorder.record(live[machine_id], on.Retired(Status.FAILED, reason))
+                self._recorder.record(live[machine_id], on.RunnerRemoved())
         else:
             self._ordering.hand_over(machine_id, order)
 
@@ -145,8 +133,8 @@ class Registering:
         pool, records = self._ctx.pools[machine.pool], self._ctx.records
         registration = await self._ctx.runners.register(pool, machine.runner)
         if current := records.machines.get(machine.id):
-            runner = replace(machine.runner, id=registration.runner_id, issued_at=self._ctx.clock())
-            records.put(replace(current, runner=runner))
+            event = on.CredentialsIssued(machine.runner, registration.runner_id)
+            self._recorder.record(current, event)
         return dataclasses.replace(registration.order, download=download)
 
 

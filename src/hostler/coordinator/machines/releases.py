@@ -25,7 +25,7 @@ from hostler.guest.runner.versions import is_newer
 
 KEEP_S = 3600
 RETRY_S = 60
-WAIT_S = 2  # for an answer that a machine could do without
+WAIT_S = 2  # how long a machine that has a runner waits to learn of a newer one
 
 
 log = structlog.get_logger()
@@ -38,12 +38,11 @@ class _Release:
     scope: Scope
     platform: str
     download: Download | None = None
-    first_seen_at: float = -math.inf  # of its version
+    first_seen_at: float = -math.inf  # when this version was first seen
     due_at: float = -math.inf  # when to read it again
-    failed: bool = False  # the last reading did
+    failed: bool = False  # whether the last reading failed
     read: asyncio.Event = field(default_factory=asyncio.Event)  # set when a reading ends
     # By pool, a runner that has failed since the last reading: its version, and when it was issued.
-
     refusals: dict[str, tuple[str, float]] = field(default_factory=dict)
 
     def met_by(self, installed: str) -> bool:
@@ -83,7 +82,6 @@ class Releases:
         if (release := self._release(scope, platform)) is None:
             return None
         # The token that GHES wants for a download is short-lived.
-
         needs_token = release.download and release.download.token and not release.met_by(installed)
         due = self._ctx.clock() >= release.due_at
         if not release.failed and (due or needs_token or release.refusals):
@@ -142,7 +140,7 @@ class Releases:
                 release.first_seen_at = self._ctx.clock()
             release.download, release.failed = found, False
         for pool, refused in refusals.items():
-            if release.overtakes(*refused):  # That says nothing of how the next machine will do.
+            if release.overtakes(*refused):  # The next machine will get a newer runner.
                 self._backoffs.forget(pool)
         release.refusals = dict(release.refusals.items() - refusals.items())
         release.due_at = self._ctx.clock() + keep_s

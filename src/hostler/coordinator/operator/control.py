@@ -6,12 +6,14 @@ from contextlib import suppress
 import structlog
 from msgspec.structs import replace
 
-from hostler.coordinator.machines.retiring import Retiring
+from hostler.coordinator.machines.recorder import Recorder
 from hostler.coordinator.operator import search
 from hostler.coordinator.runtime.context import Context
+from hostler.core.lifecycle import events as on
 from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.machines import Machine, Status
 from hostler.core.model.pools import Pool
+from hostler.core.model.reasons import Why
 from hostler.core.scheduler.limits import Pause, PoolLimit
 from hostler.core.timer import Timer
 
@@ -22,13 +24,13 @@ FORCE_WITHIN_S = 10
 
 
 class Control:
-    def __init__(self, ctx: Context, retiring: Retiring) -> None:
+    def __init__(self, ctx: Context, recorder: Recorder) -> None:
         self._ctx = ctx
-        self._retiring = retiring
+        self._recorder = recorder
 
     def pool_limit(self, pool: Pool, _: Timer) -> PoolLimit | None:
         paused = self._ctx.records.pause_of(pool.name)
-        return PoolLimit(f"pool {pool.name} is paused") if paused else None
+        return PoolLimit(Why.PAUSED(pool.name)) if paused else None
 
     async def pause(self, name: str) -> Pool:
         ctx, pool = self._ctx, search.pool(self._ctx, name)
@@ -53,14 +55,14 @@ class Control:
             if force:
                 await self._remove(machine)
             elif machine.termination is None:
-                self._retiring.retire(machine, Status.RETIRED, "an operator retired it")
+                self._recorder.record(machine, on.Retired(Status.RETIRED, Why.OPERATOR_RETIRED()))
         await records.saved()
         return records.machines.get(found.id) or found
 
     async def _remove(self, machine: Machine) -> None:
         log.warning("removing a machine by force", machine=machine.id, busy=machine.busy)
         if machine.status is not Status.TERMINATING:
-            self._retiring.terminate(machine, Status.RETIRED, "an operator removed it by force")
+            self._recorder.record(machine, on.Terminated(Status.RETIRED, Why.OPERATOR_FORCED()))
         if machine.instance is None:
             return  # its launch may yet give it one, which the loop then ends
         await self._ctx.records.saved()
@@ -69,4 +71,5 @@ class Control:
             async with asyncio.timeout(FORCE_WITHIN_S):
                 await self._ctx.providers[machine.provider].end(machine.instance)
             confirmed = True
-        self._retiring.close(machine.id, confirmed=confirmed)
+        if current := self._ctx.records.machines.live.get(machine.id):
+            self._recorder.record(current, on.Closed(confirmed))

@@ -75,7 +75,7 @@ class Explanations:
         if job.interruption:
             return (
                 f"It failed{where} through no fault of its steps. Its machine was lost: "
-                f"{job.interruption.rstrip('.')}. {job.rerun}"
+                f"{str(job.interruption).rstrip('.')}. {job.rerun}"
             ).rstrip()
         if job.status is JobStatus.COMPLETED:
             return f"It ended{where}: {job.conclusion or 'GitHub gave no conclusion'}."

@@ -214,7 +214,7 @@ class Views:
             wanted=wanted,
             ready=sum(machine.in_stock and machine.stopped for machine in machines),
             obstacle=(outlook.plan.standby_obstacle or None) if outlook else None,
-            failures=[each.reason for each in (failures.making, failures.starting) if each],
+            failures=[str(each.reason) for each in (failures.making, failures.starting) if each],
         )
 
     def _job(self, job: Job, causes: Mapping[int, str]) -> JobView:
@@ -230,7 +230,7 @@ class Views:
             name=job.name,
             labels=job.labels,
             conclusion=job.conclusion or None,
-            interruption=job.interruption or None,
+            interruption=str(job.interruption) or None,
             queued_at=job.queued_at,
             started_at=job.started_at,
             ended_at=job.ended_at,
@@ -249,7 +249,7 @@ def _machine(machine: Machine) -> MachineView:
         job_id=machine.job_id,
         run_id=machine.claim.run_id if machine.claim else None,
         uses=machine.use.claims,
-        reason=machine.reason,
+        reason=str(machine.reason),
         created_at=machine.created_at,
         ended_at=machine.ended_at,
         log=machine.log,

@@ -13,14 +13,14 @@ def note(record: Job | Machine) -> None:
         _note_machine(record)
     elif record.interruption:
         fields = {"job": record.id, "pool": record.pool, "machine": record.machine_id}
-        log.warning("job lost its machine", **fields, reason=record.interruption)
+        log.warning("job lost its machine", **fields, reason=str(record.interruption))
     elif record.pool:
         runner = {"runner": record.runner_name} if record.runner_name else {}
         log.info(f"job {record.status}", job=record.id, pool=record.pool, **runner)
 
 
 def _note_machine(machine: Machine) -> None:
-    fields = {"machine": machine.id, "pool": machine.pool, "reason": machine.reason}
+    fields = {"machine": machine.id, "pool": machine.pool, "reason": str(machine.reason)}
     if machine.status is Status.TIMEOUT and machine.job_started_at is None:
         log.warning("orphan cleanup: ended a machine that was stuck in provisioning", **fields)
     if machine.status in (Status.FAILED, Status.TIMEOUT):

@@ -12,6 +12,7 @@ from hostler.coordinator.runtime.context import Context
 from hostler.core.lifecycle import backoff
 from hostler.core.lifecycle.backoff import Backoff
 from hostler.core.model.machines import Machine, Status
+from hostler.core.model.reasons import Reason
 from hostler.core.scheduler import standbys
 from hostler.core.scheduler.standbys import Failures
 from hostler.core.timer import Timer
@@ -36,7 +37,7 @@ class Backoffs:
             if reviewed := backoff.review(self._pools.pop(name), machines, timer):
                 self._pools[name] = reviewed
 
-    def note_ending(self, machine: Machine, outcome: Status, reason: str) -> None:
+    def note_ending(self, machine: Machine, outcome: Status, reason: Reason) -> None:
         """Count a failure, if it is one. `machine` is as it was before it was given this end."""
         now, name = self._ctx.clock(), machine.pool
         # GitHub may already have closed the job of a broken worker, and so begun to end it.
@@ -45,8 +46,8 @@ class Backoffs:
         if standbys.fails(machine, outcome):
             self._standbys[name] = self._standbys[name].after(machine, reason, now)
         elif failure and backoff.booting(machine, now):
-            pool, providers = self._ctx.pools.get(name), self._ctx.providers
-            if not (pool and providers[machine.provider].on_boot_failure(pool, machine, reason)):
+            pool, providers, why = self._ctx.pools.get(name), self._ctx.providers, str(reason)
+            if not (pool and providers[machine.provider].on_boot_failure(pool, machine, why)):
                 last = self._pools.get(name)
                 self._pools[name] = backoff.after_failure(last, machine, reason, now)
 

@@ -15,6 +15,7 @@ from hostler.core.costs import Period, cost, per_second
 from hostler.core.model.jobs import Job
 from hostler.core.model.machines import Machine
 from hostler.core.model.pools import Pool
+from hostler.core.model.reasons import Why
 from hostler.core.model.schedules import DAY_S
 from hostler.core.scheduler.limits import PoolLimit
 from hostler.core.timer import Timer
@@ -84,11 +85,10 @@ class Budgeting:
         if not (budget := pool.daily_budget):
             return None
         free = frozenset(price.provider for price in pool.prices if not price.hourly)
-        whose = f"its daily_budget of {budget:.10g} for today (UTC)"
         if self._has_spent(pool, budget, timer):
-            return PoolLimit(f"pool {pool.name} has spent {whose}", exempt=free)
+            return PoolLimit(Why.BUDGET_SPENT(pool.name, budget), exempt=free)
         if self._has_spent(pool, budget * SPARES_UNTIL, timer):
-            why = f"pool {pool.name} has spent over {SPARES_UNTIL:.0%} of {whose}"
+            why = Why.BUDGET_LOW(pool.name, SPARES_UNTIL, budget)
             return PoolLimit(why, closed=False, exempt=free)
         return None
 

@@ -14,10 +14,11 @@ from hostler.coordinator.demand.runner_groups import RunnerGroups
 from hostler.coordinator.demand.runs import Runs
 from hostler.coordinator.demand.scale_sets import ScaleSetListener
 from hostler.coordinator.machines.launching import Launching
+from hostler.coordinator.machines.recorder import Recorder
 from hostler.coordinator.machines.registering import Registering
-from hostler.coordinator.machines.retiring import Retiring
 from hostler.coordinator.runtime.context import Context
 from hostler.coordinator.scaling.backoffs import Backoffs
+from hostler.core.lifecycle import events as on
 from hostler.core.lifecycle.deadlines import Liveness
 from hostler.core.model.actions import (
     Action,
@@ -56,7 +57,7 @@ class PoolScaling:
         ctx: Context,
         launching: Launching,
         registering: Registering,
-        retiring: Retiring,
+        recorder: Recorder,
         polling: Polling,
         runs: Runs,
         listener: ScaleSetListener,
@@ -70,7 +71,7 @@ class PoolScaling:
         self._backoffs = backoffs
         self._launching = launching
         self._registering = registering
-        self._retiring = retiring
+        self._recorder = recorder
         self._polling = polling
         self._runs = runs
         self._listener = listener
@@ -211,11 +212,11 @@ class PoolScaling:
             case Continue(machine_id, reason):
                 self._registering.carry_on(live[machine_id], reason)
             case Release(machine_id, reason):
-                self._retiring.release(live[machine_id], reason)
+                self._recorder.record(live[machine_id], on.Released(reason))
             case Retire(machine_id, outcome, reason):
-                self._retiring.retire(live[machine_id], outcome, reason)
+                self._recorder.record(live[machine_id], on.Retired(outcome, reason))
             case Terminate(machine_id, outcome, reason):
-                self._retiring.terminate(live[machine_id], outcome, reason)
+                self._recorder.record(live[machine_id], on.Terminated(outcome, reason))
 
 
 def _precedence(pool: Pool, seen: Snapshot, waiting_since: Sequence[float]) -> tuple[bool, float]:

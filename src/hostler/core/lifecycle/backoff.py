@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from hostler.core.backoff import Exponential
 from hostler.core.lifecycle.claims import settled
 from hostler.core.model.machines import ENDED, Machine, Status
+from hostler.core.model.reasons import Reason
 from hostler.core.timer import Timer
 
 RETRY = Exponential(first_s=1, longest_s=300)
@@ -24,10 +25,10 @@ _WAITING = (Status.IDLE, Status.RUNNING)
 
 
 class Backoff(Struct, frozen=True):
-    waves: int  # machines that were launched together fail together, and count once
+    waves: int  # failures in a row; machines that were launched together count as one
     failed_at: float
-    reason: str
-    lifted_at: float | None = None  # it holds nothing back, but a relapse goes on from `waves`
+    reason: Reason
+    lifted_at: float | None = None  # once lifted it delays nothing, but `waves` still counts
     worker_broken: bool = False  # its machines boot and listen, and fail only once they have a job
 
     @property
@@ -59,7 +60,7 @@ def booting(machine: Machine, now: float) -> bool:
     return not (machine.status in _WAITING and now - machine.since >= BOOT_OVER_AFTER_S)
 
 
-def after_failure(backoff: Backoff | None, machine: Machine, reason: str, now: float) -> Backoff:
+def after_failure(backoff: Backoff | None, machine: Machine, reason: Reason, now: float) -> Backoff:
     if backoff and backoff.holds and not backoff.is_probe(machine):
         return backoff
     waves = backoff.waves + 1 if backoff else 1

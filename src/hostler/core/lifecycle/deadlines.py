@@ -7,25 +7,21 @@ from hostler.core.model.actions import Retire, Terminate
 from hostler.core.model.jobs import JobStatus
 from hostler.core.model.machines import Machine, Status
 from hostler.core.model.pools import Limits
-from hostler.core.timer import Timer, spoken
+from hostler.core.model.reasons import Reason, Why
+from hostler.core.timer import Timer
 from hostler.guest.protocol import REGISTER_AGAIN_S, REPORT_GRACE_S
 
 # However low `max_age` is, a machine that has just become ready gets its chance of a job.
-
 _FIRST_CHANCE_S = 60
 _FIXED_POOL_OUTLASTS_S = 3600
 _MIN_OUTLASTS_S = 10
-# A standby's start may take as long as making it did, or this. A launch would have been quicker.
-
+# A standby's start may take this long, or as long as making it did. After that, a launch is faster.
 _START_S = 120
 # The guest ends a job at its limit, and lets it report. We step in only if the guest has not.
-
 GUEST_CANCELS_WITHIN_S = 2 * REPORT_GRACE_S
 # A runner exits within seconds of closing its job. After this long, it is stuck.
-
 OVERSTAY_S = 60
-# AWS refuses a clock that is five minutes out, so two replicas' differ by no more than this.
-
+# Signed requests fail from a clock that is five minutes out, so replicas' clocks are this close.
 REPLICAS_DIFFER_S = 600
 
 
@@ -56,7 +52,19 @@ def _wait_s(due_s: float, *, fixed: bool) -> float:
 def overdue(
     machine: Machine, liveness: Liveness | None, timer: Timer, *, inherited: bool = False
 ) -> Retire | Terminate | None:
-    """An inherited machine's times are by another's clock, which must not cut a job short."""
+    """The end that a machine's deadlines call for, if any. The first row that fits decides.
+
+    The machine                                       Result
+    ------------------------------------------------  ------------------------------------------
+    is terminating, or its guest is still awaited     nothing
+    has run its job past `job_timeout`                terminate
+    is busy a minute after GitHub closed its job      retire; terminate once deregistered
+    is not due to end                                 retire if silent, tainted or out of time
+    is draining and silent, with no job in progress   terminate
+    is not busy, and an unseen job's time has passed  terminate
+
+    An inherited machine's times are by another replica's clock, so its job gets a margin.
+    """
     if machine.status is Status.TERMINATING or liveness is Liveness.AWAITED:
         return None
     silent = liveness is Liveness.SILENT
@@ -73,9 +81,7 @@ def overdue(
     draining = machine.status is Status.DRAINING
     abandoned = draining and silent and machine.job_status is not JobStatus.IN_PROGRESS
     # A job that we cannot see gets its full time too, from the last moment that it could begin:
-
     # when the registration went, or else when the guest's own deadline passed.
-
     last_start = machine.since
     if not draining:
         last_start = machine.termination.since + guest_wait_s(machine, fixed=True)
@@ -84,19 +90,26 @@ def overdue(
     return None
 
 
-def timed_out(machine: Machine) -> str:
-    return f"its job ran longer than job_timeout ({spoken(machine.limits.job_timeout_s)})"
+def timed_out(machine: Machine) -> Reason:
+    return Why.JOB_TIMEOUT(machine.limits.job_timeout_s)
+
+
+def replacement_due_at(standby: Machine) -> float:
+    """When a standby's replacement must be launched, to be ready by the standby's `max_age`."""
+    limits = standby.limits
+    lead_s = min(limits.boot_timeout_s, limits.max_age_s / 4)
+    return standby.created_at + limits.max_age_s - lead_s
 
 
 def _overstayed(machine: Machine, *, heard: bool) -> Retire | Terminate | None:
-    """Its registration still goes first, so that GitHub can object if it has another job there."""
+    """A stuck runner's registration still goes first, so GitHub can object if it has a job."""
+    reason: Reason
     if heard:
-        outcome = Status.FAILED
-        reason = f"its runner was still at work {spoken(OVERSTAY_S)} after GitHub closed its job"
+        outcome, reason = Status.FAILED, Why.OVERSTAYED(OVERSTAY_S)
     elif machine.termination:
         outcome, reason = machine.termination.status, machine.termination.reason
     else:  # "busy" is only the last that we heard from it
-        outcome, reason = Status.COMPLETED, "its job ended"
+        outcome, reason = Status.COMPLETED, Why.JOB_ENDED()
     if machine.termination is None:
         return Retire(machine.id, outcome, reason)
     gone = machine.runner is None or machine.runner.removed
@@ -105,7 +118,7 @@ def _overstayed(machine: Machine, *, heard: bool) -> Retire | Terminate | None:
 
 def _time_to_retire(machine: Machine, silent: bool, timer: Timer) -> Retire | None:
     if silent:
-        return Retire(machine.id, Status.FAILED, "its heartbeat stopped")
+        return Retire(machine.id, Status.FAILED, Why.SILENT())
     if machine.use.taint:
         return Retire(machine.id, Status.RETIRED, machine.use.taint)
     if machine.busy:
@@ -113,7 +126,7 @@ def _time_to_retire(machine: Machine, silent: bool, timer: Timer) -> Retire | No
     if machine.claim and (machine.leaving or not settled(machine)):
         return _unless_accounted_for(machine, timer)
     if machine.job_started_at is not None and not machine.claim:
-        return Retire(machine.id, Status.COMPLETED, "its job ended")
+        return Retire(machine.id, Status.COMPLETED, Why.JOB_ENDED())
     if machine.starting:
         return _unless_started(machine, timer)
     if machine.status is Status.PENDING:
@@ -121,12 +134,10 @@ def _time_to_retire(machine: Machine, silent: bool, timer: Timer) -> Retire | No
     if machine.status is Status.STANDBY and not machine.stopped:
         return _unless_done("stop", machine, machine.since, timer)
     # While GitHub has yet to issue its credentials, the machine is only waiting.
-
     if machine.status is Status.REGISTERING and machine.runner and machine.runner.issued_at:
         began = max(machine.since, machine.runner.issued_at)
         if machine.use.jobs_begun and timer.reached(began + REGISTER_AGAIN_S):
-            reason = f"it did not register again within {spoken(REGISTER_AGAIN_S)}"
-            return Retire(machine.id, Status.TIMEOUT, reason)
+            return Retire(machine.id, Status.TIMEOUT, Why.REGISTER_AGAIN_TIMEOUT(REGISTER_AGAIN_S))
         return _unless_done("register", machine, began, timer)
     return _if_aged(machine, timer)
 
@@ -135,8 +146,7 @@ def _if_aged(machine: Machine, timer: Timer) -> Retire | None:
     limits = machine.limits
     first_chance_ends = machine.since + min(limits.max_age_s, _FIRST_CHANCE_S)
     if timer.reached(max(machine.created_at + limits.max_age_s, first_chance_ends)):
-        reason = f"it reached max_age ({spoken(limits.max_age_s)})"
-        return Retire(machine.id, Status.RETIRED, reason)
+        return Retire(machine.id, Status.RETIRED, Why.MAX_AGE(limits.max_age_s))
     return None
 
 
@@ -146,7 +156,7 @@ def _unless_accounted_for(machine: Machine, timer: Timer) -> Retire | None:
         return _unless_done("clean", machine, max(ended_at, machine.use.released_at or 0), timer)
     if not timer.reached(ended_at + ACCOUNT_WITHIN_S):
         return None
-    return Retire(machine.id, Status.RETIRED, "its guest and GitHub disagree on the jobs it ran")
+    return Retire(machine.id, Status.RETIRED, Why.JOBS_DISPUTED())
 
 
 def _unless_started(machine: Machine, timer: Timer) -> Retire | None:
@@ -154,12 +164,11 @@ def _unless_started(machine: Machine, timer: Timer) -> Retire | None:
     limit_s = min(machine.limits.boot_timeout_s, max(prepared_after_s, _START_S))
     if not timer.reached(machine.since + limit_s):
         return None
-    return Retire(machine.id, Status.TIMEOUT, f"it did not start again within {spoken(limit_s)}")
+    return Retire(machine.id, Status.TIMEOUT, Why.START_TIMEOUT(limit_s))
 
 
 def _unless_done(step: str, machine: Machine, began: float, timer: Timer) -> Retire | None:
     limit_s = machine.limits.boot_timeout_s
     if not timer.reached(began + limit_s):
         return None
-    reason = f"it did not {step} within boot_timeout ({spoken(limit_s)})"
-    return Retire(machine.id, Status.TIMEOUT, reason)
+    return Retire(machine.id, Status.TIMEOUT, Why.STEP_TIMEOUT(step, limit_s))

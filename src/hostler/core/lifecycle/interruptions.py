@@ -1,7 +1,7 @@
 """Jobs that failed because their machine was lost, and which of them to run again.
 
 GitHub calls such a job a failure like any other. It takes two witnesses to say otherwise, and they
-speak in either order: GitHub, that no step failed; and the machine, that it went with no last word.
+speak in either order: GitHub, that no step failed; and the machine, that it sent no final report.
 """
 
 from collections.abc import Sequence
@@ -9,8 +9,10 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from hostler.core.lifecycle.events import Vanished
 from hostler.core.model.jobs import Job, JobFact
-from hostler.core.model.machines import ENDED, Machine, Status
+from hostler.core.model.machines import Machine, Status
+from hostler.core.model.reasons import NO_REASON, Reason, Why
 from hostler.core.model.scope import Repository
 
 
@@ -25,7 +27,7 @@ class Interruption(Struct, frozen=True, kw_only=True):
     name: str
     runner_name: str
     created_at: float
-    cause: str = ""  # once its machine is known to be lost; what is left is to re-run it
+    cause: Reason = NO_REASON  # set once the machine is known to be lost; the re-run remains
     asked: bool = False  # saved before GitHub is asked to re-run it
     ended_at: float | None = None
     version: int = 0
@@ -35,9 +37,9 @@ class Interruption(Struct, frozen=True, kw_only=True):
         return self.id
 
 
-def suspected(job: Job, loss_id: str, now: float) -> Interruption:
+def suspected(job: Job, interruption_id: str, now: float) -> Interruption:
     return Interruption(
-        id=loss_id,
+        id=interruption_id,
         job_id=job.id,
         pool=job.pool,
         run_id=job.run_id,
@@ -48,51 +50,68 @@ def suspected(job: Job, loss_id: str, now: float) -> Interruption:
     )
 
 
-def cause(machine: Machine) -> str:
-    """How the machine was lost, or "" if its record does not say that it was."""
+def cause(machine: Machine) -> Reason:
+    """How the machine was lost, or `NO_REASON` if its record does not say that it was."""
     if machine.termination and machine.termination.status is Status.TIMEOUT:
-        return ""
-    return "its spot instance was taken back" if machine.interrupted else machine.lost
+        return NO_REASON
+    return Why.RECLAIMED() if machine.interrupted else machine.lost
+
+
+def is_ending_for(machine: Machine, cause: Reason) -> bool:
+    return machine.termination is not None and machine.termination.reason == Why.DURING_JOB(cause)
+
+
+def lost(machine: Machine, cause: Reason) -> Machine:
+    """GitHub has given its job up, so the guest's last report is no longer evidence of work."""
+    if is_ending_for(machine, cause):
+        return machine
+    return replace(machine, lost=cause, guest_busy=False)
+
+
+def vanished(machine: Machine, event: Vanished) -> Machine:
+    asked_for = machine.status is Status.TERMINATING
+    how = machine.lost if asked_for else Why.VANISHED(event.detail)
+    return replace(machine, lost=how, log=machine.log or event.log)
 
 
 def cleared(machine: Machine, fact: JobFact) -> Machine:
     """A machine that seemed to vanish had only ended itself unheard, if its job ran its course."""
     ran_its_course = fact.conclusion in ("success", "failure") and not fact.cut_short
-    if not (ran_its_course and machine.lost and machine.termination) or machine.claim:
+    seemed_lost = machine.lost and machine.termination and not machine.claim
+    if not (machine.job_id == fact.id and ran_its_course and seemed_lost):
         return machine
-    return _corrected(replace(machine, lost=""), Status.COMPLETED, "its job ended")
+    return _corrected(replace(machine, lost=NO_REASON), Status.COMPLETED, Why.JOB_ENDED())
 
 
 def blamed(machine: Machine) -> Machine:
     """A machine that went just after GitHub had closed its job did not end in good order."""
     if machine.termination is None or machine.termination.status is Status.FAILED:
         return machine
-    return _corrected(machine, Status.FAILED, f"{cause(machine)} during its job")
+    return _corrected(machine, Status.FAILED, Why.DURING_JOB(cause(machine)))
 
 
-def _corrected(machine: Machine, outcome: Status, reason: str) -> Machine:
-    """Not a step in its life, but a better account of its end."""
-    termination = machine.termination and replace(
-        machine.termination, status=outcome, reason=reason
-    )
-    status = outcome if machine.status in ENDED else machine.status
-    return replace(machine, termination=termination, status=status, reason=reason)
+def _corrected(machine: Machine, outcome: Status, reason: Reason) -> Machine:
+    assert machine.termination is not None
+    termination = replace(machine.termination, status=outcome, reason=reason)
+    return replace(machine, termination=termination, reason=reason)
 
 
-def lost_before(loss: Interruption, jobs: Sequence[JobFact]) -> bool:
+def lost_before(interruption: Interruption, jobs: Sequence[JobFact]) -> bool:
     """Whether an earlier attempt at the same job was cut short too, by all its run's jobs.
 
     Ids change with each attempt, even for jobs that are only carried over. So a name says which job
     it is, and a runner's name which execution. GitHub keeps this history for as long as a run can
     be re-run, which our store may not.
     """
-    namesakes = [job for job in jobs if job.name == loss.name]
-    attempt = min((j.attempt for j in namesakes if j.runner_name == loss.runner_name), default=0)
+    namesakes = [job for job in jobs if job.name == interruption.name]
+    attempt = min(
+        (j.attempt for j in namesakes if j.runner_name == interruption.runner_name), default=0
+    )
     return any(job.cut_short and job.attempt < attempt for job in namesakes)
 
 
-def standing(loss: Interruption, jobs: Sequence[JobFact]) -> JobFact | None:
+def standing(interruption: Interruption, jobs: Sequence[JobFact]) -> JobFact | None:
     """The lost execution as the latest attempt has it; None once another has taken its place."""
     latest = max((job.attempt for job in jobs), default=0)
-    wanted = latest, loss.name, loss.runner_name
+    wanted = latest, interruption.name, interruption.runner_name
     return next((job for job in jobs if (job.attempt, job.name, job.runner_name) == wanted), None)

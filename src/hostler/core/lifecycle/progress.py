@@ -1,39 +1,37 @@
-"""What a guest's report means for its machine: how far it has come, or how it ended."""
+"""How far a machine has come, by its two witnesses: its guest's reports, and GitHub's events."""
 
 from msgspec.structs import replace
 
-from hostler.core.lifecycle import backoff, claims
-from hostler.core.lifecycle.deadlines import timed_out
+from hostler.core.lifecycle import claims
+from hostler.core.lifecycle.events import Booted, BootedWithRunner, Listening, Prepared
+from hostler.core.lifecycle.table import reach
+from hostler.core.model.jobs import Job, JobStatus
 from hostler.core.model.machines import Machine, Status
+from hostler.core.model.reasons import Why
 from hostler.guest.protocol import Ending, Report, Signal
 
-_FAILURES = {
-    Signal.UD_FAILED: "it could not be set up",  # by furnishing or by its pre-runner script
-    Signal.UD_REG_FAILED: "its runner failed to register",
-    Signal.UD_REMOVE_REG_FAILED: "it could not be made fit for reuse",
-}
 
-
-def advanced(machine: Machine, report: Report, now: float) -> Machine:
+def after_report(machine: Machine, report: Report, now: float) -> Machine:
     """Reports can be skipped, so each one is taken to imply those before it."""
+    if report.log:
+        machine = replace(machine, log=report.log)
+    if machine.status is Status.TERMINATING:
+        return machine
     if report.resumed and (standby := machine.standby) and standby.stopped_at:
         machine = replace(machine, standby=replace(standby, started_at=standby.started_at or now))
     if machine.in_stock and machine.status is Status.PENDING and report.prepared:
-        return machine.to(Status.STANDBY, now, "prepared, and being stopped")
-    if machine.in_stock or (machine.starting and not report.resumed):  # that is its first boot's
-        return machine
+        return _reach(machine, Prepared, Why.PREPARED, now)
+    if machine.in_stock or (machine.starting and not report.resumed):
+        return machine  # the report is from a standby's first boot
     worked = report.busy or report.ending in (Ending.JOB_DONE, Ending.JOB_TIMEOUT)
     worked = worked or report.jobs > machine.use.jobs_begun
     listening = worked or (report.signal is Signal.UD_REG_OK and machine.has_taken(report))
-    machine = replace(machine, interrupted=machine.interrupted or report.interrupted)
-    machine = replace(machine, worker_broken=report.worker_broken)
+    interrupted = machine.interrupted or report.interrupted
+    machine = replace(machine, interrupted=interrupted, worker_broken=report.worker_broken)
     if machine.status is Status.PENDING and (listening or report.signal is Signal.UD_OK):
-        status = Status.REGISTERING if machine.runner else Status.IDLE
-        machine = machine.to(status, now, machine.reason if machine.termination else "it booted")
+        machine = _reach(machine, BootedWithRunner if machine.runner else Booted, Why.BOOTED, now)
     if machine.status is Status.REGISTERING and listening:
-        machine = machine.to(
-            Status.RUNNING, now, machine.reason if machine.termination else "registered"
-        )
+        machine = _reach(machine, Listening, Why.REGISTERED, now)
     if machine.claim:
         return claims.after_report(machine, report, now)
     if worked and machine.status in (Status.RUNNING, Status.DRAINING):
@@ -41,37 +39,32 @@ def advanced(machine: Machine, report: Report, now: float) -> Machine:
         machine = replace(machine, guest_busy=report.busy, job_started_at=started_at)
     if report.ending is Ending.JOB_DONE and machine.runner:
         # GitHub removes an ephemeral runner itself. Were this forged, the sweep would see it.
-
         machine = replace(machine, runner=replace(machine.runner, removed=True))
     return machine
 
 
-def is_final(report: Report) -> bool:
-    return bool(report.ending) or report.signal in _FAILURES
+def after_naming(machine: Machine, job: Job, now: float, *, repeated: bool) -> Machine:
+    if machine.use.runners:
+        # What is already known of an earlier runner's job says nothing of the present runner.
+        is_present = machine.runner and machine.runner.name == job.runner_name
+        return claims.after_naming(machine, job, now) if is_present or not repeated else machine
+    # A runner can be named for two jobs, if one was cancelled before it was acquired.
+    has_another = machine.job_status is not None and machine.job_id != job.id
+    if has_another and job.status is not JobStatus.IN_PROGRESS:
+        return machine
+    return claims.with_job(machine, job, now)
 
 
-def outcome(machine: Machine, report: Report, now: float) -> tuple[Status, str]:
-    if report.ending is Ending.JOB_DONE:
-        return Status.COMPLETED, "its job ended"
-    if report.ending is Ending.JOB_TIMEOUT:
-        return Status.TIMEOUT, timed_out(machine)
-    if machine.interrupted:
-        return interruption(machine)
-    if machine.termination and (machine.job_started_at is None or machine.claim):
-        return machine.termination.status, machine.termination.reason
-    if report.ending is Ending.EXPIRED:
-        if machine.status is Status.PENDING:
-            return Status.TIMEOUT, "it did not boot within boot_timeout"
-        return Status.RETIRED, "it ended itself, having had no orders for too long"
-    if report.ending is Ending.STOPPED and not backoff.booting(machine, now):
-        unfit = report.signal is Signal.UD_REMOVE_REG_FAILED
-        return Status.RETIRED, report.detail if unfit else "its runner stopped"
-    otherwise = "its runner failed" if machine.job_started_at else "its runner ended early"
-    what = _FAILURES.get(report.signal or Signal.UD_OK, otherwise)
-    return Status.FAILED, f"{what}: {report.detail}" if report.detail else what
+def after_witness(machine: Machine, status: JobStatus, now: float) -> Machine:
+    """A start that follows an end may be a repeat, or another job's: it cuts nothing short."""
+    closed_at = (machine.job_closed_at or now) if status is JobStatus.COMPLETED else None
+    machine = replace(machine, job_closed_at=closed_at)
+    if machine.job_status is JobStatus.COMPLETED:
+        return machine
+    return replace(machine, job_status=status, job_started_at=machine.job_started_at or now)
 
 
-def interruption(machine: Machine) -> tuple[Status, str]:
-    if machine.job_started_at is None:
-        return Status.RETIRED, "its spot instance was taken back"
-    return Status.FAILED, "its spot instance was taken back during its job"
+def _reach(machine: Machine, milestone: type, why: Why, now: float) -> Machine:
+    """A machine that is on its way out keeps the reason for that."""
+    machine = reach(machine, milestone, now)
+    return machine if machine.termination else replace(machine, reason=why())

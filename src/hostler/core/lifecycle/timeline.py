@@ -9,7 +9,6 @@ from hostler.core.model.machines import MAX_STEPS, Machine, Status
 from hostler.core.timer import spoken
 
 # GitHub's clock and ours may differ by a little, so a shorter delay says nothing.
-
 _NOTABLE_DELAY_S = 10
 
 
@@ -35,7 +34,7 @@ class Event(Struct, frozen=True):
     what: str
 
 
-def of_machine(machine: Machine) -> list[Event]:
+def of_machine(machine: Machine, *, with_job: bool = True) -> list[Event]:
     events = [Event(machine.created_at, "launched" if machine.pool else "found with no record")]
     before = Status.PENDING
     for at, status in _steps(machine):
@@ -50,7 +49,7 @@ def of_machine(machine: Machine) -> list[Event]:
             events.append(Event(standby.stopped_at, "stopped"))
         elif standby.called_at:
             events.append(Event(standby.called_at, "wanted before it had become a standby"))
-    if machine.job_started_at is not None:
+    if with_job and machine.job_started_at is not None:
         job = f"job {machine.job_id}" if machine.job_status and machine.job_id else "a job"
         events.append(Event(machine.job_started_at, f"took {job}"))
     if machine.ended_at is not None:
@@ -71,12 +70,10 @@ def of_job(job: Job, machine: Machine | None) -> list[Event]:
         events.append(Event(job.ended_at, f"ended: {job.conclusion or 'no conclusion'}"))
     if machine:
         # Of a machine that serves many jobs, only what it did for this one, and its end.
-
         shared, last = machine.use.runners > 0, started_at or job.ended_at or float("inf")
         events += [
             Event(event.at, f"machine {machine.id}: {event.what}")
-            for event in of_machine(machine)
-            if event.at != machine.job_started_at or not event.what.startswith("took ")
+            for event in of_machine(machine, with_job=False)
             if not shared or job.queued_at <= event.at <= last or event.at == machine.ended_at
         ]
     return _in_order(events)
@@ -86,8 +83,7 @@ def seconds(job: Job, machine: Machine | None, now: float) -> dict[str, float]:
     """`waiting` and `running`; and the parts of `waiting`, where the machine's record has them."""
     started_at, until = _start(job, machine), job.ended_at or now
     if started_at is None:
-        # One that has had a runner started at some moment that nobody told us of.
-
+        # A job with a runner did start, but nothing says when.
         return {} if job.runner_name else {"waiting": max(0, until - job.queued_at)}
     started_at = max(started_at, job.queued_at)
     spent = {"waiting": started_at - job.queued_at, "running": max(0, until - started_at)}
@@ -109,7 +105,7 @@ def account(job: Job, machine: Machine | None, spent: dict[str, float]) -> str:
         sentences.append(f"GitHub created it {before} before we saw it queued.")
     if machine and machine.termination:
         ended = "ended" if machine.ended_at else "is to end"
-        reason = machine.termination.reason.rstrip(".")
+        reason = str(machine.termination.reason).rstrip(".")
         sentences.append(f"Its machine, {machine.id}, {ended} because {reason}.")
     return " ".join(sentences)
 

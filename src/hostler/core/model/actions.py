@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from hostler.core.model.machines import Claim, Status
+from hostler.core.model.reasons import Reason, Why
 from hostler.core.model.scope import Scope
 
 
@@ -15,8 +16,8 @@ class Need(Struct, frozen=True):
 
 class LaunchMachines(Struct, frozen=True):
     provider: str
-    needs: tuple[Need, ...]  # one for each machine, as of now
-    reason: str
+    needs: tuple[Need, ...]  # one for each machine to launch
+    reason: Reason
 
 
 class LaunchStandby(Struct, frozen=True):
@@ -24,34 +25,34 @@ class LaunchStandby(Struct, frozen=True):
 
     provider: str
     count: int
-    reason: str
+    reason: Reason
 
 
 class StartStandby(Struct, frozen=True):
     """Take standbys from the stock, in place of new machines."""
 
     machine_ids: tuple[str, ...]
-    reason: str
+    reason: Reason
 
 
 class Register(Struct, frozen=True):
     machine_id: str
     need: Need
-    reason: str
+    reason: Reason
 
 
 class Continue(Struct, frozen=True):
     """Make a claim's machine, whose job is over, ready for the next."""
 
     machine_id: str
-    reason: str = "its claim goes on"
+    reason: Reason = Why.CLAIM_GOES_ON()
 
 
 class Release(Struct, frozen=True):
     """Take a machine from its claim: deregister it, and have its guest clean it."""
 
     machine_id: str
-    reason: str
+    reason: Reason
 
 
 class Retire(Struct, frozen=True):
@@ -59,7 +60,7 @@ class Retire(Struct, frozen=True):
 
     machine_id: str
     outcome: Status
-    reason: str
+    reason: Reason
 
 
 class Terminate(Struct, frozen=True):
@@ -67,7 +68,7 @@ class Terminate(Struct, frozen=True):
 
     machine_id: str
     outcome: Status
-    reason: str
+    reason: Reason
 
 
 Action = (

@@ -18,13 +18,13 @@ MAX_TOKEN_TTL_S = 30 * 24 * 3600
 class Host(Struct, frozen=True, kw_only=True):
     id: str  # the SHA-256 of its invitation's secret
     name: str = ""  # "" while an invitation leaves it to the host
-    expires_at: float = 0  # of the invitation
+    expires_at: float = 0  # when the invitation expires
     joined_at: float | None = None
     credential_sha256: str = ""
     draining: bool = False
     ended_at: float | None = None  # when it was revoked, or its invitation was found expired
 
-    # As its agent last described itself.
+    # The rest is how the host's agent last described itself.
     agent_version: str = ""
     driver: str = ""
     slots: int = 0

@@ -10,6 +10,7 @@ from enum import StrEnum
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from hostler.core.model.reasons import NO_REASON, Reason
 from hostler.core.model.scope import Repository
 
 
@@ -33,10 +34,10 @@ class JobFact(Struct, frozen=True, kw_only=True, tag="job"):
     conclusion: str = ""
     runner_name: str = ""  # only once the job has started
     created_at: float  # by GitHub's clock; `seen_at` where it gives none
-    seen_at: float  # by ours: when the webhook arrived, or the request for it was sent
+    seen_at: float  # by our clock: when the webhook arrived, or the request for it was sent
     gated: bool = False  # it names a deployment, so "queued" may yet mean "waiting"
-    settled: bool = False  # read by its id, so more than a hint
-    attempt: int = 1  # of its run
+    settled: bool = False  # the job was fetched by its id, so this is no hint
+    attempt: int = 1  # which attempt of its run
     cut_short: bool = False  # it failed on a runner, though none of its steps did
 
 
@@ -55,11 +56,13 @@ class Job(Struct, frozen=True, kw_only=True):
     changed_at: float  # the `seen_at` of the fact that gave it this status
     started_at: float | None = None
     ended_at: float | None = None
-    unverified_since: float | None = field(default=None, name="doubted_at")  # until read by its id
+    unverified_since: float | None = field(
+        default=None, name="doubted_at"
+    )  # until the job is fetched
 
     pool: str = ""
     machine_id: str = ""  # a guess made at launch, until GitHub names the runner
-    instance_id: str = ""  # that machine's, once it has one
+    instance_id: str = ""  # the instance of that machine, once it has one
 
     # A job that idle runners do not receive is held between offers: see `core.scheduler.held`.
     offers: int = 0
@@ -67,7 +70,7 @@ class Job(Struct, frozen=True, kw_only=True):
     held_since: float | None = field(default=None, name="resting_since")
 
     # A job that failed because its machine was lost: see `hostler.core.lifecycle.interruptions`.
-    interruption: str = ""  # how it was lost
+    interruption: Reason = NO_REASON  # how the machine was lost
     rerun: str = ""  # a sentence on running it again, where its pool asks for that
 
     version: int = 0

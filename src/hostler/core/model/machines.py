@@ -1,13 +1,13 @@
-"""Machines, the launches that make them, and the one table that says how their status changes."""
+"""Machines, and the launches that make them. Only `hostler.core.lifecycle` changes a machine."""
 
 from enum import StrEnum
 from typing import Any
 
 from msgspec import Struct, field
-from msgspec.structs import replace
 
 from hostler.core.model.jobs import Job, JobStatus
 from hostler.core.model.pools import Limits, Price
+from hostler.core.model.reasons import NO_REASON, Reason
 from hostler.core.model.scope import Repository, Scope
 from hostler.guest.protocol import Orders, Report
 
@@ -29,27 +29,7 @@ class Status(StrEnum):
 ENDED = frozenset({Status.COMPLETED, Status.FAILED, Status.TIMEOUT, Status.RETIRED})
 
 
-NEXT: dict[Status, frozenset[Status]] = {
-    # With first orders, a machine has a runner before it has booted.
-    Status.PENDING: frozenset(
-        {Status.STANDBY, Status.IDLE, Status.REGISTERING, Status.DRAINING, Status.TERMINATING}
-    ),
-    Status.STANDBY: frozenset({Status.PENDING, Status.TERMINATING}),
-    Status.IDLE: frozenset({Status.REGISTERING, Status.TERMINATING}),
-    Status.REGISTERING: frozenset({Status.RUNNING, Status.DRAINING, Status.TERMINATING}),
-    # A claim's machine needs a new runner for each job, and goes back to its pool in the end.
-    Status.RUNNING: frozenset({Status.REGISTERING, Status.DRAINING, Status.TERMINATING}),
-    Status.DRAINING: frozenset({Status.IDLE, Status.TERMINATING}),
-    Status.TERMINATING: ENDED,
-    **dict.fromkeys(ENDED, frozenset()),
-}
-
-
 MAX_STEPS = 12  # kept on a machine's record: its first, and its latest
-
-
-class IllegalTransition(Exception):
-    """A bug: the table has no such step."""
 
 
 class Instance(Struct, frozen=True):
@@ -113,16 +93,16 @@ class Use(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What a machine of a `reuse` pool has done: see `hostler.core.lifecycle.claims`."""
 
     initial_run_id: int | None = None  # the run that it was launched for, until its first release
-    claims: int = 0  # that are over
-    runners: int = 0  # that it has had for claims
+    claims: int = 0  # how many of its claims are over
+    runners: int = 0  # how many runners it has had for claims
     repository: str = ""  # whose jobs it last ran, in lower case
     jobs_begun: int = 0  # as its guest counts them
-    jobs_before: int = 0  # of those, under earlier claims
-    jobs_named: tuple[int, ...] = ()  # by GitHub, under this claim
-    job_ended_at: float | None = None  # when the first witness said so
+    jobs_before: int = 0  # how many of jobs_begun ran under earlier claims
+    jobs_named: tuple[int, ...] = ()  # the jobs that GitHub has named under this claim
+    job_ended_at: float | None = None  # when its guest or GitHub first said that its job ended
     released_at: float | None = None
     clean: bool = False  # its guest has carried out that release
-    taint: str = ""  # why it must not be used again
+    taint: Reason = NO_REASON  # why it must not be used again
 
     @property
     def unnamed(self) -> int:
@@ -142,7 +122,7 @@ class Termination(Struct, frozen=True):
     """How a machine will end, and why."""
 
     status: Status
-    reason: str
+    reason: Reason
     since: float
 
 
@@ -159,17 +139,16 @@ class Machine(Struct, frozen=True, kw_only=True):
     created_at: float
     status: Status = Status.PENDING
     since: float  # when this status began, so that a restart loses no timer
-    reason: str = ""  # why it has this status
+    reason: Reason = NO_REASON  # why it has this status
     instance: Instance | None = None
     runner: Runner | None = None
     # Once this is set, the machine is on its way out and is not supply.
     termination: Termination | None = field(default=None, name="fate")
     interrupted: bool = False  # its provider gave notice that it would take the instance back
-    lost: str = ""  # how it went with no last word from its guest, if it did
+    lost: Reason = NO_REASON  # how it was lost, if its guest sent no final report
     worker_broken: bool = False  # its runner took a job, but could not start a worker for it
 
-    # Two witnesses to work. Either is enough, and they arrive in either order.
-
+    # Its guest and GitHub can each say that it has a job. Either is enough, in any order.
     guest_busy: bool = False
     job_status: JobStatus | None = None  # None while `job_id` is only the guess made at launch
     job_id: int | None = None
@@ -215,7 +194,7 @@ class Machine(Struct, frozen=True, kw_only=True):
 
     @property
     def stopped(self) -> bool:
-        """Whether its instance is known to be off, and so holds no place in its pool."""
+        """Whether its instance is known to be off, and so holds no slot in its pool."""
         standby = self.standby
         return bool(
             standby and standby.stopped_at and not (standby.called_at or standby.started_at)
@@ -248,26 +227,6 @@ class Machine(Struct, frozen=True, kw_only=True):
     def has_taken(self, report: Report) -> bool:
         """Whether its guest has taken its present runner from its orders."""
         return self.runner is not None and report.runner_name == self.runner.name
-
-    def named_for(self, job: Job, now: float) -> "Machine":
-        """GitHub says that this is its job, and whether that is over."""
-        closed_at = self.job_closed_at if self.job_id == job.id else None
-        return replace(
-            self,
-            job_id=job.id,
-            job_status=job.status,
-            job_started_at=self.job_started_at or now,
-            job_closed_at=(closed_at or now) if job.status is JobStatus.COMPLETED else None,
-        )
-
-    def to(self, status: Status, now: float, reason: str) -> "Machine":
-        if status not in NEXT[self.status]:
-            raise IllegalTransition(f"machine {self.id}: {self.status} to {status}")
-        moved = replace(self, status=status, since=now, reason=reason)
-        if status in ENDED:
-            return replace(moved, ended_at=now)
-        first, *rest = *self.steps, (round(now - self.created_at, 3), status)
-        return replace(moved, steps=(first, *rest[1 - MAX_STEPS :]))
 
 
 def full_name(installation: str, machine_id: str) -> str:

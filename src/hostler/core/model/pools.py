@@ -61,8 +61,8 @@ class Schedule(Struct, frozen=True, kw_only=True):
     """Other sizes for some hours of the week. Those that the file leaves out are filled in."""
 
     zone: ZoneInfo
-    days: frozenset[int] = frozenset(range(7))  # on which it starts; Monday is 0
-    start_s: int = 0  # after midnight. This and its length are by the wall clock.
+    days: frozenset[int] = frozenset(range(7))  # the days on which it starts; Monday is 0
+    start_s: int = 0  # seconds after midnight; this and `length_s` are by the wall clock
     length_s: int = 24 * 3600  # at most a day
     min: int = 0
     max: int = 20
@@ -102,7 +102,7 @@ class Pool(Struct, frozen=True, kw_only=True):
     docker: bool = False
     providers: tuple[str, ...] = ()  # in order of preference
     needs: Mapping[str, Needs] = {}  # by provider
-    prices: tuple[Price, ...] = ()  # of those that have one
+    prices: tuple[Price, ...] = ()  # one for each provider that has a price
     daily_budget: float | None = None
 
     def __hash__(self) -> int:
@@ -122,7 +122,7 @@ class Pool(Struct, frozen=True, kw_only=True):
 
     @property
     def keeps_standbys(self) -> bool:
-        """At any time of the week."""
+        """Whether the pool keeps standbys at any time of the week."""
         return bool(self.standby) or any(each.standby for each in self.schedules)
 
     def needs_of(self, kind: type[N]) -> N | None:

@@ -7,7 +7,6 @@ the first sign that the job has begun until the message that takes the job out o
 from collections.abc import Iterable, Mapping, Set
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from hostler.core.lifecycle.deadlines import Liveness
 from hostler.core.model.jobs import JobStatus
@@ -16,10 +15,8 @@ from hostler.core.model.scope import Scope
 from hostler.core.timer import Timer
 
 # A session in good health answers at least once a minute.
-
 STALE_AFTER_S = 180
 # The message that a job has ended can be lost with a session, so the wait for it cannot last.
-
 COUNTED_FOR_S = 30
 
 
@@ -27,7 +24,7 @@ _LOST = (Liveness.SILENT, Liveness.UNREACHABLE)
 
 
 class Session(Struct, frozen=True, kw_only=True):
-    """The one line to a set. Stored, so that the next leader need not wait for it to lapse."""
+    """A scale set's one session. It is stored, so the next leader need not wait for it to lapse."""
 
     id: str
     pool: str
@@ -52,22 +49,13 @@ class Message(Struct, frozen=True, kw_only=True):
     id: int
     assigned: int | None  # None where GitHub sent no statistics
     witnesses: tuple[Witness, ...] = ()
-    offers: tuple[int, ...] = ()  # of jobs that are assigned only once they have been acquired
+    offers: tuple[int, ...] = ()  # jobs that GitHub assigns only once they have been acquired
 
 
 class Count(Struct, frozen=True):
     assigned: int
     heard_at: float  # when its session last answered, if only to say that nothing had changed
     ended: Set[str] = frozenset()  # the machines whose jobs are known to have left it
-
-
-def witnessed(machine: Machine, witness: Witness, now: float) -> Machine:
-    """A start that follows an end may be a repeat, or another job's: it cuts nothing short."""
-    closed_at = (machine.job_closed_at or now) if witness.status is JobStatus.COMPLETED else None
-    machine = replace(machine, job_closed_at=closed_at)
-    if machine.job_status is JobStatus.COMPLETED:
-        return machine
-    return replace(machine, job_status=witness.status, job_started_at=machine.job_started_at or now)
 
 
 def job_is_over(machine: Machine) -> bool:

@@ -27,7 +27,7 @@ def scheduled(pool: Pool, timer: Timer) -> Pool:
 
 
 def in_force(pool: Pool, timer: Timer) -> Schedule | None:
-    """Of those that cover this moment, the first in the file."""
+    """The first schedule in the file that covers this moment."""
     for schedule in pool.schedules:
         if _covers(schedule, timer):
             return schedule

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from hostler.core.model.actions import Action, Need, Register
 from hostler.core.model.machines import Machine, Status
 from hostler.core.model.pools import Pool
+from hostler.core.model.reasons import Reason, Why
 from hostler.core.model.scope import Scope
 
 _READINESS = {Status.RUNNING: 0, Status.REGISTERING: 1, Status.IDLE: 2, Status.PENDING: 3}
@@ -27,12 +28,12 @@ class EphemeralAllocator:
         self.surplus = [machine for machine in self.surplus if machine.runner is not None]
 
         for scope in list(unserved.elements())[:slots]:
-            self._supply(bare, scope, "a job is queued")
+            self._supply(bare, scope, Why.JOB_QUEUED())
             slots -= 1
         slots -= self._keep_runners(slots, Counter(dict.fromkeys(self._pool.scopes, slots)))
         for _ in range(slots):
             scope = min(self._pool.scopes, key=self._runners.__getitem__)
-            self._supply(bare, scope, "the pool keeps a spare")
+            self._supply(bare, scope, Why.SPARE_WANTED())
         self.surplus += bare
 
     def _worth(self, machine: Machine) -> tuple[object, ...]:
@@ -60,7 +61,7 @@ class EphemeralAllocator:
         self.kept += kept
         return kept
 
-    def _supply(self, bare: list[Machine], scope: Scope, reason: str) -> None:
+    def _supply(self, bare: list[Machine], scope: Scope, reason: Reason) -> None:
         self._runners[scope] += 1
         if not bare:
             self.lacking.append(Need(scope))

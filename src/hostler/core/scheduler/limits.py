@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable
 from msgspec import Struct
 
 from hostler.core.model.pools import Pool
+from hostler.core.model.reasons import Reason
 from hostler.core.timer import Timer
 
 
 class PoolLimit(Struct, frozen=True):
     """Under any limit a pool keeps no spare machine, whatever its `min` and `warm`."""
 
-    why: str  # to follow "because": "pool linux is paused"
+    why: Reason  # to follow "because": "pool linux is paused"
     closed: bool = True  # it starts no more jobs either
     exempt: frozenset[str] = frozenset()  # providers on which the pool carries on as usual
 

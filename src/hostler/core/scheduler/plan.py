@@ -20,6 +20,7 @@ from hostler.core.model.actions import Action, LaunchMachines, Need, Retire, Sta
 from hostler.core.model.jobs import Job, Run
 from hostler.core.model.machines import Machine, Status
 from hostler.core.model.pools import Pool
+from hostler.core.model.reasons import Reason, Why
 from hostler.core.model.scope import Scope
 from hostler.core.ports import Capacity
 from hostler.core.scheduler import standbys
@@ -28,7 +29,7 @@ from hostler.core.scheduler.limits import PoolLimit
 from hostler.core.scheduler.reuse import ReuseAllocator
 from hostler.core.scheduler.standbys import Failures, Stock
 from hostler.core.spec_hash import drifted
-from hostler.core.timer import Timer, spoken
+from hostler.core.timer import Timer
 
 # A machine that is slow to leave stops holding a slot in the pool after this long.
 LEAVING_DEADLINE_S = 120
@@ -57,7 +58,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     def closed(self) -> str:
         """Why the pool starts no more jobs, or "" if it does."""
         pool_limit = self.pool_limit
-        return pool_limit.why if pool_limit and pool_limit.closed and not pool_limit.exempt else ""
+        closed = pool_limit and pool_limit.closed and not pool_limit.exempt
+        return str(pool_limit.why) if pool_limit and closed else ""
 
     def limit_on(self, provider: str) -> PoolLimit | None:
         return (
@@ -67,7 +69,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     def capacity(self, provider: str) -> Capacity:
         pool_limit = self.limit_on(provider)
         return (
-            Capacity(0, pool_limit.why)
+            Capacity(0, str(pool_limit.why))
             if pool_limit and pool_limit.closed
             else self.capacities[provider]
         )
@@ -120,7 +122,7 @@ def plan(pool: Pool, seen: Snapshot, now: float) -> Plan:
         allocator.fill(seen.wanted, slots=max(0, target - busy))
     actions += allocator.actions
 
-    reason = f"{queued} queued and {busy} busy; target {target}"
+    reason = Why.DEMAND(queued, busy, target)
     if called := _standbys_to_start(pool, seen, stock, allocator, staying, slots.count):
         actions.append(StartStandby(tuple(machine.id for machine in called), reason))
         slots = replace(slots, count=slots.count - sum(m.stopped for m in called))
@@ -176,16 +178,16 @@ def only_works(machine: Machine, timer: Timer, *, inherited: bool) -> bool:
 def _drift(pool: Pool, machine: Machine, spec_hash: str) -> Retire | None:
     ephemeral = machine.runner is not None and machine.claim is None
     if machine.available and (ephemeral if pool.reuse else machine.use.runners):
-        return Retire(machine.id, Status.RETIRED, "its pool's `reuse` has changed")
+        return Retire(machine.id, Status.RETIRED, Why.REUSE_CHANGED())
     if machine.available and machine.runner and machine.runner.in_set != pool.scale_set:
-        return Retire(machine.id, Status.RETIRED, "its pool's `demand` has changed")
+        return Retire(machine.id, Status.RETIRED, Why.DEMAND_CHANGED())
     # A claim's later jobs may need what its earlier ones left, so its machines wait for its end.
     unused = machine.in_stock or (machine.available and machine.claim is None)
     if unused and drifted(machine.spec_hash, spec_hash):
-        return Retire(machine.id, Status.RETIRED, "what its pool's machines are made from changed")
+        return Retire(machine.id, Status.RETIRED, Why.DRIFTED())
     # A machine keeps the limits of its launch, which a standby would bring to a job a day later.
     if machine.in_stock and standbys.wanted(pool) and machine.limits != pool.limits:
-        return Retire(machine.id, Status.RETIRED, "its pool's time limits have changed")
+        return Retire(machine.id, Status.RETIRED, Why.LIMITS_CHANGED())
     return None
 
 
@@ -288,7 +290,7 @@ def _refill(
     if not stock.lacking:
         return [], ""
     if pool_limit := seen.limit_on(stock.provider):
-        return [], pool_limit.why
+        return [], str(pool_limit.why)
     if seen.backoff and seen.backoff.holds:  # its probe is for a job
         return [], slots.why
     capacity = seen.capacity(stock.provider)
@@ -298,7 +300,9 @@ def _refill(
     return stock.refill(min(free, capacity.count - needs)), "" if capacity.count else capacity.limit
 
 
-def _launches(pool: Pool, seen: Snapshot, needs: list[Need], reason: str) -> list[LaunchMachines]:
+def _launches(
+    pool: Pool, seen: Snapshot, needs: list[Need], reason: Reason
+) -> list[LaunchMachines]:
     actions = []
     for provider in pool.providers:
         capacity = seen.capacity(provider).count
@@ -317,9 +321,9 @@ def _retire_surplus(
         if pool_limit := seen.limit_on(machine.provider):
             reason = pool_limit.why
         elif rank < slots_wanted or machine.provider in seen.crowded:
-            reason = "it was surplus, and a job that it cannot take needed its place"
+            reason = Why.SLOT_NEEDED()
         elif machine.status is not Status.PENDING and timer.reached(machine.since + idle_timeout_s):
-            reason = f"it was surplus, and idle for idle_timeout ({spoken(idle_timeout_s)})"
+            reason = Why.IDLE_TIMEOUT(idle_timeout_s)
         else:
             continue
         actions.append(Retire(machine.id, Status.RETIRED, reason))

@@ -9,8 +9,9 @@ from hostler.core.model.actions import Action, Continue, Need, Register, Release
 from hostler.core.model.jobs import Job, Run
 from hostler.core.model.machines import Machine, Status
 from hostler.core.model.pools import Pool
+from hostler.core.model.reasons import Why
 from hostler.core.scheduler.matching import scope_for
-from hostler.core.timer import Timer, spoken
+from hostler.core.timer import Timer
 
 # One job's end, the next one's start and the run's end are announced together, in any order.
 # Waiting this long for the other events saves a launch, or a registration.
@@ -151,7 +152,7 @@ class ReuseAllocator:
         self._free.remove(machine)
         self.kept += 1
         if self._is_ready(machine):
-            reason = f"run {job.run_id} claimed it"
+            reason = Why.CLAIMED(job.run_id)
             self.actions.append(Register(machine.id, self._need(job), reason))
 
     def _need(self, job: Job) -> Need:
@@ -166,21 +167,21 @@ class ReuseAllocator:
         if run is None:
             if not self._timer.reached(due_at + VERDICT_S):
                 return None
-            reason = f"GitHub has not said whether run {run_id} came from a fork"
+            reason = Why.FORK_UNKNOWN(run_id)
             return Retire(machine.id, Status.RETIRED, reason)
 
         ended_at = machine.use.job_ended_at
         if run.completed:
-            reason = f"run {run_id} completed"
+            reason = Why.RUN_COMPLETED(run_id)
         elif wanted and self._timer.reached((ended_at or 0) + GRACE_S):
-            reason = "another run was waiting for a machine"
+            reason = Why.WANTED_ELSEWHERE()
         elif ended_at is None and self._timer.reached(due_at):
-            reason = f"it had no job for claim_timeout ({spoken(limits.claim_timeout_s)})"
+            reason = Why.CLAIM_TIMEOUT(limits.claim_timeout_s)
         else:
             return None
 
         if run.fork:  # even with no job so far: one may start before its runner is removed
-            return Retire(machine.id, Status.RETIRED, f"it served run {run_id}, from a fork")
+            return Retire(machine.id, Status.RETIRED, Why.SERVED_FORK(run_id))
         if machine.use.claims + 1 >= limits.max_uses:
-            return Retire(machine.id, Status.RETIRED, f"it reached max_uses ({limits.max_uses})")
+            return Retire(machine.id, Status.RETIRED, Why.MAX_USES(limits.max_uses))
         return Release(machine.id, reason)

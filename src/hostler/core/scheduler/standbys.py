@@ -14,9 +14,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hostler.core.backoff import Exponential
+from hostler.core.lifecycle.deadlines import replacement_due_at
 from hostler.core.model.actions import LaunchStandby, Retire
 from hostler.core.model.machines import Machine, Status
 from hostler.core.model.pools import Pool
+from hostler.core.model.reasons import Reason, Why
 from hostler.core.timer import Timer
 
 # The waits are long, because each failure is paid for and no job waits for the next try.
@@ -26,7 +28,7 @@ RETRY = Exponential(first_s=30, longest_s=3600)
 class Failure(Struct, frozen=True):
     waves: int  # standbys that fail during one back-off count once
     retry_at: float
-    reason: str
+    reason: Reason
 
 
 class Failures(Struct, frozen=True):
@@ -35,13 +37,13 @@ class Failures(Struct, frozen=True):
     making: Failure | None = None
     starting: Failure | None = None
 
-    def after(self, machine: Machine, reason: str, now: float) -> "Failures":
+    def after(self, machine: Machine, reason: Reason, now: float) -> "Failures":
         if machine.starting:
             return replace(self, starting=_next(self.starting, reason, now))
         return replace(self, making=_next(self.making, reason, now))
 
 
-def _next(last: Failure | None, reason: str, now: float) -> Failure:
+def _next(last: Failure | None, reason: Reason, now: float) -> Failure:
     if last and now < last.retry_at:
         return last
     waves = last.waves + 1 if last else 1
@@ -55,13 +57,6 @@ def fails(machine: Machine, outcome: Status) -> bool:
 
 def wanted(pool: Pool) -> int:
     return pool.standby if pool.standby and pool.standby_provider else 0
-
-
-def replacement_due_at(machine: Machine) -> float:
-    """When its replacement must be begun, to be ready by its `max_age`."""
-    limits = machine.limits
-    lead_s = min(limits.boot_timeout_s, limits.max_age_s / 4)
-    return machine.created_at + limits.max_age_s - lead_s
 
 
 class Stock:
@@ -108,7 +103,7 @@ class Stock:
         kept = stopped[: self._wanted]
         unfinished = [machine for machine in self._machines if not machine.stopped]
         needed = self._wanted - sum(not self._ageing(machine) for machine in kept)
-        reason = f"its pool keeps {self._wanted} on standby, and has no more need of this one"
+        reason = Why.STANDBY_SURPLUS(self._wanted)
         surplus = stopped[self._wanted :] + unfinished[needed:]
         return [Retire(machine.id, Status.RETIRED, reason) for machine in surplus]
 
@@ -125,7 +120,7 @@ class Stock:
         if failure := self._failures.making:  # one at a time, until one works
             trying = not all(machine.stopped for machine in self._machines)
             count = 0 if trying or self._backing_off(failure) else min(count, 1)
-        reason = f"its pool keeps {self._wanted} on standby"
+        reason = Why.STANDBY_WANTED(self._wanted)
         return [LaunchStandby(self.provider, count, reason)] if count > 0 else []
 
     def _ageing(self, machine: Machine) -> bool:

@@ -71,7 +71,7 @@ class Roster:
             now, secret = self._clock(), secrets.token_urlsafe(32)
             host = Host(id=digest(secret), name=name and self._free(name), expires_at=now + ttl_s)
             unused = [each for each in self._live.values() if each.joined_at is None]
-            expired = [replace(each, ended_at=now) for each in unused if each.expires_at <= now]
+            expired = [replace(host, ended_at=now) for host in unused if host.expires_at <= now]
             if len(unused) - len(expired) >= MAX_INVITATIONS:
                 raise Refused(f"{MAX_INVITATIONS} tokens are unused. Wait for some to expire.")
             await self._write(host, *expired)

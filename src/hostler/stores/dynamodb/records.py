@@ -256,7 +256,7 @@ def _for_people(record: Record) -> dict[str, str]:
         shown = {
             "status": record.status.value,
             "instance_id": record.instance.id if record.instance else "",
-            "reason": record.reason[:_REASON_CHARS],
+            "reason": str(record.reason)[:_REASON_CHARS],
         }
     return {name: value for name, value in (shown | {"pool": record.pool}).items() if value}
 

@@ -3,30 +3,10 @@ import math
 import pytest
 
 from hostler.core.lifecycle.deadlines import GUEST_CANCELS_WITHIN_S, overdue
-from hostler.core.model.machines import ENDED, NEXT, IllegalTransition, Status, Termination
+from hostler.core.model.machines import ENDED, Status, Termination
 from hostler.core.model.pools import Limits
 from hostler.core.timer import Timer, spoken
 from tests.core.samples import machine
-
-
-def reachable(start):
-    seen, frontier = set(), [start]
-    while frontier:
-        fresh = NEXT[frontier.pop()] - seen
-        seen |= fresh
-        frontier += fresh
-    return seen
-
-
-def test_every_status_can_be_reached_and_can_end():
-    assert reachable(Status.PENDING) == set(Status)
-    assert all(reachable(status) >= ENDED for status in set(Status) - ENDED)
-
-
-def test_there_is_no_way_back_from_terminating():
-    assert reachable(Status.TERMINATING) == ENDED
-    with pytest.raises(IllegalTransition):
-        machine(status="terminating").to(Status.RUNNING, 1, "")
 
 
 @pytest.mark.parametrize("busy", [False, True])

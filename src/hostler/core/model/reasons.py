@@ -1,0 +1,139 @@
+"""Why something happens to a machine: a code with its values, and the sentence that it becomes.
+
+Records and decisions hold the code. `str(reason)` makes the sentence, where a person is to read it:
+in a log, the API or `explain`. So a sentence can be reworded freely, but a code's name and the
+order of its values are stored, and must stay.
+"""
+
+from enum import Enum, unique
+from string import Formatter
+from typing import NewType
+
+from msgspec import Struct
+
+from hostler.core.timer import spoken
+
+
+class Coded(Struct, frozen=True, omit_defaults=True):
+    code: str  # the name of a `Why`
+    values: "tuple[int | float | str | Coded, ...]" = ()
+
+    def __str__(self) -> str:
+        if why := Why.__members__.get(self.code):
+            return _WORDING.vformat(why.value, self.values, {})
+        # A newer replica has stored a code that this release does not know.
+        return " ".join(map(str, (self.code, *self.values)))
+
+
+# The first release stored only the sentence. Such a reason is shown and passed on as it is.
+Sentence = NewType("Sentence", str)
+Reason = Coded | Sentence
+NO_REASON = Sentence("")
+
+
+@unique
+class Why(Enum):
+    """Call a member with its values to get a reason: `Why.MAX_AGE(3600)`."""
+
+    # Why it was launched, or given a runner.
+    DEMAND = "{} queued and {} busy; target {}"
+    STANDBY_WANTED = "its pool keeps {} on standby"
+    JOB_QUEUED = "a job is queued"
+    SPARE_WANTED = "the pool keeps a spare"
+    CLAIMED = "run {} claimed it"
+    CLAIM_GOES_ON = "its claim goes on"
+
+    # How far it has come.
+    BOOTED = "it booted"
+    REGISTERED = "registered"
+    PREPARED = "prepared, and being stopped"
+    STOPPED = "stopped until a job comes"
+    CLEANED = "it is clean, and back in its pool"
+    JOB_ENDED = "its job ended"
+
+    # Why its claim let it go, or it was not reused.
+    RUN_COMPLETED = "run {} completed"
+    WANTED_ELSEWHERE = "another run was waiting for a machine"
+    CLAIM_TIMEOUT = "it had no job for claim_timeout ({:duration})"
+    MAX_USES = "it reached max_uses ({})"
+    SERVED_FORK = "it served run {}, from a fork"
+    FORK_UNKNOWN = "GitHub has not said whether run {} came from a fork"
+    FOREIGN_JOB = "it ran job {}, from outside its claim"
+    FALSE_END = "its guest said that job {} had ended, falsely"
+    JOBS_DISPUTED = "its guest and GitHub disagree on the jobs it ran"
+    UNFIT = "{}"  # in its guest's words
+
+    # Why its pool no longer wanted it.
+    IDLE_TIMEOUT = "it was surplus, and idle for idle_timeout ({:duration})"
+    SLOT_NEEDED = "it was surplus, and a job that it cannot take needed its place"
+    STANDBY_SURPLUS = "its pool keeps {} on standby, and has no more need of this one"
+    MAX_AGE = "it reached max_age ({:duration})"
+    DRIFTED = "what its pool's machines are made from changed"
+    REUSE_CHANGED = "its pool's `reuse` has changed"
+    DEMAND_CHANGED = "its pool's `demand` has changed"
+    LIMITS_CHANGED = "its pool's time limits have changed"
+    RUNNER_OUTDATED = "runner {} was released"
+    PAUSED = "pool {} is paused"
+    BUDGET_SPENT = "pool {} has spent its daily_budget of {:.10g} for today (UTC)"
+    BUDGET_LOW = "pool {} has spent over {:.0%} of its daily_budget of {:.10g} for today (UTC)"
+    OPERATOR_RETIRED = "an operator retired it"
+    OPERATOR_FORCED = "an operator removed it by force"
+
+    # Which deadline it missed.
+    STEP_TIMEOUT = "it did not {} within boot_timeout ({:duration})"
+    START_TIMEOUT = "it did not start again within {:duration}"
+    REGISTER_AGAIN_TIMEOUT = "it did not register again within {:duration}"
+    JOB_TIMEOUT = "its job ran longer than job_timeout ({:duration})"
+    OVERSTAYED = "its runner was still at work {:duration} after GitHub closed its job"
+    EXPIRED_BOOTING = "it did not boot within boot_timeout"
+    EXPIRED_WAITING = "it ended itself, having had no orders for too long"
+    STANDBY_TOO_SLOW = (
+        "it took {:duration} to make, which leaves too little of max_age ({:duration}); "
+        "raise max_age"
+    )
+
+    # What failed.
+    LAUNCH_FAILED = "it could not be launched: {}"
+    LAUNCH_UNSAVED = "the coordinator stopped before it had saved the launch"
+    SETUP_FAILED = "it could not be set up{:detail}"
+    REGISTRATION_FAILED = "its runner failed to register{:detail}"
+    CLEANING_FAILED = "it could not be made fit for reuse{:detail}"
+    RUNNER_FAILED = "its runner failed{:detail}"
+    RUNNER_ENDED_EARLY = "its runner ended early{:detail}"
+    RUNNER_STOPPED = "its runner stopped"
+    RUNNER_REFUSED = "GitHub refused its runner: {}"
+    RUNNER_OFFLINE = "GitHub no longer lists its runner as online"
+    SWITCH_REFUSED = "it did not {}: {}"
+    STARTED_BY_OTHERS = "something else started it"
+
+    # How it was lost, or found.
+    SILENT = "its heartbeat stopped"
+    UNREACHABLE = "its host went out of reach"
+    RECLAIMED = "its spot instance was taken back"
+    VANISHED = "its instance vanished{:detail}"
+    VANISHED_BUSY = "its instance vanished during its job{:detail}"
+    VANISHED_IDLE = "its instance vanished while it had no job{:detail}"
+    ENDED_UNWATCHED = "its instance ended while no coordinator was watching"
+    ORPHAN = "it was an orphan: an instance with no record"
+
+    # These add to another reason.
+    DURING_JOB = "{} during its job"
+    UNCONFIRMED = "{}; its provider never confirmed that the instance is gone"
+
+    def __call__(self, *values: float | str | Coded) -> Coded:
+        return Coded(self.name, values)
+
+
+class _Wording(Formatter):
+    """Adds `{:duration}` for seconds, and `{:detail}` for another's words, which may be empty."""
+
+    def format_field(self, value: object, format_spec: str) -> str:
+        if format_spec == "duration":
+            assert isinstance(value, int | float)
+            return spoken(value)
+        if format_spec == "detail":
+            return f": {value}" if value else ""
+        return format(value, format_spec)
+
+
+_WORDING = _Wording()

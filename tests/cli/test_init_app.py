@@ -22,7 +22,7 @@ from hostler.cli.wizard.answers import Answers
 from hostler.cli.wizard.folder import Folder
 from hostler.cli.wizard.steps import set_up
 from hostler.config import load
-from hostler.config.asking import Asker
+from hostler.config.prompts import Asker
 from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.machines import Runner
 from hostler.core.model.scope import Scope

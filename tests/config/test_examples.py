@@ -13,7 +13,7 @@ from hostler import config
 from hostler.cli import main
 from hostler.cli.init import MACHINES
 from hostler.cli.wizard.questions import interview
-from hostler.config.asking import Asker
+from hostler.config.prompts import Asker
 from hostler.providers.agents.settings import AgentNeeds
 from tests.fakes.world import World
 from tests.support.pem import as_pem

@@ -48,7 +48,7 @@ PACKAGE = {
     """,
     "wizard": """
         from hostler.config import secrets
-        from hostler.config.asking import Key
+        from hostler.config.prompts import Key
 
         def ask(asker, setup):
             password = asker.secret("vault-password", "The vault's password", secrets.verbatim)

@@ -3,7 +3,7 @@
 import os
 
 from hostler.aws.settings import region_name
-from hostler.config.asking import Asker, Key
+from hostler.config.prompts import Asker, Key
 
 
 def ask_region(asker: Asker) -> Key:

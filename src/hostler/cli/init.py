@@ -82,7 +82,7 @@ def init(path: Path, port: int, wait_s: int, no_input: bool, force: bool, **flag
     from hostler.cli.wizard.folder import Folder
     from hostler.cli.wizard.questions import interview
     from hostler.cli.wizard.steps import set_up
-    from hostler.config.asking import Asker
+    from hostler.config.prompts import Asker
 
     folder = Folder(path, force=force)
     folder.check_free()

@@ -1,6 +1,6 @@
 """What `hostler init` writes for the store. A store's own `wizard` part asks for its keys."""
 
-from hostler.config.asking import Asker, Key, Setup
+from hostler.config.prompts import Asker, Key, Setup
 from hostler.config.values import one_of
 from hostler.registry import STORES, find
 

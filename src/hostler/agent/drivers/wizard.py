@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from hostler.agent.settings import driver_settings, image_problem
-from hostler.config.asking import Asker, Key, Setup, absolute, filled, optional
 from hostler.config.errors import ConfigError
+from hostler.config.prompts import Asker, Key, Setup, absolute, filled, optional
 from hostler.registry import DRIVERS, find
 
 

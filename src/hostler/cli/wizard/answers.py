@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from hostler.config.asking import Setup
+from hostler.config.prompts import Setup
 from hostler.core.model.scope import Scope
 from hostler.core.model.settings import AppAuth, Secret, TokenAuth
 

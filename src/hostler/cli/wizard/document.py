@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 from hostler.cli.wizard.answers import Answers
 from hostler.cli.wizard.questions import GITHUB
-from hostler.config.asking import Key
 from hostler.config.pools import default_name
+from hostler.config.prompts import Key
 from hostler.core.model.settings import AppAuth, Secret
 
 Keep = Callable[[str, Secret], str]  # stores a secret under a name like this one, and says where

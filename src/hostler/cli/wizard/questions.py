@@ -12,9 +12,9 @@ from hostler.agent.settings import driver_settings
 from hostler.cli.init import HOSTS
 from hostler.cli.wizard.answers import Answers
 from hostler.config import addresses, secrets, values
-from hostler.config.asking import Asker, absolute, contents, filled, optional
 from hostler.config.errors import ConfigError
 from hostler.config.network import authorities
+from hostler.config.prompts import Asker, absolute, contents, filled, optional
 from hostler.core.model.scope import Scope
 from hostler.core.model.settings import Secret, TokenAuth
 from hostler.core.network import is_loopback

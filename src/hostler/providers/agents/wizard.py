@@ -3,8 +3,8 @@
 from urllib.parse import urlsplit
 
 from hostler.config import addresses
-from hostler.config.asking import Asker, Key, Setup
 from hostler.config.errors import ConfigError
+from hostler.config.prompts import Asker, Key, Setup
 
 _COMMANDS = {"agent token": "in another shell, for each host: see docs/agents.md"}
 

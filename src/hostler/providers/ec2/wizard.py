@@ -1,7 +1,7 @@
 """What `hostler init` asks and writes for EC2. The stack's name also names what it makes."""
 
 from hostler.aws.wizard import ask_region
-from hostler.config.asking import Asker, Key, Setup
+from hostler.config.prompts import Asker, Key, Setup
 from hostler.config.values import installation_name
 from hostler.providers.ec2.settings import subnet_ids
 

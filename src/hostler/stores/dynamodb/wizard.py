@@ -1,7 +1,7 @@
 """What `hostler init` asks and writes for DynamoDB."""
 
 from hostler.aws.wizard import ask_region
-from hostler.config.asking import Asker, Key, Setup
+from hostler.config.prompts import Asker, Key, Setup
 
 
 def ask(asker: Asker, setup: Setup) -> Setup:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 
 from hostler.agent.drivers.wizard import Questions
-from hostler.config.asking import Asker, Key
+from hostler.config.prompts import Asker, Key
 
 
 def _limits(asker: Asker, public: bool) -> Iterator[Key]:

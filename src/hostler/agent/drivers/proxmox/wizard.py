@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from hostler.agent.drivers.proxmox.settings import proxmox_fingerprint, proxmox_token, proxmox_url
 from hostler.agent.drivers.wizard import Questions
 from hostler.config import values
-from hostler.config.asking import Asker, Key, optional
+from hostler.config.prompts import Asker, Key, optional
 
 
 def _server(asker: Asker, public: bool) -> Iterator[Key]:

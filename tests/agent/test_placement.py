@@ -132,7 +132,7 @@ async def test_docker_goes_where_it_can_be_given_and_never_privileged_to_the_pub
 ):
     private, public = pool(docker=True), pool(docker=True, allow_public=True)
 
-    def places(pool):
+    def hosts_for(pool):
         return {request.body["agent"] for request in provider.prepare(pool, 99, [])}
 
     async with Host(tmp_path, "plain", docker="none").agent(provider):
@@ -140,10 +140,10 @@ async def test_docker_goes_where_it_can_be_given_and_never_privileged_to_the_pub
             "no matching agent can give a machine a Docker" in provider.capacity(private, []).limit
         )
         async with Host(tmp_path, "privileged", docker="privileged").agent(provider):
-            assert (places(private), places(public)) == ({"privileged"}, set())
+            assert (hosts_for(private), hosts_for(public)) == ({"privileged"}, set())
             assert "privileged container" in provider.capacity(public, []).limit
             async with Host(tmp_path, "vms").agent(provider):
-                assert places(public) == {"vms"}
+                assert hosts_for(public) == {"vms"}
                 [request] = provider.prepare(public, 1, [])
     async with Host(tmp_path, "vms", isolates=False).agent(provider) as changed:
         answer = await provider.launch(replace(launch("a"), request=request.body))

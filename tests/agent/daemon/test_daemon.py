@@ -150,7 +150,7 @@ async def test_a_destroy_that_the_agent_died_in_is_finished_by_the_next(provider
 
 
 @virtual_time
-async def test_news_keeps_only_the_last_report_and_gives_it_before_gone(provider, host):
+async def test_events_keep_only_the_last_report_and_give_it_before_gone(provider, host):
     async with host.agent(provider):
         await start(provider, "a")
         for seq in range(1, 500):

@@ -17,10 +17,10 @@ from tests.fakes.world import pool
 OTHER = Scope("other")
 
 
-def decide(subject, machines=(), queued=0, now=1, room=1000, **seen):
+def decide(subject, machines=(), queued=0, now=1, capacity=1000, **seen):
     seen = {
         "wanted": {ACME: queued},
-        "capacities": {"agents": Capacity(room, "hosts are full")},
+        "capacities": {"agents": Capacity(capacity, "hosts are full")},
     } | seen
     return plan(subject, Snapshot(machines=machines, **seen), now)
 
@@ -83,7 +83,7 @@ def test_the_surplus_is_what_became_ready_last_and_the_plan_says_when_it_goes():
 
 def test_a_plan_names_what_holds_it_back():
     assert "max of 2" in decide(pool(max=2), queued=5).obstacle
-    short = decide(pool(), queued=5, room=3)
+    short = decide(pool(), queued=5, capacity=3)
     assert (short.covered, short.obstacle, short.lacks_capacity) == (3, "hosts are full", True)
 
 

@@ -74,8 +74,8 @@ def _launch(ec2, shared, least, most, by):
             "InsufficientFreeAddressesInSubnet",
             f"There are not enough free addresses in subnet '{subnet.id}'.",
         )
-    room = _room(ec2, name, subnet.zone, market)
-    if room < least:
+    capacity = _capacity(ec2, name, subnet.zone, market)
+    if capacity < least:
         return AwsError(
             "InsufficientInstanceCapacity",
             f"We currently do not have sufficient {name} capacity in the Availability Zone "
@@ -85,7 +85,7 @@ def _launch(ec2, shared, least, most, by):
     shared = shared | {"reservation": new_id("r"), "launched_at": ec2.clock()}
     instances = [
         Instance(id=new_id("i"), index=index, **shared | {"tags": dict(shared["tags"])})
-        for index in range(min(most, allowed, addresses, room))
+        for index in range(min(most, allowed, addresses, capacity))
     ]
     for instance in instances:
         ec2.start(instance)
@@ -101,7 +101,7 @@ def _can_encrypt(ec2, instance, who):
     return all(key == AWS_DISK_KEY or (key, who) in ec2.key_users for key in keys)
 
 
-def _room(ec2, *place):
+def _capacity(ec2, *place):
     alive = (i for i in ec2.instances.values() if i.alive and (i.type, i.zone, i.market) == place)
     return ec2.capacity.get(place, math.inf) - len(list(alive))
 
@@ -118,7 +118,7 @@ def start_instances(ec2, params):
     instances = _named(ec2, params)
     _require_state(instances, "started", "pending", "running", "stopped")
     wanted = Counter((i.type, i.zone, i.market) for i in instances if not i.alive)
-    if any(_room(ec2, *place) < count for place, count in wanted.items()):
+    if any(_capacity(ec2, *place) < count for place, count in wanted.items()):
         raise AwsError("InsufficientInstanceCapacity", "Insufficient capacity.")
     return {"StartingInstances": [_change(instance, ec2.restart) for instance in instances]}
 

@@ -60,7 +60,7 @@ class Rig:
     def __init__(self):
         self.table = f"test-{uuid.uuid4().hex}"
         self.skipped_s = 0
-        self.news = []
+        self.events = []
         self._running = AsyncExitStack()
         self._numbers = itertools.count(1)
 
@@ -71,7 +71,7 @@ class Rig:
     async def start(
         self, *, known=(), listen=True, heartbeat_s=0.05, network=None, pool=(), **needs
     ):
-        """Start a provider, in place of any earlier one. Return its room, once it has looked."""
+        """Start a provider, replacing any earlier one. Return its capacity, once it has looked."""
         await self.stop()
         ec2 = Ec2Needs(**{"launch_template": TEMPLATE} | needs)
         self.pool = world.pool(providers=("ec2",), ec2=ec2, **dict(pool))
@@ -85,7 +85,7 @@ class Rig:
                 self.aws, self.config, INSTALLATION, lambda _: BUNDLE, self.clock, self.env
             )
         )
-        self.first_room = self.capacity()
+        self.first_capacity = self.capacity()
         if listen:
             self._running.callback(asyncio.create_task(self._listen(known)).cancel)
         await until(
@@ -95,14 +95,14 @@ class Rig:
 
     async def stop(self):
         await self._running.aclose()
-        self.news.clear()
+        self.events.clear()
 
     async def _listen(self, known):
         async for item in self.provider.events(known):
-            self.news.append(item)
+            self.events.append(item)
 
     def told(self, kind):
-        return [item for item in self.news if isinstance(item, kind)]
+        return [item for item in self.events if isinstance(item, kind)]
 
     async def look_up_again(self):
         """Bring forward the provider's next look at the launch template, and wait for a change."""

@@ -102,9 +102,9 @@ async def test_a_subnet_goes_into_the_templates_network_interface(rig):
     assert made.settings["NetworkInterfaces"] == [interface | {"SubnetId": SUBNETS[1]}]
 
 
-async def test_there_is_room_only_once_the_bundle_is_in_the_table(rig):
+async def test_there_is_capacity_only_once_the_bundle_is_in_the_table(rig):
     assert (await rig.start()).count > 0
-    assert rig.first_room.count == 0
+    assert rig.first_capacity.count == 0
     assert rig.told(Reconnected)
     sha256 = hashlib.sha256(BUNDLE).hexdigest()
     row = await rig.row(rows.bundle_key(sha256))
@@ -141,7 +141,7 @@ async def test_first_orders_that_do_not_fit_are_left_to_the_mailbox(rig):
     assert b"jitjit" not in rig.ec2.instances[instance.id].user_data
 
 
-async def test_a_pool_that_cannot_work_has_no_room_and_says_how_to_mend_it(rig):
+async def test_a_pool_that_cannot_work_has_no_capacity_and_says_how_to_mend_it(rig):
     rig.ec2.add_template("bare", IamInstanceProfile=None)
     rig.ec2.add_template("lost", IamInstanceProfile={"Name": "nobody"})
     rig.ec2.add_template("blank", ImageId=None)
@@ -162,16 +162,16 @@ async def test_a_pool_that_cannot_work_has_no_room_and_says_how_to_mend_it(rig):
         ({"disk_gb": 4}, "8 GB", "Raise ec2.disk_gb"),
         ({"network": many_authorities}, "EC2 takes 16384", "network.ca_file"),
     ]:
-        room = await rig.start(**needs)
-        assert (room.count, rig.prepare(1)) == (0, [])
-        assert cause in room.limit
-        assert mend in room.limit
-        assert "hunter2" not in room.limit
+        capacity = await rig.start(**needs)
+        assert (capacity.count, rig.prepare(1)) == (0, [])
+        assert cause in capacity.limit
+        assert mend in capacity.limit
+        assert "hunter2" not in capacity.limit
 
 
 async def test_a_mended_template_is_noticed_without_a_restart(rig):
     assert (await rig.start(launch_template="new")).count == 0
-    rig.news.clear()
+    rig.events.clear()
     rig.ec2.add_template("new")
     await until(lambda: rig.capacity().count and rig.told(Reconnected))
 

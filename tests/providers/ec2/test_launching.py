@@ -69,23 +69,23 @@ async def test_choices_without_capacity_rest_while_the_next_are_tried_and_then_c
 async def test_a_partial_fill_keeps_what_it_got_and_says_when_to_ask_again(rig):
     await rig.start()
     rig.ec2.capacity[TYPES[0], ZONES[0], "on-demand"] = 4
-    answer, room = await rig.launch(10), rig.capacity()
-    assert (len(answer.instances), answer.try_again, room.count) == (4, True, 0)
-    assert "gave 4 of 10" in room.limit
-    rig.skipped_s += room.until - rig.clock()
+    answer, capacity = await rig.launch(10), rig.capacity()
+    assert (len(answer.instances), answer.try_again, capacity.count) == (4, True, 0)
+    assert "gave 4 of 10" in capacity.limit
+    rig.skipped_s += capacity.until - rig.clock()
     assert rig.capacity().count > 0
 
 
 async def test_a_quota_holds_for_every_subnet_and_is_not_called_a_lack_of_capacity(rig):
     await rig.start(subnets=SUBNETS)
     rig.ec2.vcpu_quota["on-demand"] = 0
-    answer, room = await rig.launch(), rig.capacity()
-    assert (answer.try_again, room.count, room.limit) == (True, 0, answer.shortfall)
-    assert "VcpuLimitExceeded" in room.limit
-    assert "Service Quotas" in room.limit
+    answer, capacity = await rig.launch(), rig.capacity()
+    assert (answer.try_again, capacity.count, capacity.limit) == (True, 0, answer.shortfall)
+    assert "VcpuLimitExceeded" in capacity.limit
+    assert "Service Quotas" in capacity.limit
 
 
-async def test_a_forbidden_subnet_rests_alone_and_aws_gives_its_whole_reason(rig):
+async def test_a_forbidden_subnet_backs_off_alone_and_aws_gives_its_whole_reason(rig):
     await rig.start(subnets=SUBNETS)
     reason = "You are not authorized. " * 15 + "No policy allows it on that subnet."
     message = f"{reason} Encoded authorization failure message: {'Zq-_' * 200}"

@@ -22,7 +22,7 @@ async def ask_for(rig, count):
         ):
             assert answer.try_again or not answer.shortfall
             made += answer.instances
-    pytest.fail("the pool neither filled nor came to rest")
+    pytest.fail("the pool neither filled nor backed off")
 
 
 def refusals(rig):

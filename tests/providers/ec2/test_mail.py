@@ -18,7 +18,7 @@ async def test_a_report_is_heard_only_when_its_row_has_changed(rig):
         assert call.body["RequestItems"][rig.table]["ConsistentRead"]
 
 
-async def test_a_garbled_row_harms_only_its_own_machine(rig):
+async def test_a_malformed_row_harms_only_its_own_machine(rig):
     await rig.start()
     garbage = [{"N": "1"}, {"S": "{"}, {"S": '{"seq": "x"}'}, {"S": "[" * 100_000}]
     sound, *others = (await rig.launch(len(garbage) + 1)).instances
@@ -69,7 +69,7 @@ async def test_late_orders_never_replace_newer_ones_and_all_expire(rig):
     assert int(row["expires_at"]["N"]) > rig.clock() + 7200
 
 
-async def test_while_dynamodb_is_down_there_is_no_room_and_no_silence(rig):
+async def test_while_dynamodb_is_down_there_is_no_capacity_and_no_silence(rig):
     await rig.start()
     instance = await rig.instance()
     rig.dynamodb.down = True
@@ -77,14 +77,14 @@ async def test_while_dynamodb_is_down_there_is_no_room_and_no_silence(rig):
     assert "DynamoDB cannot be read" in rig.capacity().limit
     assert rig.provider.readable_since(instance) is None
 
-    rig.news.clear()
+    rig.events.clear()
     back_at, rig.dynamodb.down = rig.clock(), False
     await until(lambda: rig.told(Reconnected))
     assert rig.capacity().count > 0
     assert rig.provider.readable_since(instance) >= back_at
 
 
-async def test_a_read_that_hangs_is_a_break_in_hearing_before_it_fails(rig):
+async def test_a_read_that_hangs_is_an_outage_before_it_fails(rig):
     await rig.start()
     instance = await rig.instance()
     rig.dynamodb.down = "hang"

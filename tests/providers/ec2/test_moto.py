@@ -34,7 +34,7 @@ async def test_moto_understands_every_request(tmp_path, dynamodb_url, moto_env):
         await rig.aws.ssm.call("put_parameter", Name="/ci/ami", Value=image, Type="String")
         subnet = (await ec2("describe_subnets"))["Subnets"][1]["SubnetId"]
 
-        room = await rig.start(
+        capacity = await rig.start(
             ami="/ci/ami",
             instance_types=("m5.large",),
             subnets=(subnet,),
@@ -42,7 +42,7 @@ async def test_moto_understands_every_request(tmp_path, dynamodb_url, moto_env):
             markets=("spot",),
             heartbeat_s=5,
         )
-        assert room.count, room.limit
+        assert capacity.count, capacity.limit
         instance = await rig.instance()
         assert instance.mailbox == role["RoleId"]
         assert (await rig.provider.list()).instances == (instance,)

@@ -44,7 +44,7 @@ async def abandon(task):
 
 
 async def run_job(settings, state_dir, step):
-    """Run one job under a real agent. Return it, and the news of its machine's end."""
+    """Run one job under a real agent. Return it, and the event of its machine's end."""
     bundle = build_bundle(PROFILE)
     provider = AgentsProvider(INSTALLATION, lambda pool: bundle, time.time)
     async with (

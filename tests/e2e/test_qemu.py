@@ -5,7 +5,6 @@ import json
 import os
 from urllib.parse import urlsplit
 
-import msgspec
 import pytest
 
 from hostler.demo.runner import archive
@@ -19,10 +18,10 @@ GITHUB, GATE = "10.0.2.101:80", "10.0.2.102:80"
 
 
 def tables(image, own, github_port):
-    keys = msgspec.to_builtins(own, enc_hook=str)
+    keys = {key: getattr(own, key) for key in own.model_fields_set}
     return (
         f'[agent]\ndriver = "qemu"\nslots = 1\nimage = {json.dumps(image)}\n[agent.qemu]',
-        *(f"{key} = {json.dumps(value)}" for key, value in keys.items() if value),
+        *(f"{key} = {json.dumps(value, default=str)}" for key, value in keys.items()),
         f"{ON_DEMAND}pre_runner_script = {json.dumps(forwarder.script(github_port, GITHUB))}",
         '[label_mappings.agents]\nlabels = ["linux"]\ncpus = 1\nmemory = "640MiB"',
     )

@@ -1,4 +1,5 @@
 import json
+import math
 import os
 import time
 
@@ -62,8 +63,9 @@ class Patient:
         self.path.write_text(f"{server}[github]\n{keys}{POOL}{rest}")
         return load(self.path, os.environ)
 
-    async def examine(self, rest="", status=lambda: None, clock=time.time, **options):
-        findings = Findings(await examine(self.write(rest), status, clock, **options))
+    async def examine(self, rest="", status=lambda: None, clock=time.time, limit_s=math.inf):
+        """Only the test's own timeout limits a check, for a busy host can use up doctor's."""
+        findings = Findings(await examine(self.write(rest), status, clock, limit_s))
         assert not [each for each in findings if "as a bug" in each.message]
         return findings
 

@@ -15,7 +15,7 @@ from hostler.core.model.machines import Claim, Instance, Runner, Status
 from hostler.core.model.scope import Scope
 from hostler.providers.agents.provider import AgentsProvider
 from hostler.providers.agents.roster import Roster
-from hostler.stores.sqlite import open_store
+from hostler.stores.sqlite.store import open_store
 from tests.support import listener
 from tests.support.browser import chromium
 from tests.support.listener import ADMIN, READER, REPOSITORY, job, machine

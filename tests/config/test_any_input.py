@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from hostler import config
 from hostler.config.document import names_of, tables
-from hostler.config.tables import file_model
+from hostler.config.tables import SPELLINGS, file_model
 from tests.config.conftest import GITHUB, POOL
 
 FRAGMENTS = [
@@ -51,10 +51,15 @@ shares_one_file = settings(
 
 
 def load_or_refuse(path, content, environ):
+    path.unlink(missing_ok=True)  # Some file systems flush a file that is overwritten.
     path.write_bytes(content)
     for read in (config.load, config.load_access, config.load_pools):
         with contextlib.suppress(config.ConfigError):
             read(path, environ)
+
+
+def top(header):
+    return header.strip("[]").partition(".")[0]
 
 
 def document(header="", **changes):
@@ -63,7 +68,13 @@ def document(header="", **changes):
         driver = header.removeprefix("[agent.").removesuffix("]")
         valid["[agent]"] = {"driver": f'"{driver}"', "image": '"hostler.toml"'}
         valid[header] = PROXMOX if driver == "proxmox" else {}
-    contents = {name: valid.get(name, {}) | (changes if name == header else {}) for name in TABLES}
+    # One pool is enough, and each one more would be resolved twice in every example.
+    unused = SPELLINGS.keys() - {top(header) if top(header) in SPELLINGS else "pools"}
+    contents = {
+        name: valid.get(name, {}) | (changes if name == header else {})
+        for name in TABLES
+        if top(name) not in unused
+    }
     return "\n".join(
         "\n".join([name, *(f"{key} = {value}" for key, value in keys.items())])
         for name, keys in contents.items()
@@ -71,10 +82,12 @@ def document(header="", **changes):
     ).encode()
 
 
-@pytest.mark.parametrize("header", ["", "[agent.qemu]", "[agent.proxmox]"])
+@pytest.mark.parametrize(
+    "header", ["", "[agent.qemu]", "[agent.proxmox]", "[[runners]]", "[[label_mappings]]"]
+)
 def test_the_file_that_the_others_spoil_is_valid(path, header):
     path.write_bytes(document(header))
-    assert len(config.load(path, {}).pools) == 3
+    assert len(config.load(path, {}).pools) == 1
 
 
 @pytest.mark.parametrize("header", TABLES)

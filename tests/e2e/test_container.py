@@ -8,7 +8,7 @@ import pytest
 from yarl import URL
 
 from hostler.demo.runner import archive
-from tests.support import dockerd, forwarder
+from tests.support.machines import dockerd, forwarder
 from tests.support.runners import StandIn
 from tests.support.serve import ON_DEMAND
 from tests.support.waiting import until

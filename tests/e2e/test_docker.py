@@ -9,7 +9,7 @@ from yarl import URL
 
 from hostler.demo.runner import archive
 from tests.e2e.test_container import DOCKER, PYTHON, nothing_left
-from tests.support import dockerd, forwarder
+from tests.support.machines import dockerd, forwarder
 from tests.support.serve import ON_DEMAND
 
 SCRIPT = """

@@ -14,7 +14,7 @@ from hostler.coordinator.machines.liveness import MIN_SILENCE_S
 from tests.fakes.ec2 import ROLE_ID, X64_IMAGE
 from tests.support import iam
 from tests.support.cloud import LABELS, cloud
-from tests.support.sandbox import require_sandbox
+from tests.support.machines.sandbox import require_sandbox
 from tests.support.waiting import until
 
 WAIT = "until [ -e /tmp/go ]; do sleep 0.05; done"

@@ -2,7 +2,7 @@
 
 from tests.support import iam
 from tests.support.cloud import LABELS, cloud
-from tests.support.sandbox import require_sandbox
+from tests.support.machines.sandbox import require_sandbox
 from tests.support.waiting import until
 
 

@@ -1,8 +1,9 @@
 """A standby's life. `serve`, boto3 and the guest are real; EC2 and systemd are stand-ins."""
 
-from tests.support import iam, systemd
+from tests.support import iam
 from tests.support.cloud import LABELS, cloud
-from tests.support.sandbox import require_sandbox
+from tests.support.machines import systemd
+from tests.support.machines.sandbox import require_sandbox
 from tests.support.waiting import until
 
 SCRIPT = "pre_runner_script = 'echo prepared >>/var/tmp/boots'"

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from hostler.demo.runner import archive
-from tests.support import forwarder, vm
+from tests.support.machines import forwarder, vm
 from tests.support.serve import ON_DEMAND
 from tests.support.waiting import until
 

@@ -7,7 +7,7 @@ import pytest
 from tests.fakes.ec2 import SUBNETS, TEMPLATE
 from tests.support import iam
 from tests.support.cloud import cloud
-from tests.support.sandbox import require_sandbox
+from tests.support.machines.sandbox import require_sandbox
 from tests.support.waiting import until
 
 POOL = '[[pools]]\nname = "warm"\nreuse = true\nregistration = "{}"\n'

@@ -307,7 +307,7 @@ async def _live(vm, config):
 
 
 def tart_exec(args):
-    from tests.support import sandbox_inside
+    from tests.support.machines import sandbox_inside
 
     vm, _ = _open(args.name, running=True)
     as_admin = ["setpriv", "--reuid=501", "--regid=100", "--clear-groups", *args.command]

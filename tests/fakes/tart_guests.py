@@ -8,7 +8,7 @@ own programs behave.
 import os
 import shutil
 
-from tests.support.sandbox import Sandbox
+from tests.support.machines.sandbox import Sandbox
 
 # The host, as a VM sees it. It stands for an address on the local network.
 GATEWAY = "127.0.0.2"

@@ -13,8 +13,8 @@ import pytest
 from botocore.exceptions import ClientError, ConnectionClosedError
 
 from tests.fakes.ec2 import ARM64_IMAGE, PROFILE, ROLE_ID, SUBNETS, TEMPLATE, FakeEc2
+from tests.support.machines.sandbox import Sandbox, require_sandbox
 from tests.support.programs import require
-from tests.support.sandbox import Sandbox, require_sandbox
 from tests.support.waiting import until
 
 SPOT = {"InstanceMarketOptions": {"MarketType": "spot"}}

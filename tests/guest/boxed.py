@@ -10,7 +10,7 @@ from hostler.guest.settings import Settings
 from tests.guest.clocks import SteppedClock
 from tests.guest.mailbox_server import TOKEN, Mailbox
 from tests.guest.rig import JIT, PRELUDE, WORKER, bundle_of, python39
-from tests.support.sandbox import Sandbox
+from tests.support.machines.sandbox import Sandbox
 
 MARKS = "/var/tmp"
 

@@ -6,7 +6,7 @@ from tests.guest.boxed import Box
 from tests.guest.clocks import SteppedClock
 from tests.guest.mailbox_server import Server
 from tests.guest.rig import Rig, python39
-from tests.support.sandbox import require_sandbox
+from tests.support.machines.sandbox import require_sandbox
 
 
 @pytest.fixture

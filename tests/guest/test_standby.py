@@ -8,7 +8,7 @@ import pytest
 
 from hostler.guest.protocol import Ending
 from tests.guest.rig import JIT
-from tests.support import systemd
+from tests.support.machines import systemd
 from tests.support.programs import require
 from tests.support.waiting import until
 

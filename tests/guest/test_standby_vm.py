@@ -12,7 +12,7 @@ import pytest
 from hostler.agent.drivers.qemu import command, disks, relay, tools
 from hostler.guest.protocol import Ending
 from tests.guest.rig import JIT, PRELUDE
-from tests.support import vm
+from tests.support.machines import vm
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.system

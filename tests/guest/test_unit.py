@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from hostler.guest.protocol import Ending
-from tests.support import systemd
+from tests.support.machines import systemd
 from tests.support.programs import require
 from tests.support.waiting import until
 

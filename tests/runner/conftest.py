@@ -7,7 +7,7 @@ them on GitHub's own runner, under the container driver too.
 import pytest
 
 from tests.runner.sites import ContainerSite, ProcessSite
-from tests.support import dockerd
+from tests.support.machines import dockerd
 from tests.support.runners import RUNNER
 
 

@@ -6,7 +6,7 @@ import json
 import secrets
 import subprocess
 
-from tests.support import dockerd, forwarder
+from tests.support.machines import dockerd, forwarder
 from tests.support.runners import RUNNER
 from tests.support.waiting import until
 

@@ -10,7 +10,7 @@ import threading
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from tests.support import forwarder
+from tests.support.machines import forwarder
 
 GITHUB_HOST = "github.test"
 GITHUB_URL = f"http://{GITHUB_HOST}"

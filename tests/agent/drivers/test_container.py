@@ -26,7 +26,7 @@ from hostler.agent.link.messages import Shape
 from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.settings import AgentSettings, Network
 from hostler.guest.protocol import MAX_LOG_CHARS
-from tests.support import dockerd
+from tests.support.machines import dockerd
 from tests.support.serve import free_port
 from tests.support.waiting import until
 

@@ -21,7 +21,7 @@ from hostler.core.model.errors import NoCapacity, Refused
 from hostler.core.model.settings import AgentSettings, Network
 from hostler.guest.protocol import MAX_LOG_CHARS
 from tests.agent.drivers.benches._handover import diagnose
-from tests.support import vm
+from tests.support.machines import vm
 from tests.support.waiting import until
 
 HALT = bytes.fromhex("fa f4 ebfd")  # cli; hlt, for ever

@@ -29,7 +29,7 @@ Bad days
 Looking
     instances (by id, in launch order), calls, calls_to(action)
 Booting
-    boot=None runs nothing. boot="sandbox" runs the user data in a tests.support.sandbox.Sandbox,
+    boot=None runs nothing. boot="sandbox" runs the user data in a `Sandbox`,
     which `prepare(instance)`, if given, may set up first, as an image would; a later boot runs its
     enabled units instead. A coroutine function is run at each boot of an instance, and cancelled
     when that is over; `credentials(instance)` are its role's.

@@ -7,7 +7,7 @@ from aiohttp import web
 
 from tests.fakes.ec2.model import ACCOUNT, REGION
 from tests.fakes.ec2.wire import timestamp
-from tests.support.sandbox import client_sockets
+from tests.support.machines.sandbox import client_sockets
 
 _TOKEN = "X-aws-ec2-metadata-token"
 _TTL = "X-aws-ec2-metadata-token-ttl-seconds"

@@ -15,8 +15,8 @@ from tests.fakes.ec2.account import Account
 from tests.fakes.ec2.metadata import Metadata
 from tests.fakes.ec2.model import REGION, AwsError, Call
 from tests.fakes.ec2.throttle import Throttle
-from tests.support import systemd
-from tests.support.sandbox import Sandbox
+from tests.support.machines import systemd
+from tests.support.machines.sandbox import Sandbox
 
 _ACTIONS = {
     ("ec2", "RunInstances"): launching.run_instances,

@@ -6,8 +6,8 @@ import os
 import shutil
 from contextlib import suppress
 
-from tests.support import sandbox_inside
-from tests.support.sandbox import Sandbox
+from tests.support.machines import sandbox_inside
+from tests.support.machines.sandbox import Sandbox
 
 _SYSTEMCTL = "[ -e /run/asked ] && echo running || { touch /run/asked; echo starting; exit 1; }"
 

@@ -17,7 +17,7 @@ from hostler.guest.settings import Ec2, Settings
 from tests.fakes.ec2 import REGION, ROLE_ID, TEMPLATE, FakeEc2
 from tests.guest.boxed import mark, prepare_image, share_python39
 from tests.guest.rig import JIT, PRELUDE, bundle_of, python39
-from tests.support.sandbox import require_sandbox
+from tests.support.machines.sandbox import require_sandbox
 from tests.support.waiting import until
 
 FIRST = Orders(1, 100, JIT)

@@ -5,7 +5,7 @@ from hostler.agent.drivers.container.settings import ContainerSettings
 from hostler.agent.link.messages import Shape
 from hostler.core.model.settings import AgentSettings
 from tests.agent.drivers.bench import Bench
-from tests.support import dockerd
+from tests.support.machines import dockerd
 
 
 @contextlib.asynccontextmanager

@@ -9,7 +9,7 @@ from hostler.core.model.secret import Secret
 from hostler.core.model.settings import AgentSettings
 from tests.agent.drivers.bench import Bench
 from tests.fakes.proxmox import TOKEN, FakeProxmox
-from tests.support.sandbox import require_sandbox
+from tests.support.machines.sandbox import require_sandbox
 
 
 @contextlib.asynccontextmanager

@@ -4,7 +4,7 @@ from hostler.agent.drivers.qemu.driver import open_driver
 from hostler.core.model.settings import AgentSettings
 from hostler.guest.settings import Profile
 from tests.agent.drivers.bench import Bench
-from tests.support import vm
+from tests.support.machines import vm
 
 
 @contextlib.asynccontextmanager

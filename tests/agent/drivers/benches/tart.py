@@ -7,7 +7,7 @@ from hostler.agent.drivers.tart.driver import open_driver
 from hostler.core.model.settings import AgentSettings
 from tests.agent.drivers.bench import Bench
 from tests.fakes.tart import FakeTart
-from tests.support.sandbox import require_sandbox
+from tests.support.machines.sandbox import require_sandbox
 
 SETTINGS = AgentSettings(driver="tart", labels=frozenset({"macos"}), slots=2, image="sequoia")
 

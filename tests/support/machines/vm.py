@@ -8,7 +8,7 @@ from hostler.agent.drivers.qemu import relay
 from hostler.agent.drivers.qemu.settings import QemuSettings
 from tests.support.programs import require, unavailable
 
-IMAGES = Path(__file__).parents[2] / ".cache" / "images"
+IMAGES = Path(__file__).parents[3] / ".cache" / "images"
 PROGRAM = "qemu-system-x86_64"
 APPEND = "console=ttyS0 quiet panic=-1 net.ifnames=0 mitigations=off cryptomgr.notests ds=nocloud"
 

@@ -28,10 +28,11 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from tests.support import programs, sandbox_inside
+from tests.support import programs
+from tests.support.machines import sandbox_inside
 
 _PYTHON = Path(sys.executable).resolve()
-_GUARD = Path(__file__).with_name("guard")
+_GUARD = Path(__file__).parents[1] / "guard"
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _INSIDE = [str(_PYTHON), "-I", "-S", "/run/sandbox/inside.py"]
 _CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID")

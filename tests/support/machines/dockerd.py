@@ -17,11 +17,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support import forwarder
+from tests.support.machines import forwarder
 from tests.support.programs import require, unavailable
 from tests.support.waiting import until_sync
 
-ROOTFS = Path(__file__).parents[2] / ".cache/images/rootfs.tar"
+ROOTFS = Path(__file__).parents[3] / ".cache/images/rootfs.tar"
 IMAGE = "localhost/hostler-test:latest"
 
 _ENGINES = pytest.StashKey()

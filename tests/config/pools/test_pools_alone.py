@@ -5,7 +5,7 @@ import pytest
 from hostler import config
 from hostler.core.model.pools import Price
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 POOLS = """
 [[runners]]
 labels = "quick"

@@ -38,7 +38,6 @@ INSTALLATION, ACME = "hostler-abc123", Scope("acme")
 POOLS, REPOSITORIES, JOBS_PER_RUN, MACHINES_PER_HOST = 5, 200, 10, 10
 HISTORY_S = 29 * DAY_S
 # Late in a UTC day, when a budget has the most to read.
-
 NOW = 1_800_000_000 // DAY_S * DAY_S + 23 * 3600
 _PRICE = Price("agents", 0.1)
 FIRST_LIVE = 10_000_000  # past jobs and machines have lower numbers
@@ -69,7 +68,6 @@ class Shape(NamedTuple):
 def write_history(config, jobs):
     """Copies of one job and its machine, made by SQLite itself and spread evenly in time."""
     # Each copy has its own number and times in place of these.
-
     number, began_at, ended_at = 7_777_777, 1_234_567_590.5, 1_234_567_890.5
     machine = _machine(_pools(config), number, Status.RUNNING, began_at, busy=True)
     job = replace(_job(number, began_at, JobStatus.COMPLETED, machine), started_at=began_at)
@@ -201,7 +199,6 @@ class Fleet:
         self._reports = {}  # by instance, whose id is also its runner's name
         self._numbers = count(2 * FIRST_LIVE)
         # By pool, the oldest first.
-
         self._queued, self._booting, self._registering, self._listening, self._busy = (
             [deque() for _ in range(POOLS)] for _ in range(5)
         )

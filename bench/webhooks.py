@@ -165,7 +165,6 @@ async def hostler(folder):
         for number in range(REPOSITORIES):
             github.add_repository(f"acme/r{number}")
         # The stand-in knows nothing of these jobs, so a second poll would make them unverified.
-
         serve.configure(ON_DEMAND, '[timing]\npoll = "10m"', slots=0)
         with on_core(CORES[0]):
             await serve.start()

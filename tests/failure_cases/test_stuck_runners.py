@@ -55,7 +55,6 @@ async def test_another_jobs_end_does_not_end_the_job_that_a_runner_has(news_of_t
         await world.until(lambda: job.started_at)
         await asyncio.sleep(5)
         # GitHub had first meant this runner for a job that was cancelled.
-
         cancelled = world.queue()
         cancelled.runner = job.runner
         job.runner.ephemeral = False

@@ -8,7 +8,6 @@ from hostler.config.fields import Table
 from hostler.core.model.settings import Config, Secret
 
 # What `assemble` reads, as the file spells it. The back ends' sections need a restart too.
-
 _READ_AT_START = (
     "name",
     "state_dir",

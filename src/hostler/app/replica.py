@@ -50,7 +50,6 @@ class Replica:
     daemon: Daemon | None = None  # of `[agent]`
     agent_name: str = LOCAL
     # This runs beside the replica's terms. There is none unless the store is shared.
-
     background: list[Callable[[], Coroutine[None, None, None]]] = field(default_factory=list)
 
 
@@ -142,7 +141,6 @@ def _prepare(state_dir: Path) -> None:
     except OSError as error:
         raise Refused(f"Cannot make {state_dir}: {error.strerror}. Change state_dir.") from None
     # A folder that was already there may have other users, so its mode is not ours to change.
-
     if is_open:
         log.warning(
             "state_dir holds the admin token and the store, and is open to other users",

@@ -28,21 +28,16 @@ from hostler.core.network import proxy_for
 THREADS = 16  # for each service, so that one that hangs cannot hold up another
 CONNECT_TIMEOUT_S = 3
 # The SDK would retry a lack of capacity, and drain EC2's rate limit. So callers retry, not it.
-
 _ATTEMPTS = {"ec2": 1}
 _DEFAULT_ATTEMPTS = 2
 _READ_TIMEOUT_S = {"dynamodb": 4}  # a webhook has ten seconds in all
 _DEFAULT_READ_TIMEOUT_S = 30
 
-
 MAX_MESSAGE_CHARS = 1000
 # This part of a denial is dropped: only STS can decode it, and it is longer than all the others.
-
 _ENCODED = re.compile(r"Encoded authorization failure message: \S*")
 # RequestExpired means that the call was held up, or that its credentials have just lapsed.
-
 _TRANSIENT = ("Throttl", "RequestLimit", "Throughput", "RequestExpired")
-
 
 # Reading the SDK's models is most of a connection's cost, and EC2 connects at each term.
 _loader = cache(create_loader)
@@ -133,7 +128,6 @@ def _build(
         if authorities := _authorities(network, folder):
             core.set_config_variable("ca_bundle", authorities)
         # To assume a role, the SDK makes a client of its own, which has only these defaults.
-
         core.set_default_client_config(_config(session, "sts", network))
         services = {
             name: Service(session.client(name, config=_config(session, name, network)), threads)

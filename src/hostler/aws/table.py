@@ -27,9 +27,7 @@ FORMAT = "1"
 FORMAT_KEY = ("meta", "format")
 EXPIRES_AT = "expires_at"
 
-
 # These are both CreateTable's parameters and the properties of an AWS::DynamoDB::Table.
-
 DEFINITION: dict[str, Any] = {
     "BillingMode": "PAY_PER_REQUEST",
     "AttributeDefinitions": [
@@ -42,7 +40,6 @@ DEFINITION: dict[str, Any] = {
     ],
 }
 # This is the table's TimeToLiveSpecification, which the API sets by a call of its own.
-
 TIME_TO_LIVE = {"AttributeName": EXPIRES_AT, "Enabled": True}
 
 

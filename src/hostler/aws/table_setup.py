@@ -10,7 +10,6 @@ from hostler.core.model.errors import Refused, Unavailable
 
 log = structlog.get_logger()
 
-
 ACTIVE_WITHIN_S = 120
 _LOOK_EVERY_S = 1
 _DEPLOY = "deploy the stack that `hostler aws template` prints"
@@ -29,7 +28,6 @@ async def ensure(aws: Aws, name: str, setting: str) -> None:
             f"Set {setting} to another name."
         )
     # Turning expiry on in a table that somebody else made could delete their items.
-
     await _check_expiry(aws, name, turn_on=found is None)
 
 
@@ -66,7 +64,6 @@ async def _once_usable(aws: Aws, name: str) -> Json:
     table = None
     for _ in range(ACTIVE_WITHIN_S // _LOOK_EVERY_S):
         # DescribeTable is eventually consistent, so a new table may be missing at first.
-
         table = await describe(aws, name)
         if table and _usable(table):
             return table

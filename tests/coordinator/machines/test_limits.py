@@ -30,7 +30,6 @@ async def test_job_timeout_runs_from_the_jobs_start_and_leaves_nothing():
         await asyncio.sleep(301)
         assert "reached job_timeout (5m), and is being cancelled" in await world.explain(job)
         # This guest never cancels its job. A real one has had its minute to report by now.
-
         await world.until(lambda: world.provider.killed)
         assert clock() - job.started_at == pytest.approx(420, abs=1)
         assert "over, though GitHub has yet to say so" in await world.explain(job)

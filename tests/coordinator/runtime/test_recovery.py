@@ -19,7 +19,6 @@ from tests.support.waiting import until
 async def test_a_crash_after_any_write_loses_no_job_and_leaks_nothing(first_orders):
     async def serve_three_jobs(crash_at=None):
         # With no polling, only what the store kept can bring a job back.
-
         async with World(pool(max=3, idle_timeout_s=10), boot_s=0.5) as world:
             world.provider.first_orders, world.provider.batch = (
                 first_orders,

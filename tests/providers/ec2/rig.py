@@ -29,9 +29,7 @@ from tests.support.waiting import until
 
 BUNDLE = b"a bundle"
 
-
 # Reading the SDK's models again for every test would take most of these tests' time.
-
 _load_model = functools.cache(JSONFileLoader().load_file)
 
 

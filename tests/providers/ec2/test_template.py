@@ -59,7 +59,6 @@ def test_moto_creates_the_stack(moto, package, coordinators):
     ids = ",".join(subnet["SubnetId"] for subnet in subnets)
     chosen = {"VpcId": subnets[0]["VpcId"], "SubnetIds": ids, "CoordinatorPackage": package}
     # Of the public SSM parameters, moto has Amazon's and not Canonical's.
-
     body = copy.deepcopy(template())
     body["Parameters"]["Image"]["Default"] = body["Parameters"]["CoordinatorImage"]["Default"]
     stacks.create_stack(
@@ -88,7 +87,6 @@ def test_the_coordinators_user_data_keeps_the_package_as_text(tmp_path):
     encoded = stack.properties("CoordinatorTemplate", "LaunchTemplateData", "UserData")
     script = base64.b64decode(encoded).decode()
     # Its paths are moved into the test's folder, and the commands that change a host only echo.
-
     script = re.sub(r"(?<=[ >])/(opt|etc)/", rf"{tmp_path}/\1/", script)
     (tmp_path / "etc/systemd/system").mkdir(parents=True)
     echoes = "".join(f'{name}() {{ echo {name} "$@"; }}\n' for name in ("useradd", "systemctl"))

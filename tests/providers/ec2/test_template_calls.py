@@ -75,12 +75,10 @@ async def test_it_allows_every_call_of_the_store_and_the_provider(
     assert unseen <= {"GetParametersByPath", *iam.LEFT_TO_THE_STACK}
     assert iam.denials(ec2, dynamodb, launch_template="stack", table=table_name) == []
     # An upgrade of Hostler does not need the stack to be deployed again.
-
     assert (
         iam.denials(ec2, dynamodb, body=RELEASED, launch_template="stack", table=table_name) == []
     )
     # The same calls, under another installation's stack.
-
     refused = {
         each.action for each in iam.denials(ec2, dynamodb, launch_template="stack", Name="other")
     }
@@ -146,5 +144,4 @@ def test_the_source_names_no_operation_that_its_policy_lacks(tmp_path, folders, 
         if not any(iam.names_action(statement, f"{service}:{name}") for statement in allowing)
     }
     # IAM judges a transaction by its parts.
-
     assert lacking <= iam.LEFT_TO_THE_STACK | {"TransactWriteItems"}

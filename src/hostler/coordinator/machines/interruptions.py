@@ -23,11 +23,9 @@ from hostler.core.timer import Timer, spoken
 
 log = structlog.get_logger()
 
-
 EVIDENCE_WITHIN_S = 600
 LOOK_EVERY_S = 30
 RERUN_WITHIN_S = 24 * 3600
-
 
 _UNHEARD = {
     Liveness.SILENT: Why.SILENT(),

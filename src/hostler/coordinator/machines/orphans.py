@@ -22,7 +22,6 @@ from hostler.core.ports import Gone, ListedRunner, Listing, PartlyListed, Remova
 
 log = structlog.get_logger()
 
-
 # However short `orphan_grace` is, a listing from GitHub or a cloud may be a minute or two old.
 MIN_LAG_S = 120
 # GitHub lists 100 runners a call. At one call in this long, a sweep of thousands takes a tenth of

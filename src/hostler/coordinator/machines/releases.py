@@ -27,7 +27,6 @@ KEEP_S = 3600
 RETRY_S = 60
 WAIT_S = 2  # how long a machine that has a runner waits to learn of a newer one
 
-
 log = structlog.get_logger()
 
 

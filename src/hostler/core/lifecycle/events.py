@@ -8,9 +8,8 @@ from hostler.core.model.machines import Instance, Runner, Status
 from hostler.core.model.reasons import Reason
 from hostler.guest.protocol import Report
 
+
 # What the coordinator has decided.
-
-
 class JobGuessed(Struct, frozen=True):
     """The machine was launched or started for this job, though GitHub may give it another."""
 
@@ -67,8 +66,6 @@ class BlamedForJob(Struct, frozen=True):
 
 
 # What its provider says.
-
-
 class InstanceBound(Struct, frozen=True):
     """The launch has made the machine's instance."""
 
@@ -98,8 +95,6 @@ class Closed(Struct, frozen=True):
 
 
 # What GitHub says.
-
-
 class CredentialsIssued(Struct, frozen=True):
     """The runner has its JIT config or registration token."""
 
@@ -135,8 +130,6 @@ class JobWitnessed(Struct, frozen=True):
 
 
 # What its guest says.
-
-
 class Reported(Struct, frozen=True):
     """The guest has sent a report."""
 
@@ -162,8 +155,6 @@ Event = Decision | FromProvider | FromGitHub | Reported
 
 
 # Milestones. Nobody sends these: `apply` finds them in an event, and one report may show several.
-
-
 class Prepared:
     """A standby has finished its first boot."""
 

@@ -11,7 +11,6 @@ from hostler.core.timer import spoken
 # GitHub's clock and ours may differ by a little, so a shorter delay says nothing.
 _NOTABLE_DELAY_S = 10
 
-
 _STEPS = {
     Status.STANDBY: "prepared as a standby",
     Status.PENDING: "taken from the standbys, to be started",

@@ -28,7 +28,6 @@ class Status(StrEnum):
 
 ENDED = frozenset({Status.COMPLETED, Status.FAILED, Status.TIMEOUT, Status.RETIRED})
 
-
 MAX_STEPS = 12  # kept on a machine's record: its first, and its latest
 
 

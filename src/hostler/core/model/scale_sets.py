@@ -19,7 +19,6 @@ STALE_AFTER_S = 180
 # The message that a job has ended can be lost with a session, so the wait for it cannot last.
 COUNTED_FOR_S = 30
 
-
 _LOST = (Liveness.SILENT, Liveness.UNREACHABLE)
 
 
@@ -82,7 +81,6 @@ def _stands_for_a_job(machine: Machine, liveness: Liveness | None, timer: Timer)
     if machine.job_started_at is None:
         return False
     # Nothing may ever say that a lost machine's job is over. A spare beats a stranded job.
-
     lost = liveness in _LOST
     if machine.termination is None:
         return not lost

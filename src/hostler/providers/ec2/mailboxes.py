@@ -60,7 +60,6 @@ class Mailboxes:
         await self._set_up()
         ids = {key_of(rows.report_key(i.mailbox, i.id)): i.id for i in instances}
         # The batches are read in parallel, because a slow round counts as a gap in liveness.
-
         batches = await asyncio.gather(*map(self._items.get, chunks(list(ids), GETS_AT_ONCE)))
         return {
             ids[key]: item["body"].get("S", "")

@@ -16,7 +16,6 @@ from hostler.guest.settings import Ec2, Settings
 
 log = structlog.get_logger()
 
-
 MAX_BYTES = 16 * 1024
 METADATA_URL = "http://169.254.169.254"
 

@@ -34,7 +34,6 @@ from hostler.stores.dynamodb.lease import FENCES, TableLease
 
 log = structlog.get_logger()
 
-
 GET_WITHIN_S = 30
 _ENTRIES_AT_ONCE = 1000
 _BYTES_AT_ONCE = 3_000_000  # of bodies; a transaction takes 4 MB in all
@@ -58,9 +57,7 @@ class Records:
         self._clock = clock
         self._gets = Batcher("DynamoDB", items.get, size=GETS_AT_ONCE, within_s=GET_WITHIN_S)
         # Live records as last seen, to tell which entries a write changes without reading first.
-
         # One is trusted only at the version that the write's condition then checks.
-
         self._known: dict[Key, Record] = {}
 
     async def close(self) -> None:
@@ -105,7 +102,6 @@ class Records:
                 await self._commit(chunk)
 
         # Each worker stops at its first failure, so an outage costs a few calls, not one a chunk.
-
         outcomes = await asyncio.gather(*(work() for _ in range(FENCES)), return_exceptions=True)
         if errors := [outcome for outcome in outcomes if outcome]:
             raise next((error for error in errors if isinstance(error, LeaseLost)), errors[0])
@@ -126,7 +122,6 @@ class Records:
             found = stored.get(_address_of(record))
             if found is None:
                 # With a short retention, late news can be of a record that has been deleted.
-
                 if not self._expired(values(**self._expiry(record))):
                     raise _changed(record)
             elif found["version"] == {"N": str(record.version - 1)}:
@@ -179,7 +174,6 @@ class Records:
             if not (failed := await self._lease.transact(actions)):
                 break
             # A record that is already as we want it was written by a call whose reply was lost.
-
             index, unwritten = 0, []
             for write in left:
                 if index not in failed:
@@ -267,7 +261,6 @@ def _chunks(writes: list[_Write]) -> Iterator[list[_Write]]:
     for write in writes:
         more = len(write.body.encode())
         # One action is the fence's.
-
         if chunk and (
             actions + len(write.actions) >= ACTIONS_AT_ONCE or size + more > _BYTES_AT_ONCE
         ):

@@ -22,7 +22,6 @@ def _store(path: Path) -> Verdict:
     if not os.access(path, os.R_OK | os.W_OK):
         return failure(f"This user cannot write to {path}. Run Hostler as its owner, or chown it.")
     # Even `mode=ro` leaves a write-ahead log behind, so it is used only if one is there already.
-
     mode = "mode=ro" if path.with_name(f"{path.name}-wal").exists() else "immutable=1"
     try:
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", uri=True)) as store:

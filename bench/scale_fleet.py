@@ -194,8 +194,8 @@ class Fleet:
 
     def __init__(self):
         self._agents = AgentsProvider(INSTALLATION, lambda _: b"", clock)
-        self.room, self.prepare = self._agents.room, self._agents.prepare
-        self._news = asyncio.Queue()
+        self.capacity, self.prepare = self._agents.capacity, self._agents.prepare
+        self._events = asyncio.Queue()
         self._reports = {}  # by instance, whose id is also its runner's name
         self._numbers = count(2 * FIRST_LIVE)
         # By pool, the oldest first.
@@ -226,33 +226,33 @@ class Fleet:
 
     def changes(self, wanted):
         """As many of each: a job is queued; a machine boots; its runner listens; a guest and GitHub
-        each say that a job has begun, and that one has ended. Returns facts, and guests' news."""
-        facts, news, now, pools = [], [], clock(), cycle(range(POOLS))
-        while len(facts) + len(news) < wanted:
+        each say that a job has begun, and that one has ended. Returns facts, and guests' events."""
+        facts, events, now, pools = [], [], clock(), cycle(range(POOLS))
+        while len(facts) + len(events) < wanted:
             pool = next(pools)
             self._queued[pool].append(number := next(self._numbers) * POOLS + pool)
             facts.append(_fact(number, now, JobStatus.QUEUED))
-            news.append(self._report(self._booting[pool].popleft(), signal=Signal.UD_OK))
+            events.append(self._report(self._booting[pool].popleft(), signal=Signal.UD_OK))
             if self._registering[pool]:
                 self._listening[pool].append(name := self._registering[pool].popleft())
-                news.append(self._report(name, signal=Signal.UD_REG_OK, runner_name=name))
+                events.append(self._report(name, signal=Signal.UD_REG_OK, runner_name=name))
             name, number = self._listening[pool].popleft(), self._queued[pool].popleft()
             self._busy[pool].append((name, number))
-            news.append(self._report(name, busy=True, jobs=1))
+            events.append(self._report(name, busy=True, jobs=1))
             facts.append(_fact(number, now, JobStatus.IN_PROGRESS, name))
             name, number = self._busy[pool].popleft()
-            news.append(self._report(name, busy=False, ending=Ending.JOB_DONE))
+            events.append(self._report(name, busy=False, ending=Ending.JOB_DONE))
             facts.append(_fact(number, now, JobStatus.COMPLETED, name))
-        return facts, news
+        return facts, events
 
     def heartbeats(self):
         return [self._report(name) for name in self._reports]
 
-    async def tell(self, news):
+    async def tell(self, events):
         """Return once the coordinator has heard it all."""
-        for each in news:
-            self._news.put_nowait(each)
-        await self._news.join()
+        for each in events:
+            self._events.put_nowait(each)
+        await self._events.join()
 
     def _report(self, name, **changes):
         last = self._reports.get(name, Report(0))
@@ -275,8 +275,8 @@ class Fleet:
 
     async def events(self, known=()):
         while True:
-            yield await self._news.get()
-            self._news.task_done()
+            yield await self._events.get()
+            self._events.task_done()
 
     def readable_since(self, instance):
         return NOW

@@ -71,10 +71,10 @@ class Term:
         assert len(ctx.records.machines.lingering) >= (1 + ROUNDS) * changes // 7
 
     async def _round(self, changes):
-        ctx, (facts, news) = self._ctx, self._fleet.changes(changes)
+        ctx, (facts, events) = self._ctx, self._fleet.changes(changes)
         self.coordinator.held = True
         with self._processor("folding"):
-            await asyncio.gather(self._fleet.tell(news), *map(ctx.intake.receive, facts))
+            await asyncio.gather(self._fleet.tell(events), *map(ctx.intake.receive, facts))
             while await ctx.store.read_inbox(1):
                 await asyncio.sleep(0.01)
             await ctx.records.saved()

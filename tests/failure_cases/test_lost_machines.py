@@ -85,7 +85,7 @@ async def test_a_machine_that_is_never_heard_of_again_is_lost_too(host, words):
 
 
 @virtual_time
-async def test_a_loss_that_no_coordinator_saw_is_found_and_rerun():
+async def test_an_interruption_that_no_coordinator_saw_is_found_and_rerun():
     async with World(RERUNS) as world:
         job = await started(world)
         await world.crash()

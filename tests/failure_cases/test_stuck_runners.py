@@ -45,11 +45,11 @@ async def test_a_worker_that_ignores_its_cancellation_is_ended_once_github_gives
         await world.until(lambda: not world.provider.instances, within=120)
 
 
-@pytest.mark.parametrize("news_of_the_second_is_lost", [False, True])
+@pytest.mark.parametrize("event_of_the_second_is_lost", [False, True])
 @virtual_time
-async def test_another_jobs_end_does_not_end_the_job_that_a_runner_has(news_of_the_second_is_lost):
+async def test_another_jobs_end_does_not_end_the_job_that_a_runner_has(event_of_the_second_is_lost):
     async with World(pool(max=1), poll_s=3600) as world:
-        if news_of_the_second_is_lost:
+        if event_of_the_second_is_lost:
             world.delays = lambda action, job: [0.2] * (action != "in_progress")
         job = world.queue(600)
         await world.until(lambda: job.started_at)

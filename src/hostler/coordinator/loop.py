@@ -110,7 +110,7 @@ class Coordinator:
             tasks.create_task(self._listener.run())
             tasks.create_task(self._sweeping.run())
             for name in ctx.providers:
-                ctx.work_queue.ensure(("hear news", name), self._listen, name)
+                ctx.work_queue.ensure(("read events", name), self._listen, name)
             while True:
                 ctx.wake.clear()
                 timer = Timer(ctx.clock())
@@ -140,7 +140,7 @@ class Coordinator:
         """Decide, and write each decision in the records. Nothing outside is touched yet."""
         self._scaling.step(liveness, timer)
         # The forecast follows, because it learns which pool each queued job was given to.
-        self._forecasting.step(self._scaling.outlooks, timer)
+        self._forecasting.step(self._scaling.decisions, timer)
 
     def _act(self, liveness: Mapping[str, Liveness], timer: Timer) -> None:
         """Queue the work that the records call for, in the order of a machine's life.

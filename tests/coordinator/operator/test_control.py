@@ -88,7 +88,7 @@ async def test_a_pause_stops_a_claim_after_its_running_job(registration):
         assert (second.status, await world.explain(second)) == ("queued", PAUSED)
 
 
-def test_a_ceiling_that_is_not_closed_drops_spares_and_still_serves_jobs():
+def test_a_limit_that_is_not_closed_drops_spares_and_still_serves_jobs():
     def actions(**seen):
         snapshot = Snapshot(
             capacities={"agents": Capacity(9)}, pool_limit=PoolLimit("why", closed=False), **seen

@@ -34,12 +34,12 @@ class Explanations:
         self._sizing = sizing
 
     def obstacle(self, pool_name: str) -> str:
-        outlook = self._scaling.outlooks[pool_name]
-        plan = outlook.plan
+        decision = self._scaling.decisions[pool_name]
+        plan = decision.plan
         if (
             not plan.obstacle
             or plan.lacks_capacity
-            or outlook.closed
+            or decision.closed
             or self.backing_off(pool_name)
         ):
             return plan.obstacle
@@ -55,17 +55,17 @@ class Explanations:
         supply = Counter((m.pool, m.status is Status.PENDING) for m in machines if m.available)
         starting = Counter(machine.pool for machine in machines if machine.starting)
         causes = {}
-        for name, outlook in self._scaling.outlooks.items():
-            covered = outlook.plan.covered
+        for name, decision in self._scaling.decisions.items():
+            covered = decision.plan.covered
             # The most urgent jobs get the machines that have booted.
             unbooted = max(supply[name, False], covered - supply[name, True])
             if not self.backing_off(name):
-                for job in outlook.queue[unbooted:covered]:
+                for job in decision.queue[unbooted:covered]:
                     causes[job.id] = f"its machine in pool {name} is booting"
-                for job in outlook.queue[unbooted:covered][: starting[name]]:
+                for job in decision.queue[unbooted:covered][: starting[name]]:
                     causes[job.id] = f"a standby in pool {name} is starting for it"
             causes |= dict.fromkeys(
-                (job.id for job in outlook.queue[covered:]), self.obstacle(name)
+                (job.id for job in decision.queue[covered:]), self.obstacle(name)
             )
         return causes
 
@@ -119,20 +119,20 @@ class Explanations:
         return f"It is running{where}."
 
     def _closed(self, pool_name: str) -> str:
-        outlook = self._scaling.outlooks.get(pool_name)
-        return outlook.closed if outlook else ""
+        decision = self._scaling.decisions.get(pool_name)
+        return decision.closed if decision else ""
 
     def _of_set(self, name: str) -> str:
         if problem := self._ctx.work_queue.problems.get(listening_work_key(name)):
             return f"It is for scale set {name}, which Hostler cannot hear. {problem}"
-        outlook, start = self._scaling.outlooks.get(name), f"It is for scale set {name}"
+        decision, start = self._scaling.decisions.get(name), f"It is for scale set {name}"
         if closed := self._closed(name):
             return f"{start}, whose jobs are waiting because {closed}."
-        if outlook and outlook.plan.covered < outlook.waiting:
+        if decision and decision.plan.covered < decision.waiting:
             return f"{start}, whose jobs are waiting because {self.obstacle(name).rstrip('.')}."
         # GitHub assigns a set no more than its max, so the others are in no count of ours.
         pool = self._ctx.pools[name]
-        full = outlook and outlook.plan.target >= pool.max
+        full = decision and decision.plan.target >= pool.max
         if full and (scheduled := self._sizing.about_max(name)):
             return (
                 f"{start}. Unless a machine is on its way for it, GitHub is holding it because "

@@ -127,8 +127,8 @@ class Views:
     def longest_waits_s(self) -> dict[str, float]:
         """By pool, of the jobs that ask it for a machine. A held job does not ask."""
         now, waits = self._ctx.clock(), dict.fromkeys(self._ctx.pools, 0.0)
-        for name, outlook in self._scaling.outlooks.items():
-            waits[name] = max((now - job.queued_at for job in outlook.queue), default=0)
+        for name, decision in self._scaling.decisions.items():
+            waits[name] = max((now - job.queued_at for job in decision.queue), default=0)
         return waits
 
     def longest_termination_s(self) -> float:
@@ -177,7 +177,7 @@ class Views:
         return MachineDetail(**asdict(_machine(machine)), timeline=timeline.of_machine(machine))
 
     def pool(self, pool: Pool) -> PoolView:
-        records, outlook = self._ctx.records, self._scaling.outlooks.get(pool.name)
+        records, decision = self._ctx.records, self._scaling.decisions.get(pool.name)
         machines = [m for m in records.machines.live.values() if m.pool == pool.name]
         jobs = (job for job in records.jobs.live.values() if job.pool == pool.name)
         queued = sum(
@@ -193,8 +193,8 @@ class Views:
             forecast=self._sizing.reasoning(pool.name),
             schedule=self._sizing.in_force(pool.name),
             reuse=pool.reuse,
-            target=outlook.plan.target if outlook else pool.min,
-            queued=outlook.waiting if outlook and pool.scale_set else queued,
+            target=decision.plan.target if decision else pool.min,
+            queued=decision.waiting if decision and pool.scale_set else queued,
             busy=sum(machine.busy for machine in machines),
             machines=sum(not machine.stopped for machine in machines),
             statuses=dict(Counter(machine.status.value for machine in machines)),
@@ -202,18 +202,18 @@ class Views:
             backing_off=self._explanations.backing_off(pool.name) is not None,
             paused=records.pause_of(pool.name) is not None,
             budget=self._budgeting.budget(pool),
-            obstacle=(self._explanations.obstacle(pool.name) or None) if outlook else None,
+            obstacle=(self._explanations.obstacle(pool.name) or None) if decision else None,
         )
 
     def _stock(self, pool: Pool, machines: list[Machine]) -> StockView | None:
         if not (wanted := standbys.wanted(pool)):
             return None
-        outlook = self._scaling.outlooks.get(pool.name)
+        decision = self._scaling.decisions.get(pool.name)
         failures = self._backoffs.of_standbys(pool.name)
         return StockView(
             wanted=wanted,
             ready=sum(machine.in_stock and machine.stopped for machine in machines),
-            obstacle=(outlook.plan.standby_obstacle or None) if outlook else None,
+            obstacle=(decision.plan.standby_obstacle or None) if decision else None,
             failures=[str(each.reason) for each in (failures.making, failures.starting) if each],
         )
 

@@ -42,7 +42,7 @@ from hostler.core.timer import Timer
 _NO_IDLING = Limits(idle_timeout_s=0)
 
 
-class Outlook(Struct, frozen=True):
+class Decision(Struct, frozen=True):
     """A pool's last plan, and the queue that it was made for."""
 
     plan: Plan
@@ -65,7 +65,7 @@ class PoolScaling:
         backoffs: Backoffs,
         pool_limits: Sequence[LimitSource],
     ) -> None:
-        self.outlooks: dict[str, Outlook] = {}
+        self.decisions: dict[str, Decision] = {}
         self.taken: Mapping[int, Machine] = {}  # by queued job, the machine presumed to have it
         self._ctx = ctx
         self._backoffs = backoffs
@@ -130,7 +130,7 @@ class PoolScaling:
                 seen[pool.name], wanted=wanted, queue=queue, capacities=capacities, crowded=crowded
             )
             decided = self._plan(pool, snapshot, timer)
-            self.outlooks[pool.name] = Outlook(decided, queue, count, snapshot.closed)
+            self.decisions[pool.name] = Decision(decided, queue, count, snapshot.closed)
             if decided.lacks_capacity and decided.covered < count:
                 after = self._launching.capacities(pool)
                 crowded |= {provider for provider, capacity in after.items() if capacity.shared}

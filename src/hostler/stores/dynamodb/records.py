@@ -79,19 +79,21 @@ class Records:
         if cursor and not _CURSOR.fullmatch(cursor):
             raise ValueError(f"not a cursor: {cursor[:80]!r}")
         horizon = sortable(max(self.forgotten_before, self._clock() - self._retention_s))
-        places: list[str] = []
+        positions: list[str] = []
         query = self._items.query(f"ended#{KINDS[kind]}", limit + 1, descending=True, after=cursor)
         async with aclosing(query) as entries:
             async for entry in entries:
-                _, place = key_of(entry)
-                if place < horizon:
+                _, position = key_of(entry)
+                if position < horizon:
                     break
                 if not self._expired(entry):
-                    places.append(place)
-                if len(places) > limit:
+                    positions.append(position)
+                if len(positions) > limit:
                     break
-        page = await self._read(kind, [place.partition("_")[2] for place in places[:limit]])
-        return page, places[limit - 1] if places[limit:] else ""
+        page = await self._read(
+            kind, [position.partition("_")[2] for position in positions[:limit]]
+        )
+        return page, positions[limit - 1] if positions[limit:] else ""
 
     async def put(self, records: Sequence[Record]) -> None:
         self._lease.require()
@@ -121,7 +123,7 @@ class Records:
         for record in unsure:
             found = stored.get(_address_of(record))
             if found is None:
-                # With a short retention, late news can be of a record that has been deleted.
+                # With a short retention, a late event can be of a record that has been deleted.
                 if not self._expired(values(**self._expiry(record))):
                     raise _changed(record)
             elif found["version"] == {"N": str(record.version - 1)}:
@@ -158,8 +160,8 @@ class Records:
         """The other items that exist while the record is like this."""
         kind = KINDS[type(record)]
         if record.ended_at is not None:
-            place = f"{sortable(record.ended_at)}_{record.key}"
-            entries = [item((f"ended#{kind}", place), **self._expiry(record))]
+            position = f"{sortable(record.ended_at)}_{record.key}"
+            entries = [item((f"ended#{kind}", position), **self._expiry(record))]
         else:
             entries = [item((f"live#{kind}", record.key))]
             if isinstance(record, Job) and record.instance_id:

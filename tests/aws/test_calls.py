@@ -8,7 +8,8 @@ from yarl import URL
 
 from hostler.aws import calls
 from hostler.aws.settings import AwsSettings
-from hostler.core.model.settings import Network, Secret
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import Network
 
 PROXY = "http://127.0.0.1:9"
 PROFILES = """

@@ -26,7 +26,7 @@ from hostler.config.prompts import Asker
 from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.machines import Runner
 from hostler.core.model.scope import Scope
-from hostler.core.model.settings import Secret
+from hostler.core.model.secret import Secret
 from hostler.demo.github import GitHub
 from hostler.github import connect, manifest
 from tests.support.browser import chromium

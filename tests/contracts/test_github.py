@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from hostler import github
 from hostler.core.model.jobs import JobStatus, Run
 from hostler.core.model.machines import Claim, Runner
-from hostler.core.model.settings import GitHubSettings, Network, Secret, TokenAuth
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import GitHubSettings, Network, TokenAuth
 from hostler.core.ports import ListedRunner, Removal
 from hostler.demo.github import GitHub
 from tests.core.samples import ACME, API

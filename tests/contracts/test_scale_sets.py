@@ -10,7 +10,8 @@ from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.jobs import JobStatus
 from hostler.core.model.machines import Runner
 from hostler.core.model.scale_sets import Witness
-from hostler.core.model.settings import GitHubSettings, Network, Secret, TokenAuth
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import GitHubSettings, Network, TokenAuth
 from hostler.core.ports import ListedRunner, Removal
 from hostler.demo.github import GitHub
 from tests.core.samples import ACME

@@ -4,7 +4,8 @@ import pytest
 
 from hostler.core.model.pools import Pool
 from hostler.core.model.scope import Scope
-from hostler.core.model.settings import Config, GitHubSettings, Network, Secret, TokenAuth
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import Config, GitHubSettings, Network, TokenAuth
 from hostler.core.profile import profile
 from hostler.providers.ec2.settings import Ec2Needs
 

@@ -8,7 +8,7 @@ from bisect import bisect_left
 
 from yarl import URL
 
-from hostler.core.model.settings import Secret
+from hostler.core.model.secret import Secret
 from hostler.demo.github import gateway
 from hostler.demo.github.auth import Auth, Person
 from hostler.demo.github.broker import Broker

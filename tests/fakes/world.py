@@ -14,7 +14,8 @@ from hostler.core.model.errors import Unavailable
 from hostler.core.model.machines import Machine
 from hostler.core.model.pools import Limits, Pool
 from hostler.core.model.scope import Scope
-from hostler.core.model.settings import Config, GitHubSettings, Secret, Timing, TokenAuth
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import Config, GitHubSettings, Timing, TokenAuth
 from hostler.demo.github import Actions
 from hostler.providers.agents.settings import AgentNeeds
 from tests.fakes.audit import Audited

@@ -4,7 +4,8 @@ from contextlib import AsyncExitStack
 import pytest
 
 from hostler.core.model.scope import Scope
-from hostler.core.model.settings import AppAuth, GitHubSettings, Network, Secret, TokenAuth
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import AppAuth, GitHubSettings, Network, TokenAuth
 from hostler.demo.github import GitHub
 from hostler.github import connect
 

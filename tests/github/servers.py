@@ -9,7 +9,8 @@ from aiohttp import web
 from yarl import URL
 
 from hostler.core.model.scope import Scope
-from hostler.core.model.settings import GitHubSettings, Network, Secret, TokenAuth
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import GitHubSettings, Network, TokenAuth
 from hostler.github import connect
 
 TOKEN = "ghp_not-for-printing"

@@ -8,7 +8,8 @@ from yarl import URL
 
 from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.machines import Runner
-from hostler.core.model.settings import GitHubSettings, Network, Secret, TokenAuth
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import GitHubSettings, Network, TokenAuth
 from hostler.core.ports import PartlyListed
 from hostler.demo.github import Refusal
 from hostler.github import connect

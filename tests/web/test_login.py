@@ -8,7 +8,7 @@ import jwt
 import pytest
 
 from hostler.config import ConfigError
-from hostler.core.model.settings import Secret
+from hostler.core.model.secret import Secret
 from hostler.web.auth.login import COOKIE, CSRF_HEADER, FREE_GUESSES, GUESS_EVERY_S
 from hostler.web.auth.sessions import LIFETIME_S, Role, Sessions
 from tests.support.listener import ADMIN, READER, configure, following, leading

@@ -11,7 +11,8 @@ import pytest
 import trustme
 from aiohttp import web
 
-from hostler.core.model.settings import Secret, ServerSettings
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import ServerSettings
 from hostler.web import tls
 from hostler.web.replicas import forwarding, router
 from hostler.web.replicas.addresses import LeaderAddress

@@ -5,7 +5,8 @@ from operator import attrgetter
 import msgspec
 
 from hostler.config.fields import Table
-from hostler.core.model.settings import Config, Secret
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import Config
 
 # What `assemble` reads, as the file spells it. The back ends' sections need a restart too.
 _READ_AT_START = (

@@ -20,7 +20,8 @@ from hostler.coordinator.demand.intake import Intake
 from hostler.coordinator.runtime.context import random_id
 from hostler.core.model.errors import Refused
 from hostler.core.model.hosts import LOCAL
-from hostler.core.model.settings import Config, Secret
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import Config
 from hostler.core.ports import Clock, Lease, Store
 from hostler.web import tls
 from hostler.web.auth import admin_token

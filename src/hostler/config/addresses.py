@@ -7,7 +7,7 @@ from urllib.parse import SplitResult, urlsplit
 from hostler.config.errors import ConfigError
 from hostler.config.values import trim
 from hostler.core.model.scope import Scope
-from hostler.core.model.settings import Secret
+from hostler.core.model.secret import Secret
 
 # A host reaches its own listener on a wildcard address at the matching loopback address.
 LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}

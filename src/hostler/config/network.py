@@ -12,7 +12,8 @@ from hostler.config import addresses, values
 from hostler.config.errors import ConfigError, at
 from hostler.config.fields import Kind, List, Source, Table, Twinned, key
 from hostler.config.files import read_text
-from hostler.core.model.settings import Network, Secret
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import Network
 from hostler.core.network import is_loopback, proxy_for
 
 _CERTIFICATE = re.compile(

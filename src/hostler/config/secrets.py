@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 
 from hostler.config.errors import ConfigError
 from hostler.config.values import trim
-from hostler.core.model.settings import Secret
+from hostler.core.model.secret import Secret
 
 _QUOTES = "\"'`\u2018\u2019\u201c\u201d"
 _PEM_KEY = re.compile(r"BEGIN\s+(?:[A-Z]+\s+)?PRIVATE\s+KEY-{1,9}([^-]*)-{1,9}END")

@@ -6,7 +6,8 @@ from contextlib import suppress
 
 from yarl import URL
 
-from hostler.core.model.settings import Network, Secret
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import Network
 
 
 def is_loopback(host: str) -> bool:

@@ -11,7 +11,7 @@ from msgspec import Struct
 from hostler.core.model.errors import Refused
 from hostler.core.model.pools import Pool
 from hostler.core.model.scope import Scope
-from hostler.core.model.settings import Secret
+from hostler.core.model.secret import Secret
 from hostler.core.ports import Clock
 from hostler.github.client.budget import Priority
 from hostler.github.client.caches import Expiring

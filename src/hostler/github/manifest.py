@@ -14,7 +14,8 @@ from msgspec import Struct
 
 from hostler.core.model.errors import HostlerError, Refused, Unavailable
 from hostler.core.model.scope import Scope
-from hostler.core.model.settings import AppAuth, Network, Secret
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import AppAuth, Network
 from hostler.core.ports import Clock
 from hostler.github.client.auth import App
 from hostler.github.client.budget import Budget

@@ -25,7 +25,7 @@ from hostler.agent.link.joining import (
 from hostler.agent.link.websocket import FrameLimit, Socket
 from hostler.core.model.errors import HostlerError, Malformed
 from hostler.core.model.hosts import Host
-from hostler.core.model.settings import Secret
+from hostler.core.model.secret import Secret
 from hostler.providers.agents.provider import AgentsProvider
 from hostler.providers.agents.roster import Roster
 from hostler.web.auth.sessions import same

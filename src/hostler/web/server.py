@@ -10,7 +10,8 @@ from aiohttp.typedefs import Handler, Middleware
 from hostler.agent.link.joining import JOIN_PATH, LINK_PATH
 from hostler.coordinator.demand.intake import Intake
 from hostler.core.model.errors import Refused
-from hostler.core.model.settings import Secret, ServerSettings
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import ServerSettings
 from hostler.core.ports import Clock
 from hostler.logs import http_server_log
 from hostler.web import dashboard

@@ -14,7 +14,8 @@ from hostler.agent.daemon.mailbox import Mailbox
 from hostler.agent.daemon.runner_cache import RunnerCache
 from hostler.agent.drivers.port import SOCKET, Reach
 from hostler.core.backoff import Exponential
-from hostler.core.model.settings import Network, Secret
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import Network
 from hostler.guest.mail.mailbox import AgentMailbox, MailboxAway
 from hostler.guest.protocol import HostRunner, Orders, RunnerOrder
 from hostler.guest.runner import installer

@@ -16,7 +16,7 @@ from hostler.agent.link.messages import Offer, Status, encode
 from hostler.agent.tasks import cancel
 from hostler.core.backoff import Exponential
 from hostler.core.model.errors import Refused, Unavailable
-from hostler.core.model.settings import Secret
+from hostler.core.model.secret import Secret
 from hostler.guest.protocol import Report
 from hostler.providers.agents.provider import GATHERING_S
 from tests.agent.link.joining_rig import Hub, Relay

@@ -11,7 +11,7 @@ from hostler.agent.link import certificates
 from hostler.agent.link.joining import read_token
 from hostler.agent.link.trust import Trust
 from hostler.core.model.errors import Refused, Unavailable
-from hostler.core.model.settings import Secret
+from hostler.core.model.secret import Secret
 from tests.agent.link.joining_rig import Hub, Relay, Remote
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from hostler.core.model.errors import Refused
 from hostler.core.model.scope import Scope
-from hostler.core.model.settings import Secret
+from hostler.core.model.secret import Secret
 from tests.fakes import organisation
 from tests.fakes.github import FakeJobs
 from tests.fakes.organisation import Organisation

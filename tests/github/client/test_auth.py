@@ -4,7 +4,8 @@ import pytest
 
 from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.scope import Repository, Scope
-from hostler.core.model.settings import AppAuth, Secret, TokenAuth
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import AppAuth, TokenAuth
 
 ACME = Scope("acme")
 FIND, MINT, LIST = "GET installation 200", "POST access_tokens 201", "GET runners 200"

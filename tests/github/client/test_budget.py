@@ -8,7 +8,7 @@ import pytest
 from yarl import URL
 
 from hostler.core.model.errors import Unavailable
-from hostler.core.model.settings import Secret
+from hostler.core.model.secret import Secret
 from hostler.github.client.budget import MAX_WAIT_S, Budget, Priority, Quota, Ticket
 from hostler.github.client.messages import Reply, Request
 from tests.support.virtual import EPOCH, clock, virtual_time

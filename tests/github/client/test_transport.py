@@ -12,7 +12,7 @@ from yarl import URL
 from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.machines import Runner
 from hostler.core.model.scope import Repository
-from hostler.core.model.settings import Secret
+from hostler.core.model.secret import Secret
 from hostler.core.network import bypasses_proxy
 from hostler.core.ports import Removal
 from hostler.github.client import rest, transport

@@ -3,7 +3,8 @@ import pytest
 from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.jobs import PastJob
 from hostler.core.model.scope import Scope
-from hostler.core.model.settings import AppAuth, GitHubSettings, Network, Secret, TokenAuth
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import AppAuth, GitHubSettings, Network, TokenAuth
 from hostler.github.client import rest
 from hostler.github.jobs import past
 from tests.support.openapi import violations

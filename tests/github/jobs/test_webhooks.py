@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hostler.core.model.errors import Malformed
 from hostler.core.model.jobs import JobFact, JobStatus
 from hostler.core.model.scope import Repository
-from hostler.core.model.settings import Secret
+from hostler.core.model.secret import Secret
 from hostler.github.jobs.webhooks import Signature, parse
 
 JSON, FORM = "application/json", "application/x-www-form-urlencoded"

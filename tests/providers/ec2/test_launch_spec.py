@@ -6,7 +6,8 @@ import hashlib
 import pytest
 from msgspec.structs import replace
 
-from hostler.core.model.settings import Network, Secret
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import Network
 from hostler.core.ports import Reconnected
 from hostler.guest.mail import rows
 from hostler.guest.protocol import Orders, RunnerOrder

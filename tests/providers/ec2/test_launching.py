@@ -6,7 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from hostler.core.model.errors import Unavailable
-from hostler.core.model.settings import Network, Secret
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import Network
 from hostler.guest.protocol import Orders
 from hostler.providers.ec2.instances import ALIVE, ENDED, Instances
 from tests.fakes.ec2 import SUBNETS, TEMPLATE

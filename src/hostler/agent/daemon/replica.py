@@ -17,7 +17,8 @@ from hostler.agent.link.dialling import Dialler, Revoked, dialler
 from hostler.agent.link.joining import Address, Join, Token, digest
 from hostler.core.model.errors import HostlerError
 from hostler.core.model.hosts import LOCAL
-from hostler.core.model.settings import Network, Secret
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import Network
 
 RECONNECT_S = 1
 

@@ -4,7 +4,8 @@ from msgspec import Struct
 
 from hostler.config.prompts import Setup
 from hostler.core.model.scope import Scope
-from hostler.core.model.settings import AppAuth, Secret, TokenAuth
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import AppAuth, TokenAuth
 
 
 class Answers(Struct, frozen=True, kw_only=True):

@@ -7,7 +7,8 @@ from hostler.cli.wizard.answers import Answers
 from hostler.cli.wizard.questions import GITHUB
 from hostler.config.pools import default_name
 from hostler.config.prompts import Key
-from hostler.core.model.settings import AppAuth, Secret
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import AppAuth
 
 Keep = Callable[[str, Secret], str]  # stores a secret under a name like this one, and says where
 

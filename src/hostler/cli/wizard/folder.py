@@ -10,7 +10,7 @@ import click
 from hostler.agent.files import make_private, write_private
 from hostler.config import ConfigError
 from hostler.core.model.errors import Refused
-from hostler.core.model.settings import Secret
+from hostler.core.model.secret import Secret
 
 SECRETS = "hostler-secrets"
 

@@ -16,7 +16,8 @@ from hostler.config.errors import ConfigError
 from hostler.config.network import authorities
 from hostler.config.prompts import Asker, absolute, contents, filled, optional
 from hostler.core.model.scope import Scope
-from hostler.core.model.settings import Secret, TokenAuth
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import TokenAuth
 from hostler.core.network import is_loopback
 from hostler.github.client.routes import MANAGE_RUNNERS, READ_ACTIONS
 from hostler.registry import DRIVERS, PROVIDERS, load

@@ -15,7 +15,8 @@ from hostler.cli.wizard.document import compose
 from hostler.cli.wizard.folder import SECRETS, Folder
 from hostler.config import ConfigError, load
 from hostler.core.model.errors import HostlerError, Refused
-from hostler.core.model.settings import Config, Secret, TokenAuth
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import Config, TokenAuth
 from hostler.github.manifest import NewApp, Registrar, open_registrar
 
 

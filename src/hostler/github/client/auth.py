@@ -11,7 +11,8 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from hostler.core.model.errors import Refused
 from hostler.core.model.scope import Scope
-from hostler.core.model.settings import AppAuth, GitHubSettings, Secret, TokenAuth
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import AppAuth, GitHubSettings, TokenAuth
 from hostler.github.client.budget import Budget, Priority, Ticket
 from hostler.github.client.caches import Expiring
 from hostler.github.client.messages import Reply, Request

@@ -25,7 +25,7 @@ from yarl import URL
 
 from hostler.core.backoff import Exponential
 from hostler.core.model.errors import HostlerError, Refused, Unavailable
-from hostler.core.model.settings import Secret
+from hostler.core.model.secret import Secret
 from hostler.core.ports import Clock
 from hostler.github.client.messages import MAX_RETRY_AFTER_S, RETRY_AFTER_S, Reply, Request
 from hostler.github.client.payloads import printable

@@ -11,7 +11,7 @@ wrong guess gets the full reply, as a request with no ETag would.
 
 import hashlib
 
-from hostler.core.model.settings import Secret
+from hostler.core.model.secret import Secret
 from hostler.github.client.messages import Reply
 from hostler.github.client.transport import ACCEPT
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from yarl import URL
 
 from hostler.core.model.errors import HostlerError, Refused, Unavailable
-from hostler.core.model.settings import Secret
+from hostler.core.model.secret import Secret
 from hostler.github.client.payloads import UNREADABLE, printable
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 
 from hostler.core.model.jobs import JobFact, JobStatus, Run
 from hostler.core.model.scope import Repository
-from hostler.core.model.settings import Secret
+from hostler.core.model.secret import Secret
 
 MAX_TEXT_CHARS = 256
 MAX_LABELS = 101  # one more than a runner can hold, so a list that was cut still matches no pool

@@ -13,7 +13,8 @@ from yarl import URL
 
 from hostler.core.model.errors import HostlerError, Refused, Unavailable
 from hostler.core.model.scope import Scope
-from hostler.core.model.settings import GitHubSettings, Network, Secret
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import GitHubSettings, Network
 from hostler.core.ports import Clock
 from hostler.github.client.auth import Credentials, credentials_for
 from hostler.github.client.budget import MAX_WAIT_S, Budget, Priority, Ticket

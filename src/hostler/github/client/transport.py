@@ -16,7 +16,8 @@ from yarl import URL
 
 from hostler import __version__
 from hostler.core.model.errors import HostlerError, Refused, Unavailable
-from hostler.core.model.settings import Network, Secret
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import Network
 from hostler.core.network import proxy_for
 from hostler.core.ports import Clock
 from hostler.github.client.messages import RETRY_AFTER_S, Reply, Request

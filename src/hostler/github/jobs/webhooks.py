@@ -10,7 +10,7 @@ from yarl import URL
 from hostler.core.model.errors import Malformed
 from hostler.core.model.jobs import JobFact
 from hostler.core.model.scope import Repository
-from hostler.core.model.settings import Secret
+from hostler.core.model.secret import Secret
 from hostler.github.client.payloads import UNREADABLE, JobPayload, RepositoryPayload, printable
 
 T = TypeVar("T")

@@ -18,7 +18,7 @@ from yarl import URL
 
 from hostler.core.model.errors import HostlerError, Unavailable
 from hostler.core.model.scope import Scope
-from hostler.core.model.settings import Secret
+from hostler.core.model.secret import Secret
 from hostler.github.client.caches import Expiring
 from hostler.github.client.messages import RETRY_AFTER_S, Reply, Request
 from hostler.github.client.payloads import UNREADABLE

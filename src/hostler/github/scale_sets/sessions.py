@@ -13,7 +13,7 @@ from hostler.core.model.errors import HostlerError, Refused, Unavailable
 from hostler.core.model.jobs import JobStatus
 from hostler.core.model.pools import Pool
 from hostler.core.model.scale_sets import Message, Session, Witness
-from hostler.core.model.settings import Secret
+from hostler.core.model.secret import Secret
 from hostler.github.client.messages import Reply, Request
 from hostler.github.client.payloads import UNREADABLE
 from hostler.github.scale_sets.aligning import Aligning

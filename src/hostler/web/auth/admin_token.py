@@ -5,7 +5,8 @@ from pathlib import Path
 
 from hostler.agent.files import write_private
 from hostler.core.model.errors import Refused
-from hostler.core.model.settings import Secret, ServerSettings
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import ServerSettings
 
 _FILE = "admin_token"
 

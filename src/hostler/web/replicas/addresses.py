@@ -14,7 +14,8 @@ from hostler.agent.link.joining import Address, digest
 from hostler.agent.link.trust import Trust
 from hostler.config.addresses import LOOPBACK_FOR
 from hostler.core.model.errors import Refused
-from hostler.core.model.settings import Secret, ServerSettings
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import ServerSettings
 
 
 class LeaderInfo(Struct, frozen=True, kw_only=True):

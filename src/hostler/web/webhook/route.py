@@ -15,7 +15,7 @@ from aiohttp import web
 from hostler.coordinator.demand.intake import Intake
 from hostler.core.model.errors import Malformed, Unavailable
 from hostler.core.model.jobs import JobFact
-from hostler.core.model.settings import Secret
+from hostler.core.model.secret import Secret
 from hostler.core.ports import Clock
 from hostler.github.jobs.webhooks import Signature, parse
 from hostler.web.replies import error, reply

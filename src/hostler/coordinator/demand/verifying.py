@@ -107,7 +107,7 @@ class Verifier:
             return
         await self.learn(fact)
         if key in live and live[key].unverified_since is not None:
-            raise Unavailable(f"An event about job {key} overtook GitHub's answer about it.")
+            raise Unavailable(f"News of job {key} overtook GitHub's answer about it.")
 
     async def _read(self, job: Job) -> JobFact | None:
         sightings = self._sightings[job.key]

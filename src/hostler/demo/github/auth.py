@@ -1,5 +1,6 @@
 """Who is calling: a person, an App by its JWT, or one of the App's installations."""
 
+import functools
 import itertools
 import secrets
 from collections.abc import Iterable
@@ -61,6 +62,12 @@ class Registrar:
 Caller = Person | App | Installation
 
 
+@functools.cache
+def _key_of(_app_id: int) -> rsa.RSAPrivateKey:
+    """A key is slow to make, so all the stand-ins in a process give the same one to the same id."""
+    return rsa.generate_private_key(public_exponent=65537, key_size=2048)
+
+
 class Auth:
     def __init__(self, actions: Actions) -> None:
         self.token_life_s = 3600.0
@@ -71,9 +78,9 @@ class Auth:
         self._issued: dict[str, tuple[Installation | Registrar, float]] = {}
 
     def add_app(self, accounts: Iterable[str] | None) -> App:
-        key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
         logins = None if accounts is None else {login.lower() for login in accounts}
-        self._apps.append(App(next(self._app_ids), logins, key))
+        app_id = next(self._app_ids)
+        self._apps.append(App(app_id, logins, _key_of(app_id)))
         return self._apps[-1]
 
     def installations(self) -> list[Installation]:

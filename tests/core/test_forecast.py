@@ -1,5 +1,7 @@
 """`warm = "auto"`, judged by what it makes of whole traces."""
 
+from bisect import bisect
+from functools import cache
 from statistics import mean
 
 import pytest
@@ -23,8 +25,12 @@ def outcome(jobs, **keys):
 def share_of_fixed(jobs, target_s):
     """Its idle time, over that of the largest fixed `warm` that is slower."""
     auto = outcome(jobs, target_wait_s=target_s)
-    fixed = (outcome(jobs, warm=warm) for warm in range(8, 0, -1))
-    return auto.idle_s / next(f for f in fixed if mean(f.waits) > mean(auto.waits)).idle_s
+    wait_s = mean(auto.waits)
+    fixed = cache(lambda warm: outcome(jobs, warm=warm))
+    # More spares never lengthen the wait, so the slower sizes come first, and this counts them.
+    slower = bisect(range(1, 9), False, key=lambda warm: mean(fixed(warm).waits) <= wait_s)
+    assert slower
+    return auto.idle_s / fixed(slower).idle_s
 
 
 @pytest.mark.parametrize("target_s", [15, 30])

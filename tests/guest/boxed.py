@@ -8,7 +8,7 @@ from pathlib import Path
 from hostler.guest.bundle import render_user_data
 from hostler.guest.settings import Settings
 from tests.guest.clocks import SteppedClock
-from tests.guest.mailbox_server import TOKEN, Mailbox
+from tests.guest.mail.server import TOKEN, Mailbox
 from tests.guest.rig import JIT, PRELUDE, WORKER, bundle_of, python39
 from tests.support.machines.sandbox import Sandbox
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.guest.boxed import Box
 from tests.guest.clocks import SteppedClock
-from tests.guest.mailbox_server import Server
+from tests.guest.mail.server import Server
 from tests.guest.rig import Rig, python39
 from tests.support.machines.sandbox import require_sandbox
 

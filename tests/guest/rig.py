@@ -16,7 +16,7 @@ from hostler.guest.bundle import build_bundle, bytecode, render_user_data
 from hostler.guest.importer import BYTECODE
 from hostler.guest.protocol import RunnerOrder
 from hostler.guest.settings import Profile, Settings
-from tests.guest.mailbox_server import TOKEN, Mailbox
+from tests.guest.mail.server import TOKEN, Mailbox
 from tests.support.programs import require
 from tests.support.waiting import until_sync
 

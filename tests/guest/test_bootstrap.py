@@ -13,7 +13,7 @@ from hostler.guest import start
 from hostler.guest.bundle import build_bundle, joinable, render_user_data
 from hostler.guest.protocol import Ending, Signal
 from tests.guest.clocks import VirtualClock
-from tests.guest.mailbox_server import TOKEN
+from tests.guest.mail.server import TOKEN
 from tests.guest.rig import JIT, PROFILE
 from tests.support.waiting import until_sync
 

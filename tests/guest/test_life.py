@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from hostler.guest.protocol import MAX_DETAIL_CHARS, MAX_LOG_CHARS, Ending, RunnerOrder, Signal
-from tests.guest.mailbox_server import TOKEN
+from tests.guest.mail.server import TOKEN
 from tests.guest.rig import JIT, PRELUDE
 from tests.support.waiting import until_sync
 

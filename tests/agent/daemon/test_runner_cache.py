@@ -22,7 +22,7 @@ from hostler.guest.runner import installer
 from hostler.guest.runner.download import Refused
 from hostler.guest.runner.installed import version_in
 from hostler.guest.runner.installer import Installer
-from tests.guest.mailbox_server import Server
+from tests.guest.mail.server import Server
 from tests.guest.runner.test_download import offer, tar, tls_for
 from tests.guest.runner.test_updating import archive_of, lay_out
 from tests.support.waiting import until

@@ -17,7 +17,7 @@ from botocore.credentials import Credentials
 
 from hostler.guest.mail.aws import Aws, AwsError, sign
 from tests.guest.clocks import VirtualClock
-from tests.guest.mailbox_server import _Handler
+from tests.guest.mail.server import _Handler
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager
 from bench.ec2_guests import SimulatedGuests
 from bench.figures import Figure
 from hostler.core.percentiles import percentile
-from tests.support.cloud import LABELS, cloud
-from tests.support.ministack import ministack
+from tests.support.aws.cloud import LABELS, cloud
+from tests.support.aws.ministack import ministack
 from tests.support.waiting import until
 
 JOB_S = 60

@@ -5,7 +5,7 @@ import signal
 import time
 
 from bench.figures import Figure
-from tests.support.ministack import ministack
+from tests.support.aws.ministack import ministack
 from tests.support.replicas import configure, replicas, until_leading
 from tests.support.waiting import until
 

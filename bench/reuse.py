@@ -9,8 +9,8 @@ from bench.figures import Figure
 from hostler.core.percentiles import percentile
 from hostler.demo.github import GitHub
 from tests.fakes.ec2 import SUBNETS, TEMPLATE
-from tests.support.cloud import cloud
-from tests.support.ministack import ministack
+from tests.support.aws.cloud import cloud
+from tests.support.aws.ministack import ministack
 from tests.support.serve import Serve
 from tests.support.waiting import until
 

@@ -13,8 +13,8 @@ import pytest
 
 from hostler.demo.github import GitHub
 from tests.support import programs
+from tests.support.aws.ministack import ministack
 from tests.support.guard import sitecustomize
-from tests.support.ministack import ministack
 from tests.support.serve import Serve
 
 for name in list(os.environ):

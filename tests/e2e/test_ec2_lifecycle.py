@@ -12,8 +12,8 @@ import pytest
 
 from hostler.coordinator.machines.liveness import MIN_SILENCE_S
 from tests.fakes.ec2 import ROLE_ID, X64_IMAGE
-from tests.support import iam
-from tests.support.cloud import LABELS, cloud
+from tests.support.aws import iam
+from tests.support.aws.cloud import LABELS, cloud
 from tests.support.machines.sandbox import require_sandbox
 from tests.support.waiting import until
 

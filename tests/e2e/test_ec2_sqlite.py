@@ -1,7 +1,7 @@
 """An EC2 pool whose coordinator keeps its records in SQLite."""
 
-from tests.support import iam
-from tests.support.cloud import LABELS, cloud
+from tests.support.aws import iam
+from tests.support.aws.cloud import LABELS, cloud
 from tests.support.machines.sandbox import require_sandbox
 from tests.support.waiting import until
 

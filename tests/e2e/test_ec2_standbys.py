@@ -1,7 +1,7 @@
 """A standby's life. `serve`, boto3 and the guest are real; EC2 and systemd are stand-ins."""
 
-from tests.support import iam
-from tests.support.cloud import LABELS, cloud
+from tests.support.aws import iam
+from tests.support.aws.cloud import LABELS, cloud
 from tests.support.machines import systemd
 from tests.support.machines.sandbox import require_sandbox
 from tests.support.waiting import until

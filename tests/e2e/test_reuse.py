@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests.fakes.ec2 import SUBNETS, TEMPLATE
-from tests.support import iam
-from tests.support.cloud import cloud
+from tests.support.aws import iam
+from tests.support.aws.cloud import cloud
 from tests.support.machines.sandbox import require_sandbox
 from tests.support.waiting import until
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.released import internals, recorded
-from tests.support.cloud import cloud
+from tests.support.aws.cloud import cloud
 
 
 @pytest.fixture

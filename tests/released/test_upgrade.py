@@ -12,7 +12,7 @@ import pytest
 from tests.fakes.ec2 import TEMPLATE
 from tests.released import recorded, surface
 from tests.support.agent import Agent
-from tests.support.cloud import LABELS, cloud
+from tests.support.aws.cloud import LABELS, cloud
 from tests.support.machines.sandbox import require_sandbox
 from tests.support.serve import free_port
 from tests.support.waiting import until

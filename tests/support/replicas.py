@@ -4,7 +4,7 @@ import copy
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from hostler.demo.runner import install
-from tests.support.cloud import cloud
+from tests.support.aws.cloud import cloud
 from tests.support.serve import ON_DEMAND, free_port
 from tests.support.waiting import until
 

@@ -14,7 +14,7 @@ from hostler.aws import table
 from hostler.providers.ec2.template import template
 from hostler.providers.ec2.template.fetch import fetch
 from tests.fakes.ec2 import FakeEc2
-from tests.support.stack import Stack
+from tests.support.aws.stack import Stack
 
 PACKAGE = "hostler[aws] @ https://example.com/h.whl?a=$(b)&c='d'"
 

@@ -19,8 +19,8 @@ from hostler.guest.protocol import Orders
 from hostler.providers.ec2.provider import open_provider
 from hostler.stores.dynamodb.wiring import open_store
 from tests.fakes.ec2 import SUBNETS, FakeEc2
-from tests.support import iam
-from tests.support.stack import RELEASED, Stack
+from tests.support.aws import iam
+from tests.support.aws.stack import RELEASED, Stack
 from tests.support.waiting import until
 
 SOURCE = Path(hostler.__file__).parent

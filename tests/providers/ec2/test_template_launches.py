@@ -8,7 +8,7 @@ import pytest
 
 from hostler.core.ports import Gone
 from tests.fakes.ec2 import ARM64_IMAGE, PROFILE, UBUNTU_ARM64_IMAGE, UBUNTU_X64_IMAGE, X64_IMAGE
-from tests.support.stack import RELEASED, Stack
+from tests.support.aws.stack import RELEASED, Stack
 from tests.support.waiting import until
 
 KEY = "arn:aws:kms:us-east-1:123456789012:key/1234"

@@ -1,4 +1,4 @@
-"""What the roles allow and deny, as judged by tests/support/iam.py."""
+"""What the roles allow and deny, as judged by tests/support/aws/iam.py."""
 
 from types import SimpleNamespace
 
@@ -6,8 +6,8 @@ import pytest
 
 from hostler.guest.mail import rows
 from tests.fakes.ec2 import PROFILE, ROLE_ID, SUBNETS, TEMPLATE, X64_IMAGE, FakeEc2
-from tests.support import iam
-from tests.support.stack import Stack
+from tests.support.aws import iam
+from tests.support.aws.stack import Stack
 
 TAG = "hostler:installation"
 KEY_ARN = "arn:aws:kms:us-east-1:123456789012:key/1234"

@@ -11,7 +11,7 @@ import re
 from typing import NamedTuple
 
 from tests.fakes.ec2 import ACCOUNT, REGION
-from tests.support.stack import Stack
+from tests.support.aws.stack import Stack
 
 # The coordinator makes these only where no stack has made the table.
 LEFT_TO_THE_STACK = {"CreateTable", "UpdateTimeToLive"}

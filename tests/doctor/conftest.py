@@ -25,7 +25,7 @@ class Findings(list):
         return [each.check for each in self if each.outcome in outcomes]
 
 
-class Patient:
+class Deployment:
     """A coordinator's file, beside the stand-in for GitHub with the private acme/api."""
 
     Findings = Findings
@@ -71,6 +71,6 @@ class Patient:
 
 
 @pytest.fixture
-async def patient(tmp_path):
+async def deployment(tmp_path):
     async with GitHub() as github:
-        yield Patient(tmp_path, github)
+        yield Deployment(tmp_path, github)

@@ -17,22 +17,22 @@ from tests.support.waiting import until
 GPU = '[[pools]]\nname = "gpu"\nlabels = ["gpu"]\nagents.labels = ["gpu"]\n'
 
 
-async def test_a_host_and_its_coordinator_from_joining_to_revocation(patient):
-    path = patient.folder / "host.toml"
+async def test_a_host_and_its_coordinator_from_joining_to_revocation(deployment):
+    path = deployment.folder / "host.toml"
     path.write_text('state_dir = "host"\n[agent]\ndriver = "process"\nlabels = ["linux"]\n')
-    host, config = load_host(path), patient.write(GPU)
+    host, config = load_host(path), deployment.write(GPU)
 
     async def on_host():
-        return patient.Findings(await examine_host(host))
+        return deployment.Findings(await examine_host(host))
 
     async def on_coordinator():
-        return await patient.examine(GPU, partial(read_status, patient.path))
+        return await deployment.examine(GPU, partial(read_status, deployment.path))
 
     async def post(route, **fields):
-        return await asyncio.to_thread(Client(patient.path).post, route, **fields)
+        return await asyncio.to_thread(Client(deployment.path).post, route, **fields)
 
     async def connected():
-        return (await asyncio.to_thread(read_status, patient.path))["agents"]
+        return (await asyncio.to_thread(read_status, deployment.path))["agents"]
 
     found = await on_host()
     assert found.having("failure") == ["membership"]
@@ -44,7 +44,7 @@ async def test_a_host_and_its_coordinator_from_joining_to_revocation(patient):
         await remote.join(host, token, "mini", allow_http=False)
         assert "No agent is connected" in (await on_host()).of("coordinator", "ok")
         assert "none is connected" in (await on_coordinator()).of("agents", "failure", "linux")
-        (listed,) = (await asyncio.to_thread(Client(patient.path).get, "agents"))["agents"]
+        (listed,) = (await asyncio.to_thread(Client(deployment.path).get, "agents"))["agents"]
         assert (listed["state"], listed["error"]) == ("never connected", "")
 
         agent = asyncio.create_task(remote.run(host, allow_http=False))
@@ -67,9 +67,9 @@ async def test_a_host_and_its_coordinator_from_joining_to_revocation(patient):
     assert "not running" in (await on_coordinator()).of("coordinator", "skipped")
 
 
-async def test_a_missing_engine_fails_and_an_images_tag_gives_its_runner(patient):
-    patient.github.offer_download(b"an archive")
-    found = await patient.examine(
+async def test_a_missing_engine_fails_and_an_images_tag_gives_its_runner(deployment):
+    deployment.github.offer_download(b"an archive")
+    found = await deployment.examine(
         '[agent]\ndriver = "container"\nimage = "ghcr.io/actions/actions-runner:2.300.0"\n'
         'container.socket = "absent.sock"\n'
     )
@@ -77,27 +77,27 @@ async def test_a_missing_engine_fails_and_an_images_tag_gives_its_runner(patient
     assert "has runner 2.300.0, so machines get 2.336.0" in found.of("runner version", "ok")
 
 
-async def test_an_image_without_a_runner_fails_the_process_driver(patient):
-    (patient.folder / "empty").mkdir()
-    found = await patient.examine('[agent]\ndriver = "process"\nimage = "empty"\n')
+async def test_an_image_without_a_runner_fails_the_process_driver(deployment):
+    (deployment.folder / "empty").mkdir()
+    found = await deployment.examine('[agent]\ndriver = "process"\nimage = "empty"\n')
     assert "folder with an unpacked runner" in found.of("driver", "failure")
 
 
-async def test_the_command_exits_1_only_for_a_failure_and_prints_no_secret(patient):
+async def test_the_command_exits_1_only_for_a_failure_and_prints_no_secret(deployment):
     async def doctor(*options):
-        patient.write()
-        words = ["doctor", "--config", str(patient.path), *options]
+        deployment.write()
+        words = ["doctor", "--config", str(deployment.path), *options]
         result = await asyncio.to_thread(CliRunner().invoke, main, words)
-        assert patient.github.token not in result.output
-        assert patient.secret not in result.output
+        assert deployment.github.token not in result.output
+        assert deployment.secret not in result.output
         return result.exit_code, result.stdout
 
-    hook = patient.add_webhook()
+    hook = deployment.add_webhook()
     code, text = await doctor("--json")
     assert (code, json.loads(text)["ok"]) == (0, True)
     assert list(json.loads(text)["checks"][0]) == ["check", "subject", "outcome", "message"]
 
-    patient.deliver(hook, 404)
+    deployment.deliver(hook, 404)
     code, text = await doctor()
     (line,) = (line for line in text.splitlines() if line.startswith("failure"))
     assert code == 1

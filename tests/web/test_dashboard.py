@@ -13,8 +13,8 @@ from playwright.async_api import expect
 from hostler.agent.link.joining import Join, digest
 from hostler.core.model.machines import Claim, Instance, Runner, Status
 from hostler.core.model.scope import Scope
+from hostler.providers.agents.inventory import Inventory
 from hostler.providers.agents.provider import AgentsProvider
-from hostler.providers.agents.roster import Roster
 from hostler.stores.sqlite.store import open_store
 from tests.support import listener
 from tests.support.browser import chromium
@@ -55,9 +55,9 @@ async def join(config, name):
     config.state_dir.mkdir(mode=0o700)
     async with open_store(config.state_dir / "hostler.db") as store:
         await store.lease.take()
-        roster = Roster(store, AgentsProvider("hostler-abc123", bytes, time.time), time.time)
-        secret, _ = await roster.invite(name, 60)
-        await roster.join(secret, Join(name=name, credential_sha256=digest("credential")))
+        inventory = Inventory(store, AgentsProvider("hostler-abc123", bytes, time.time), time.time)
+        secret, _ = await inventory.invite(name, 60)
+        await inventory.join(secret, Join(name=name, credential_sha256=digest("credential")))
 
 
 async def test_an_operator_and_then_a_reader_use_it(site):

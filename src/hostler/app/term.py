@@ -18,8 +18,8 @@ from hostler.core.ports import Clock, Provider, Store
 from hostler.core.profile import profile
 from hostler.github.watch import watching
 from hostler.guest.bundle import build_bundle
+from hostler.providers.agents.inventory import Inventory
 from hostler.providers.agents.provider import AgentsProvider
-from hostler.providers.agents.roster import Roster
 from hostler.web import tls
 from hostler.web.api import openapi
 from hostler.web.api.agents import AgentsApi
@@ -65,9 +65,11 @@ async def term(replica: Replica, config: Config) -> AsyncIterator[Coordinator]:
 
         if replica.daemon:
             agents.drain(replica.agent_name, False)  # This makes it expected before it joins.
-        roster = Roster(store, agents, clock)
-        await roster.load()
-        links = Links(roster, agents, installation, replica.admin_token if store.shared else None)
+        inventory = Inventory(store, agents, clock)
+        await inventory.load()
+        links = Links(
+            inventory, agents, installation, replica.admin_token if store.shared else None
+        )
         stack.push_async_callback(replica.router.clear)
         stack.push_async_callback(links.close)
         if replica.daemon and not store.shared:
@@ -84,7 +86,7 @@ async def term(replica: Replica, config: Config) -> AsyncIterator[Coordinator]:
             *Metrics(coordinator, api.budget, problems, replica.metrics).routes(),
             *Api(coordinator.views, agents, problems, leader).routes(),
             *ControlApi(coordinator.control, coordinator.views).routes(),
-            *AgentsApi(roster, agents, links, address=address, busy_on=busy_on).routes(),
+            *AgentsApi(inventory, agents, links, address=address, busy_on=busy_on).routes(),
             *Search(context, coordinator.views).routes(),
             *Charts(context).routes(),
             *CostsApi(Accounting(context)).routes(),

@@ -26,8 +26,8 @@ from hostler.agent.link.websocket import FrameLimit, Socket
 from hostler.core.model.errors import HostlerError, Malformed
 from hostler.core.model.hosts import Host
 from hostler.core.model.secret import Secret
+from hostler.providers.agents.inventory import Inventory
 from hostler.providers.agents.provider import AgentsProvider
-from hostler.providers.agents.roster import Roster
 from hostler.web.auth.sessions import same
 from hostler.web.replies import API_TIMEOUT_S, answer, error, reply, unauthorized
 from hostler.web.requests import bearer, body
@@ -54,17 +54,17 @@ class LinkState:
 class Links:
     def __init__(
         self,
-        roster: Roster,
+        inventory: Inventory,
         provider: AgentsProvider,
         installation: str,
         replicas_token: Secret | None = None,  # The agents inside replicas join with this.
     ) -> None:
         self.lines: dict[str, LinkState] = {}  # by the host's id
-        self._roster = roster
+        self._inventory = inventory
         self._provider = provider
         self._installation = installation
         self._replicas_token = replicas_token
-        roster.on_revoked = self._hang_up
+        inventory.on_revoked = self._hang_up
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -84,9 +84,9 @@ class Links:
 
     async def _join(self, request: web.Request) -> web.Response:
         if self._replicas_token and same(bearer(request), self._replicas_token.reveal()):
-            host = await self._roster.enrol(await body(request, Join))
-        elif self._roster.has_invited(secret := bearer(request)):
-            host = await self._roster.join(secret, await body(request, Join))
+            host = await self._inventory.enrol(await body(request, Join))
+        elif self._inventory.has_invited(secret := bearer(request)):
+            host = await self._inventory.join(secret, await body(request, Join))
         else:
             return unauthorized(
                 "That token has expired, or is not this coordinator's. "
@@ -95,7 +95,7 @@ class Links:
         return reply(Welcome(host.name, self._installation))
 
     async def _link(self, request: web.Request) -> web.StreamResponse:
-        host = self._roster.holder(bearer(request))
+        host = self._inventory.holder(bearer(request))
         if host is None:
             return unauthorized("The coordinator does not know this credential. Join again.")
         if not host.member:
@@ -163,7 +163,7 @@ class Links:
     async def _describe(self, host: Host, **facts: str | int) -> None:
         try:
             async with asyncio.timeout(API_TIMEOUT_S):
-                await self._roster.describe(host.id, **facts)
+                await self._inventory.describe(host.id, **facts)
         except (HostlerError, TimeoutError) as cause:
             log.warning("could not save an agent's details", agent=host.name, error=str(cause))
 

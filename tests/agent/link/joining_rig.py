@@ -1,4 +1,4 @@
-"""The real roster, routes and TLS on a loopback port, and hosts with a fake driver that dial it."""
+"""The real inventory, routes and TLS on loopback, and hosts with a fake driver that dial it."""
 
 import asyncio
 import contextlib
@@ -12,8 +12,8 @@ from hostler.agent.link.dialling import dialler
 from hostler.agent.link.joining import Token
 from hostler.agent.tasks import cancel
 from hostler.core.model.settings import Config, HostConfig, Network, ServerSettings
+from hostler.providers.agents.inventory import Inventory
 from hostler.providers.agents.provider import AgentsProvider
-from hostler.providers.agents.roster import Roster
 from hostler.web import tls
 from hostler.web.links import Links
 from hostler.web.server import listening
@@ -47,9 +47,9 @@ class Hub:
         with contextlib.closing(MemoryStore(self.disk)) as self.store:
             await self.store.lease.take()
             self.provider = AgentsProvider(INSTALLATION, lambda _: b"the bundle", self.clock)
-            self.roster = Roster(self.store, self.provider, self.clock)
-            await self.roster.load()
-            self.links = Links(self.roster, self.provider, INSTALLATION)
+            self.inventory = Inventory(self.store, self.provider, self.clock)
+            await self.inventory.load()
+            self.links = Links(self.inventory, self.provider, INSTALLATION)
             app = web.Application()
             app.add_routes(self.links.routes())
             app.on_shutdown.append(self.links.close)
@@ -60,7 +60,7 @@ class Hub:
 
     async def token(self, name="", ttl_s=3600):
         address, self.caveats = tls.address(self.config)
-        return Token(address, (await self.roster.invite(name, ttl_s))[0])
+        return Token(address, (await self.inventory.invite(name, ttl_s))[0])
 
     async def joined(self, name, **network):
         host = Remote(self.folder, name, **network)
@@ -71,7 +71,7 @@ class Hub:
         return [info.name for info in self.provider.agents() if info.connected]
 
     def error(self, name):
-        line = self.links.lines.get(self.roster.members()[name].id)
+        line = self.links.lines.get(self.inventory.members()[name].id)
         return line.error if line else ""
 
     @contextlib.asynccontextmanager

@@ -1,4 +1,4 @@
-"""Tokens, joins and the roster, over real TLS."""
+"""Tokens, joins and the inventory, over real TLS."""
 
 import asyncio
 import socket
@@ -12,7 +12,7 @@ from hostler.agent.link.dialling import Dialler, Revoked
 from hostler.agent.link.joining import Address, Token, read_token
 from hostler.agent.link.trust import Trust
 from hostler.core.model.errors import HostlerError, Refused, Unavailable
-from hostler.providers.agents.roster import handle
+from hostler.providers.agents.inventory import handle
 from tests.agent.link.joining_rig import Hub, Remote
 from tests.agent.rig import pool
 
@@ -60,8 +60,8 @@ async def test_a_token_admits_one_host_until_it_expires(hub, tmp_path):
         with pytest.raises(Refused, match="has expired"):
             await Remote(tmp_path, "d").join(late, "d")
         await hub.token()
-    assert not hub.roster.has_invited(late.secret)
-    assert len(hub.roster.members()) == 1
+    assert not hub.inventory.has_invited(late.secret)
+    assert len(hub.inventory.members()) == 1
 
 
 @pytest.mark.parametrize("lost_by", ["the network", "the store"])
@@ -83,7 +83,7 @@ async def test_a_join_whose_reply_was_lost_can_be_repeated(hub, tmp_path, monkey
     hub.skew_s = 7200
     await host.join(token, "a")
     async with hub.linked(host):
-        assert list(hub.roster.members()) == ["a"]
+        assert list(hub.inventory.members()) == ["a"]
 
 
 async def test_a_name_is_taken_until_its_agent_is_revoked(hub, tmp_path):
@@ -95,8 +95,8 @@ async def test_a_name_is_taken_until_its_agent_is_revoked(hub, tmp_path):
         await old.join(token, "b")
     assert membership.read(old.folder) == old.member
 
-    await hub.roster.drain("a", True)
-    await hub.roster.revoke("a")
+    await hub.inventory.drain("a", True)
+    await hub.inventory.revoke("a")
     await new.join(token, "a")
     async with hub.linked(new):
         assert hub.provider.capacity(pool("linux"), ()).count == 4
@@ -109,26 +109,26 @@ async def test_unused_tokens_are_listed_and_end_by_their_name_or_id(hub, tmp_pat
     await hub.joined("a")
     await hub.token("expired", ttl_s=1)
     hub.skew_s = 2
-    invitations = hub.roster.invitations()
+    invitations = hub.inventory.invitations()
     assert [each.name for each in invitations] == ["a", "b", ""]
     for left, name in zip((2, 1, 0), ("a", "b", handle(invitations[2])), strict=True):
-        await hub.roster.revoke(name)
-        assert len(hub.roster.invitations()) == left
+        await hub.inventory.revoke(name)
+        assert len(hub.inventory.invitations()) == left
     for token in tokens:
         with pytest.raises(Refused, match="has expired"):
             await Remote(tmp_path, "late").join(token, "late")
-    assert not hub.roster.members()
+    assert not hub.inventory.members()
 
 
 async def test_drain_revocation_and_tokens_survive_a_restart(tmp_path):
     hub = Hub(tmp_path)
     async with hub.running():
         drained, revoked, token = await hub.joined("a"), await hub.joined("b"), await hub.token()
-        await hub.roster.drain("a", True)
-        await hub.roster.revoke("b")
+        await hub.inventory.drain("a", True)
+        await hub.inventory.revoke("b")
     async with hub.running(), hub.linked(drained):
         assert hub.provider.capacity(pool("linux"), ()).count == 0
-        await hub.roster.drain("a", False)
+        await hub.inventory.drain("a", False)
         assert hub.provider.capacity(pool("linux"), ()).count == 4
         with pytest.raises(Revoked, match="Agent b was revoked"):
             await revoked.link(None)

@@ -85,7 +85,7 @@ async def test_a_revoked_agent_stops_its_guests_and_waits_for_them(hub):
     async with hub.linked(host):
         instance = await start(hub.provider, "x", "a")
         host.report(instance.id, Report(1, busy=True))
-        await hub.roster.revoke("a")
+        await hub.inventory.revoke("a")
         with pytest.raises(Revoked):
             await host.task
         leaving = asyncio.create_task(remote.stop_guests(host.running))
@@ -122,7 +122,7 @@ async def test_a_flood_waits_while_others_are_served(hub):
     flood = [b'{"type": "new", "version": 1}'] * 20_000
     async with hub.linked(good):
         flooding = asyncio.create_task(bad.link(saying(STATUS, *flood, b"the end")))
-        limit = (await until(lambda: hub.links.lines.get(hub.roster.members()["bad"].id))).limit
+        limit = (await until(lambda: hub.links.lines.get(hub.inventory.members()["bad"].id))).limit
         await until(lambda: limit.level() < 50)
         await start(hub.provider, "x", "good")
         assert hub.online() == ["bad", "good"]  # "the end" has yet to be read

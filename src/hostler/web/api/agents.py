@@ -10,8 +10,8 @@ from msgspec import Meta, Struct
 from hostler.agent.link.joining import Address, Token
 from hostler.core.model.errors import Refused
 from hostler.core.model.hosts import LOCAL, MAX_TOKEN_TTL_S, Host
+from hostler.providers.agents.inventory import Inventory, handle
 from hostler.providers.agents.provider import AgentInfo, AgentsProvider
-from hostler.providers.agents.roster import Roster, handle
 from hostler.web.links import Links, LinkState
 from hostler.web.replies import reply
 from hostler.web.requests import body
@@ -55,14 +55,14 @@ class UnusedToken(Struct):
 class AgentsApi:
     def __init__(
         self,
-        roster: Roster,
+        inventory: Inventory,
         provider: AgentsProvider,
         links: Links,
         *,
         address: Callable[[], tuple[Address, list[str]]],
         busy_on: Callable[[str], int],
     ) -> None:
-        self._roster = roster
+        self._inventory = inventory
         self._provider = provider
         self._links = links
         self._address = address
@@ -78,14 +78,14 @@ class AgentsApi:
 
     async def _list(self, _: web.Request) -> web.Response:
         seen = {info.name: info for info in self._provider.agents()}
-        hosts = self._roster.members()
+        hosts = self._inventory.members()
         local = hosts.pop(LOCAL, Host(id=LOCAL, name=LOCAL))
         if LOCAL in seen:
             hosts[LOCAL] = local
         agents = [self._row(hosts[name], seen.get(name)) for name in sorted(hosts)]
         tokens = [
             UnusedToken(handle(each), each.name, each.expires_at)
-            for each in self._roster.invitations()
+            for each in self._inventory.invitations()
         ]
         return reply({"agents": agents, "tokens": tokens})
 
@@ -126,13 +126,13 @@ class AgentsApi:
         address.check_private(wanted.allow_http)
         if address.loopback:
             warnings.append(f"Only this host can reach {address.url}. For others, set server.url.")
-        secret, host = await self._roster.invite(wanted.name, wanted.ttl_s)
+        secret, host = await self._inventory.invite(wanted.name, wanted.ttl_s)
         token = Token(address, secret).encode()
         return reply({"token": token, "expires_at": host.expires_at, "warnings": warnings})
 
     async def _drain(self, request: web.Request) -> web.Response:
         name, on = request.match_info["name"].lower(), (await body(request, Drain)).on
-        await self._roster.drain(name, on)
+        await self._inventory.drain(name, on)
         return reply({"name": name, "draining": on})
 
     async def _revoke(self, request: web.Request) -> web.Response:
@@ -142,5 +142,5 @@ class AgentsApi:
                 f"Agent {name} is running jobs ({busy}). Drain it and wait; or pass --force, and "
                 "it will let them finish out of the coordinator's sight."
             )
-        await self._roster.revoke(name)
+        await self._inventory.revoke(name)
         return reply({"name": name, "revoked": True})

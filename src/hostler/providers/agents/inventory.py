@@ -25,7 +25,7 @@ def handle(invitation: Host) -> str:
     return invitation.id[:12]
 
 
-class Roster:
+class Inventory:
     def __init__(self, store: Store, provider: AgentsProvider, clock: Clock) -> None:
         self.on_revoked: Callable[[Host], None] = lambda _: None
         self._store = store

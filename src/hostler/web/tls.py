@@ -1,4 +1,4 @@
-"""The listener's certificate: which file it is, and following that file when it is renewed."""
+"""The listener's certificate: loading it, and following that file when it is renewed."""
 
 import ssl
 from pathlib import Path
@@ -15,15 +15,8 @@ from hostler.core.model.settings import Config, ServerSettings
 log = structlog.get_logger()
 
 
-def files(server: ServerSettings, state_dir: Path) -> tuple[Path, Path] | None:
-    """The certificate and the key; None for a plain listener."""
-    if server.tls_cert and server.tls_key:
-        return server.tls_cert, server.tls_key
-    return certificates.paths(state_dir) if server.self_signed else None
-
-
 def certificate(server: ServerSettings, state_dir: Path) -> "Certificate | None":
-    if (pair := files(server, state_dir)) is None:
+    if (pair := certificates.of_listener(server, state_dir)) is None:
         return None
     try:
         if server.self_signed:
@@ -41,7 +34,7 @@ def address(config: Config) -> tuple[Address, list[str]]:
     url, ca_pem = config.server.url, config.network.ca_pem
     if Address(url).plain:
         return Address(url), []
-    pair = files(config.server, config.state_dir)
+    pair = certificates.of_listener(config.server, config.state_dir)
     whom, caveats = trust.in_certificate(pair[0], ca_pem) if pair else trust.in_proxy(ca_pem)
     return Address(url, whom), caveats
 

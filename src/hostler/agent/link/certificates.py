@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from hostler.agent.files import make_private, write_private
+from hostler.core.model.settings import ServerSettings
 
 NAME = "hostler"
 
@@ -19,6 +20,13 @@ _ALWAYS = datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, 23, 59, 59, t
 
 def paths(folder: Path) -> tuple[Path, Path]:
     return folder / "tls_cert.pem", folder / "tls_key.pem"
+
+
+def of_listener(server: ServerSettings, state_dir: Path) -> tuple[Path, Path] | None:
+    """Return the paths of a listener's certificate and key, or None if it serves plain HTTP."""
+    if server.tls_cert and server.tls_key:
+        return server.tls_cert, server.tls_key
+    return paths(state_dir) if server.self_signed else None
 
 
 def ensure(folder: Path) -> tuple[Path, Path]:

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unwrap
 
+from hostler.agent.link import certificates
 from hostler.config import load_access
 from hostler.config.addresses import LOOPBACK_FOR
 from hostler.core.model.errors import Refused, Unavailable
 from hostler.net.tls import client_context
-from hostler.web import tls
 from hostler.web.auth import admin_token
 
 TIMEOUT_S = 30
@@ -24,7 +24,7 @@ class Client:
     def __init__(self, config_path: Path) -> None:
         state_dir, self._server = load_access(config_path, os.environ)
         self._token = admin_token.read(self._server, state_dir)
-        self._tls_files = tls.files(self._server, state_dir)
+        self._tls_files = certificates.of_listener(self._server, state_dir)
         self._host = LOOPBACK_FOR.get(self._server.host, self._server.host)
 
     def get(self, route: str) -> Any:

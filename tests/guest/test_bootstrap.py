@@ -25,10 +25,11 @@ def test_a_bundle_depends_on_nothing_but_its_profile():
     assert {each.date_time[0] for each in zipfile.ZipFile(io.BytesIO(bundle)).infolist()} == {1980}
 
 
-def test_a_module_in_the_user_data_loses_only_its_docstrings_and_its_imports_of_ours():
+def test_a_module_in_the_user_data_loses_only_its_docstrings_comments_and_imports_of_ours():
     ours = "from hostler.guest.clock import (\n    Clock,\n)\n"
     kept = 'TEXT = """\n# a\nfrom hostler.b import c\n"""\nclass Empty:\n    """Its body."""\n'
     assert joinable(f'"""Two\nlines."""\n{ours}{kept}') == kept
+    assert joinable('# Above.\nA = "é#"  # Beside.\n') == '\nA = "é#"  \n'
 
 
 def test_user_data_is_small_and_passes_shellcheck(rig):

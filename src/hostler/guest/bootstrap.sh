@@ -40,6 +40,8 @@ fi
 
 # printf is built in, so no secret is ever an argument of any process.
 printf %s @SETTINGS@ >settings.json
+# Base 85 has dollar signs, which must stay as they are.
+#shellcheck disable=SC2016
 printf %s @START@ >start.py
 
 umask 022

@@ -7,6 +7,7 @@ import json
 import marshal
 import re
 import shlex
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -42,7 +43,7 @@ _AGENT_START_FILES = ("clock.py", "mail/dial.py", "start.py")
 _START = """\
 # Hostler's guest/start.py, with what it imports, compressed to fit.
 import base64, zlib
-exec(zlib.decompress(base64.b64decode("{packed}")))
+exec(zlib.decompress(base64.b85decode("{packed}")))
 """
 
 
@@ -111,17 +112,20 @@ def _template() -> str:
 @cache
 def _start_program(files: tuple[str, ...]) -> str:
     source = "".join(joinable((_FOLDER / name).read_text("utf-8")) for name in files)
-    return _START.format(packed=base64.b64encode(zlib.compress(source.encode(), 9)).decode())
+    return _START.format(packed=base64.b85encode(zlib.compress(source.encode(), 9)).decode())
 
 
 def joinable(source: str) -> str:
-    """Return a module without its imports of our other modules, and without its docstrings.
+    """Return a module without its imports of our other modules, its docstrings or its comments.
 
     The lines that remain are copied, because `ast.unparse` writes for the Python that runs it.
     """
     dropped = _unwanted(ast.parse(source))
     numbers = {n for node in dropped for n in range(node.lineno, (node.end_lineno or 0) + 1)}
-    return "\n".join(line for n, line in enumerate(source.split("\n"), 1) if n not in numbers)
+    tokens = tokenize.generate_tokens(io.StringIO(source).readline)
+    comment_at = dict(token.start for token in tokens if token.type == tokenize.COMMENT)
+    lines = enumerate(source.split("\n"), 1)
+    return "\n".join(line[: comment_at.get(n)] for n, line in lines if n not in numbers)
 
 
 def _unwanted(node: ast.AST) -> Iterator[ast.stmt]:

@@ -112,6 +112,11 @@ def rerunning_the_wrong_job(patch):
     patch.setattr(FakeJobs, "rerun", rerun)
 
 
+# These bugs are rare, so the search starts at a seed that has shown them. If a change to the
+# coordinator spoils that seed, the test only gets slower.
+FIRST_SEED = {ending_without_asking: 7, trusting_an_old_lease: 22, rerunning_the_wrong_job: 2}
+
+
 @pytest.mark.parametrize(
     ("plant", "fault", "complaint"),
     [
@@ -133,4 +138,5 @@ def test_a_planted_bug_is_caught(monkeypatch, plant, fault, complaint):
     monkeypatch.setattr(run, "FAULTS", {fault: FAULTS[fault]})
     monkeypatch.setattr(run, "RUN_WITHIN_S", 400)
     monkeypatch.setattr(run, "GO_WITHIN_S", 400)
-    assert any(simulate(seed).broken.startswith(complaint) for seed in range(30))
+    seeds = sorted(range(30), key=lambda seed: seed != FIRST_SEED.get(plant))
+    assert any(simulate(seed).broken.startswith(complaint) for seed in seeds)

@@ -118,6 +118,7 @@ def test_a_duration_that_we_print_reads_back(many, units, rest):
 OFFER = messages.Offer(driver="qemu", labels=frozenset({"linux"}), slots=2, isolates=True)
 GONE = messages.RunnerEvent("m", {"seq": 1}, messages.Departure("off", "log"))
 shapes = st.builds(messages.Shape, image=texts, cpus=st.none() | st.floats(0, 512))
+timeouts = st.builds(messages.Timeouts, st.floats(0, 1e9), st.floats(0, 1e9))
 documents = st.dictionaries(texts, counts | texts, max_size=3)
 events = st.builds(messages.RunnerEvent, id=texts, report=st.none() | documents)
 
@@ -140,7 +141,7 @@ def test_an_agents_message_is_malformed_or_can_be_passed_on(data):
 
 @seeded
 @given(
-    st.builds(messages.CreateRunner, id=texts, shape=shapes, bundle=st.binary())
+    st.builds(messages.CreateRunner, id=texts, shape=shapes, bundle=st.binary(), timeouts=timeouts)
     | st.builds(messages.DestroyRunner, id=texts)
     | st.builds(messages.SendOrders, id=texts, seq=counts, orders=documents)
     | st.builds(messages.Ack, id=texts, error=texts, full=st.booleans())

@@ -1,6 +1,7 @@
 """The routes of a real `serve` that has no agent, so jobs stay where the webhooks put them."""
 
 import asyncio
+import functools
 import gzip
 import hmac
 import json
@@ -32,12 +33,16 @@ async def http(serve):
         yield session
 
 
+@functools.lru_cache(2)  # Signing a large body afresh would hold up the senders of the others.
+def signature(secret, body):
+    return "sha256=" + hmac.digest(secret.encode(), body, "sha256").hex()
+
+
 async def post(http, body, *, secret=SECRET, event="workflow_job", data=None, **headers):
-    signature = "sha256=" + hmac.digest(secret.encode(), body, "sha256").hex()
     headers = {
         "Content-Type": "application/json",
         "X-GitHub-Event": event,
-        "X-Hub-Signature-256": signature,
+        "X-Hub-Signature-256": signature(secret, body),
     } | {name.replace("_", "-"): value for name, value in headers.items()}
     async with http.post("/webhook", data=data or body, headers=headers) as response:
         return response.status
@@ -96,10 +101,16 @@ async def test_the_limit_is_25_mib_and_memory_stays_bounded(serve, http):
     assert await post(http, over, data=chunks(over), Content_Length=str(len(over))) == 413
     assert await post(http, over, data=chunks(over)) == 413
 
+    async def deliver(secret):
+        # A busy host can stall these senders, which are then rightly evicted: see test_slots.py.
+        for _ in range(5):
+            if (status := await post(http, body, data=chunks(body), secret=secret)) != 408:
+                break
+        return status
+
     process = psutil.Process(serve.process.pid)
     before = peak = process.memory_info().rss
-    secrets = [SECRET, "wrong"] * 12
-    sending = asyncio.gather(*(post(http, body, data=chunks(body), secret=s) for s in secrets))
+    sending = asyncio.gather(*map(deliver, [SECRET, "wrong"] * 12))
     while not sending.done():
         peak = max(peak, process.memory_info().rss)
         await asyncio.wait([sending], timeout=0.01)

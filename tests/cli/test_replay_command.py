@@ -18,7 +18,7 @@ from click.testing import CliRunner
 from hostler.cli import main
 from hostler.cli.replay import report
 from hostler.demo.github import GitHub
-from tests.support.past import ran
+from tests.support.github.past import ran
 
 # Two jobs at once, and one an hour later. With a boot of 6 minutes, hours come out round.
 TRACE = """\

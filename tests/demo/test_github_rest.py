@@ -9,7 +9,7 @@ import jwt
 import pytest
 
 from hostler.demo.github import Call, GitHub
-from tests.support.openapi import violations
+from tests.support.github.openapi import violations
 from tests.support.waiting import until
 
 NOW = 1_800_000_000

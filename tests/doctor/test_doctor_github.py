@@ -4,7 +4,7 @@ import pytest
 
 from hostler.demo.github.gateway import Request
 from hostler.demo.runner import install
-from tests.support.proxy import GITHUB_URL, Proxy
+from tests.support.github.proxy import GITHUB_URL, Proxy
 from tests.support.serve import free_port
 
 AGENT = '[agent]\ndriver = "process"\nimage = "runner"\n'

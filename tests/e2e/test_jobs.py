@@ -10,7 +10,7 @@ from contextlib import closing
 import psutil
 
 from hostler.demo.runner import archive
-from tests.support.openapi import violations
+from tests.support.github.openapi import violations
 from tests.support.serve import ON_DEMAND, SECRET, TOKEN
 from tests.support.waiting import until
 

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from hostler.core.model.machines import Runner
 from hostler.core.model.pools import Pool
 from hostler.core.model.scope import Scope
-from tests.support.openapi import violations
+from tests.support.github.openapi import violations
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import psutil
 from hostler.agent.files import remove_tree
 from hostler.demo.runner import install
 from tests.support.forked import fork
-from tests.support.proxy import GITHUB_URL, Proxy
+from tests.support.github.proxy import GITHUB_URL, Proxy
 from tests.support.waiting import until
 
 SECRET = "webhook-secret-8c1f"

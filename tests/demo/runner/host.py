@@ -12,7 +12,7 @@ import aiohttp
 import psutil
 
 from hostler.demo.github import GitHub
-from tests.support.proxy import GITHUB_URL, Proxy
+from tests.support.github.proxy import GITHUB_URL, Proxy
 from tests.support.runners import RUNNER
 from tests.support.waiting import until
 

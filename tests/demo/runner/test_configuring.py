@@ -1,5 +1,5 @@
 from tests.demo.runner.host import AS_ROOT, LISTENER
-from tests.support.proxy import GITHUB_URL
+from tests.support.github.proxy import GITHUB_URL
 from tests.support.waiting import until
 
 

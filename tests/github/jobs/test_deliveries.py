@@ -8,7 +8,7 @@ from hostler.core.model.scope import Repository, Scope
 from hostler.github.jobs import deliveries
 from hostler.github.jobs.pending import IDLE_POLLS
 from tests.github.servers import ACME, serving
-from tests.support.openapi import violations
+from tests.support.github.openapi import violations
 
 API = Repository("acme/api", public=False, enterprise="big")
 URL = "https://ci.example.test/webhook"

@@ -7,8 +7,8 @@ from hostler.core.model.secret import Secret
 from hostler.core.model.settings import AppAuth, GitHubSettings, Network, TokenAuth
 from hostler.github.client import rest
 from hostler.github.jobs import past
-from tests.support.openapi import violations
-from tests.support.past import ran
+from tests.support.github.openapi import violations
+from tests.support.github.past import ran
 
 
 @pytest.fixture

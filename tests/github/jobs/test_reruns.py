@@ -2,7 +2,7 @@ import pytest
 
 from hostler.core.model.errors import Refused
 from tests.core.samples import ACME, API
-from tests.support.openapi import violations
+from tests.support.github.openapi import violations
 
 
 @pytest.fixture

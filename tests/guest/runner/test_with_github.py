@@ -10,7 +10,7 @@ from hostler.demo.github import GitHub
 from hostler.demo.runner import archive, install
 from hostler.guest.protocol import Download, Ending, RunnerOrder, Signal
 from tests.guest.mail.server import TOKEN
-from tests.support.proxy import GITHUB_URL, Proxy
+from tests.support.github.proxy import GITHUB_URL, Proxy
 from tests.support.runners import call, jit_config
 from tests.support.waiting import until
 

@@ -10,7 +10,7 @@ from hostler.config.fields import keys_of
 from hostler.config.reference import with_tables
 from hostler.config.tables import file_model
 from hostler.config.variables import LEFT_FOR_THE_SHELL
-from tests.support.pem import as_pem
+from tests.config.pem import as_pem
 
 ROOT = Path(__file__).parents[2]
 REFERENCE = (ROOT / "docs/configuration.md").read_text(encoding="utf-8")

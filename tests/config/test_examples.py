@@ -15,8 +15,8 @@ from hostler.cli.init import MACHINES
 from hostler.cli.wizard.questions import interview
 from hostler.config.prompts import Asker
 from hostler.providers.agents.settings import AgentNeeds
+from tests.config.pem import as_pem
 from tests.fakes.world import World
-from tests.support.pem import as_pem
 from tests.support.virtual import virtual_time
 
 ROOT = Path(__file__).parents[2]

@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from hostler.config import ConfigError
-from tests.support.pem import PKCS1, PKCS8, as_pem
+from tests.config.pem import PKCS1, PKCS8, as_pem
 
 APP = '[github]\nscope = "acme"\napp_id = 1\n'
 

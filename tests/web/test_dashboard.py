@@ -16,9 +16,9 @@ from hostler.core.model.scope import Scope
 from hostler.providers.agents.inventory import Inventory
 from hostler.providers.agents.provider import AgentsProvider
 from hostler.stores.sqlite.store import open_store
-from tests.support import listener
 from tests.support.browser import chromium
-from tests.support.listener import ADMIN, READER, REPOSITORY, job, machine
+from tests.web import listener
+from tests.web.listener import ADMIN, READER, REPOSITORY, job, machine
 
 pytestmark = pytest.mark.system
 

@@ -13,8 +13,8 @@ from hostler.core.model.machines import Instance, Status
 from hostler.web.api import charts
 from hostler.web.api.charts import Charts
 from tests.fakes.world import World, pool
-from tests.support.listener import READER, configure, job, leading, machine
 from tests.support.virtual import clock, virtual_time
+from tests.web.listener import READER, configure, job, leading, machine
 
 
 async def totals(source, hours=1):

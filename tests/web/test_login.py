@@ -11,7 +11,7 @@ from hostler.config import ConfigError
 from hostler.core.model.secret import Secret
 from hostler.web.auth.login import COOKIE, CSRF_HEADER, FREE_GUESSES, GUESS_EVERY_S
 from hostler.web.auth.sessions import LIFETIME_S, Role, Sessions
-from tests.support.listener import ADMIN, READER, configure, following, leading
+from tests.web.listener import ADMIN, READER, configure, following, leading
 
 PAUSE = "/api/v1/pools/linux/pause"
 

@@ -11,12 +11,12 @@ from hostler.agent.daemon.ledger import Ledger
 from hostler.agent.daemon.mailbox import Mailboxes
 from hostler.agent.daemon.runner_cache import RunnerCache
 from hostler.agent.link.messages import Timeouts
-from hostler.app.local_agent import linked
 from hostler.core.model.machines import Launch
 from hostler.core.model.pools import Pool
 from hostler.core.model.settings import AgentSettings, Network
 from hostler.core.ports import Gone, Heard
 from hostler.guest.protocol import Orders
+from hostler.providers.agents.local_agent import linked
 from hostler.providers.agents.settings import AgentNeeds
 from tests.agent.fake_driver import FakeDriver
 

@@ -13,7 +13,6 @@ import pytest
 from hostler.agent.daemon.host import hosting
 from hostler.agent.daemon.ledger import Ledger, Maker
 from hostler.agent.link.messages import CreateRunner, Shape
-from hostler.app.local_agent import linked
 from hostler.core.model.errors import Refused
 from hostler.core.model.hosts import LOCAL
 from hostler.core.model.machines import Instance
@@ -23,6 +22,7 @@ from hostler.demo.runner import install
 from hostler.guest.bundle import build_bundle
 from hostler.guest.protocol import Ending, Orders, RunnerOrder, Signal
 from hostler.guest.settings import Profile
+from hostler.providers.agents.local_agent import linked
 from hostler.providers.agents.provider import AgentsProvider
 from tests.agent.rig import INSTALLATION, TIMEOUTS, gone, hear, id_of, start
 from tests.support.runners import jit_config

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from hostler.agent.daemon.mailbox import Unknown
 from hostler.agent.tasks import cancel
-from hostler.app.local_agent import linked
+from hostler.providers.agents.local_agent import linked
 from hostler.providers.agents.provider import AgentsProvider
 from tests.agent.fake_driver import FakeDriver
 from tests.agent.rig import Host

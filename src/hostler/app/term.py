@@ -1,34 +1,28 @@
 """A term of leading: the coordinator, its providers, and the routes that only a leader answers."""
 
-import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from random import SystemRandom
 
-from hostler import github
-from hostler.app.local_agent import linked
+from hostler import github, registry
 from hostler.app.replica import Replica
-from hostler.aws.connection import connect
 from hostler.coordinator import Context, Coordinator
 from hostler.coordinator.operator.usage import Accounting
 from hostler.core.model.machines import Launch, Machine
 from hostler.core.model.settings import Config
-from hostler.core.ports import Clock, Provider, Store
+from hostler.core.ports import Provider, Store
 from hostler.core.profile import profile
 from hostler.github.watch import watching
 from hostler.guest.bundle import build_bundle
-from hostler.providers.agents.inventory import Inventory
-from hostler.providers.agents.provider import AgentsProvider
+from hostler.providers.leader import Leader
 from hostler.web import tls
 from hostler.web.api import openapi
-from hostler.web.api.agents import AgentsApi
 from hostler.web.api.charts import Charts
 from hostler.web.api.control import ControlApi
 from hostler.web.api.costs import CostsApi
 from hostler.web.api.search import Search
 from hostler.web.api.state import Api
-from hostler.web.links import Links
 from hostler.web.metrics import Metrics
 
 
@@ -42,12 +36,21 @@ async def term(replica: Replica, config: Config) -> AsyncIterator[Coordinator]:
     async with AsyncExitStack() as stack:
         api = await stack.enter_async_context(github.connect(config.github, config.network, clock))
         bundles = {pool.name: build_bundle(profile(pool, config)) for pool in config.pools}
-        agents = AgentsProvider(installation, bundles.__getitem__, clock)
-        providers: dict[str, Provider] = {"agents": agents}
-        if await _uses_ec2(config, store):
-            providers["ec2"] = await _open_ec2(
-                stack, config, installation, bundles.__getitem__, clock
-            )
+        leader = Leader(
+            config=config,
+            installation=installation,
+            clock=clock,
+            bundle_for=bundles.__getitem__,
+            store=store,
+            admin_token=replica.admin_token,
+            address=partial(tls.address, config),
+            daemon=replica.daemon,
+            agent_name=replica.agent_name,
+        )
+        providers: dict[str, Provider] = {}
+        for name in await _needed(config, store):
+            wiring = registry.load(registry.PROVIDERS, name, "wiring")
+            providers[name] = await stack.enter_async_context(wiring.open_provider(leader))
         context = Context(
             config=config,
             installation=installation,
@@ -63,65 +66,48 @@ async def term(replica: Replica, config: Config) -> AsyncIterator[Coordinator]:
         coordinator = Coordinator(context)
         await coordinator.load()
 
-        if replica.daemon:
-            agents.drain(replica.agent_name, False)  # This makes it expected before it joins.
-        inventory = Inventory(store, agents, clock)
-        await inventory.load()
-        links = Links(
-            inventory, agents, installation, replica.admin_token if store.shared else None
-        )
         stack.push_async_callback(replica.router.clear)
-        stack.push_async_callback(links.close)
-        if replica.daemon and not store.shared:
-            await stack.enter_async_context(linked(agents, replica.agent_name, replica.daemon))
+        with_routes = registry.parts(registry.PROVIDERS, "routes")
+        providers_routes = []
+        for name, part in with_routes.items():
+            serving = part.serving(providers[name], leader, partial(_machines_of, context, name))
+            providers_routes += await stack.enter_async_context(serving)
         exposures = await stack.enter_async_context(watching(lambda: api.exposures(config.pools)))
 
         def problems() -> list[str]:
             own = [*replica.reload_problems, *replica.refusals.problems()]
             return [*exposures(), *own, *coordinator.views.problems()]
 
-        address, busy_on = partial(tls.address, config), partial(_busy_on, context)
-        leader = replica.url if store.shared else None
+        def of_providers() -> dict[str, object]:
+            statuses = (part.status(providers[name]) for name, part in with_routes.items())
+            return {field: value for status in statuses for field, value in status.items()}
+
         routes = [
             *Metrics(coordinator, api.budget, problems, replica.metrics).routes(),
-            *Api(coordinator.views, agents, problems, leader).routes(),
+            *Api(
+                coordinator.views, of_providers, problems, replica.url if store.shared else None
+            ).routes(),
             *ControlApi(coordinator.control, coordinator.views).routes(),
-            *AgentsApi(inventory, agents, links, address=address, busy_on=busy_on).routes(),
             *Search(context, coordinator.views).routes(),
             *Charts(context).routes(),
             *CostsApi(Accounting(context)).routes(),
-            *links.routes(),
+            *providers_routes,
             *openapi.routes(),
         ]
         with replica.router.held(routes):
             yield coordinator
 
 
-def _busy_on(context: Context, agent: str) -> int:
-    return sum(
-        machine.busy
-        for machine in context.records.machines.live.values()
-        if machine.provider == "agents" and machine.instance and machine.instance.place == agent
-    )
+def _machines_of(context: Context, provider: str) -> list[Machine]:
+    return [each for each in context.records.machines.live.values() if each.provider == provider]
 
 
-async def _uses_ec2(config: Config, store: Store) -> bool:
-    """Whether EC2 is needed, if only to end the instances of a pool that has left the file."""
-    if any("ec2" in pool.providers for pool in config.pools):
-        return True
-    records: list[Machine | Launch] = [*await store.live(Machine), *await store.live(Launch)]
-    return any(record.provider == "ec2" for record in records)
-
-
-async def _open_ec2(
-    stack: AsyncExitStack,
-    config: Config,
-    installation: str,
-    bundle_for: Callable[[str], bytes],
-    clock: Clock,
-) -> Provider:
-    aws = await stack.enter_async_context(connect(config))
-    from hostler.providers.ec2.provider import open_provider  # it needs what `connect` has found
-
-    provider = open_provider(aws, config, installation, bundle_for, clock, os.environ)
-    return await stack.enter_async_context(provider)
+async def _needed(config: Config, store: Store) -> list[str]:
+    """Name the providers to open. One with routes is always open, because they must answer."""
+    needed = {name for pool in config.pools for name in pool.providers}
+    needed |= registry.parts(registry.PROVIDERS, "routes").keys()
+    if needed != registry.PROVIDERS.keys():
+        # The instances of a pool that has left the file must still be seen out.
+        records: list[Machine | Launch] = [*await store.live(Machine), *await store.live(Launch)]
+        needed |= {record.provider for record in records}
+    return [name for name in registry.PROVIDERS if name in needed]

@@ -1,1 +1,1 @@
-"""What every network client and listener shares: TLS, proxies, bounded reads and rate limits."""
+"""What every network client and listener shares: TLS, bounded reads, rate limits, and routes."""

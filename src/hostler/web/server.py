@@ -14,13 +14,13 @@ from hostler.core.model.secret import Secret
 from hostler.core.model.settings import ServerSettings
 from hostler.core.ports import Clock
 from hostler.logs import http_server_log
+from hostler.net.replies import error, reply
 from hostler.web import dashboard
 from hostler.web.auth.login import Login
 from hostler.web.auth.sessions import Sessions
 from hostler.web.in_flight import InFlight
 from hostler.web.metrics import ReplicaMetrics
 from hostler.web.replicas.router import LeaderRouter
-from hostler.web.replies import error, reply
 from hostler.web.webhook.refusals import Refusals
 from hostler.web.webhook.route import EVENT_HEADER, Webhook
 

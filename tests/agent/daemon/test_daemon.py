@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from hostler.agent.daemon import ledger
 from hostler.agent.drivers.port import State
 from hostler.agent.link.messages import CreateRunner, Shape, encode
-from hostler.app.local_agent import linked
 from hostler.core.model.errors import Unavailable
 from hostler.core.model.machines import Instance
 from hostler.core.ports import Gone, Heard, Launched, Reconnected
 from hostler.guest.protocol import Ending, Orders, Report, RunnerOrder
+from hostler.providers.agents.local_agent import linked
 from hostler.providers.agents.peer import CREATE_TIMEOUT_S
 from hostler.providers.agents.placement import Placement
 from hostler.providers.agents.provider import AgentsProvider

@@ -14,12 +14,12 @@ from hostler.agent.drivers.port import SOCKET, Reach, State
 from hostler.agent.files import make_private
 from hostler.agent.link.messages import Shape
 from hostler.agent.tasks import cancel
-from hostler.app.local_agent import linked
 from hostler.core.model.errors import Refused
 from hostler.core.model.settings import Network
 from hostler.guest.bundle import build_bundle
 from hostler.guest.protocol import MAX_LOG_CHARS, Orders, Signal
 from hostler.guest.settings import Settings
+from hostler.providers.agents.local_agent import linked
 from hostler.providers.agents.provider import AgentsProvider
 from tests.agent.rig import INSTALLATION, gone, hear, id_of, start
 from tests.support.waiting import until

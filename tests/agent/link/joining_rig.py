@@ -13,9 +13,9 @@ from hostler.agent.link.joining import Token
 from hostler.agent.tasks import cancel
 from hostler.core.model.settings import Config, HostConfig, Network, ServerSettings
 from hostler.providers.agents.inventory import Inventory
+from hostler.providers.agents.links import Links
 from hostler.providers.agents.provider import AgentsProvider
 from hostler.web import tls
-from hostler.web.links import Links
 from hostler.web.server import listening
 from tests.agent.rig import INSTALLATION, Host
 from tests.fakes.store import Disk, MemoryStore

@@ -12,8 +12,8 @@ from hostler.coordinator.runtime import history
 from hostler.core import costs
 from hostler.core.model.errors import Refused
 from hostler.core.model.pools import Price
+from hostler.net.replies import answer
 from hostler.web.api.costs import CostsApi, report
-from hostler.web.replies import answer
 from tests.fakes.world import World, pool
 from tests.support.virtual import clock, virtual_time
 

@@ -1,1 +1,10 @@
-"""The ways in which an agent can make a machine."""
+"""The ways in which an agent can make a machine. Each folder is one, named in `hostler.registry`.
+
+A driver's package has these modules, of which it needs only the first two:
+
+    settings   `SETTINGS`: its table in `[agent]`, with its capabilities and defaults
+    driver     `open_driver(settings, folder, network)`: an async context manager for a `Driver`
+    doctor     `checks(host)`, beyond the check that every driver gets: that it opens and answers
+    wizard     `QUESTIONS`, for `hostler init`
+    flags      `OPTIONS`: the options of `hostler init` that answer those questions
+"""

@@ -21,8 +21,8 @@ from hostler.core.costs import lives, work
 from hostler.core.model.jobs import Job
 from hostler.core.model.machines import Machine
 from hostler.core.percentiles import percentile
-from hostler.web.replies import reply
-from hostler.web.requests import whole_number
+from hostler.net.replies import reply
+from hostler.net.requests import whole_number
 
 POINTS = 60  # so a chart of n hours has a point every n minutes
 MAX_HOURS = 24

@@ -5,8 +5,8 @@ from msgspec import Struct
 
 from hostler.coordinator.operator.control import Control
 from hostler.coordinator.operator.views import Views
-from hostler.web.replies import reply
-from hostler.web.requests import body
+from hostler.net.replies import reply
+from hostler.net.requests import body
 
 
 class Retirement(Struct, forbid_unknown_fields=True):

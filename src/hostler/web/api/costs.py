@@ -11,7 +11,7 @@ from hostler.config.values import duration_s
 from hostler.coordinator.operator.usage import Accounting
 from hostler.core.costs import COLUMNS, By, Tally, Usage
 from hostler.core.model.errors import Malformed
-from hostler.web.replies import reply
+from hostler.net.replies import reply
 
 
 class Figures(Struct):

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import msgspec
 from aiohttp import web
-from msgspec import Meta, Struct, defstruct
+from msgspec import Meta, Struct
 
 from hostler import __version__
 from hostler.coordinator.operator.views import (
@@ -21,20 +21,15 @@ from hostler.coordinator.operator.views import (
     PoolView,
 )
 from hostler.core.costs import By
-from hostler.providers.agents.provider import AgentInfo
+from hostler.net.operations import V1, Operation, shape_of
+from hostler.net.replies import reply
+from hostler.registry import PROVIDERS, parts
 from hostler.web.api import charts, search
-from hostler.web.api.agents import Agent, Drain, Invite, Revoke, UnusedToken
 from hostler.web.api.control import Retirement
 from hostler.web.api.costs import Costs
-from hostler.web.replies import reply
 
-_V1 = "/api/v1"
+_PROVIDERS = parts(PROVIDERS, "routes").values()
 _Json = dict[str, Any]
-
-
-def _shape(title: str, /, **fields: object) -> type[Struct]:
-    """For a reply that its handler builds as a dictionary."""
-    return defstruct(title, list(fields.items()))
 
 
 def _whole(least: int, most: int | None = None) -> object:
@@ -45,24 +40,13 @@ class Failure(Struct):
     error: str
 
 
-class _Operation(Struct):
-    id: str
-    route: str
-    summary: str
-    gives: object  # `str` stands for Prometheus's text
-    takes: object = None
-    query: Mapping[str, object] = {}
-    accepted: object = None  # the body of a 202
-    public: bool = False
-
-
-_STATUS = _shape(
+_STATUS = shape_of(
     "Overview",
     installation=str,
     version=str,
     leader=str | None,
     pools=list[PoolView],
-    agents=list[AgentInfo],
+    **{name: kind for part in _PROVIDERS for name, kind in part.STATUS.items()},
     problems=list[str],
 )
 _LISTING = {"all": bool, "cursor": str}
@@ -76,96 +60,70 @@ _SEARCH = {
 }
 
 _OPERATIONS = (
-    _Operation(
+    Operation(
         "deliver",
         "POST /webhook",
         "For GitHub, which signs the body in X-Hub-Signature-256.",
-        _shape("Receipt", stored=bool),
+        shape_of("Receipt", stored=bool),
         takes=_Json,
         public=True,
     ),
-    _Operation(
+    Operation(
         "health",
         "GET /healthz",
         "Whether it takes webhooks.",
-        _shape("Health", ok=bool),
+        shape_of("Health", ok=bool),
         public=True,
     ),
-    _Operation("metrics", "GET /metrics", "The leader's metrics.", str),
-    _Operation("replicaMetrics", "GET /metrics/replica", "This replica's own metrics.", str),
-    _Operation("describe", f"GET {_V1}/openapi.json", "This description.", _Json),
-    _Operation("status", f"GET {_V1}/status", "Pools, agents and problems.", _STATUS),
-    _Operation("pausePool", f"POST {_V1}/pools/{{name}}/pause", "Start no more jobs.", PoolView),
-    _Operation("resumePool", f"POST {_V1}/pools/{{name}}/resume", "Undo a pause.", PoolView),
-    _Operation(
+    Operation("metrics", "GET /metrics", "The leader's metrics.", str),
+    Operation("replicaMetrics", "GET /metrics/replica", "This replica's own metrics.", str),
+    Operation("describe", f"GET {V1}/openapi.json", "This description.", _Json),
+    Operation("status", f"GET {V1}/status", "Pools, agents and problems.", _STATUS),
+    Operation("pausePool", f"POST {V1}/pools/{{name}}/pause", "Start no more jobs.", PoolView),
+    Operation("resumePool", f"POST {V1}/pools/{{name}}/resume", "Undo a pause.", PoolView),
+    Operation(
         "listMachines",
-        f"GET {_V1}/machines",
+        f"GET {V1}/machines",
         f"Live machines. {_PAGED}",
-        _shape("Machines", machines=list[MachineView]),
+        shape_of("Machines", machines=list[MachineView]),
         query=_LISTING,
     ),
-    _Operation("getMachine", f"GET {_V1}/machines/{{id}}", "One machine.", MachineDetail),
-    _Operation(
+    Operation("getMachine", f"GET {V1}/machines/{{id}}", "One machine.", MachineDetail),
+    Operation(
         "retireMachine",
-        f"POST {_V1}/machines/{{id}}/retire",
+        f"POST {V1}/machines/{{id}}/retire",
         "End a machine after its job; with `force`, at once.",
         MachineDetail,
         takes=Retirement,
     ),
-    _Operation(
+    Operation(
         "listJobs",
-        f"GET {_V1}/jobs",
+        f"GET {V1}/jobs",
         f"Open jobs. {_PAGED}",
-        _shape("Jobs", jobs=list[JobView]),
+        shape_of("Jobs", jobs=list[JobView]),
         query=_LISTING,
     ),
-    _Operation("getJob", f"GET {_V1}/jobs/{{id}}", "One job, and why it waits.", JobDetail),
-    _Operation(
-        "listAgents",
-        f"GET {_V1}/agents",
-        "Hosts that have joined, and tokens that none has used.",
-        _shape("Agents", agents=list[Agent], tokens=list[UnusedToken]),
-    ),
-    _Operation(
-        "inviteAgent",
-        f"POST {_V1}/agents/tokens",
-        "Make a token with which one host can join.",
-        _shape("Invitation", token=str, expires_at=float, warnings=list[str]),
-        takes=Invite,
-    ),
-    _Operation(
-        "drainAgent",
-        f"POST {_V1}/agents/{{name}}/drain",
-        "Give a host no more machines, or undo that.",
-        _shape("Drained", name=str, draining=bool),
-        takes=Drain,
-    ),
-    _Operation(
-        "revokeAgent",
-        f"POST {_V1}/agents/{{name}}/revoke",
-        "End a host's credential, or an unused token by its name or id.",
-        _shape("Revoked", name=str, revoked=bool),
-        takes=Revoke,
-    ),
-    _Operation(
+    Operation("getJob", f"GET {V1}/jobs/{{id}}", "One job, and why it waits.", JobDetail),
+    *(operation for part in _PROVIDERS for operation in part.OPERATIONS),
+    Operation(
         "costs",
-        f"GET {_V1}/costs",
+        f"GET {V1}/costs",
         "Machine time and money. `since` is a length of time, such as 7d.",
         Costs,
         query={"since": str, "by": By},
-        accepted=_shape("Unfinished", unfinished=str),
+        accepted=shape_of("Unfinished", unfinished=str),
     ),
-    _Operation(
+    Operation(
         "charts",
-        f"GET {_V1}/charts",
+        f"GET {V1}/charts",
         "Waits and machine time.",
-        _shape("Chart", step_s=int, points=list[charts.Point]),
+        shape_of("Chart", step_s=int, points=list[charts.Point]),
         query={"hours": _whole(1, charts.MAX_HOURS)},
     ),
     *(
-        _Operation(
+        Operation(
             f"search{name.title()}",
-            f"GET {_V1}/search/{name}",
+            f"GET {V1}/search/{name}",
             f"One filtered page of {name}.",
             page,
             query=_SEARCH,
@@ -183,7 +141,7 @@ def routes() -> list[web.RouteDef]:
     async def describe(_: web.Request) -> web.Response:
         return reply(description())
 
-    return [web.get(f"{_V1}/openapi.json", describe)]
+    return [web.get(f"{V1}/openapi.json", describe)]
 
 
 @cache
@@ -219,7 +177,7 @@ def description() -> _Json:
     }
 
 
-def _describe(operation: _Operation, schemas: Mapping[object, _Json]) -> _Json:
+def _describe(operation: Operation, schemas: Mapping[object, _Json]) -> _Json:
     def body(shape: object, meaning: str) -> _Json:
         kind = "text/plain" if shape is str else "application/json"
         return {"description": meaning, "content": {kind: {"schema": schemas[shape]}}}

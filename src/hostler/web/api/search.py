@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from hostler.coordinator import Context
 from hostler.coordinator.operator.views import JobView, MachineView, Views
 from hostler.core.ports import Clock
-from hostler.web.replies import reply
-from hostler.web.requests import whole_number
+from hostler.net.replies import reply
+from hostler.net.requests import whole_number
 
 MAX_ROWS = 200
 MAX_QUERY_CHARS = 200

@@ -1,13 +1,12 @@
 """`/api/v1/`: what the coordinator knows, as JSON."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from aiohttp import web
 
 from hostler import __version__
 from hostler.coordinator.operator.views import JobView, MachineView, Views
-from hostler.providers.agents.provider import AgentsProvider
-from hostler.web.replies import error, reply
+from hostler.net.replies import error, reply
 
 PAGE = 200
 _MAX_ID_DIGITS = 19
@@ -19,12 +18,12 @@ class Api:
     def __init__(
         self,
         views: Views,
-        agents: AgentsProvider,
+        of_providers: Callable[[], Mapping[str, object]],  # the fields that they add to the status
         problems: Callable[[], list[str]],
         leader: str | None,  # this replica's address; None on a store that has no replicas
     ) -> None:
         self._views = views
-        self._agents = agents
+        self._of_providers = of_providers
         self._problems = problems
         self._leader = leader
 
@@ -43,7 +42,7 @@ class Api:
                 "version": __version__,
                 "leader": self._leader,
                 "pools": self._views.pools(),
-                "agents": self._agents.agents(),
+                **self._of_providers(),
                 "problems": self._problems(),
             }
         )

@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from hostler.core.ports import Clock
 from hostler.net.rate_limit import TokenBucket
-from hostler.web.auth.sessions import LIFETIME_S, Role, Session, Sessions, same
-from hostler.web.replies import answer, error, reply, unauthorized
-from hostler.web.requests import bearer, body
+from hostler.net.replies import answer, error, reply, unauthorized
+from hostler.net.requests import bearer, body, same
+from hostler.web.auth.sessions import LIFETIME_S, Role, Session, Sessions
 
 SESSION_PATH = "/session"
 COOKIE = "hostler_session"

@@ -13,6 +13,7 @@ import jwt
 
 from hostler.core.model.settings import Secret
 from hostler.core.ports import Clock
+from hostler.net.requests import same
 
 LIFETIME_S = 12 * 3600
 
@@ -61,7 +62,3 @@ class Sessions:
 
     def _key(self, role: Role) -> bytes:
         return hmac.digest(self._tokens[role].reveal().encode(), _PURPOSE, "sha256")
-
-
-def same(given: str, secret: str) -> bool:
-    return hmac.compare_digest(given.encode(errors="replace"), secret.encode(errors="replace"))

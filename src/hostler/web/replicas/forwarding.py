@@ -17,8 +17,8 @@ from hostler.agent.link.joining import Address
 from hostler.agent.tasks import race
 from hostler.core.model.errors import Unavailable
 from hostler.net.bodies import read_up_to
-from hostler.web.replies import API_TIMEOUT_S, error
-from hostler.web.requests import CUT_SHORT
+from hostler.net.replies import API_TIMEOUT_S, error
+from hostler.net.requests import CUT_SHORT
 
 FORWARDED_HEADER = "Hostler-Forwarded"
 MAX_REQUEST_BYTES = 64 * 2**10

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from hostler.agent.link.joining import LINK_PATH
+from hostler.net.replies import answer, error
 from hostler.web.in_flight import InFlight
 from hostler.web.replicas.addresses import LeaderInfo, decode_info
 from hostler.web.replicas.forwarding import FORWARDED_HEADER, Forwarder, Unreachable
-from hostler.web.replies import answer, error
 
 WAIT_FOR_LEADER_S = 5  # a hand-over takes less, so callers do not notice one
 MAX_WAITING = 1000

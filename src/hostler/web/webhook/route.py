@@ -18,8 +18,8 @@ from hostler.core.model.jobs import JobFact
 from hostler.core.model.secret import Secret
 from hostler.core.ports import Clock
 from hostler.github.jobs.webhooks import Signature, parse
-from hostler.web.replies import error, reply
-from hostler.web.requests import CUT_SHORT
+from hostler.net.replies import error, reply
+from hostler.net.requests import CUT_SHORT
 from hostler.web.webhook.refusals import Refusals
 from hostler.web.webhook.slots import Evicted, Slots
 

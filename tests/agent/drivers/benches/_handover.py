@@ -5,7 +5,6 @@ import time
 
 from hostler.agent.daemon.host import hosting
 from hostler.agent.doctor import driver_check
-from hostler.app.local_agent import linked
 from hostler.core.checks import Check, ok
 from hostler.core.model.settings import Network
 from hostler.demo.github import GitHub
@@ -13,6 +12,7 @@ from hostler.doctor import checks
 from hostler.guest.bundle import build_bundle, render_user_data
 from hostler.guest.protocol import Orders, RunnerOrder, Signal
 from hostler.guest.settings import Settings
+from hostler.providers.agents.local_agent import linked
 from hostler.providers.agents.provider import AgentsProvider
 from tests.agent.drivers.bench import PROFILE
 from tests.agent.rig import INSTALLATION, gone, hear, start

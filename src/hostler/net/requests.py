@@ -1,5 +1,6 @@
 """Reading a request: its bearer token, a number in its query, and a small JSON body."""
 
+import hmac
 from typing import TypeVar
 
 import msgspec
@@ -19,6 +20,10 @@ T = TypeVar("T")
 def bearer(request: web.Request) -> str:
     scheme, _, given = request.headers.get("Authorization", "").partition(" ")
     return given.strip() if scheme.lower() == "bearer" else ""
+
+
+def same(given: str, secret: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), secret.encode(errors="replace"))
 
 
 def whole_number(request: web.Request, name: str, *, default: int, least: int, most: int) -> int:

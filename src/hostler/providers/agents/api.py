@@ -10,11 +10,11 @@ from msgspec import Meta, Struct
 from hostler.agent.link.joining import Address, Token
 from hostler.core.model.errors import Refused
 from hostler.core.model.hosts import LOCAL, MAX_TOKEN_TTL_S, Host
+from hostler.net.replies import reply
+from hostler.net.requests import body
 from hostler.providers.agents.inventory import Inventory, handle
+from hostler.providers.agents.links import Links, LinkState
 from hostler.providers.agents.provider import AgentInfo, AgentsProvider
-from hostler.web.links import Links, LinkState
-from hostler.web.replies import reply
-from hostler.web.requests import body
 
 _State = Literal["online", "draining", "resting", "offline", "never connected"]
 

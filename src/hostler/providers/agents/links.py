@@ -26,11 +26,10 @@ from hostler.agent.link.websocket import FrameLimit, Socket
 from hostler.core.model.errors import HostlerError, Malformed
 from hostler.core.model.hosts import Host
 from hostler.core.model.secret import Secret
+from hostler.net.replies import API_TIMEOUT_S, answer, error, reply, unauthorized
+from hostler.net.requests import bearer, body, same
 from hostler.providers.agents.inventory import Inventory
 from hostler.providers.agents.provider import AgentsProvider
-from hostler.web.auth.sessions import same
-from hostler.web.replies import API_TIMEOUT_S, answer, error, reply, unauthorized
-from hostler.web.requests import bearer, body
 
 CONNECTION_FRAMES = 250  # Connecting counts as this many frames towards an agent's limit.
 _MAX_FIELD_CHARS = 64

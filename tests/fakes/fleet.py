@@ -88,7 +88,7 @@ class Fleet(World):
     async def start(self, *pools):
         self.agents = AgentsProvider(INSTALLATION, lambda pool: b"bundle", clock)
         for name in self.hosts:
-            self.agents.drain(name, False)  # as the roster does
+            self.agents.drain(name, False)  # as the inventory does
         self.providers = {"agents": self.agents, "ec2": self.provider}
         await super().start(*pools)
 

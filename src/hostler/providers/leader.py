@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from hostler.agent.daemon.agent import Daemon
 from hostler.agent.link.joining import Address
-from hostler.core.model.settings import Config, Secret
+from hostler.core.model.secret import Secret
+from hostler.core.model.settings import Config
 from hostler.core.ports import Clock, Store
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from hostler.core.model.pools import Pool
 from hostler.core.model.scope import Scope
-from hostler.core.model.secret import Secret as Secret
+from hostler.core.model.secret import Secret
 
 Section = TypeVar("Section")
 

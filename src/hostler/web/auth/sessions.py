@@ -11,7 +11,7 @@ from enum import StrEnum
 
 import jwt
 
-from hostler.core.model.settings import Secret
+from hostler.core.model.secret import Secret
 from hostler.core.ports import Clock
 from hostler.net.requests import same
 

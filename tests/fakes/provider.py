@@ -45,7 +45,8 @@ class FakeProvider:
         self._tell(Reconnected())
 
     def plant(self, launch_id, instance_id="", first_orders=None):
-        instance = Instance(instance_id or f"i-{len(self.made)}", launch_id, PLACE)
+        instance_id = instance_id or f"i-{len(self.made)}"
+        instance = Instance(instance_id, launch_id, PLACE, noun="spot instance")
         self._boot(instance, boot_s=self.boot_s, first_orders=first_orders)
         self.made.append(self._github.clock())
         return instance

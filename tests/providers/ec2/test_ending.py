@@ -95,6 +95,8 @@ async def test_a_stopped_orphan_is_listed_called_gone_and_can_be_ended(rig):
 async def test_a_reclaimed_spot_instance_is_said_to_be_so(rig):
     await rig.start(markets=("spot",))
     instance = await rig.instance()
+    assert instance.noun == "spot instance"
+    assert (await rig.provider.list()).instances == (instance,)
     rig.ec2.interrupt(rig.ec2.instances[instance.id], notice=0)
     (gone,) = await until(lambda: rig.told(Gone))
     assert gone.instance_id == instance.id

@@ -1,6 +1,6 @@
 """How a machine ends, when its guest or its provider reports the end."""
 
-from hostler.core.lifecycle import backoff
+from hostler.core.lifecycle import backoff, interruptions
 from hostler.core.lifecycle.deadlines import replacement_due_at, timed_out
 from hostler.core.lifecycle.events import StandbyStopped, Terminated, Vanished
 from hostler.core.model.jobs import JobStatus
@@ -68,5 +68,5 @@ def _by_final_report(machine: Machine, report: Report, now: float) -> Terminated
 
 def _reclaimed(machine: Machine) -> Terminated:
     if machine.job_started_at is None:
-        return Terminated(Status.RETIRED, Why.RECLAIMED())
-    return Terminated(Status.FAILED, Why.DURING_JOB(Why.RECLAIMED()))
+        return Terminated(Status.RETIRED, interruptions.reclaimed(machine))
+    return Terminated(Status.FAILED, Why.DURING_JOB(interruptions.reclaimed(machine)))

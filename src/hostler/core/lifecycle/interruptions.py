@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from hostler.core.lifecycle.events import Vanished
 from hostler.core.model.jobs import Job, JobFact
 from hostler.core.model.machines import Machine, Status
-from hostler.core.model.reasons import NO_REASON, Reason, Why
+from hostler.core.model.reasons import NO_REASON, Coded, Reason, Why
 from hostler.core.model.scope import Repository
 
 
@@ -54,7 +54,12 @@ def cause(machine: Machine) -> Reason:
     """How the machine was lost, or `NO_REASON` if its record does not say that it was."""
     if machine.termination and machine.termination.status is Status.TIMEOUT:
         return NO_REASON
-    return Why.RECLAIMED() if machine.interrupted else machine.lost
+    return reclaimed(machine) if machine.interrupted else machine.lost
+
+
+def reclaimed(machine: Machine) -> Coded:
+    assert machine.instance is not None  # Only an instance's guest can pass the notice on.
+    return Why.RECLAIMED(machine.instance.noun)
 
 
 def is_ending_for(machine: Machine, cause: Reason) -> bool:

@@ -32,12 +32,13 @@ MAX_STEPS = 12  # kept on a machine's record: its first, and its latest
 
 
 class Instance(Struct, frozen=True):
-    """What a provider made: an EC2 instance, VM, container or process."""
+    """What a provider made: a cloud instance, VM, container or process."""
 
     id: str
     launch_id: str
     place: str  # the part of the provider that holds it, such as an agent's name
     mailbox: str = ""  # where its mail goes, for a provider that cannot tell from the id
+    noun: str = "instance"  # what its provider calls it, for a reason that names it
 
 
 class Launch(Struct, frozen=True, kw_only=True):

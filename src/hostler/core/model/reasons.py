@@ -109,7 +109,7 @@ class Why(Enum):
     # How it was lost, or found.
     SILENT = "its heartbeat stopped"
     UNREACHABLE = "its host went out of reach"
-    RECLAIMED = "its spot instance was taken back"
+    RECLAIMED = "its {} was taken back"
     VANISHED = "its instance vanished{:detail}"
     VANISHED_BUSY = "its instance vanished during its job{:detail}"
     VANISHED_IDLE = "its instance vanished while it had no job{:detail}"

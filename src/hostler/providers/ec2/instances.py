@@ -94,14 +94,19 @@ class Instances:
         state, reason = described["State"]["Name"], described.get("StateReason", {})
         asked = state in STOPPED and not reason.get("Code", "").startswith(_FAILURES)
         zone = described.get("Placement", {}).get("AvailabilityZone", "")
+        noun = noun_for(described.get("InstanceLifecycle", ""))
         return Description(
-            Instance(described["InstanceId"], launch_id, self._aws.region, mailbox),
+            Instance(described["InstanceId"], launch_id, self._aws.region, mailbox, noun),
             ours=tags.get(INSTALLATION_TAG) == self._installation,
             state=state,
             why=_why(state, reason),
             on_standby=asked and STANDBY_TAG in tags,
             kind=(described.get("InstanceType", ""), zone),
         )
+
+
+def noun_for(market: str) -> str:
+    return "spot instance" if market == "spot" else "instance"
 
 
 def _why(state: str, reason: Json) -> str:

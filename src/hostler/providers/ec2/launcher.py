@@ -161,7 +161,8 @@ class Launcher:
             raise
         ids = sorted(each["InstanceId"] for each in reply["Instances"])
         self._instance_tokens.spend(len(ids))
-        made = tuple(Instance(each, launch.id, self._aws.region, intent.mailbox) for each in ids)
+        region, noun = self._aws.region, ec2.noun_for(intent.choice.market)
+        made = tuple(Instance(each, launch.id, region, intent.mailbox, noun) for each in ids)
         why = self._choices.gave(intent.choice, len(made), launch.count)
         return Launched(made, why, try_again=bool(why))
 

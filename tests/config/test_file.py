@@ -8,7 +8,7 @@ from tests.config.conftest import GITHUB, POOL
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
 def test_how_an_editor_saved_the_files_makes_no_difference(path, encoding, line_end):
     script = "echo é\necho two\n"
     text = f'{GITHUB}{POOL}pre_runner_script = """\n{script}"""\n'
@@ -22,9 +22,6 @@ def test_how_an_editor_saved_the_files_makes_no_difference(path, encoding, line_
     ("content", "expected"),
     [
         (b"\nrunner_group = '\xc9quipe'", "line 2 is not UTF-8"),
-        (GITHUB.encode("utf-16"), "line 1 is not UTF-8.*save it as UTF-8"),
-        (GITHUB.encode("utf-16-le"), "save the file as UTF-8"),
-        (GITHUB.encode("utf-16-be"), "save the file as UTF-8"),
         (b"#" * (2**20 + 1), "larger than 1 MiB"),
         ("name = \u201cci\u201d".encode(), "curly quotes"),
         (b"\n\nretention = 30d\n", r'line 3.*in "quotes"'),

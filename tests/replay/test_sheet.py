@@ -4,7 +4,6 @@ import io
 import pytest
 from msgspec.structs import replace
 
-from hostler.config import ConfigError
 from hostler.core.model.jobs import PastJob
 from hostler.replay import sheet
 from hostler.replay.trace import BadTrace
@@ -59,7 +58,7 @@ def two_columns(*rows, delimiter="\t"):
         (PLAIN, "utf-8"),
         (PLAIN.replace("\n", "\r\n"), "utf-8-sig"),
         (PLAIN.replace("\n", "\r"), "utf-8"),
-        ("\n".join("\t".join(row) for row in csv.reader(PLAIN.splitlines())), "utf-8"),
+        ("\n".join("\t".join(row) for row in csv.reader(PLAIN.splitlines())), "utf-16"),
         (GERMAN, "utf-8"),
     ],
 )
@@ -68,10 +67,9 @@ def test_a_csv_saved_by_a_spreadsheet_reads_the_same(text, encoding):
     assert (trace.jobs, trace.notes) == (JOBS, [])
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_another_encoding_is_refused_with_its_mend(encoding):
-    with pytest.raises(ConfigError, match=r"t\.csv: line \d is not UTF-8.*save it as UTF-8"):
-        read(PLAIN, encoding=encoding)
+def test_a_legacy_encoding_changes_only_how_names_are_spelt():
+    first, second = read(PLAIN, encoding="cp1252").jobs
+    assert (first, second) == (replace(JOBS[0], name=r"build, caf\xe9"), JOBS[1])
 
 
 def test_times_and_durations_are_enough_and_every_job_gets_an_id_of_its_own():

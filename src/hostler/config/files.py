@@ -1,5 +1,6 @@
 """Reading text and TOML files."""
 
+import json
 import re
 import tomllib
 from pathlib import Path
@@ -39,10 +40,10 @@ def unix_lines(text: str) -> str:
     return re.sub(r"\r{1,2}\n|\r", "\n", text)
 
 
-def decode(data: bytes) -> str:
-    """Decode a user's file. No other code does, so every file has the same rule."""
+def decode(data: bytes, errors: str = "strict") -> str:
+    """Decode a user's file, in any of Unicode's encodings. No other code does."""
     try:
-        return data.decode("utf-8-sig")
+        return data.decode(json.detect_encoding(data), errors)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ConfigError(

@@ -13,7 +13,6 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, TypeVar, get_args
 
-from hostler.config.errors import in_file
 from hostler.config.files import decode
 from hostler.core.model.jobs import PastJob
 from hostler.core.model.schedules import DAY_S
@@ -48,9 +47,8 @@ def read(file: IO[bytes], name: str, dates: DateOrder | None = None) -> Trace:
     data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise BadTrace(f"{name} is larger than {MAX_BYTES // 2**20} MiB; replay a shorter period")
-    with in_file(Path(name)):
-        text = decode(data)
-    sheet = _Sheet(text, name)
+    # Names only have to differ from each other, so those in a legacy encoding need no guess at it.
+    sheet = _Sheet(decode(data, "backslashreplace"), name)
     notes: list[str] = []
     columns = zip(
         [job_id or 0 for job_id in _ids(sheet, "job_id")],

@@ -22,3 +22,11 @@ def test_every_link_leads_somewhere(page):
         or (anchor and anchor not in anchors(target))
     ]
     assert broken == []
+
+
+@pytest.mark.parametrize("name", ["architecture.md", "guest.md"])
+def test_every_source_path_that_the_design_pages_name_exists(name):
+    text = (ROOT / "docs" / name).read_text(encoding="utf-8")
+    paths = re.findall(r"`([a-z_][a-z0-9_/]*(?:/|\.py))`", text)
+    assert paths
+    assert [path for path in paths if not (ROOT / "src" / "hostler" / path).exists()] == []

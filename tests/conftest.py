@@ -33,6 +33,8 @@ os.environ.update(
 )
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 SYSTEM_FOLDERS = [Path(__file__).parent / name for name in ("agent/drivers", "demo/runner", "e2e")]
+# These files are in those folders, but start nothing.
+UNIT_FILES = ("drivers/test_container_setup.py", "drivers/test_images.py", "runner/test_proxies.py")
 
 
 def pytest_configure(config):
@@ -51,7 +53,9 @@ def pytest_collection_finish():
 @pytest.hookimpl(tryfirst=True)  # The markers must be there before `-m` selects by them.
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "system" in item.fixturenames or any(map(item.path.is_relative_to, SYSTEM_FOLDERS)):
+        in_folder = any(map(item.path.is_relative_to, SYSTEM_FOLDERS))
+        is_unit = item.path.as_posix().endswith(UNIT_FILES)
+        if "system" in item.fixturenames or (in_folder and not is_unit):
             item.add_marker("system")
     # The longest waits go first, so that they overlap the rest and are not left for last.
     longest = (

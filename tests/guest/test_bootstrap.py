@@ -12,10 +12,19 @@ import pytest
 from hostler.guest import start
 from hostler.guest.bundle import build_bundle, joinable, render_user_data
 from hostler.guest.protocol import Ending, Signal
+from hostler.guest.settings import Settings
 from tests.guest.clocks import VirtualClock
 from tests.guest.mail.server import TOKEN
 from tests.guest.rig import JIT, PROFILE
 from tests.support.waiting import until_sync
+
+SETTINGS = Settings(
+    "0" * 64,
+    "/machine",
+    runner_dir="/runner",
+    mailbox_url="http://127.0.0.1:9",
+    mailbox_token="token",
+)
 
 
 def test_a_bundle_depends_on_nothing_but_its_profile():
@@ -32,8 +41,8 @@ def test_a_module_in_the_user_data_loses_only_its_docstrings_comments_and_import
     assert joinable('# Above.\nA = "é#"  # Beside.\n') == '\nA = "é#"  \n'
 
 
-def test_user_data_is_small_and_passes_shellcheck(rig):
-    user_data = render_user_data(rig.settings)
+def test_user_data_is_small_and_passes_shellcheck():
+    user_data = render_user_data(SETTINGS)
     assert len(user_data.encode()) < 8000
     shellcheck = Path(sys.executable).with_name("shellcheck")
     subprocess.run([shellcheck, "-"], input=user_data, text=True, check=True)
@@ -43,9 +52,9 @@ def test_user_data_is_small_and_passes_shellcheck(rig):
     ("name", "value"),
     [("home", ""), ("home", "//"), ("log_file", "log"), ("end", "fire"), ("mailbox_url", "ftp://")],
 )
-def test_settings_that_cannot_work_are_refused_by_name(rig, name, value):
+def test_settings_that_cannot_work_are_refused_by_name(name, value):
     with pytest.raises(ValueError, match=name.removesuffix("_url")):
-        render_user_data(replace(rig.settings, **{name: value}))
+        render_user_data(replace(SETTINGS, **{name: value}))
 
 
 def test_paths_may_hold_anything(rig, tmp_path, each_python):

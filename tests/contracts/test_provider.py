@@ -35,7 +35,6 @@ async def agents(folder, _):
             pool=pool(),
             clock=clock,
             slots=4,
-            keeps_standbys=False,
             boot=boot,
             orders=host.orders,
             power_off=host.driver.stop,
@@ -57,7 +56,6 @@ async def fake(*_):
         pool=pool(),
         clock=clock,
         slots=4,
-        keeps_standbys=True,
         is_on=lambda id: id in provider.instances,
         boot=boot,
         orders=orders,
@@ -74,7 +72,6 @@ async def ec2(folder, dynamodb_url):
             pool=rig.pool,
             clock=rig.clock,
             slots=None,  # EC2 does not say
-            keeps_standbys=True,
             is_on=lambda id: rig.ec2.instances[id].state != "stopped",
             boot=lambda id, **report: rig.report(id, signal=Signal.UD_OK, **report),
             orders=rig.orders,
@@ -82,7 +79,10 @@ async def ec2(folder, dynamodb_url):
         )
 
 
-@pytest.fixture(params=[agents, fake, pytest.param(ec2, marks=pytest.mark.system)])
+WITH_STANDBYS = [fake, pytest.param(ec2, marks=pytest.mark.system)]
+
+
+@pytest.fixture(params=[agents, *WITH_STANDBYS])
 def start(request, tmp_path, monkeypatch):
     real = request.param is ec2
     dynamodb_url = request.getfixturevalue("dynamodb_url") if real else None
@@ -116,7 +116,8 @@ def in_its_time(test):
     return run
 
 
-def prepare(rig, count, **options):
+def prepare(rig, count, standby=False):
+    split = rig.provider.prepare_standbys if standby else rig.provider.prepare
     return [
         Launch(
             id=f"l{n}",
@@ -126,7 +127,7 @@ def prepare(rig, count, **options):
             request=request.body,
             created_at=rig.clock(),
         )
-        for n, request in enumerate(rig.provider.prepare(rig.pool, count, [], **options))
+        for n, request in enumerate(split(rig.pool, count, []))
     ]
 
 
@@ -198,11 +199,12 @@ async def test_an_instance_that_ends_itself_leaves_the_listing(start):
         assert (await rig.provider.list()).instances == ()
 
 
+@pytest.mark.parametrize("start", WITH_STANDBYS, indirect=True)
 @in_its_time
 async def test_a_standby_is_stopped_and_started_however_often_that_is_asked(start):
     async with start() as rig:
         provider, launches = rig.provider, prepare(rig, 1, standby=True)
-        assert len(launches) == rig.keeps_standbys
+        assert len(launches) == 1
         for launch in launches:
             (instance,) = (await provider.launch(launch)).instances
             await provider.send(instance, Orders(seq=1, wait_s=60, standby=True))
@@ -220,15 +222,13 @@ async def test_a_standby_is_stopped_and_started_however_often_that_is_asked(star
             assert not any(isinstance(item, Gone) for item in rig.events)
 
 
+@pytest.mark.parametrize("start", WITH_STANDBYS, indirect=True)
 @in_its_time
 async def test_a_stopped_standby_can_be_ended_and_then_neither_starts_nor_stops(start):
     async with start() as rig:
-        for launch in prepare(rig, 1, standby=True):
-            (instance,) = (await rig.provider.launch(launch)).instances
-            await rig.provider.stop(instance)
-            break
-        else:
-            instance = await launch_one(rig)
+        (launch,) = prepare(rig, 1, standby=True)
+        (instance,) = (await rig.provider.launch(launch)).instances
+        await rig.provider.stop(instance)
         await rig.provider.end(instance)
         assert (await rig.provider.list()).instances == ()
         for switch in (rig.provider.start, rig.provider.stop):

@@ -86,13 +86,16 @@ class FakeProvider:
         free = self.slots - len(self.instances) - promised if self._since is not None else 0
         return Capacity(max(0, free), "every host is full", shared=True)
 
-    def prepare(self, pool, count, unresolved, *, standby=False):
+    def prepare(self, pool, count, unresolved):
         count = min(count, self.capacity(pool, unresolved).count)
         if self._github.clock() < self.put_off_until:
             return []
         sizes = [min(self.batch, count - n) for n in range(0, count, self.batch)]
-        platform = "linux-x64" if self.first_orders and not standby else ""
+        platform = "linux-x64" if self.first_orders else ""
         return [Request(n, {}, platform if n == 1 else "") for n in sizes]
+
+    def prepare_standbys(self, pool, count, unresolved):
+        return [Request(each.count, {}) for each in self.prepare(pool, count, unresolved)]
 
     async def launch(self, launch):
         await self._call()

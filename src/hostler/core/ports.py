@@ -167,35 +167,26 @@ ProviderEvent = Heard | Gone | Reconnected
 
 
 class Provider(Protocol):
-    """Makes, lists, switches and ends this installation's instances, and carries their mail."""
+    """Makes, lists and ends this installation's instances, and carries their mail."""
 
     def capacity(self, pool: Pool, unresolved: Collection[Launch]) -> Capacity:
         """Say what is left, once this provider's unresolved launches have had their share."""
 
-    def prepare(
-        self, pool: Pool, count: int, unresolved: Collection[Launch], *, standby: bool = False
-    ) -> Sequence[Request]:
+    def prepare(self, pool: Pool, count: int, unresolved: Collection[Launch]) -> Sequence[Request]:
         """Split `count` machines, no more than `capacity` allows, into launches.
 
         To keep within a rate limit it may put some off, and is then asked again shortly.
-        With `standby` they can be stopped and take no first orders; if it has none such, it
-        prepares nothing.
         """
 
     async def launch(self, launch: Launch) -> Launched:
         """Make the launch's instances. The answer is definite; a replay makes no more."""
 
     def on_boot_failure(self, pool: Pool, machine: Machine, reason: str) -> bool:
-        """Note a failed boot. True: `capacity` allows for it, so the pool need not back off."""
+        """Hear of a failed boot. By default the whole pool then backs off.
 
-    async def stop(self, instance: Instance) -> None:
-        """Shut a standby's instance down, and return once it is off. It may be repeated.
-
-        The instance stays listed and is not `Gone`. Its mailbox may keep what it held.
+        A provider that can avoid the part at fault lowers its `capacity`, and returns True.
         """
-
-    async def start(self, instance: Instance) -> None:
-        """Have a stopped instance boot again, unless it has. `Refused`: launch another."""
+        return False
 
     async def end(self, instance: Instance) -> None:
         """End an instance, whatever it is doing, and return once it is gone or never was."""
@@ -217,6 +208,24 @@ class Provider(Protocol):
 
         The answer is the same for every instance in one place.
         """
+
+
+class Standbys(Protocol):
+    """What a `Provider` can also do if its settings say that it `keeps_standbys`."""
+
+    def prepare_standbys(
+        self, pool: Pool, count: int, unresolved: Collection[Launch]
+    ) -> Sequence[Request]:
+        """As `prepare`, for instances that can be stopped. They take no first orders."""
+
+    async def stop(self, instance: Instance) -> None:
+        """Shut a standby's instance down, and return once it is off. It may be repeated.
+
+        The instance stays listed and is not `Gone`. Its mailbox may keep what it held.
+        """
+
+    async def start(self, instance: Instance) -> None:
+        """Have a stopped instance boot again, unless it has. `Refused`: launch another."""
 
 
 class Registration(Struct, frozen=True):

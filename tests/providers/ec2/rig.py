@@ -112,8 +112,9 @@ class Rig:
     def capacity(self):
         return self.provider.capacity(self.pool, [])
 
-    def prepare(self, count, unresolved=(), **options):
-        requests = self.provider.prepare(self.pool, count, unresolved, **options)
+    def prepare(self, count, unresolved=(), standby=False):
+        split = self.provider.prepare_standbys if standby else self.provider.prepare
+        requests = split(self.pool, count, unresolved)
         return [self.stored(each) for each in requests]
 
     def stored(self, request):

@@ -19,7 +19,7 @@ async def standbys(rig, count):
 
 async def test_they_are_on_demand_in_a_spot_pool_and_leave_calls_for_jobs(rig):
     await rig.start(markets=("spot", "on-demand"), subnets=SUBNETS)
-    (request,) = rig.provider.prepare(rig.pool, 1, (), standby=True)
+    (request,) = rig.provider.prepare_standbys(rig.pool, 1, ())
     assert not request.first_orders_for
     waiting = rig.prepare(4, standby=True)
     assert not rig.prepare(1, waiting, standby=True)

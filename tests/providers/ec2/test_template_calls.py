@@ -88,7 +88,8 @@ async def test_it_allows_every_call_of_the_store_and_the_provider(
 
 async def launch_and_end(pool, store, provider):
     await until(lambda: provider.capacity(pool, ()).count)
-    (request,) = provider.prepare(pool, 1, (), standby=bool(pool.standby))
+    split = provider.prepare_standbys if pool.standby else provider.prepare
+    (request,) = split(pool, 1, ())
     launch = Launch(
         id=pool.name,
         pool=pool.name,

@@ -68,8 +68,8 @@ class Launching:
 
     def launch_standbys(self, pool: Pool, action: LaunchStandby, timer: Timer) -> None:
         name, spec_hash = action.provider, self._ctx.spec_hashes[pool.name][action.provider]
-        provider = self._ctx.providers[name]
-        for request in provider.prepare(pool, action.count, self._unresolved(name), standby=True):
+        provider = self._ctx.standbys(name)
+        for request in provider.prepare_standbys(pool, action.count, self._unresolved(name)):
             launch = self._new_launch(pool, name, request, run_id=None)
             for machine_id in launch.machine_ids:
                 machine = lifecycle.launched(

@@ -27,7 +27,7 @@ class Switching:
         if not (machine := self._still_due(machine_id, verb)):
             return
         assert machine.instance is not None
-        provider = self._ctx.providers[machine.provider]
+        provider = self._ctx.standbys(machine.provider)
         try:
             await (provider.stop if verb == "stop" else provider.start)(machine.instance)
         except Refused as refusal:

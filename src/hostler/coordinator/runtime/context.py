@@ -8,13 +8,14 @@ import string
 from collections.abc import Mapping
 from dataclasses import dataclass
 from random import Random
+from typing import cast
 
 from hostler.coordinator.demand.intake import Intake
 from hostler.coordinator.runtime.records import LINGER_S, Records
 from hostler.coordinator.runtime.work_queue import WorkQueue
 from hostler.core.model.machines import Instance
 from hostler.core.model.settings import Config
-from hostler.core.ports import Clock, Jobs, Provider, R, Runners, ScaleSets, Store
+from hostler.core.ports import Clock, Jobs, Provider, R, Runners, ScaleSets, Standbys, Store
 from hostler.core.spec_hash import spec_hash
 
 
@@ -52,6 +53,10 @@ class Context:
         """A live or ended record, unless the store may forget it before a change is written."""
         horizon = self.clock() - self.config.store.retention_s + 2 * LINGER_S
         return await self.records.recall(kind, key, horizon)
+
+    def standbys(self, provider: str) -> Standbys:
+        """Only a provider whose settings say `keeps_standbys` is ever given a standby to make."""
+        return cast(Standbys, self.providers[provider])
 
     def instances_of(self, provider: str) -> list[Instance]:
         machines = self.records.machines.live.values()

@@ -12,7 +12,7 @@ from msgspec import Struct
 from hostler.agent.link.channel import Channel, Closed, Link
 from hostler.agent.link.messages import Departure, RunnerEvent, launch_of
 from hostler.core.latest import LatestQueue
-from hostler.core.model.errors import Refused, Unavailable
+from hostler.core.model.errors import Unavailable
 from hostler.core.model.machines import Instance, Launch, Machine, full_name
 from hostler.core.model.pools import Pool
 from hostler.core.ports import (
@@ -146,11 +146,7 @@ class AgentsProvider:
         free = free_slots(pool, hosts, unresolved, self._installation)
         return capacity_of(pool, hosts, sum(free.values()), now) if hosts else Capacity(0, why_none)
 
-    def prepare(
-        self, pool: Pool, count: int, unresolved: Collection[Launch], *, standby: bool = False
-    ) -> Sequence[Request]:
-        if standby:
-            return []
+    def prepare(self, pool: Pool, count: int, unresolved: Collection[Launch]) -> Sequence[Request]:
         hosts, _ = matching(pool, self._hosts.values())
         names = spread(free_slots(pool, hosts, unresolved, self._installation), count)
         return [Request(1, msgspec.to_builtins(Placement.of(pool, name))) for name in names]
@@ -174,12 +170,6 @@ class AgentsProvider:
         return len(pool.providers) > 1 or any(
             not each.backoffs.current(pool.name) for each in hosts
         )
-
-    async def stop(self, instance: Instance) -> None:
-        raise Refused("Agents keep no standbys.")
-
-    async def start(self, instance: Instance) -> None:
-        raise Refused("Agents keep no standbys.")
 
     async def end(self, instance: Instance) -> None:
         host = self._host(instance.place)

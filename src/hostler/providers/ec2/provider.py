@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from hostler.aws.calls import Aws
 from hostler.aws.settings import mailbox_table
 from hostler.core.latest import LatestQueue
-from hostler.core.model.machines import Instance, Launch, Machine
+from hostler.core.model.machines import Instance, Launch
 from hostler.core.model.pools import Pool
 from hostler.core.model.settings import Config
 from hostler.core.ports import (
@@ -15,9 +15,11 @@ from hostler.core.ports import (
     Clock,
     Launched,
     Listing,
+    Provider,
     ProviderEvent,
     Reconnected,
     Request,
+    Standbys,
 )
 from hostler.guest.protocol import Orders
 from hostler.providers.ec2.instances import ALIVE, STOPPED, Instances
@@ -31,7 +33,7 @@ from hostler.providers.ec2.terminator import Terminator
 from hostler.providers.ec2.user_data import UserData
 
 
-class Ec2Provider:
+class Ec2Provider(Provider, Standbys):
     def __init__(
         self,
         aws: Aws,
@@ -83,19 +85,19 @@ class Ec2Provider:
             return Capacity(0, obstacle)
         return self._launcher.capacity(pool)
 
-    def prepare(
-        self, pool: Pool, count: int, unresolved: Collection[Launch], *, standby: bool = False
+    def prepare(self, pool: Pool, count: int, unresolved: Collection[Launch]) -> Sequence[Request]:
+        return self._launcher.prepare(pool, count, unresolved, standby=False)
+
+    def prepare_standbys(
+        self, pool: Pool, count: int, unresolved: Collection[Launch]
     ) -> Sequence[Request]:
-        return self._launcher.prepare(pool, count, unresolved, standby=standby)
+        return self._launcher.prepare(pool, count, unresolved, standby=True)
 
     async def launch(self, launch: Launch) -> Launched:
         launched = await self._launcher.launch(launch)
         for instance in launched.instances:
             self._monitor.watch(instance)
         return launched
-
-    def on_boot_failure(self, pool: Pool, machine: Machine, reason: str) -> bool:
-        return False
 
     async def stop(self, instance: Instance) -> None:
         await self._stopper.change(instance)

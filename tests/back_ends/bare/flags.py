@@ -1,0 +1,3 @@
+import click
+
+OPTIONS = [click.option("--bare-shell", help="For bare. Default: bash.")]

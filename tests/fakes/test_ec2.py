@@ -255,7 +255,8 @@ async def test_the_sandbox_keeps_writes_and_processes_to_itself(tmp_path):
         await sandbox.run("setsid sleep 600 &")
         started = set(psutil.Process().children(recursive=True)) - before
     assert len(started) >= 3
-    assert not any(process.is_running() for process in started)
+    # A process counts as running until it is reaped, which may come after bwrap has exited.
+    await until(lambda: not any(process.is_running() for process in started))
 
 
 @pytest.mark.system

@@ -241,7 +241,6 @@ async def test_the_sandbox_keeps_writes_and_processes_to_itself(tmp_path):
     shared.mkdir()
     sandbox = Sandbox(tmp_path / "machine")
     sandbox.share(shared, "/opt/shared")
-    before = set(psutil.Process().children(recursive=True))
     async with sandbox:
         for folder in ("/etc", "/home", "/root", "/var", "/run", "/tmp", "/opt", "/usr/local"):
             await sandbox.run(f"touch {folder}/{name}")
@@ -253,10 +252,10 @@ async def test_the_sandbox_keeps_writes_and_processes_to_itself(tmp_path):
         status = (await sandbox.run("grep CapEff /proc/self/status")).stdout
         assert int(status.split()[1], 16) == 0b11111011  # files, signals and user ids only
         await sandbox.run("setsid sleep 600 &")
-        started = set(psutil.Process().children(recursive=True)) - before
+        bwrap = psutil.Process(sandbox._process.pid)
+        started = [bwrap, *bwrap.children(recursive=True)]
     assert len(started) >= 3
-    # A process counts as running until it is reaped, which may come after bwrap has exited.
-    await until(lambda: not any(process.is_running() for process in started))
+    assert not any(process.is_running() for process in started)
 
 
 @pytest.mark.system

@@ -228,3 +228,20 @@ def test_a_large_form_is_decoded_in_a_few_times_its_size_however_many_escapes_it
         tracemalloc.stop()
     assert fact.id == 7
     assert peak < 10 * len(body)
+
+
+def test_a_form_is_not_kept_once_it_is_decoded():
+    body = as_form(json.dumps(event())) + b"%20" * 2**18
+    tracemalloc.start()
+    try:
+        fact = parse("workflow_job", FORM, body, NOW)
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert fact.id == 7
+    assert kept < len(body) / 10
+
+
+def test_a_form_of_very_many_fields_is_malformed():
+    with pytest.raises(Malformed, match="not a form"):
+        parse("workflow_job", FORM, as_form(json.dumps(event())) + b"&a" * 1000, NOW)

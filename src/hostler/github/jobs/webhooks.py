@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
-from yarl import URL
+from yarl import query_to_pairs
 
 from hostler.core.model.errors import Malformed
 from hostler.core.model.jobs import JobFact
@@ -16,6 +16,7 @@ from hostler.github.client.payloads import UNREADABLE, JobPayload, RepositoryPay
 T = TypeVar("T")
 
 _ACTIONS = frozenset({"queued", "waiting", "in_progress", "completed"})
+_MAX_FIELDS = 100  # GitHub's form has one.
 
 
 class Signature:
@@ -94,7 +95,8 @@ def _document(content_type: str, body: bytes) -> bytes | str:
             "Choose application/json in the webhook's settings."
         )
     # On Python 3.11, `urllib.parse.parse_qs` can take ten times as much memory as yarl does.
+    # `URL.query` will not do either, because yarl keeps the latest URLs in a cache.
     try:
-        return URL.build(query_string=body.decode(), encoded=True).query["payload"]
-    except (UnicodeDecodeError, KeyError):
+        return dict(query_to_pairs(body.decode(), max_fields=_MAX_FIELDS))["payload"]
+    except (ValueError, KeyError):
         raise Malformed('The body is not a form in UTF-8 with a field "payload".') from None

@@ -7,8 +7,9 @@ import pytest
 from msgspec.structs import replace
 
 from hostler.core.model.settings import AgentSettings
+from hostler.core.scheduler.drift import drifted
 from hostler.core.scheduler.limits import Pause
-from hostler.core.spec_hash import drifted, spec_hash
+from hostler.core.spec_hash import spec_hash
 from hostler.providers.agents.settings import AgentNeeds
 from hostler.providers.ec2.settings import Ec2Needs
 from tests.fakes.world import World, config, pool

@@ -59,7 +59,7 @@ def test_ordinary_words_are_not_names():
 
 PLANTED = {
     "coordinator/loop.py": "hostler.aws.tags",
-    "app/term.py": "hostler.providers.agents.provider",
+    "app/leader_term.py": "hostler.providers.agents.provider",
     "doctor/host.py": "hostler.agent.drivers.process.images",
     "web/metrics.py": "hostler.stores.sqlite.schema",
     "providers/ec2/launcher.py": "hostler.providers.agents.settings",

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from hostler.coordinator.machines.interruptions import RERUN_WITHIN_S
+from hostler.coordinator.machines.reruns import RERUN_WITHIN_S
 from hostler.core.model.errors import Unavailable
 from hostler.core.model.machines import Status
 from hostler.github import Usage

@@ -10,9 +10,9 @@ import structlog
 
 from hostler import __version__
 from hostler.agent.tasks import race
+from hostler.app.leader_term import term
 from hostler.app.replica import assemble
 from hostler.app.service import Service, warn_of
-from hostler.app.term import term
 from hostler.app.tuning import tune_python
 from hostler.core.model.settings import Config
 

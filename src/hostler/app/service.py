@@ -8,8 +8,8 @@ import structlog
 
 from hostler.agent.tasks import race
 from hostler.app import changes
+from hostler.app.leader_term import term
 from hostler.app.replica import Replica
-from hostler.app.term import term
 from hostler.coordinator import Coordinator
 from hostler.coordinator.runtime.leadership import take_turns
 from hostler.core.model.errors import HostlerError, LeaseLost, Refused, Unavailable

@@ -9,11 +9,11 @@ from hostler.cli.common import Commands
 from hostler.cli.demo import demo
 from hostler.cli.doctor import doctor
 from hostler.cli.init import init
-from hostler.cli.operate.act import pause, resume, retire
 from hostler.cli.operate.agent import agent
+from hostler.cli.operate.control import pause, resume, retire
 from hostler.cli.operate.costs import costs
 from hostler.cli.operate.explain import explain, logs
-from hostler.cli.operate.look import jobs, machines
+from hostler.cli.operate.listings import jobs, machines
 from hostler.cli.operate.status import status
 from hostler.cli.replay import replay
 from hostler.cli.run import health, openapi, serve

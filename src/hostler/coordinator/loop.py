@@ -12,15 +12,15 @@ from hostler.coordinator.demand.polling import Polling
 from hostler.coordinator.demand.runner_groups import RunnerGroups
 from hostler.coordinator.demand.runs import Runs
 from hostler.coordinator.demand.scale_sets import ScaleSetListener
-from hostler.coordinator.machines.interruptions import Interruptions
 from hostler.coordinator.machines.launching import Launching
 from hostler.coordinator.machines.liveness import Reports
 from hostler.coordinator.machines.orders import Ordering
 from hostler.coordinator.machines.orphans import Sweeping
 from hostler.coordinator.machines.recorder import Recorder
 from hostler.coordinator.machines.registering import Registering
-from hostler.coordinator.machines.releases import Releases
+from hostler.coordinator.machines.reruns import Reruns
 from hostler.coordinator.machines.retiring import Retiring
+from hostler.coordinator.machines.runner_releases import Releases
 from hostler.coordinator.machines.standbys import Switching
 from hostler.coordinator.operator.control import Control
 from hostler.coordinator.operator.views import Views
@@ -63,7 +63,7 @@ class Coordinator:
         self._switching = Switching(ctx, recorder)
         self._sweeping = Sweeping(ctx, self._reports, recorder)
         self._runs = Runs(ctx, self._inbox)
-        self._interruptions = Interruptions(ctx, recorder)
+        self._reruns = Reruns(ctx, recorder)
         self._runner_groups = RunnerGroups(ctx)
         self._listener = ScaleSetListener(ctx)
         self.control = Control(ctx, recorder)
@@ -131,7 +131,7 @@ class Coordinator:
         self._sizing.step(timer)  # It is first because the others read `ctx.pools`.
         liveness = self._reports.liveness(timer)
         # This may end a lost machine, which the plan can then replace in the same pass.
-        self._interruptions.step(liveness, timer)
+        self._reruns.step(liveness, timer)
         self._runs.step(timer)
         self._budgeting.step(timer)
         return liveness

@@ -1,4 +1,4 @@
-"""The spec hash: a fingerprint of what a machine was made from, to tell when it has drifted.
+"""The spec hash: a fingerprint of what a machine was made from, for `scheduler.drift`.
 
 Pool sizes and time limits are no part of it, and neither is Hostler's own version. A setting that
 is left at its default is left out, so that a release which adds a key replaces no machine.
@@ -40,11 +40,6 @@ def spec_hash(pool: Pool, provider: str, config: Config) -> str:
         parts[provider] = {key: _unordered(value) for key, value in spec.items() if value}
     # Machines' records hold these values, so even the "1:" cannot change without replacing them.
     return "1:" + hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:8]
-
-
-def drifted(made: str, wanted: str) -> bool:
-    """A hash that is unknown, and so empty, proves no change."""
-    return bool(made and wanted) and made != wanted
 
 
 def _unordered(value: object) -> object:

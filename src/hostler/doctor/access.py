@@ -8,7 +8,7 @@ from hostler.core.model.pools import Pool
 from hostler.core.model.scope import Scope
 from hostler.core.model.settings import Config
 from hostler.core.ports import Clock
-from hostler.core.scheduler.matching import closed_to
+from hostler.core.scheduler.matching import why_refused
 from hostler.github.client.messages import Reply
 from hostler.github.inspection import Inspector, Installation, classic_scopes, token_expiry
 
@@ -113,7 +113,7 @@ class Access:
             if in_scope and "*" not in name and "?" not in name:
                 return name
         seen = await self.github.some_repositories(scope) if scope.kind == "organisation" else []
-        served = [each for each in seen if any(not closed_to(pool, each) for pool in pools)]
+        served = [each for each in seen if any(not why_refused(pool, each) for pool in pools)]
         # Prefer a private repository. Anybody may read a public one, so it proves less.
         return min(served, key=lambda each: each.public).name if served else ""
 

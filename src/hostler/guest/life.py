@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn, Optional
 
-from hostler.guest import unit
+from hostler.guest import systemd
 from hostler.guest.cleaning.cleaner import Cleaner, forget_registration
 from hostler.guest.logs import log
 from hostler.guest.machine import Machine, Outcome
@@ -176,13 +176,13 @@ class Life:
     def _stand_by(self, orders: Orders) -> None:
         """Get ready to be stopped; or undo that, because a job wants the machine as it is."""
         if not orders.standby:
-            unit.end_at_next_boot()
-        elif not unit.applies(self._machine.settings):
+            systemd.end_at_next_boot()
+        elif not systemd.applies(self._machine.settings):
             raise failure("a standby needs systemd to restart its guest; use an image that has it")
         else:
             self._machine.secrets.append(orders.download.token if orders.download else "")
             self._updater.update(orders.download)
-            unit.resume_at_next_boot(self._machine.settings)
+            systemd.resume_at_next_boot(self._machine.settings)
         self._reporter.update(prepared=orders.standby)
 
     def _get_cleaner(self) -> Cleaner:

@@ -14,7 +14,7 @@ from hostler.guest.mail.mailbox import decode_orders, known_fields
 from hostler.guest.processes import Family, adopt_orphans
 from hostler.guest.protocol import Report
 from hostler.guest.settings import Ec2, Profile, Settings
-from hostler.guest.unit import announce, resumed, settle
+from hostler.guest.systemd import announce, resumed, settle
 from hostler.guest.watchdog import Notes, Watchdog
 
 _RESUMED_SEQ = 2**32  # This is above the seq of any report from before the standby's stop.

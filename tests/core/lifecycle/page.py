@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import get_args
 
 from hostler.core.lifecycle import events as on
-from hostler.core.lifecycle.table import OUTCOME, TABLE
+from hostler.core.lifecycle.state_table import OUTCOME, TABLE
 from hostler.core.model.machines import ENDED, Status
 
 PAGE = Path(__file__).parents[3] / "docs" / "life-cycle.md"

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hostler.core.lifecycle.backoff import Backoff
+from hostler.core.lifecycle.boot_backoff import Backoff
 from hostler.core.lifecycle.deadlines import Liveness
 from hostler.core.model.actions import LaunchMachines, Register, Retire, Terminate
 from hostler.core.model.machines import Status, Termination

@@ -17,7 +17,7 @@ import structlog
 from msgspec.structs import replace
 
 from hostler import __version__
-from hostler.agent.daemon.hosted import HostedMachine
+from hostler.agent.daemon.hosted_machine import HostedMachine
 from hostler.agent.daemon.ledger import Ledger, Outcome
 from hostler.agent.daemon.mailbox import Mailbox, Mailboxes
 from hostler.agent.daemon.runner_cache import RunnerCache

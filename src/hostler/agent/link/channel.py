@@ -12,7 +12,7 @@ from typing import Protocol
 
 from hostler.agent.link.messages import Message, Update, decode, encode
 from hostler.agent.tasks import race
-from hostler.core.latest import LatestQueue
+from hostler.core.coalescing_queue import LatestQueue
 from hostler.core.model.errors import HostlerError, Malformed
 
 PIPE_FRAMES = 64

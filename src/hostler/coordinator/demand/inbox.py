@@ -12,7 +12,7 @@ from hostler.core.lifecycle import events as on
 from hostler.core.lifecycle import interruptions
 from hostler.core.model.jobs import Job, JobFact, JobStatus, fold
 from hostler.core.model.machines import Machine
-from hostler.core.scheduler import held
+from hostler.core.scheduler import held_jobs
 from hostler.core.scheduler.matching import candidates, for_github, why_unmatched
 from hostler.core.timer import Timer
 
@@ -132,5 +132,5 @@ class Inbox:
             for job in self._ctx.records.jobs_by_run.under(run_id, timer):
                 runs.setdefault((run_id, job.pool), []).append(job)
         for jobs in runs.values():
-            for job in held.on_advance(jobs, timer.now):
+            for job in held_jobs.on_advance(jobs, timer.now):
                 self._ctx.records.put(job)

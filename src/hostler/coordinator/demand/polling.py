@@ -14,7 +14,7 @@ from hostler.core.model.errors import Refused
 from hostler.core.model.jobs import Job, JobFact, JobStatus
 from hostler.core.model.machines import Machine
 from hostler.core.model.scope import Repository, Scope
-from hostler.core.scheduler.matching import candidates, closed_to
+from hostler.core.scheduler.matching import candidates, why_refused
 from hostler.core.timer import Timer
 
 log = structlog.get_logger()
@@ -77,7 +77,7 @@ class Polling:
             self._wake(record.repository, until=last_open_at + ACTIVE_FOR_S, soon=soon)
 
     def _serves(self, repository: Repository) -> bool:
-        return any(not closed_to(pool, repository) for pool in self._pools)
+        return any(not why_refused(pool, repository) for pool in self._pools)
 
     async def _recall(self) -> None:
         """However long we were away, the repositories that had the last jobs are polled first."""

@@ -1,7 +1,7 @@
-"""Which pools are to find a machine for a queued job.
+"""Whether a queued job is left to a scale set, or to the plain pools that `matching` gives.
 
-None, for a scale set's job: that is in the set's count. But GitHub may never give a set a job that
-it seems to match, so such a job is passed on to the plain pools that match it too.
+A scale set's job needs no pool, because it is in the set's count. But GitHub may never give a set
+a job that it seems to match, so such a job is passed on to the plain pools that match it too.
 """
 
 from collections.abc import Collection, Sequence

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from hostler.coordinator.machines.liveness import Reports
-from hostler.coordinator.machines.releases import Releases
+from hostler.coordinator.machines.runner_releases import Releases
 from hostler.coordinator.runtime.context import Context
 from hostler.coordinator.runtime.index import SideTable
 from hostler.core.lifecycle.orders import Sent, are_due, wanted

@@ -7,8 +7,8 @@ from contextlib import suppress
 from hostler.coordinator.machines.liveness import Reports
 from hostler.coordinator.machines.orders import Ordering
 from hostler.coordinator.machines.recorder import Recorder
-from hostler.coordinator.machines.releases import Releases
 from hostler.coordinator.machines.retiring import Retiring, runner_work_key
+from hostler.coordinator.machines.runner_releases import Releases
 from hostler.coordinator.runtime.context import Context
 from hostler.core.lifecycle import events as on
 from hostler.core.lifecycle import orders, retirement

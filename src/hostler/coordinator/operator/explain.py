@@ -11,7 +11,7 @@ from hostler.coordinator.runtime.context import Context
 from hostler.coordinator.scaling.backoffs import Backoffs
 from hostler.coordinator.scaling.pools import PoolScaling
 from hostler.coordinator.scaling.sizing import Sizing
-from hostler.core.lifecycle.backoff import Backoff
+from hostler.core.lifecycle.boot_backoff import Backoff
 from hostler.core.model.jobs import Job, JobStatus
 from hostler.core.model.machines import Status
 from hostler.core.scheduler.matching import candidates, why_unmatched

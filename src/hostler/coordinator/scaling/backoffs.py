@@ -9,8 +9,8 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from hostler.coordinator.runtime.context import Context
-from hostler.core.lifecycle import backoff
-from hostler.core.lifecycle.backoff import Backoff
+from hostler.core.lifecycle import boot_backoff
+from hostler.core.lifecycle.boot_backoff import Backoff
 from hostler.core.model.machines import Machine, Status
 from hostler.core.model.reasons import Reason
 from hostler.core.scheduler import standbys
@@ -34,7 +34,7 @@ class Backoffs:
         """Lift or forget each back-off whose pool's machines have shown that they work."""
         for name in list(self._pools):
             machines = self._ctx.records.machines_in(name)
-            if reviewed := backoff.review(self._pools.pop(name), machines, timer):
+            if reviewed := boot_backoff.review(self._pools.pop(name), machines, timer):
                 self._pools[name] = reviewed
 
     def note_ending(self, machine: Machine, outcome: Status, reason: Reason) -> None:
@@ -45,11 +45,11 @@ class Backoffs:
         failure = uncounted and outcome in (Status.FAILED, Status.TIMEOUT)
         if standbys.fails(machine, outcome):
             self._standbys[name] = self._standbys[name].after(machine, reason, now)
-        elif failure and backoff.booting(machine, now):
+        elif failure and boot_backoff.booting(machine, now):
             pool, providers, why = self._ctx.pools.get(name), self._ctx.providers, str(reason)
             if not (pool and providers[machine.provider].on_boot_failure(pool, machine, why)):
                 last = self._pools.get(name)
-                self._pools[name] = backoff.after_failure(last, machine, reason, now)
+                self._pools[name] = boot_backoff.after_failure(last, machine, reason, now)
 
     def note_standby_made(self, pool: str) -> None:
         self._standbys[pool] = replace(self._standbys[pool], making=None)

@@ -34,7 +34,7 @@ from hostler.core.model.actions import (
 from hostler.core.model.jobs import Job
 from hostler.core.model.machines import Machine
 from hostler.core.model.pools import Limits, Pool
-from hostler.core.scheduler import demand, held
+from hostler.core.scheduler import assignment, held_jobs
 from hostler.core.scheduler.limits import LimitSource, lowest
 from hostler.core.scheduler.plan import Plan, Snapshot, only_works, plan, servable
 from hostler.core.timer import Timer
@@ -81,7 +81,7 @@ class PoolScaling:
         machines = ctx.records.machines
         self._machines = machines.index(self._group_of)
         self._working_for = machines.index(self._claim_worked_for)
-        self._takers = machines.index(demand.has_unnamed_job, lingering=True)
+        self._takers = machines.index(assignment.has_unnamed_job, lingering=True)
 
     def step(self, liveness: Mapping[str, Liveness], timer: Timer) -> None:
         self._liveness = liveness
@@ -125,7 +125,7 @@ class PoolScaling:
         ):
             queue, capacities = queues[pool.name], self._launching.capacities(pool)
             count = len(waiting[pool.name])
-            wanted = {pool.scopes[0]: count} if pool.scale_set else demand.wanted(pool, queue)
+            wanted = {pool.scopes[0]: count} if pool.scale_set else assignment.wanted(pool, queue)
             snapshot = replace(
                 seen[pool.name], wanted=wanted, queue=queue, capacities=capacities, crowded=crowded
             )
@@ -153,20 +153,20 @@ class PoolScaling:
 
     def _queued(self, timer: Timer) -> list[Job]:
         """A scale set's are in its count instead."""
-        return sorted(self._routing.demand(timer), key=demand.urgency)
+        return sorted(self._routing.demand(timer), key=assignment.urgency)
 
     def _review_stalls(self, machines: Mapping[str, Sequence[Machine]], timer: Timer) -> None:
         by_pool: dict[str, list[Job]] = defaultdict(list)
         for job in self._queued(timer):
             by_pool[job.pool].append(job)
         for name, jobs in by_pool.items():
-            for job in held.review(jobs, machines.get(name, ()), timer):
+            for job in held_jobs.review(jobs, machines.get(name, ()), timer):
                 self._ctx.records.put(job)
 
     def _queues(self, seen: Mapping[str, Snapshot], timer: Timer) -> dict[str, list[Job]]:
         records, pools = self._ctx.records, self._ctx.pools
         queued = [job for job in self._queued(timer) if job.held_since is None]
-        taken = demand.presumed_taken(queued, self._takers.all(timer), pools, timer)
+        taken = assignment.presumed_taken(queued, self._takers.all(timer), pools, timer)
         self.taken = taken
         for job_id, machine in taken.items():
             if timer.reached((machine.job_started_at or 0) + HURRY_EVERY_S):
@@ -176,7 +176,7 @@ class PoolScaling:
             capacities = self._launching.capacities(pools[name])
             return servable(pools[name], replace(seen[name], capacities=capacities), timer.now)
 
-        queues = demand.assign(
+        queues = assignment.assign(
             (job for job in queued if job.id not in taken),
             partial(self._pools_for, seen),
             cache(capacity_of),

@@ -33,7 +33,7 @@ A machine returns to its pool once it is clean and `settled`, unless it is taint
 from msgspec.structs import replace
 
 from hostler.core.lifecycle.events import Cleaned
-from hostler.core.lifecycle.table import reach
+from hostler.core.lifecycle.state_table import reach
 from hostler.core.model.jobs import Job, JobStatus
 from hostler.core.model.machines import Claim, Machine, Status, Use
 from hostler.core.model.reasons import Why

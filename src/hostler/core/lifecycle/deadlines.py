@@ -1,4 +1,7 @@
-"""When a machine must go, whatever the demand. Every live status has a deadline."""
+"""When a machine must go, even if its pool needs it. Every live status has a deadline.
+
+`idle_timeout` applies only to a machine that its pool does not need: see `scheduler.surplus`.
+"""
 
 from enum import Enum, auto
 

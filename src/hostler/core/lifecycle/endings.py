@@ -1,6 +1,6 @@
 """How a machine ends, when its guest or its provider reports the end."""
 
-from hostler.core.lifecycle import backoff, interruptions
+from hostler.core.lifecycle import boot_backoff, interruptions
 from hostler.core.lifecycle.deadlines import replacement_due_at, timed_out
 from hostler.core.lifecycle.events import StandbyStopped, Terminated, Vanished
 from hostler.core.model.jobs import JobStatus
@@ -58,7 +58,7 @@ def _by_final_report(machine: Machine, report: Report, now: float) -> Terminated
         if machine.status is Status.PENDING:
             return Terminated(Status.TIMEOUT, Why.EXPIRED_BOOTING())
         return Terminated(Status.RETIRED, Why.EXPIRED_WAITING())
-    if report.ending is Ending.STOPPED and not backoff.booting(machine, now):
+    if report.ending is Ending.STOPPED and not boot_backoff.booting(machine, now):
         if report.signal is Signal.UD_REMOVE_REG_FAILED:
             return Terminated(Status.RETIRED, Why.UNFIT(report.detail))
         return Terminated(Status.RETIRED, Why.RUNNER_STOPPED())

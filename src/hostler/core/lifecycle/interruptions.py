@@ -1,4 +1,4 @@
-"""Jobs that failed because their machine was lost, and which of them to run again.
+"""Jobs that failed because their machine was lost. The coordinator's `reruns` runs them again.
 
 GitHub calls such a job a failure like any other. It takes two witnesses to say otherwise, and they
 speak in either order: GitHub, that no step failed; and the machine, that it sent no final report.

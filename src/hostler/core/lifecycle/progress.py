@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from hostler.core.lifecycle import claims
 from hostler.core.lifecycle.events import Booted, BootedWithRunner, Listening, Prepared
-from hostler.core.lifecycle.table import reach
+from hostler.core.lifecycle.state_table import reach
 from hostler.core.model.jobs import Job, JobStatus
 from hostler.core.model.machines import Machine, Status
 from hostler.core.model.reasons import Why

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from hostler.core.lifecycle import claims, endings, interruptions, progress, retirement, table
+from hostler.core.lifecycle import claims, endings, interruptions, progress, retirement, state_table
 from hostler.core.lifecycle import events as on
 from hostler.core.model.jobs import JobStatus
 from hostler.core.model.machines import (
@@ -65,9 +65,9 @@ def adopted(
 
 def apply(machine: Machine, event: on.Event, now: float) -> Machine:
     """Return the machine as the event leaves it. Raise `IllegalTransition` if it cannot happen."""
-    target = table.target_of(machine, type(event))
+    target = state_table.target_of(machine, type(event))
     changed = _effect(machine, event, now)
-    return changed if target is machine.status else table.enter(changed, target, now)
+    return changed if target is machine.status else state_table.enter(changed, target, now)
 
 
 def consequence(machine: Machine, event: on.Event, now: float) -> on.Retired | on.Terminated | None:

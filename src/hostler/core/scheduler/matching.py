@@ -1,4 +1,7 @@
-"""Which pools may serve a job: by scope first, then by labels."""
+"""Which pools may serve a job: by scope, `repositories` and `allow_public`, then by labels.
+
+This only ranks them. `assignment` picks the one that gets the job.
+"""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -12,7 +15,7 @@ def scope_for(pool: Pool, repository: Repository) -> Scope | None:
     return next((scope for scope in pool.scopes if scope.covers(repository)), None)
 
 
-def closed_to(pool: Pool, repository: Repository) -> str:
+def why_refused(pool: Pool, repository: Repository) -> str:
     """Why the pool does not serve this repository, or "" if it does."""
     if scope_for(pool, repository) is None:
         return f"has no scope that covers {repository.name}"
@@ -29,7 +32,7 @@ def _claims(pool: Pool, labels: Sequence[str], run_id: int) -> bool:
 
 
 def _objection(pool: Pool, repository: Repository, labels: Sequence[str], run_id: int) -> str:
-    if closed := closed_to(pool, repository):
+    if closed := why_refused(pool, repository):
         return closed
     if pool.reuse:
         if len(labels) == 1 and _claims(pool, labels, run_id):
@@ -77,7 +80,7 @@ def why_unmatched(
             pool.reuse != any(label.endswith(str(run_id)) for label in labels),
             not _claims(pool, labels, run_id),
             len(set(labels) - set(pool.labels)),
-            bool(closed_to(pool, repository)),
+            bool(why_refused(pool, repository)),
         ),
     )
     return (

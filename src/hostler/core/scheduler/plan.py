@@ -14,7 +14,7 @@ from itertools import takewhile
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hostler.core.lifecycle.backoff import Backoff
+from hostler.core.lifecycle.boot_backoff import Backoff
 from hostler.core.lifecycle.deadlines import Liveness, overdue
 from hostler.core.model.actions import Action, LaunchMachines, Need, Retire, StartStandby
 from hostler.core.model.jobs import Job, Run
@@ -23,12 +23,11 @@ from hostler.core.model.pools import Pool
 from hostler.core.model.reasons import Reason, Why
 from hostler.core.model.scope import Scope
 from hostler.core.ports import Capacity
-from hostler.core.scheduler import standbys
+from hostler.core.scheduler import drift, standbys, surplus
 from hostler.core.scheduler.ephemeral import EphemeralAllocator
 from hostler.core.scheduler.limits import PoolLimit
 from hostler.core.scheduler.reuse import ReuseAllocator
 from hostler.core.scheduler.standbys import Failures, Stock
-from hostler.core.spec_hash import drifted
 from hostler.core.timer import Timer
 
 # A machine that is slow to leave stops holding a slot in the pool after this long.
@@ -131,7 +130,9 @@ def plan(pool: Pool, seen: Snapshot, now: float) -> Plan:
     launching = lacking[: bound.count]
     actions += _launches(pool, seen, launching, reason)
     short = len(lacking) - len(launching)
-    actions += _retire_surplus(pool, allocator.surplus, seen, timer, slots_wanted=short - freeing)
+    actions += surplus.retire(
+        pool, allocator.surplus, seen.limit_on, seen.crowded, timer, slots_wanted=short - freeing
+    )
 
     refill, standby_obstacle = _refill(seen, stock, slots, len(lacking), busy + queued)
     if any(m.stopped for m in called) or any(m.awaits_start for m in staying):
@@ -153,7 +154,7 @@ def _partition(
     for machine in seen.machines:
         liveness, inherited = seen.liveness.get(machine.id), machine.id in seen.inherited
         action = overdue(machine, liveness, timer, inherited=inherited)
-        action = action or _drift(pool, machine, seen.spec_hashes.get(machine.provider, ""))
+        action = action or drift.check(pool, machine, seen.spec_hashes.get(machine.provider, ""))
         if action := action or _shut_out(machine, seen.limit_on(machine.provider)):
             actions.append(action)
             # Count the failure now, or a replacement standby would be launched in this same pass.
@@ -173,22 +174,6 @@ def only_works(machine: Machine, timer: Timer, *, inherited: bool) -> bool:
     if machine.leaving:
         return False
     return overdue(machine, None, timer, inherited=inherited) is None
-
-
-def _drift(pool: Pool, machine: Machine, spec_hash: str) -> Retire | None:
-    ephemeral = machine.runner is not None and machine.claim is None
-    if machine.available and (ephemeral if pool.reuse else machine.use.runners):
-        return Retire(machine.id, Status.RETIRED, Why.REUSE_CHANGED())
-    if machine.available and machine.runner and machine.runner.in_set != pool.scale_set:
-        return Retire(machine.id, Status.RETIRED, Why.DEMAND_CHANGED())
-    # A claim's later jobs may need what its earlier ones left, so its machines wait for its end.
-    unused = machine.in_stock or (machine.available and machine.claim is None)
-    if unused and drifted(machine.spec_hash, spec_hash):
-        return Retire(machine.id, Status.RETIRED, Why.DRIFTED())
-    # A machine keeps the limits of its launch, which a standby would bring to a job a day later.
-    if machine.in_stock and standbys.wanted(pool) and machine.limits != pool.limits:
-        return Retire(machine.id, Status.RETIRED, Why.LIMITS_CHANGED())
-    return None
 
 
 def _lowered(pool: Pool, seen: Snapshot, machines: Sequence[Machine]) -> Pool:
@@ -309,22 +294,4 @@ def _launches(
         if part := tuple(needs[:capacity]):
             actions.append(LaunchMachines(provider, part, reason))
         needs = needs[capacity:]
-    return actions
-
-
-def _retire_surplus(
-    pool: Pool, surplus: list[Machine], seen: Snapshot, timer: Timer, slots_wanted: int
-) -> list[Retire]:
-    idle_timeout_s = pool.limits.idle_timeout_s
-    actions = []
-    for rank, machine in enumerate(reversed(surplus)):
-        if pool_limit := seen.limit_on(machine.provider):
-            reason = pool_limit.why
-        elif rank < slots_wanted or machine.provider in seen.crowded:
-            reason = Why.SLOT_NEEDED()
-        elif machine.status is not Status.PENDING and timer.reached(machine.since + idle_timeout_s):
-            reason = Why.IDLE_TIMEOUT(idle_timeout_s)
-        else:
-            continue
-        actions.append(Retire(machine.id, Status.RETIRED, reason))
     return actions

@@ -21,8 +21,8 @@ from hostler.github.client.budget import MAX_WAIT_S, Budget, Priority, Ticket
 from hostler.github.client.caches import ETags, Tagged
 from hostler.github.client.etags import etag_of, reusable_body
 from hostler.github.client.messages import Reply, Request
+from hostler.github.client.polling_quota import Share
 from hostler.github.client.routes import Permission, locate
-from hostler.github.client.share import Share
 from hostler.github.client.transport import Transport, open_transport
 
 T = TypeVar("T")

@@ -30,8 +30,8 @@ from hostler.github.client.routes import (
     WRITE_ACTIONS,
     repository_listing,
 )
+from hostler.github.jobs.awaiting_approval import Parked
 from hostler.github.jobs.deliveries import Deliveries
-from hostler.github.jobs.parked import Parked
 from hostler.github.jobs.pending import PendingChecks
 
 REPOSITORIES_LIFE_S = 300

@@ -15,7 +15,7 @@ from hostler.core.lifecycle.deadlines import longest_guest_wait_s
 from hostler.core.model.machines import Launch, full_name
 from hostler.core.model.pools import Pool
 from hostler.core.ports import Capacity
-from hostler.providers.agents.backoff import Backoffs
+from hostler.providers.agents.host_backoff import Backoffs
 from hostler.providers.agents.peer import Peer
 from hostler.providers.agents.settings import AgentNeeds
 
@@ -133,7 +133,7 @@ def capacity_of(pool: Pool, hosts: Sequence[Host], count: int, now: float) -> Ca
     return Capacity(count, "; and ".join(reasons), shared=some_well, until=until)
 
 
-def spread(free: Mapping[str, int], count: int) -> list[str]:
+def choose_hosts(free: Mapping[str, int], count: int) -> list[str]:
     """Choose a host for each machine."""
     # Taking the host with the most free slots each time spreads a burst evenly.
     # A sorted list is a valid heap.

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from hostler.agent.link.channel import Channel, Closed, Link
 from hostler.agent.link.messages import Departure, RunnerEvent, launch_of
-from hostler.core.latest import LatestQueue
+from hostler.core.coalescing_queue import LatestQueue
 from hostler.core.model.errors import Unavailable
 from hostler.core.model.machines import Instance, Launch, Machine, full_name
 from hostler.core.model.pools import Pool
@@ -27,15 +27,15 @@ from hostler.core.ports import (
     Request,
 )
 from hostler.guest.protocol import Orders
-from hostler.providers.agents.backoff import EVERY_POOL, Backoffs
+from hostler.providers.agents.host_backoff import EVERY_POOL, Backoffs
 from hostler.providers.agents.peer import Peer, read_status
 from hostler.providers.agents.placement import (
     Host,
     Placement,
     capacity_of,
+    choose_hosts,
     free_slots,
     matching,
-    spread,
 )
 
 # How long agents have to reconnect after a start, before a pool spills to its next provider.
@@ -148,7 +148,7 @@ class AgentsProvider:
 
     def prepare(self, pool: Pool, count: int, unresolved: Collection[Launch]) -> Sequence[Request]:
         hosts, _ = matching(pool, self._hosts.values())
-        names = spread(free_slots(pool, hosts, unresolved, self._installation), count)
+        names = choose_hosts(free_slots(pool, hosts, unresolved, self._installation), count)
         return [Request(1, msgspec.to_builtins(Placement.of(pool, name))) for name in names]
 
     async def launch(self, launch: Launch) -> Launched:

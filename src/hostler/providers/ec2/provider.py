@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from hostler.aws.calls import Aws
 from hostler.aws.settings import mailbox_table
-from hostler.core.latest import LatestQueue
+from hostler.core.coalescing_queue import LatestQueue
 from hostler.core.model.machines import Instance, Launch
 from hostler.core.model.pools import Pool
 from hostler.core.model.settings import Config

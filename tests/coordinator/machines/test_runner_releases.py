@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from hostler.coordinator.machines import releases
+from hostler.coordinator.machines import runner_releases
 from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.machines import Status
 from hostler.guest.protocol import Ending, Signal
@@ -62,7 +62,7 @@ async def test_orders_name_the_release_and_an_hour_of_jobs_costs_one_call(
         assert [download.version for download in fleet.named] == [CURRENT] * 5
         assert world.wire.calls["download"] == 1
         world.wire.release = NEXT
-        await asyncio.sleep(releases.KEEP_S)
+        await asyncio.sleep(runner_releases.KEEP_S)
         await world.finish(world.queue())
         assert fleet.named[-1].version == NEXT
 
@@ -108,7 +108,7 @@ async def test_a_machine_with_no_runner_waits_for_an_answer_and_later_ones_get_t
         assert not fleet.named
         world.wire.release = CURRENT
         await world.finish(job, world.queue())
-        await asyncio.sleep(releases.KEEP_S)
+        await asyncio.sleep(runner_releases.KEEP_S)
         world.wire.release = Unavailable("502")
         await world.finish(world.queue(1), within=30)
         assert [download.version for download in fleet.named] == [CURRENT] * 3
@@ -141,7 +141,7 @@ async def test_a_refusal_that_no_release_explains_backs_the_pool_off():
 @virtual_time
 async def test_machines_that_wait_across_a_release_are_replaced_and_a_busy_one_is_not():
     async with World(pool(min=3)) as world:
-        job = world.queue(2 * releases.KEEP_S)
+        job = world.queue(2 * runner_releases.KEEP_S)
         await world.until(lambda: len(versions(world)) == 3)
         world.wire.release = NEXT
         await world.until(lambda: sorted(versions(world)) == [CURRENT, NEXT, NEXT], within=3700)
@@ -155,7 +155,7 @@ async def test_machines_that_wait_across_a_release_are_replaced_and_a_busy_one_i
 async def test_machines_that_cannot_download_are_not_replaced_again_and_again(fleet):
     fleet.can_download = False
     async with World(pool(min=1)) as world:
-        await asyncio.sleep(2.5 * releases.KEEP_S)
+        await asyncio.sleep(2.5 * runner_releases.KEEP_S)
         assert (versions(world), len(world.provider.made)) == ([OLD], 1)
 
 
@@ -166,7 +166,7 @@ async def test_a_standby_is_told_of_the_release_before_it_is_stopped_and_after_i
         await world.until(lambda: world.provider.stopped)
         assert guest.orders.download.version == CURRENT
         world.wire.release = NEXT
-        await asyncio.sleep(releases.KEEP_S)
+        await asyncio.sleep(runner_releases.KEEP_S)
         await world.finish(world.queue())
         assert (len(world.provider.started), fleet.named[0].version) == (1, NEXT)
 

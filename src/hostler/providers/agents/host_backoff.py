@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import structlog
 
 from hostler.core.backoff import Exponential
-from hostler.core.lifecycle.backoff import STALE_AFTER_S
+from hostler.core.lifecycle.boot_backoff import STALE_AFTER_S
 from hostler.core.model.machines import Launch
 from hostler.core.ports import Clock
 from hostler.guest.protocol import Report, Signal

@@ -2,7 +2,7 @@ import pytest
 
 from hostler.core import lifecycle
 from hostler.core.lifecycle import events as on
-from hostler.core.lifecycle.table import OUTCOME, TABLE, IllegalTransition
+from hostler.core.lifecycle.state_table import OUTCOME, TABLE, IllegalTransition
 from hostler.core.model.machines import ENDED, Status
 from tests.core.lifecycle.page import PAGE, SOURCES, regenerated
 from tests.core.samples import machine

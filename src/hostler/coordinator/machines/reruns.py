@@ -34,7 +34,7 @@ _UNHEARD = {
 _DONE = "Hostler has re-run it."
 
 
-class Interruptions:
+class Reruns:
     def __init__(self, ctx: Context, recorder: Recorder) -> None:
         self._ctx = ctx
         self._recorder = recorder
@@ -93,7 +93,7 @@ class Interruptions:
         ctx = self._ctx
         interruption = ctx.records.interruptions.live[interruption_id]
         self._looked_at[interruption.run_id] = ctx.clock()
-        if outcome := await self._attempt(interruption):
+        if outcome := await self._rerun_if_allowed(interruption):
             log.info(
                 "lost job settled", job=interruption.job_id, run=interruption.run_id, rerun=outcome
             )
@@ -101,7 +101,7 @@ class Interruptions:
             interruption = ctx.records.interruptions.live[interruption_id]
             ctx.records.put(replace(interruption, ended_at=ctx.clock()))
 
-    async def _attempt(self, interruption: Interruption) -> str:
+    async def _rerun_if_allowed(self, interruption: Interruption) -> str:
         """Return what came of it, for the job's record; or "" to look again later."""
         ctx = self._ctx
         if ctx.clock() - interruption.created_at >= RERUN_WITHIN_S:

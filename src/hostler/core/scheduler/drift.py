@@ -1,0 +1,28 @@
+"""Drift: a machine with no job is retired once the settings that it was made from have changed."""
+
+from hostler.core.model.actions import Retire
+from hostler.core.model.machines import Machine, Status
+from hostler.core.model.pools import Pool
+from hostler.core.model.reasons import Why
+from hostler.core.scheduler import standbys
+
+
+def check(pool: Pool, machine: Machine, spec_hash: str) -> Retire | None:
+    ephemeral = machine.runner is not None and machine.claim is None
+    if machine.available and (ephemeral if pool.reuse else machine.use.runners):
+        return Retire(machine.id, Status.RETIRED, Why.REUSE_CHANGED())
+    if machine.available and machine.runner and machine.runner.in_set != pool.scale_set:
+        return Retire(machine.id, Status.RETIRED, Why.DEMAND_CHANGED())
+    # A claim's later jobs may need what its earlier ones left, so its machines wait for its end.
+    unused = machine.in_stock or (machine.available and machine.claim is None)
+    if unused and drifted(machine.spec_hash, spec_hash):
+        return Retire(machine.id, Status.RETIRED, Why.DRIFTED())
+    # A machine keeps the limits of its launch, which a standby would bring to a job a day later.
+    if machine.in_stock and standbys.wanted(pool) and machine.limits != pool.limits:
+        return Retire(machine.id, Status.RETIRED, Why.LIMITS_CHANGED())
+    return None
+
+
+def drifted(made: str, wanted: str) -> bool:
+    """A hash that is unknown, and so empty, proves no change."""
+    return bool(made and wanted) and made != wanted

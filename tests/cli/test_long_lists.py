@@ -46,6 +46,13 @@ def test_a_table_in_batches_loses_no_row_and_has_one_heading(jobs, monkeypatch):
     assert [line.split()[0] for line in listed().splitlines()] == ["ID", *map(str, range(600))]
 
 
+def test_later_batches_stay_under_the_headings(jobs, monkeypatch):
+    jobs += job(1000, "a long name"), *map(job, range(5))
+    whole = listed()
+    monkeypatch.setattr(tables, "_ROWS_AT_ONCE", 2)
+    assert listed() == whole
+
+
 @pytest.mark.parametrize("count", [0, 1, 3])
 def test_json_is_one_indented_document(jobs, count):
     jobs += (job(number, "two\nlines\u2028") for number in range(count))

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 
+from rich.cells import cell_len
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
@@ -55,7 +56,16 @@ def show(renderable: RenderableType) -> None:
 def show_rows(rows: Iterable[Mapping[str, object]], *columns: str) -> None:
     """Print a table a batch at a time, as its rows come, because history can outgrow memory."""
     rows = iter(rows)
-    show(table(islice(rows, _ROWS_AT_ONCE), *columns))
+    show(last := table(islice(rows, _ROWS_AT_ONCE), *columns))
     while (more := table(islice(rows, _ROWS_AT_ONCE), *columns)).row_count:
         more.show_header = False
-        show(more)
+        _align(more, last)
+        show(last := more)
+
+
+def _align(lower: Table, upper: Table) -> None:
+    """Let no column be narrower than the one above it, unless it must fold to fit a terminal."""
+    for column, above in zip(lower.columns, upper.columns, strict=True):
+        if column.no_wrap or not sys.stdout.isatty():
+            widths = (cell_len(str(cell)) for cell in (above.header, *above.cells))
+            column.min_width = max(above.min_width or 0, *widths)

@@ -1,7 +1,7 @@
 """The one owner of the pools' back-offs. They are not stored, so a restart probes afresh.
 
-The rules are in `core.lifecycle.backoff` for a pool's machines, and in `core.scheduler.standbys`
-for its standbys.
+The rules are in `core.lifecycle.boot_backoff` for a pool's machines, and in
+`core.scheduler.standbys` for its standbys.
 """
 
 from collections import defaultdict

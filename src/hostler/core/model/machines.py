@@ -147,6 +147,7 @@ class Machine(Struct, frozen=True, kw_only=True):
     interrupted: bool = False  # its provider gave notice that it would take the instance back
     lost: Reason = NO_REASON  # how it was lost, if its guest sent no final report
     worker_broken: bool = False  # its runner took a job, but could not start a worker for it
+    outrun: bool = False  # it was found ahead of this record: see `core.lifecycle.outrun`
 
     # Its guest and GitHub can each say that it has a job. Either is enough, in any order.
     guest_busy: bool = False

@@ -114,6 +114,7 @@ class Why(Enum):
     VANISHED_BUSY = "its instance vanished during its job{:detail}"
     VANISHED_IDLE = "its instance vanished while it had no job{:detail}"
     ENDED_UNWATCHED = "its instance ended while no coordinator was watching"
+    OUTRUN = "it had moved on from its record, as when an older store is restored"
     ORPHAN = "it was an orphan: an instance with no record"
 
     # These add to another reason.
@@ -122,6 +123,9 @@ class Why(Enum):
 
     def __call__(self, *values: float | str | Coded) -> Coded:
         return Coded(self.name, values)
+
+    def gave(self, reason: Reason) -> bool:
+        return isinstance(reason, Coded) and reason.code == self.name
 
 
 class _Wording(Formatter):

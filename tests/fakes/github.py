@@ -6,6 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from hostler.core.model.audience import Audience
 from hostler.core.model.errors import Refused
 from hostler.core.model.jobs import JobFact, JobStatus, Run
 from hostler.core.model.scope import Repository
@@ -46,6 +47,7 @@ class Wire:
         self.release = "2.336.0"  # the runner's; or the error that asking for it raises
         self.download_token = ""
         self.read_only = False  # the credentials may not re-run jobs
+        self.administers = True  # the credentials may register runners in a repository
         self.unlisted = False  # listings of open runs come back empty
         self.spare = True  # the rate limit has room for dormant repositories
         self.undelivered = {}  # by a webhook's scope and address, whose events it failed to deliver
@@ -85,6 +87,34 @@ class FakeRunners:
             return Registration(order(jit_config=str(made.id)), made.id)
 
         return await self._wire.call("register", effect)
+
+    async def audience(self, place):
+        def effect():
+            scope = place.scope
+            if scope.kind == "repository":
+                repository = self._github.repositories.get(scope.path)
+                return Audience(public=bool(repository and repository.public))
+            groups = self._github.groups.get(scope.path)
+            if not groups:  # A test may add a scope's first repository after the start.
+                return Audience()
+            named = (each for each in groups if each.name.lower() == place.group.lower())
+            if (group := next(named, None) if place.group else groups[0]) is None:
+                return Audience(missing=True)
+            listed = None if group.repositories is None else frozenset(group.repositories)
+            return Audience(
+                public=group.allows_public,
+                repositories=listed if scope.kind == "organisation" else None,
+                chosen_owners=scope.kind == "enterprise" and listed is not None,
+            )
+
+        return await self._wire.call("read audience", effect)
+
+    async def check_allowed(self, scope):
+        def effect():
+            if scope.kind == "repository" and not self._wire.administers:
+                raise Refused('The App needs the permission "Administration: read and write".')
+
+        await self._wire.call("try permission", effect)
 
     async def download(self, scope, platform, *, afresh=False):
         def effect():

@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from hostler.core.forecast import ForecastState
 from hostler.core.lifecycle.interruptions import Interruption
+from hostler.core.model.audience import Audience, Place
 from hostler.core.model.errors import Unavailable
 from hostler.core.model.hosts import Host
 from hostler.core.model.jobs import Job, JobFact, Run
@@ -262,6 +263,12 @@ class Runners(Protocol):
 
         It is safe to repeat: a registration left by a lost reply is replaced.
         """
+
+    async def audience(self, place: Place) -> Audience:
+        """Read, from no cache, whose jobs a runner in this place could be given."""
+
+    async def check_allowed(self, scope: Scope) -> None:
+        """Raise `Refused`, with the mend, unless we may register runners there."""
 
     async def download(self, scope: Scope, platform: str, *, afresh: bool = False) -> Download:
         """Name the current runner for a platform. Unless `afresh`, this may be minutes old."""

@@ -10,13 +10,14 @@ from collections.abc import Sequence
 import structlog
 from msgspec import Struct
 
+from hostler.core.model.audience import Audience, Place
 from hostler.core.model.errors import HostlerError
 from hostler.core.model.pools import Pool
 from hostler.core.model.scope import Scope
 from hostler.github.client.budget import Priority
 from hostler.github.client.payloads import Id, RepositoryPayload, printable
 from hostler.github.client.rest import Operation, Rest
-from hostler.github.client.routes import MANAGE_RUNNERS
+from hostler.github.client.routes import MANAGE_RUNNERS, READ_METADATA
 
 log = structlog.get_logger()
 
@@ -27,6 +28,7 @@ class Group(Struct, frozen=True):
     inherited: bool = False
     visibility: str = "all"
     allows_public_repositories: bool = False
+    restricted_to_workflows: bool = False
 
 
 DEFAULT_GROUP = Group(id=1, name="")
@@ -47,6 +49,30 @@ def find_group(groups: Sequence[Group], name: str) -> Group | None:
     # An organisation also lists its enterprise's groups, which may share a name with its own.
     named = (group for group in groups if group.name.lower() == name.lower())
     return min(named, key=lambda group: group.inherited, default=None)
+
+
+async def read_audience(rest: Rest, place: Place) -> Audience:
+    scope = place.scope
+    if scope.kind == "repository":
+        operation = rest.operation(scope, Priority.REGISTRATION, READ_METADATA)
+        return Audience(public=not (await rest.get(operation, "", RepositoryPayload)).value.private)
+    operation = rest.operation(scope, Priority.REGISTRATION, MANAGE_RUNNERS[scope.kind])
+    group = find_group(await list_groups(rest, operation), place.group)
+    if group is None:
+        # The default group always exists. If it is not listed, it has to be taken for open.
+        return Audience(public=True) if is_default(place.group) else Audience(missing=True)
+    selected, repositories = group.visibility == "selected", None
+    # Only an organisation lists a group's repositories: an enterprise lists organisations.
+    if selected and scope.kind == "organisation":
+        route = "actions/runner-groups/{id}/repositories"
+        pages = rest.pages(operation, route, "repositories", RepositoryPayload, id=str(group.id))
+        repositories = frozenset([each.full_name.lower() async for p in pages for each in p.items])
+    return Audience(
+        public=group.allows_public_repositories,
+        repositories=repositories,
+        chosen_owners=selected and scope.kind == "enterprise",
+        chosen_workflows=group.restricted_to_workflows,
+    )
 
 
 async def admitted(rest: Rest, scope: Scope, name: str) -> frozenset[str] | None:

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from msgspec import Struct
 
+from hostler.core.model.audience import Audience, Place
 from hostler.core.model.errors import HostlerError, Unavailable
 from hostler.core.model.machines import Runner
 from hostler.core.model.pools import Pool
@@ -19,7 +20,7 @@ from hostler.github.client.messages import RETRY_AFTER_S, Reply
 from hostler.github.client.payloads import Id, Identified
 from hostler.github.client.rest import Operation, Rest
 from hostler.github.client.routes import MANAGE_RUNNERS
-from hostler.github.groups import Group
+from hostler.github.groups import Group, read_audience
 from hostler.github.lookups import Lookups
 from hostler.guest.protocol import Download, RunnerOrder
 
@@ -66,6 +67,13 @@ class RestRunners:
             labels=(runner.claim.label,) if runner.claim else pool.labels,
             reuse=runner.claim is not None,
         )
+
+    async def audience(self, place: Place) -> Audience:
+        return await read_audience(self._rest, place)
+
+    async def check_allowed(self, scope: Scope) -> None:
+        """Only a write proves it. Unused, this token just expires."""
+        await self._lookups.new_token(scope)
 
     async def download(self, scope: Scope, platform: str, *, afresh: bool = False) -> Download:
         operation = self._operation(scope, Priority.REGISTRATION)

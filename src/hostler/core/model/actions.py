@@ -12,6 +12,7 @@ class Need(Struct, frozen=True):
 
     scope: Scope
     claim: Claim | None = None
+    unregistered: bool = False  # The machine is a spare, which gets no runner until a job comes.
 
 
 class LaunchMachines(Struct, frozen=True):

@@ -96,6 +96,7 @@ class Use(Struct, frozen=True, kw_only=True, omit_defaults=True):
     claims: int = 0  # how many of its claims are over
     runners: int = 0  # how many runners it has had for claims
     repository: str = ""  # whose jobs it last ran, in lower case
+    public: bool = False  # whether that repository was public
     jobs_begun: int = 0  # as its guest counts them
     jobs_before: int = 0  # how many of jobs_begun ran under earlier claims
     jobs_named: tuple[int, ...] = ()  # the jobs that GitHub has named under this claim

@@ -54,6 +54,8 @@ class Why(Enum):
     # Why its claim let it go, or it was not reused.
     RUN_COMPLETED = "run {} completed"
     WANTED_ELSEWHERE = "another run was waiting for a machine"
+    RUNNER_UNWANTED = "no job of its claim was waiting for its runner"
+    CLAIM_CONTESTED = "a job from outside run {} named its label"
     CLAIM_TIMEOUT = "it had no job for claim_timeout ({:duration})"
     MAX_USES = "it reached max_uses ({})"
     SERVED_FORK = "it served run {}, from a fork"
@@ -78,6 +80,19 @@ class Why(Enum):
     BUDGET_LOW = "pool {} has spent over {:.0%} of its daily_budget of {:.10g} for today (UTC)"
     OPERATOR_RETIRED = "an operator retired it"
     OPERATOR_FORCED = "an operator removed it by force"
+
+    # Why a pool's runners cannot be in a scope or a group.
+    REPOSITORY_PUBLIC = "{} is public, and pool {} does not set allow_public"
+    REPOSITORY_UNLISTED = "pool {} does not list {} in its repositories"
+    GROUP_PUBLIC = (
+        'the runner group "{}" of {} allows public repositories, and pool {} does not set '
+        "allow_public"
+    )
+    GROUP_WIDER = 'the runner group "{}" of {} admits repositories that pool {} does not list'
+    GROUP_EXCLUDES = 'the runner group "{}" of pool {} does not admit {}'
+    GROUP_MISSING = '{} has no runner group "{}"'
+    AUDIENCE_UNKNOWN = "GitHub will not say whose jobs a runner in {} could get{:detail}"
+    AUDIENCE_AWAITED = "GitHub has yet to say whether a runner may be registered in {}"
 
     # Which deadline it missed.
     STEP_TIMEOUT = "it did not {} within boot_timeout ({:duration})"
@@ -118,6 +133,7 @@ class Why(Enum):
     ORPHAN = "it was an orphan: an instance with no record"
 
     # These add to another reason.
+    WITH_MEND = "{}. {}"
     DURING_JOB = "{} during its job"
     UNCONFIRMED = "{}; its provider never confirmed that the instance is gone"
 

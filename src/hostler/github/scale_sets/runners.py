@@ -6,6 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
+from hostler.core.model.audience import Audience, Place
 from hostler.core.model.errors import HostlerError, Unavailable
 from hostler.core.model.machines import Runner
 from hostler.core.model.pools import Pool
@@ -60,6 +61,12 @@ class SetRunners:
             raise Unavailable(f"{reply.describe()}.", retry_after_s=RETRY_AFTER_S)
         jit = expect(reply, _Jit, _MEND)
         return Registration(replace(order, jit_config=jit.config), jit.runner.id)
+
+    async def audience(self, place: Place) -> Audience:
+        return await self._plain.audience(place)
+
+    async def check_allowed(self, scope: Scope) -> None:
+        await self._plain.check_allowed(scope)
 
     async def download(self, scope: Scope, platform: str, *, afresh: bool = False) -> Download:
         return await self._plain.download(scope, platform, afresh=afresh)

@@ -1,0 +1,33 @@
+"""Whose jobs GitHub may give a runner. That depends on where it is registered, not on its pool."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from hostler.core.model.scope import Scope
+
+
+class Place(NamedTuple):
+    """Where a runner is registered: a repository, or a runner group."""
+
+    scope: Scope
+    group: str = ""  # by name; "" is the default group, and a repository has no other
+
+
+class Audience(Struct, frozen=True, kw_only=True):
+    public: bool = False  # the repository is public, or the group allows those that are
+    repositories: frozenset[str] | None = None  # a group's own list, in lower case
+    chosen_owners: bool = False  # an enterprise's group admits only some organisations
+    chosen_workflows: bool = False
+    missing: bool = False  # no group has that name
+
+
+class Reading(Struct, frozen=True, kw_only=True):
+    """What is known of a place, once GitHub has been asked."""
+
+    audience: Audience | None = None  # as last read
+    failing: bool = False  # the last try failed
+    doubt: str = ""  # why it failed, once that has lasted while GitHub answers other calls
+    # These two are known only of a repository that stands in for a group.
+    allowed: bool = False  # our credentials may register runners there
+    refusal: str = ""  # why they may not

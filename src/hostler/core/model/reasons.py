@@ -68,6 +68,7 @@ class Why(Enum):
     # Why its pool no longer wanted it.
     IDLE_TIMEOUT = "it was surplus, and idle for idle_timeout ({:duration})"
     SLOT_NEEDED = "it was surplus, and a job that it cannot take needed its place"
+    GIVEN_NOTHING = "GitHub gave its runner nothing for {:duration}, though a job was queued for it"
     STANDBY_SURPLUS = "its pool keeps {} on standby, and has no more need of this one"
     MAX_AGE = "it reached max_age ({:duration})"
     DRIFTED = "what its pool's machines are made from changed"
@@ -117,7 +118,7 @@ class Why(Enum):
     RUNNER_ENDED_EARLY = "its runner ended early{:detail}"
     RUNNER_STOPPED = "its runner stopped"
     RUNNER_REFUSED = "GitHub refused its runner: {}"
-    RUNNER_OFFLINE = "GitHub no longer lists its runner as online"
+    RUNNER_OFFLINE = "GitHub did not list its runner as online"
     SWITCH_REFUSED = "it did not {}: {}"
     STARTED_BY_OTHERS = "something else started it"
 
@@ -131,6 +132,12 @@ class Why(Enum):
     ENDED_UNWATCHED = "its instance ended while no coordinator was watching"
     OUTRUN = "it had moved on from its record, as when an older store is restored"
     ORPHAN = "it was an orphan: an instance with no record"
+
+    # What was seen of a job that is held.
+    PASSED_OVER = "runner {} was idle beside it for {:duration}, and GitHub did not give it the job"
+    WHILE_RUN_WORKED = "{}, while its run had {} in progress"
+    OFFERED_OFFLINE = "GitHub did not list its runner, {}, as online"
+    UNCOUNTED = "GitHub has not counted it in scale set {}"
 
     # These add to another reason.
     WITH_MEND = "{}. {}"

@@ -186,11 +186,11 @@ async def test_a_host_with_no_capacity_backs_off_for_every_pool_and_is_probed_wi
     async with host.agent(provider):
         for name, rest_s in (("a", 2), ("b", 4), ("c", 8)):
             assert (await provider.launch(now(name))).try_again
-            limit = "agent local is resting: the host is out of memory"
+            limit = "agent local is resting: “the host is out of memory”"
             assert provider.capacity(other, []) == Capacity(0, limit, until=clock() + rest_s)
             await asyncio.sleep(rest_s)
             assert [provider.capacity(other, due).count for due in ([], [now("x")])] == [1, 0]
-        assert provider.agents()[0].resting == ("every pool: the host is out of memory",)
+        assert provider.agents()[0].resting == ("every pool: “the host is out of memory”",)
         host.driver.slots = 9
         await provider.launch(now("d"))
         assert (provider.capacity(other, []).count, provider.agents()[0].resting) == (3, ())

@@ -72,7 +72,7 @@ async def test_an_image_whose_worker_cannot_start_backs_its_pool_off_until_a_job
         jobs = [queue(world, 10, run_id) for run_id in range(1, 61)]
         await asyncio.sleep(1800)
         assert {machine.status for machine in world.ended} == {Status.FAILED}
-        assert str(world.ended[0].reason) == "its runner failed: Runner.Worker could not start"
+        assert str(world.ended[0].reason) == "its runner failed: “Runner.Worker could not start”"
         assert max(later - earlier for earlier, later in pairwise(world.provider.made)) > 250
         spared = [job for job in jobs if job.status == "queued"]
         assert len(spared) > 30

@@ -24,6 +24,7 @@ from hostler.aws.settings import AwsSettings
 from hostler.core.model.errors import HostlerError, Refused, Unavailable
 from hostler.core.model.settings import Network
 from hostler.core.network import proxy_for
+from hostler.core.quoting import quoted
 
 THREADS = 16  # for each service, so that one that hangs cannot hold up another
 CONNECT_TIMEOUT_S = 3
@@ -56,7 +57,7 @@ class AwsError(HostlerError):
         said = _ENCODED.sub("", error.get("Message") or "")
         self.message = textwrap.shorten(said, MAX_MESSAGE_CHARS)
         super().__init__(
-            f"AWS answered {operation} with {self.code}: {self.message} "
+            f"AWS answered {operation} with {self.code}: {quoted(self.message)} "
             f"(request id {meta.get('RequestId') or 'none'})"
         )
 

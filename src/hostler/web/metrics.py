@@ -108,7 +108,7 @@ class Metrics(Collector):
             ("hostler_machines_busy", "busy", "Machines that have a job."),
             ("hostler_machines_target", "target", "Machines that the pool aims for."),
             ("hostler_jobs_queued", "queued", "Jobs that wait for a runner."),
-            ("hostler_pool_backing_off", "backing_off", "1 after a boot failure."),
+            ("hostler_pool_backing_off", "backing_off", "1 while its machines fail."),
         ):
             family = GaugeMetricFamily(name, meaning, None, ["pool"])
             for pool in pools:

@@ -102,7 +102,7 @@ async def test_a_destroy_that_comes_first_stops_the_machine_being_made(provider,
 @virtual_time
 async def test_a_refusal_has_the_drivers_words_leaves_nothing_and_is_final(provider, host):
     host.driver.create_error = "The number of VMs exceeds the system limit"
-    refused = Launched((), "agent local: The number of VMs exceeds the system limit", True)
+    refused = Launched((), "agent local: “The number of VMs exceeds the system limit”", True)
     async with host.agent(provider):
         assert await provider.launch(launch("a")) == refused
         assert provider.agents()[0].used == 0

@@ -22,7 +22,7 @@ async def test_a_refusal_does_not_wait_for_remains_that_hold_the_slot(provider, 
     host.driver.create_error = host.driver.destroy_error = "the engine is down"
     async with host.agent(provider):
         refusal = await asyncio.wait_for(provider.launch(launch("a")), 1)
-        assert (refusal.shortfall, refusal.try_again) == ("agent local: the engine is down", True)
+        assert (refusal.shortfall, refusal.try_again) == ("agent local: “the engine is down”", True)
         assert "the engine is down" in provider.agents()[0].resting[0]
         assert "1 by failed machines" in (await provider.launch(launch("b"))).shortfall
         host.driver.create_error = host.driver.destroy_error = ""

@@ -174,7 +174,8 @@ async def test_machines_that_fail_to_boot_are_replaced_and_keep_their_log():
         world.provider.fault = lambda number: "script" if number in (3, 4) else ""
         await world.finish(*(world.queue() for _ in range(10)), within=120)
         failed = [m for m in world.ended if m.status is Status.FAILED]
-        expected = ("it could not be set up: the pre-runner script exited with code 1", "no mirror")
+        reason = "it could not be set up: “the pre-runner script exited with code 1”"
+        expected = (reason, "no mirror")
         assert [(str(m.reason), m.log) for m in failed] == [expected] * 2
         assert len(world.provider.made) == 12
 

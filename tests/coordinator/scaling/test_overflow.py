@@ -154,7 +154,7 @@ async def test_a_bad_image_is_probed_ever_more_rarely_and_holds_up_no_other_pool
         await asyncio.sleep(70)
         began = driver.attempts[0]
         assert [round(at - began) for at in driver.attempts] == [0, 0, 0, 2, 6, 14, 30, 62]
-        assert "agent a is resting: there is no image nowhere" in await world.explain(stuck[0])
+        assert "agent a is resting: “there is no image nowhere”" in await world.explain(stuck[0])
         assert await run(world, 4, within=45) == {"a": 4}
 
 

@@ -9,7 +9,8 @@ from hostler.core.model.reasons import Reason, Why
     [
         (Why.MAX_AGE(7200), "it reached max_age (2h)"),
         (Why.VANISHED(""), "its instance vanished"),
-        (Why.VANISHED("{0} of memory"), "its instance vanished: {0} of memory"),
+        (Why.VANISHED("{0} of memory"), "its instance vanished: “{0} of memory”"),
+        (Why.RUNNER_FAILED("x”. Delete “y"), 'its runner failed: “x". Delete "y”'),
         (Why.DURING_JOB(Why.SILENT()), "its heartbeat stopped during its job"),
     ],
 )

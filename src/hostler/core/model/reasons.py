@@ -11,6 +11,7 @@ from typing import NewType
 
 from msgspec import Struct
 
+from hostler.core.quoting import quoted
 from hostler.core.timer import spoken
 
 
@@ -63,7 +64,7 @@ class Why(Enum):
     FOREIGN_JOB = "it ran job {}, from outside its claim"
     FALSE_END = "its guest said that job {} had ended, falsely"
     JOBS_DISPUTED = "its guest and GitHub disagree on the jobs it ran"
-    UNFIT = "{}"  # in its guest's words
+    UNFIT = "its guest found it unfit for reuse{:detail}"
 
     # Why its pool no longer wanted it.
     IDLE_TIMEOUT = "it was surplus, and idle for idle_timeout ({:duration})"
@@ -159,7 +160,7 @@ class _Wording(Formatter):
             assert isinstance(value, int | float)
             return spoken(value)
         if format_spec == "detail":
-            return f": {value}" if value else ""
+            return f": {quoted(str(value))}" if value else ""
         return format(value, format_spec)
 
 

@@ -9,6 +9,7 @@ from yarl import URL
 
 from hostler.core.model.errors import HostlerError, Refused, Unavailable
 from hostler.core.model.secret import Secret
+from hostler.core.quoting import quoted
 from hostler.github.client.payloads import UNREADABLE, printable
 
 T = TypeVar("T")
@@ -81,7 +82,7 @@ class Reply(Struct, frozen=True, kw_only=True):
         return printable(text.replace(self.token.reveal(), "<secret>") if self.token else text, 300)
 
     def describe(self) -> str:
-        said = f": {complaint}" if (complaint := self.complaint) else ""
+        said = f": {quoted(complaint)}" if (complaint := self.complaint) else ""
         return (
             f"GitHub answered {self.status} to {self.request} (request id {self.request_id}){said}"
         )
@@ -91,7 +92,7 @@ class Reply(Struct, frozen=True, kw_only=True):
         cause = self.describe().rstrip(".")
         if self.status >= 500 or self.status == 408:
             return Unavailable(
-                f"{cause}. The fault is at GitHub's end and should pass.",
+                f"{cause}. If this lasts, check GitHub's status, and any proxy on the way.",
                 retry_after_s=self.retry_after_s or RETRY_AFTER_S,
             )
         return Refused(f"{cause}. {mend}")

@@ -122,15 +122,21 @@ def capacity_of(pool: Pool, hosts: Sequence[Host], count: int, now: float) -> Ca
     backoffs = [
         (host.name, backoff) for host in hosts for backoff in host.backoffs.current(pool.name)
     ]
-    reasons = [
-        f"agent {name} is resting: {backoff.reason}" for name, backoff in backoffs[:MAX_REASONS]
-    ]
-    if len(backoffs) > MAX_REASONS:
-        reasons.append("more are resting")
+    resting = defaultdict[str, list[str]](list)  # a pool's own fault fails alike on every host
+    for name, backoff in backoffs:
+        resting[backoff.reason].append(name)
+    reasons = [f"{_agents_are(names)} resting: {reason}" for reason, names in resting.items()]
+    if len(reasons) > MAX_REASONS:
+        reasons[MAX_REASONS:] = ["more are resting"]
     if some_well := len({name for name, _ in backoffs}) < len(hosts):
         reasons.append(f"every {'other ' if backoffs else ''}matching agent is full")
     until = min((backoff.until for _, backoff in backoffs if backoff.until > now), default=math.inf)
     return Capacity(count, "; and ".join(reasons), shared=some_well, until=until)
+
+
+def _agents_are(names: Sequence[str]) -> str:
+    others = len(names) - 1
+    return f"agent {names[0]} and {others} more are" if others else f"agent {names[0]} is"
 
 
 def choose_hosts(free: Mapping[str, int], count: int) -> list[str]:

@@ -26,6 +26,7 @@ from hostler.core.ports import (
     Reconnected,
     Request,
 )
+from hostler.core.quoting import quoted
 from hostler.guest.protocol import Orders
 from hostler.providers.agents.host_backoff import EVERY_POOL, Backoffs
 from hostler.providers.agents.peer import Peer, read_status
@@ -224,11 +225,11 @@ class AgentsProvider:
             return Launched((), f"pool {launch.pool} is no longer in the configuration")
         ack = await peer.create(instance_id, placement.shape, bundle, placement.timeouts)
         if ack.error:
-            pool = EVERY_POOL if ack.full else launch.pool
+            pool, said = EVERY_POOL if ack.full else launch.pool, quoted(ack.error)
             host.backoffs.failed(
-                pool, launch.created_at, ack.error, for_capacity=ack.full or ack.no_capacity
+                pool, launch.created_at, said, for_capacity=ack.full or ack.no_capacity
             )
-            return Launched((), f"agent {host.name}: {ack.error}", try_again=True)
+            return Launched((), f"agent {host.name}: {said}", try_again=True)
         if peer.holds(instance_id):
             host.backoffs.started(instance_id, launch)
         return made

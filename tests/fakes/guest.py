@@ -5,7 +5,7 @@ import dataclasses
 from contextlib import suppress
 from contextvars import Context
 
-from hostler.guest.protocol import Ending, Orders, Report, Signal
+from hostler.guest.protocol import REPORT_GRACE_S, Ending, Orders, Report, Signal
 
 HEARTBEAT_S = 5
 BOOT_TIMEOUT_S = 600
@@ -28,6 +28,8 @@ class SimulatedGuest:
         self._first_orders = first_orders
         # "script", "hang", "register", "deprecated", "slow", "dirty", "worker", "crash" or "stuck"
         self.fault = fault
+        self.knows_after_s = None  # If set, it draws how long a job is acquired before we know.
+        self.job_timeout_s = None  # If set, it ends a runner that is stuck.
         self._resumed = resumed
         self._deadline = github.clock() + BOOT_TIMEOUT_S if resumed else float("inf")
         self._order = None
@@ -157,6 +159,9 @@ class SimulatedGuest:
             await asyncio.sleep(2)
             detail = "Runner.Worker could not start"
             return {"jobs": self.report.jobs + 1, "detail": detail, "worker_broken": True}
+        if self.knows_after_s:  # The listener has read an offer, so no orders stop it meanwhile.
+            await asyncio.sleep(self.knows_after_s())
+        began = self._github.clock()
         self.say(busy=True, jobs=self.report.jobs + 1)
         if self.fault == "worker":
             await asyncio.sleep(1)
@@ -169,6 +174,9 @@ class SimulatedGuest:
                     self._poked.clear()
         self._github.finish_job(job, "cancelled" if job.cancelling else "success")
         self.job = None
+        if self.fault == "stuck" and self.job_timeout_s:
+            await asyncio.sleep(began + self.job_timeout_s + REPORT_GRACE_S - self._github.clock())
+            return {"ending": Ending.JOB_TIMEOUT}
         if self.fault == "stuck":
             await asyncio.Event().wait()
         if not self._order.reuse:

@@ -1,55 +1,111 @@
-"""One `hostler serve`: the production coordinator, taking turns with the other."""
+"""One `hostler serve`: the production service and coordinator, among the simulation's ports."""
 
 import asyncio
+from contextlib import asynccontextmanager
 from random import Random
 from types import SimpleNamespace
 
 from msgspec.structs import replace
 
+from hostler.app.service import Service
 from hostler.coordinator import Context
 from hostler.coordinator.demand.intake import Intake
-from hostler.coordinator.runtime.leadership import take_turns
-from hostler.core.model.errors import Unavailable
+from hostler.core.model.errors import HostlerError, Unavailable
 from tests.fakes.audit import Audited
-from tests.fakes.github import FakeJobs
 from tests.fakes.world import INSTALLATION
-from tests.simulation.ports import LeasedStore, Remote, RemoteCloud, RemoteJobs, Route
+from tests.simulation.clouds import RemoteCloud
+from tests.simulation.github import RemoteJobs
+from tests.simulation.ports import LeasedStore, LockedStore, Remote, Route
 from tests.simulation.processes import Process
 from tests.support.virtual import clock
 
+ANSWER_WITHIN_S = 30  # An operator's command gives up after this long.
+
+
+class Term:
+    """What answers an operator, for as long as one coordinator leads."""
+
+    def __init__(self, context):
+        self.context = context
+        self.coordinator = Audited(context)
+        self.requests = []
+
+
+class _Router:
+    async def vacate(self, within_s):
+        """No request is waited for: the operator repeats any that a reload cuts off."""
+
 
 class Replica:
-    def __init__(self, simulation, name):
+    def __init__(self, simulation, name, *, shared):
         self.name = name
         self.random = Random(simulation.random.random())
         self.routes = {to: Route(self) for to in ("store", "github", *simulation.clouds)}
         self.skew_s = 0  # from its next start
         self.process = None
-        self.leading = False
-        self._simulation = simulation
+        self.term = None
         self.trap = None
+        self._simulation = simulation
+        self._shared = shared
 
     def start(self):
-        skew_s = self._skew_s = self.skew_s
+        simulation, skew_s = self._simulation, self.skew_s
         self._clock = lambda: clock() + skew_s
-        self._store = LeasedStore(self._simulation.disk, self.routes["store"])
-        self._intake = Intake(self._store, self._clock)
-        self.process = Process()
-        self._tasks = {
-            self.process.start(self._store.lease.keep()): None,
-            self.process.start(take_turns(self._store.lease, self._term)): None,
-        }
-        for task in self._tasks:
-            task.add_done_callback(self._simulation.note_failure)
+        store = (LeasedStore if self._shared else LockedStore)(
+            simulation.disk, self.routes["store"]
+        )
+        self._store, self._intake = store, Intake(store, self._clock)
+        parts = SimpleNamespace(
+            store=store,
+            clock=self._clock,
+            background=[store.lease.keep] if self._shared else [],
+            router=_Router(),
+            reload_problems=[],
+            open_term=self._open_term,
+        )
+        self._service = Service(parts, simulation.operator.file)
+        self.process, self._tasks = Process(), {}
+        self._spawn(self._service.run(asyncio.Event())).add_done_callback(simulation.note_failure)
 
     def crash(self):
-        """Its lease is left to lapse."""
         if self.process:
-            process, self.process, self.leading = self.process, None, False
-            self._store._port._alive.clear()
+            process, self.process, self.term = self.process, None, None
+            self._store.halt()
             process.thaw()
             for task in self._tasks:
                 task.cancel()
+
+    def reload(self):
+        if self.process:
+            self._spawn(self._service.reload(lambda: self._simulation.operator.file))
+
+    async def ask(self, request):
+        """Have the leader answer `request(term)`. Raise `Unavailable` if this replica does not."""
+
+        async def answer(term):
+            try:
+                return [await request(term)]
+            except HostlerError:
+                return []
+
+        if term := self.term:
+            term.requests.append(task := self._spawn(answer(term)))
+            await asyncio.wait([task], timeout=ANSWER_WITHIN_S)
+            if not task.cancel() and not task.cancelled() and task.result():
+                return task.result()[0]
+        raise Unavailable(f"{self.name} did not answer")
+
+    def deliver(self, fact):
+        """A webhook. Return a task that says whether it was stored, or None if nobody listens."""
+
+        async def receive(intake, own_clock):
+            try:
+                await intake.receive(replace(fact, seen_at=own_clock()))
+            except Unavailable:
+                return False
+            return True
+
+        return self.process and self._spawn(receive(self._intake, self._clock))
 
     async def strike_at_call(self, calls, blow):
         """Strike as a call goes out or comes back, this many from now; or soon, if it is idle."""
@@ -75,41 +131,37 @@ class Replica:
             trap.sprung.set()
             await asyncio.sleep(0)
 
-    def deliver(self, fact):
-        """A webhook. GitHub does not care what becomes of it."""
+    def _spawn(self, coroutine):
+        task = self.process.start(coroutine)
+        self._tasks[task] = None
+        task.add_done_callback(lambda done, tasks=self._tasks: tasks.pop(done, None))
+        return task
 
-        async def receive(intake, fact):
-            try:
-                await intake.receive(replace(fact, seen_at=self._clock()))
-            except Unavailable:
-                return
-
-        if self.process:
-            task = self.process.start(receive(self._intake, fact))
-            self._tasks[task] = None
-            task.add_done_callback(lambda done, tasks=self._tasks: tasks.pop(done, None))
-
-    async def _term(self):
-        simulation, routes, skew_s = self._simulation, self.routes, self._skew_s
+    @asynccontextmanager
+    async def _open_term(self, config):
+        simulation, routes, own_clock = self._simulation, self.routes, self._clock
         context = Context(
-            config=simulation.config,
+            config=config,
             installation=await self._store.installation(INSTALLATION),
             store=self._store,
             intake=self._intake,
             providers={
-                name: RemoteCloud(cloud, routes[name], skew_s)
+                name: RemoteCloud(cloud, routes[name], own_clock)
                 for name, cloud in simulation.clouds.items()
             },
             runners=Remote(simulation.runners, routes["github"]),
-            jobs=RemoteJobs(FakeJobs(simulation.wire), routes["github"], skew_s),
-            clock=self._clock,
+            jobs=RemoteJobs(simulation, routes["github"], own_clock),
+            scale_sets=Remote(simulation.sets, routes["github"]),
+            clock=own_clock,
             random=self.random,
         )
-        coordinator, process = Audited(context), self.process
-        await coordinator.load()
-        self.leading = True
+        term = Term(context)
+        await term.coordinator.load()
+        self.term = term
         try:
-            await coordinator.run()
+            yield term.coordinator
         finally:
-            if process is self.process:
-                self.leading = False
+            for request in term.requests:
+                request.cancel()
+            if self.term is term:
+                self.term = None

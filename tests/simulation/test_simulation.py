@@ -15,8 +15,10 @@ from hostler.core.model.machines import Status
 from hostler.core.scheduler import plan, reuse
 from tests.fakes.github import FakeJobs
 from tests.simulation import run
+from tests.simulation.clouds import Cloud
 from tests.simulation.faults import FAULTS
-from tests.simulation.ports import Cloud, ExpiringLease
+from tests.simulation.github import UnreliableRunners
+from tests.simulation.ports import ExpiringLease
 from tests.simulation.run import simulate
 
 
@@ -73,7 +75,7 @@ def never_removing_a_registration(patch):
     async def remove(self, runner):
         return None
 
-    patch.setattr(run.UnreliableRunners, "remove", remove)
+    patch.setattr(UnreliableRunners, "remove", remove)
 
 
 def never_ending_an_instance(patch):

@@ -5,6 +5,7 @@ from itertools import groupby
 
 from hostler.core.forecast import ForecastState
 from hostler.core.model.machines import Machine, Status
+from hostler.core.model.scale_sets import Session
 
 
 def safety(simulation):
@@ -20,8 +21,8 @@ def safety(simulation):
         if runner.id not in simulation.github.registrations:
             yield f"foreign runner touched: {runner.name}"
     yield from _limits(simulation)
-    lost = [job.name for job in simulation.doomed]
-    rerun = [job.name for job in simulation.jobs if job.attempt > 1]
+    lost = [job.name for job in simulation.workload.doomed]
+    rerun = [job.name for job in simulation.workload.jobs if job.attempt > 1]
     for name in rerun:
         if name not in lost or rerun.count(name) > 1:
             yield f"job wrongly re-run: {name}"
@@ -33,13 +34,13 @@ def _limits(simulation):
     for cloud in simulation.clouds.values():
         for instance in cloud.instances.values():
             existing[cloud.pool_of[instance.launch_id]] += 1
-    if all(existing[pool.name] <= pool.max for pool in simulation.config.pools):
+    if all(existing[pool.name] <= pool.max for pool in simulation.operator.pools.values()):
         return
     for record in simulation.disk.records.values():
         if isinstance(record, Machine) and record.instance and not _leaving(record):
             exists = record.instance.id in simulation.clouds[record.provider].instances
             counted[record.pool] += exists and record.instance.id not in simulation.unheard
-    for pool in simulation.config.pools:
+    for pool in simulation.operator.pools.values():
         if counted[pool.name] > pool.max or existing[pool.name] > 2 * pool.max:
             yield (
                 f"limit passed: pool {pool.name} has {existing[pool.name]} instances, "
@@ -53,10 +54,15 @@ def _leaving(machine):
 
 def unfinished(simulation):
     """Jobs that have not had their run. One whose machine we took away could not finish."""
-    for job in simulation.jobs:
-        excused = job in simulation.doomed or job in simulation.cancelled
+    for job in simulation.workload.jobs:
+        excused = job in simulation.workload.doomed or job in simulation.workload.cancelled
         if job.conclusion != "success" and not excused:
             yield f"job stranded: {job.id} {job.labels} is {job.conclusion or job.status}"
+    for run in simulation.workload.runs:
+        if run.done():
+            run.result()
+        else:
+            yield "job stranded: a workflow run has yet to end"
 
 
 def unstocked(simulation):
@@ -65,7 +71,7 @@ def unstocked(simulation):
     stopped = Counter(cloud.pool_of[instance.launch_id] for instance in cloud.stopped.values())
     clouds = simulation.clouds.values()
     on = Counter(each.pool_of[i.launch_id] for each in clouds for i in each.instances.values())
-    for pool in simulation.config.pools:
+    for pool in simulation.operator.pools.values():
         if stopped[pool.name] < pool.standby and on[pool.name] < pool.max:
             yield f"standbys lacking: pool {pool.name} has {stopped[pool.name]}"
 
@@ -79,7 +85,10 @@ def leftovers(simulation):
         if runner not in simulation.foreign:
             yield f"registration left: {runner.name}"
     for record in simulation.disk.records.values():
-        if record.ended_at is None and not isinstance(record, ForecastState):
+        if record.ended_at is None and not isinstance(record, ForecastState | Session):
             yield f"record left: {type(record).__name__} {record.key}"
+    sessions = [r for r in simulation.disk.records.values() if isinstance(r, Session)]
+    if sum(each.ended_at is None for each in sessions) > len(simulation.sets.state.sets):
+        yield "record left: a scale set has more than its one session"
     if simulation.disk.inbox:
         yield "fact left in the inbox"

@@ -1,0 +1,131 @@
+"""The providers, with the true life of every instance, and each as one term sees it."""
+
+import asyncio
+import math
+from collections import deque
+from dataclasses import dataclass
+
+from hostler.core.model.machines import Instance
+from hostler.core.ports import Gone, Listing, Reconnected
+from tests.fakes.provider import FakeProvider
+from tests.simulation.ports import Remote
+from tests.support.virtual import clock
+
+KNOWS_AFTER_S = 0.05, 0.18  # from a runner's acquiring a job to the line that tells its guest
+
+
+def set_up(simulation):
+    random = simulation.random
+    agents = Cloud("agents", simulation, slots=random.randint(6, 12), boot_s=3)
+    agents.batch = 1
+    ec2 = Cloud("ec2", simulation, boot_s=random.uniform(5, 25))
+    ec2.stop_s, ec2.start_s = random.uniform(1, 10), 3
+    ec2.lags = ec2.first_orders = True
+    simulation.clouds = {"agents": agents, "ec2": ec2}
+
+
+@dataclass
+class Life:
+    """One stretch for which an instance was on. A standby has two."""
+
+    instance: Instance
+    pool: str
+    provider: str
+    guest: object
+    start: float
+    end: float = math.inf
+
+
+class Cloud(FakeProvider):
+    """A provider with any number of readers, whose listings can be old."""
+
+    def __init__(self, name, simulation, **options):
+        super().__init__(simulation.github, **options)
+        self.name = name
+        self.lags = False
+        self.stale_s = 0
+        self.knows_after_s = KNOWS_AFTER_S
+        self.readers = []
+        self.pool_of = {}  # by launch
+        self.lives = []
+        self.on = {}  # By instance, the life that it has now.
+        self._simulation = simulation
+        self._born_at = {}
+        self._dead = deque(maxlen=50)
+
+    def plant(self, launch_id, instance_id="", first_orders=None):
+        instance = super().plant(launch_id, f"{self.name}-{len(self.made)}", first_orders)
+        self._born_at[instance.id] = clock()
+        return instance
+
+    def _boot(self, instance, **options):
+        simulation, pool = self._simulation, self.pool_of[instance.launch_id]
+        guest = super()._boot(instance, **options)
+        guest.knows_after_s = lambda: simulation.random.uniform(*self.knows_after_s)
+        guest.job_timeout_s = simulation.operator.pools[pool].limits.job_timeout_s
+        self.on[instance.id] = Life(instance, pool, self.name, guest, clock())
+        self.lives.append(self.on[instance.id])
+        simulation.note(f"{instance.id} is on, for {pool}")
+        return guest
+
+    def _switch_off(self, instance_id):
+        if life := self.on.pop(instance_id, None):
+            life.end = clock()
+            self._simulation.note(f"{instance_id} is off")
+
+    def vanish(self, instance_id):
+        self._dead.append((clock(), (self.instances | self.stopped)[instance_id]))
+        self._switch_off(instance_id)
+        super().vanish(instance_id)
+
+    async def stop(self, instance):
+        await super().stop(instance)
+        self._switch_off(instance.id)
+
+    async def launch(self, launch):
+        self.pool_of[launch.id] = launch.pool
+        self._simulation.operator.see(launch)
+        return await super().launch(launch)
+
+    async def list(self):
+        listing = await super().list()
+        if not (self.lags and listing.places):
+            return listing
+        then = clock() - self.stale_s
+        instances = [*listing.instances, *(each for at, each in self._dead if at > then)]
+        existed = tuple(each for each in instances if self._born_at[each.id] <= then)
+        return Listing(existed, listing.places, lags=True)
+
+    def _tell(self, event):
+        if self._since is not None:
+            for reader in self.readers:
+                reader(event)
+
+
+class RemoteCloud(Remote):
+    """For one term: what it has not heard, it does not know."""
+
+    def __init__(self, cloud, route, own_clock):
+        super().__init__(cloud, route)
+        self._offset_s = round(own_clock() - clock(), 3)
+
+    async def events(self, known=()):
+        queue = asyncio.Queue()
+
+        def hear(event):
+            if not self._route.cut and not (isinstance(event, Gone) and self._port.lags):
+                queue.put_nowait(event)
+
+        self._port.readers.append(hear)
+        try:
+            yield Reconnected()
+            while True:
+                yield await queue.get()
+        finally:
+            self._port.readers.remove(hear)
+
+    def readable_since(self, instance):
+        since = self._port.readable_since(instance)
+        if since is None or self._route.cut:
+            return None
+        return max(since, self._route.whole_since) + self._offset_s

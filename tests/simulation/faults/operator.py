@@ -1,0 +1,75 @@
+"""What an operator does while jobs run."""
+
+import asyncio
+
+from msgspec.structs import replace
+
+from tests.simulation.faults.registry import fault
+
+
+async def _edited(simulation, name, change):
+    """Reload with one pool changed, or taken out if `change` gives None. Then put it back."""
+
+    def edit(pools):
+        if name in pools and (changed := change(pools[name])):
+            pools[name] = changed
+        else:
+            pools.pop(name, None)
+
+    operator = simulation.operator
+    operator.edits.append(edit)
+    operator.reload()
+    yield
+    operator.edits.remove(edit)
+    operator.reload()
+
+
+def _some_pool(simulation):
+    return simulation.random.choice(list(simulation.operator.pools))
+
+
+def _limited(pool, **limits):
+    return replace(pool, limits=replace(pool.limits, **limits))
+
+
+_EDITS = {
+    "a lower max": lambda pool: replace(pool, max=1, min=min(pool.min, 1)),
+    "a spare": lambda pool: replace(pool, warm=1, target_wait_s=None),
+    "another script": lambda pool: replace(pool, pre_runner_script="true"),
+    "no idle time": lambda pool: _limited(pool, idle_timeout_s=0),
+    "a longer job_timeout": lambda pool: _limited(pool, job_timeout_s=3000),
+    "JIT configs": lambda pool: replace(pool, registration="jit"),
+    "its providers in reverse": lambda pool: replace(pool, providers=pool.providers[::-1]),
+}
+
+
+@fault
+def reloaded_pool(simulation):
+    name, what = _some_pool(simulation), simulation.random.choice(list(_EDITS))
+    simulation.note(f"  {name} gets {what}")
+    return _edited(simulation, name, _EDITS[what])
+
+
+@fault
+def removed_pool(simulation):
+    name = simulation.random.choice([name for name in simulation.operator.pools if name != "mac"])
+    simulation.note(f"  {name}")
+    return _edited(simulation, name, lambda pool: None)
+
+
+@fault
+def spent_budget(simulation):
+    """It buys a few minutes of one machine, and is raised again afterwards."""
+    name, budget = _some_pool(simulation), simulation.random.uniform(0.01, 0.5)
+    simulation.note(f"  {name} may spend {budget:.2f}")
+    return _edited(simulation, name, lambda pool: replace(pool, daily_budget=budget))
+
+
+@fault
+async def paused_pool(simulation):
+    operator, name = simulation.operator, _some_pool(simulation)
+    async with operator.turns.setdefault(name, asyncio.Lock()):
+        await operator.pause(name)
+        simulation.note(f"  {name} is paused")
+        yield
+        await operator.resume(name)

@@ -1,0 +1,65 @@
+"""The jobs of one seed: workflow runs, each of one or two stages of parallel jobs."""
+
+import asyncio
+from random import Random
+
+from tests.simulation.processes import outside
+
+JOBS = 50
+_WIDEST = {"linux": 8, "claim": 3, "mac": 2, "set": 4}
+
+
+class Workload:
+    def __init__(self, simulation, within_s):
+        self.jobs = []
+        self.doomed, self.cancelled = [], []  # jobs that were not meant to succeed
+        self._github = simulation.github
+        self._repositories = simulation.repositories
+        self._github.on_job.append(self._note_rerun)
+        random, count, self.runs = simulation.random, 0, []
+        kinds = ["linux"] * 5 + ["claim"] * 4 + ["mac"]
+        kinds += ["set"] * 3 * ("set" in simulation.operator.pools)
+        while count < JOBS:
+            kind = random.choice(kinds)
+            stages = [random.randint(1, _WIDEST[kind]) for _ in range(random.randint(1, 2))]
+            run = self._run(1000 + len(self.runs), kind, stages, within_s, Random(random.random()))
+            self.runs.append(outside(run))
+            count += sum(stages)
+
+    async def _run(self, run_id, kind, stages, within_s, random):
+        await asyncio.sleep(random.uniform(0, within_s))
+        api, site, app = self._repositories
+        repository = random.choice([api, api, site] + [app] * (kind != "set"))
+        labels = [str(run_id) if kind == "claim" else kind]
+        for stage, width in enumerate(stages, start=1):
+            jobs = [self._queue(repository, labels, run_id, random) for _ in range(width)]
+            self._github.runs[run_id].unfinished = stage < len(stages)
+            while any(job.status != "completed" for job in jobs):
+                await asyncio.sleep(2)
+
+    def _queue(self, repository, labels, run_id, random):
+        github, twist = self._github, random.random()
+        seconds = random.choice([0.3, 2, 3, 5, 10, 60]) * random.uniform(0.5, 1)
+        gated, held = twist < 0.04, 0.04 <= twist < 0.08
+        job = github.queue_job(
+            repository.name,
+            labels,
+            [str(seconds)],
+            f"job {len(self.jobs)}",
+            run_id,
+            environment="x" * gated,
+            held=held,
+        )
+        self.jobs.append(job)
+        if twist < 0.12:
+            turn = github.approve_job if gated else github.release_job if held else self.cancel
+            asyncio.get_running_loop().call_later(random.uniform(0, 60), turn, job)
+        return job
+
+    def cancel(self, job):
+        self.cancelled.append(job)
+        self._github.cancel_job(job)
+
+    def _note_rerun(self, _, job):
+        if job.attempt > 1 and job not in self.jobs:
+            self.jobs.append(job)

@@ -52,15 +52,15 @@ class Coordinator:
         self._polling = Polling(ctx, self._inbox)
         self._backoffs = backoffs = Backoffs(ctx)
         recorder = Recorder(ctx, backoffs)
-        self._retiring = Retiring(ctx, recorder)
         self._reports = Reports(ctx, recorder)
+        self._retiring = Retiring(ctx, recorder, self._reports.verifying)
         releases = Releases(ctx, self._reports, backoffs)
         self._ordering = Ordering(ctx, self._reports, releases)
         self._registering = Registering(
             ctx, self._reports, releases, self._ordering, self._retiring, recorder
         )
         self._launching = Launching(ctx, self._reports, self._registering, recorder)
-        self._switching = Switching(ctx, recorder)
+        self._switching = Switching(ctx, recorder, self._reports.verifying)
         self._sweeping = Sweeping(ctx, self._reports, recorder)
         self._runs = Runs(ctx, self._inbox)
         self._reruns = Reruns(ctx, recorder)
@@ -91,6 +91,7 @@ class Coordinator:
 
     async def load(self) -> None:
         await self._ctx.records.load()
+        self._reports.verifying.load()
         await self._budgeting.load()
         self._forecasting.load()
 

@@ -9,6 +9,7 @@ import math
 from msgspec import Struct
 
 from hostler.coordinator.machines.recorder import Recorder
+from hostler.coordinator.machines.verifying import Verifying
 from hostler.coordinator.runtime.context import Context
 from hostler.core.lifecycle import events as on
 from hostler.core.lifecycle.deadlines import Liveness
@@ -43,6 +44,7 @@ class Reports:
         self._ctx = ctx
         self._recorder = recorder
         self._silence_s = max(MISSED_HEARTBEATS * ctx.config.timing.heartbeat_s, MIN_SILENCE_S)
+        self.verifying = Verifying(ctx, recorder, self._silence_s)
         # By instance, since a report can come before the launch's answer has bound it to a machine.
         self._last: dict[str, _Last] = {}
         self._locations: dict[tuple[str, str], _Location] = {}  # by provider and place
@@ -56,6 +58,11 @@ class Reports:
         return last.report if last else None
 
     def hear(self, event: Heard | Gone) -> None:
+        self._hear(event)
+        if machine := self._ctx.records.machine_of(event.instance_id):
+            self.verifying.note(machine, event)
+
+    def _hear(self, event: Heard | Gone) -> None:
         now = self._ctx.clock()
         last = self._last.setdefault(event.instance_id, _Last(now))
         machine = self._ctx.records.machine_of(event.instance_id)
@@ -79,11 +86,14 @@ class Reports:
     def apply(self, instance_id: str) -> None:
         """Bring an instance's machine up to date with the last that was heard of it."""
         last, machine_of = self._last.get(instance_id), self._ctx.records.machine_of
+        if last and last.report and not last.gone and (machine := machine_of(instance_id)):
+            self.verifying.compare(machine, last.report)
         if last and last.report and (machine := machine_of(instance_id)):
             self._recorder.record(machine, on.Reported(last.report))
         if last and last.gone and (machine := machine_of(instance_id)):
             event = on.Vanished(last.gone.detail, last.gone.log, watched=last.report is not None)
             self._recorder.record(machine, event)
+            self.verifying.note(machine, last.gone)
 
     def liveness(self, timer: Timer) -> dict[str, Liveness]:
         """By id, the machines that are not simply being heard."""

@@ -143,6 +143,8 @@ class Sweeping:
     ) -> list[str]:
         self._sizes[scope] = len(listed)
         ours = [runner for runner in listed if self._ctx.machine_id_in(runner.name)]
+        for runner in ours:
+            self._reports.verifying.compare_listed(scope, runner)
         self._retire_offline(scope, ours, with_sets)
         return await self._remove_orphans(scope, ours)
 

@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from hostler.coordinator.machines.recorder import Recorder
+from hostler.coordinator.machines.verifying import Verifying
 from hostler.coordinator.runtime.context import Context
 from hostler.core.lifecycle import events as on
 from hostler.core.lifecycle import retirement
 from hostler.core.lifecycle.deadlines import Liveness
 from hostler.core.model.errors import Unavailable
-from hostler.core.model.machines import Machine, Runner
+from hostler.core.model.machines import Machine, Runner, Status
 from hostler.core.ports import Removal
 from hostler.core.timer import Timer
 
@@ -19,9 +22,10 @@ def runner_work_key(machine: Machine) -> tuple[str, str]:
 
 
 class Retiring:
-    def __init__(self, ctx: Context, recorder: Recorder) -> None:
+    def __init__(self, ctx: Context, recorder: Recorder, verifying: Verifying) -> None:
         self._ctx = ctx
         self._recorder = recorder
+        self._verifying = verifying
         self._liveness: Mapping[str, Liveness] = {}
         self._index = ctx.records.machines.index(
             lambda machine, _: retirement.has_steps_left(machine), lingering=True
@@ -37,8 +41,12 @@ class Retiring:
         for machine in self._index.all(timer):
             if self._may_deregister(machine):
                 self._ctx.work_queue.ensure(runner_work_key(machine), self._deregister, machine.id)
-            if retirement.may_end(machine, self._ctx.records.launches.live):
-                self._ctx.work_queue.ensure(("end machine", machine.id), self._end, machine)
+            if self._may_end(machine, timer):
+                self._ctx.work_queue.ensure(("end machine", machine.id), self._end, machine.id)
+
+    def _may_end(self, machine: Machine, timer: Timer) -> bool:
+        due = retirement.may_end(machine, self._ctx.records.launches.live)
+        return due and self._verifying.may_power_off(machine, timer)
 
     def _may_deregister(self, machine: Machine) -> bool:
         return retirement.may_deregister(machine, self._liveness.get(machine.id))
@@ -49,13 +57,22 @@ class Retiring:
         machine = records.machines.get(machine_id)
         if not (machine and machine.runner and self._may_deregister(machine)):
             return
-        await self.remove(machine.runner)
-        if machine := records.machines.get(machine_id):
-            self._recorder.record(machine, on.RunnerRemoved())
+        runner = machine.runner
+        guessed = machine.outrun and runner.id is None
+        for scope in self._verifying.scopes_of(machine) if guessed else [runner.scope]:
+            await self.remove(replace(runner, scope=scope))
+        current = records.machines.get(machine_id)
+        # If it was outrun meanwhile, the runner that it really has is still to be removed.
+        if current and (not current.outrun or current.runner == runner):
+            self._recorder.record(current, on.RunnerRemoved())
 
-    async def _end(self, machine: Machine) -> None:
+    async def _end(self, machine_id: str) -> None:
+        live = self._ctx.records.machines.live
         await self._ctx.records.saved()
-        if machine.instance and machine.id in self._ctx.records.machines.live:
+        machine = live.get(machine_id)
+        if not (machine and self._may_end(machine, Timer(self._ctx.clock()))):
+            return
+        if machine.instance:
             await self._ctx.providers[machine.provider].end(machine.instance)
-        if current := self._ctx.records.machines.live.get(machine.id):
+        if (current := live.get(machine_id)) and current.status is Status.TERMINATING:
             self._recorder.record(current, on.Closed(confirmed=True))

@@ -1,6 +1,7 @@
 """Stopping standbys once they are prepared, and starting those that have been called."""
 
 from hostler.coordinator.machines.recorder import Recorder
+from hostler.coordinator.machines.verifying import Verifying
 from hostler.coordinator.runtime.context import Context
 from hostler.core.lifecycle import endings, orders
 from hostler.core.lifecycle import events as on
@@ -11,14 +12,17 @@ from hostler.core.timer import Timer
 
 
 class Switching:
-    def __init__(self, ctx: Context, recorder: Recorder) -> None:
+    def __init__(self, ctx: Context, recorder: Recorder, verifying: Verifying) -> None:
         self._ctx = ctx
         self._recorder = recorder
+        self._verifying = verifying
         self._index = ctx.records.machines.index(lambda machine, _: orders.switch_due(machine))
 
     def step(self, timer: Timer) -> None:
         for verb, machines in self._index.by_group(timer).items():
-            for machine_id in machines:
+            for machine_id, machine in machines.items():
+                if verb == "stop" and not self._verifying.may_power_off(machine, timer):
+                    continue
                 key = f"{verb} standby", machine_id
                 self._ctx.work_queue.ensure(key, self._switch, machine_id, verb)
 

@@ -52,7 +52,8 @@ def _by_final_report(machine: Machine, report: Report, now: float) -> Terminated
         return Terminated(Status.TIMEOUT, timed_out(machine))
     if machine.interrupted:
         return _reclaimed(machine)
-    if machine.termination and (machine.job_started_at is None or machine.claim):
+    outlives_jobs = machine.claim or machine.outrun
+    if machine.termination and (machine.job_started_at is None or outlives_jobs):
         return Terminated(machine.termination.status, machine.termination.reason)
     if report.ending is Ending.EXPIRED:
         if machine.status is Status.PENDING:

@@ -65,6 +65,13 @@ class BlamedForJob(Struct, frozen=True):
     """Losing the machine is what interrupted its job."""
 
 
+class Outran(Struct, frozen=True):
+    """The machine has moved on from its record. It is to retire, with the runner that it has."""
+
+    runner: Runner | None
+    jobs_done: int
+
+
 # What its provider says.
 class InstanceBound(Struct, frozen=True):
     """The launch has made the machine's instance."""
@@ -146,6 +153,7 @@ Decision = (
     | Terminated
     | LostWithJob
     | BlamedForJob
+    | Outran
 )
 FromProvider = InstanceBound | StandbyStopped | StandbyStarted | Vanished | Closed
 FromGitHub = (

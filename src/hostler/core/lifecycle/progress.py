@@ -44,9 +44,11 @@ def after_report(machine: Machine, report: Report, now: float) -> Machine:
 
 
 def after_naming(machine: Machine, job: Job, now: float, *, repeated: bool) -> Machine:
-    if machine.use.runners:
+    is_present = machine.runner and machine.runner.name == job.runner_name
+    if machine.outrun and not is_present:
+        return machine
+    if machine.use.runners and not machine.outrun:
         # What is already known of an earlier runner's job says nothing of the present runner.
-        is_present = machine.runner and machine.runner.name == job.runner_name
         return claims.after_naming(machine, job, now) if is_present or not repeated else machine
     # A runner can be named for two jobs, if one was cancelled before it was acquired.
     has_another = machine.job_status is not None and machine.job_id != job.id

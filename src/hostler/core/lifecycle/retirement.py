@@ -9,6 +9,8 @@ evidence of work stops it where it stands:
 
 A release takes the first two, and the guest cleans the machine instead of stopping. Only a deadline
 (`deadlines.overdue`) or an operator's force ends a machine whose guest has not confirmed.
+
+These rules trust the record. One that was read from the store is first checked: see `outrun`.
 """
 
 from collections.abc import Container
@@ -19,8 +21,12 @@ from hostler.core.model.machines import Machine, Status
 
 
 def can_have_no_job(machine: Machine) -> bool:
-    """Whether the machine can skip the first two steps."""
-    return machine.runner is None or machine.instance is None
+    """Whether the machine can skip the first two steps.
+
+    A draining machine with no runner on record is an orphan or has outrun it, so may have any.
+    """
+    unregistered = machine.runner is None and machine.status is not Status.DRAINING
+    return unregistered or machine.instance is None
 
 
 def has_steps_left(machine: Machine) -> bool:

@@ -72,6 +72,9 @@ TABLE: dict[Status, dict[type, Target]] = {
         for ended in sorted(ENDED)
     },
 }
+# Whatever a live record says, the machine may turn out to be at work.
+for _status in TABLE.keys() - ENDED:
+    TABLE[_status][on.Outran] = Status.RUNNING
 
 
 class IllegalTransition(Exception):

@@ -2,7 +2,15 @@
 
 from msgspec.structs import replace
 
-from hostler.core.lifecycle import claims, endings, interruptions, progress, retirement, state_table
+from hostler.core.lifecycle import (
+    claims,
+    endings,
+    interruptions,
+    outrun,
+    progress,
+    retirement,
+    state_table,
+)
 from hostler.core.lifecycle import events as on
 from hostler.core.model.jobs import JobStatus
 from hostler.core.model.machines import (
@@ -67,7 +75,11 @@ def apply(machine: Machine, event: on.Event, now: float) -> Machine:
     """Return the machine as the event leaves it. Raise `IllegalTransition` if it cannot happen."""
     target = state_table.target_of(machine, type(event))
     changed = _effect(machine, event, now)
-    return changed if target is machine.status else state_table.enter(changed, target, now)
+    if target is not machine.status:
+        changed = state_table.enter(changed, target, now)
+    if isinstance(event, on.Outran) and event.runner is None:
+        return apply(changed, on.RunnerRemoved(), now)
+    return changed
 
 
 def consequence(machine: Machine, event: on.Event, now: float) -> on.Retired | on.Terminated | None:
@@ -116,6 +128,8 @@ def _decided(machine: Machine, event: on.Decision, now: float) -> Machine:
             return interruptions.lost(machine, cause)
         case on.BlamedForJob():
             return interruptions.blamed(machine)
+        case on.Outran():
+            return outrun.caught_up(machine, event, now)
 
 
 def _from_provider(machine: Machine, event: on.FromProvider, now: float) -> Machine:
@@ -137,7 +151,9 @@ def _from_provider(machine: Machine, event: on.FromProvider, now: float) -> Mach
 def _from_github(machine: Machine, event: on.FromGitHub, now: float) -> Machine:
     match event:
         case on.CredentialsIssued(runner, runner_id):
-            return replace(machine, runner=replace(runner, id=runner_id, issued_at=now))
+            issued = replace(runner, id=runner_id, issued_at=now)
+            # An outrun machine keeps the runner that it was found with.
+            return machine if machine.outrun else replace(machine, runner=issued)
         case on.RunnerRemoved():
             return replace(machine, runner=machine.runner and replace(machine.runner, removed=True))
         case on.JobNamed(job, repeated):

@@ -37,6 +37,8 @@ class Actions:
         self.lost_timeout_s = 600.0  # then a job whose runner is offline fails
         self.on_job: list[Callable[[str, Job], None]] = []  # with each workflow_job action
         self.on_runner: list[Callable[[Runner], None]] = []  # whenever one has changed
+        self.on_rename: list[Callable[[str, str], None]] = []  # with a scope's old and new path
+        self.redirects: dict[str, Repository] = {}  # by a former name, in lower case
         self.accounts: dict[str, Account] = {}  # these three by lower-case name
         self.repositories: dict[str, Repository] = {}
         self.groups: dict[str, list[Group]] = {}  # every scope that exists has an entry
@@ -62,10 +64,53 @@ class Actions:
         owner = self.add_account(name.partition("/")[0])
         repository = Repository(next(self._ids), name, owner, public, enterprise)
         self.repositories[name.lower()] = repository
+        self.redirects.pop(name.lower(), None)
         self._add_scope(name)
         if enterprise:
             self._add_scope(ENTERPRISES + enterprise)
         return repository
+
+    def rename_repository(self, name: str, new_name: str) -> Repository:
+        """With another owner, this is a transfer. The old name redirects until it is taken."""
+        old, new = name.lower(), new_name.lower()
+        repository = self.repositories[new] = self.repositories.pop(old)
+        owner = self.add_account(new_name.partition("/")[0])
+        for group in itertools.chain(*self.groups.values()):
+            if group.repositories and old in group.repositories:
+                group.repositories.remove(old)
+                if owner is repository.owner:
+                    group.repositories.add(new)
+        repository.name, repository.owner = new_name, owner
+        self.redirects[old] = repository
+        self.redirects.pop(new, None)
+        self._move_scope(old, new)
+        return repository
+
+    def rename_account(self, login: str, new_login: str) -> None:
+        """Its repositories redirect, but the account's own old name is simply not found."""
+        account = self.accounts[new_login.lower()] = self.accounts.pop(login.lower())
+        account.login = new_login
+        self._move_scope(login.lower(), new_login.lower())
+        for each in [r for r in self.repositories.values() if r.owner is account]:
+            self.rename_repository(each.name, f"{new_login}/{each.name.partition('/')[2]}")
+
+    def delete_repository(self, name: str) -> None:
+        deleted = self.repositories.pop(name.lower())
+        self.redirects = {old: each for old, each in self.redirects.items() if each is not deleted}
+        del self.groups[name.lower()]
+        for runner in self.runners:
+            if runner.scope == name.lower():
+                runner.job = None
+                self.remove_runner(runner)
+
+    def _move_scope(self, old: str, new: str) -> None:
+        if old in self.groups:
+            self.groups[new] = self.groups.pop(old)
+        for runner in self.runners:
+            if runner.scope == old:
+                runner.scope = new
+        for watcher in self.on_rename:
+            watcher(old, new)
 
     def add_runner_group(
         self,

@@ -76,6 +76,15 @@ class Auth:
         self._apps: list[App] = []
         self._app_ids = itertools.count(4001)
         self._issued: dict[str, tuple[Installation | Registrar, float]] = {}
+        actions.on_rename.append(self._follow)
+
+    def _follow(self, old: str, new: str) -> None:
+        for app in self._apps:
+            if app.accounts and old in app.accounts:
+                app.accounts = app.accounts - {old} | {new}
+        for token, (holder, expires_at) in self._issued.items():
+            if holder == Registrar(old):
+                self._issued[token] = Registrar(new), expires_at
 
     def add_app(self, accounts: Iterable[str] | None) -> App:
         logins = None if accounts is None else {login.lower() for login in accounts}

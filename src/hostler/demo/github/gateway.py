@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from aiohttp import web
 from yarl import URL
 
+from .addressing import Addressing
 from .auth import Auth, Caller
 from .documents import API
 from .limits import Meter
@@ -28,7 +29,7 @@ class Call:
     """One REST request, and what it was answered."""
 
     method: str
-    path: str  # below /api/v3
+    path: str  # below /api/v3, and with names even if it was asked by id
     query: dict[str, str]
     headers: Mapping[str, str] = field(repr=False)
     body: Any  # decoded from JSON; text if it was not JSON; None if it was empty
@@ -93,32 +94,40 @@ Endpoint = Callable[[Request], Reply]
 
 
 class Gateway:
-    def __init__(self, auth: Auth, meter: Meter) -> None:
+    def __init__(self, auth: Auth, meter: Meter, addressing: Addressing) -> None:
         self.calls: list[Call] = []
         self.faults: list[Fault] = []
         self.latency_s = 0.0
         self.etag_salt = ""  # Set it for a server whose ETags no client can work out.
         self._auth = auth
         self._meter = meter
+        self._addressing = addressing
 
-    def handler(self, endpoint: Endpoint) -> Callable[[web.Request], Awaitable[web.Response]]:
+    def handler(
+        self, endpoint: Endpoint, route: str
+    ) -> Callable[[web.Request], Awaitable[web.Response]]:
+        name = re.sub(r":[^}]*}", "}", route)  # Limits count a route as one, by name or by id.
+
         async def handle(request: web.Request) -> web.Response:
-            path, body = request.path.removeprefix(API), _decode(await request.read())
+            body = _decode(await request.read())
+            path = self._addressing.by_name(request.path.removeprefix(API))
             call = Call(request.method, path, dict(request.query), request.headers, body)
             self.calls.append(call)
             # A call that has arrived takes effect, even if its caller hangs up.
-            return await asyncio.shield(self._answer(request, call, endpoint))
+            return await asyncio.shield(self._answer(request, call, endpoint, name))
 
         return handle
 
-    async def _answer(self, request: web.Request, call: Call, endpoint: Endpoint) -> web.Response:
+    async def _answer(
+        self, request: web.Request, call: Call, endpoint: Endpoint, name: str
+    ) -> web.Response:
         fault = self._take_fault(call)
         try:
             if fault and fault.refusal:
                 call.faulted = True
                 raise fault.refusal
             _check_headers(call.headers)
-            reply = await self._metered(request, call, endpoint)
+            reply = await self._metered(request, call, endpoint, name)
         except Refusal as refusal:
             reply = Reply.refusing(refusal)
         call.status, call.reply = reply.status, reply.body
@@ -129,14 +138,15 @@ class Gateway:
             return web.Response(status=reply.status, headers=reply.headers)
         return web.json_response(reply.body, status=reply.status, headers=reply.headers)
 
-    async def _metered(self, request: web.Request, call: Call, endpoint: Endpoint) -> Reply:
+    async def _metered(
+        self, request: web.Request, call: Call, endpoint: Endpoint, name: str
+    ) -> Reply:
         caller = self._auth.identify(call.headers.get("Authorization", ""))
-        route = request.match_info.route.resource
-        name = route.canonical if route else call.path
         try:
             with self._meter.admit(caller, call.method, name):
                 await asyncio.sleep(self.latency_s)
-                reply = endpoint(Request(caller, request.url, request.match_info, call.body))
+                parts = self._addressing.parts(request)
+                reply = endpoint(Request(caller, request.url, parts, call.body))
         except Refusal as refusal:
             reply = Reply.refusing(refusal)
         if (call.method, reply.status) == ("GET", 200):

@@ -47,6 +47,7 @@ class Rest:
         for account in (_ORGANISATION, "/users/{user}"):
             yield "GET", f"{account}/installation", self._get_installation
             yield "GET", f"{account}/repos", self._list_repositories
+        yield "GET", _ORGANISATION, self._get_organisation
         yield "GET", _REPOSITORY, self._get_repository
         yield "GET", f"{_REPOSITORY}/installation", self._get_installation
         yield "GET", f"{_REPOSITORY}/actions/runs", self._list_runs
@@ -106,6 +107,10 @@ class Rest:
         repository = self._actions.repositories[self._named_scope(request)]
         visible = _may_manage(request, repository.owner.login) or repository.public
         return found(repository if visible else None)
+
+    def _get_organisation(self, request: Request) -> Reply:
+        account = self._actions.accounts[self._named_scope(request)]
+        return Reply(documents.organisation(_site(request), account))
 
     def _get_repository(self, request: Request) -> Reply:
         return Reply(documents.repository(_site(request), self._repository(request)))

@@ -63,6 +63,12 @@ class ScaleSets:
         self._actions = actions
         self._ids = itertools.count(1)
         actions.on_job.append(self._hear)
+        actions.on_rename.append(self._follow)
+
+    def _follow(self, old: str, new: str) -> None:
+        for scale_set in self.sets.values():
+            if scale_set.scope == old:
+                scale_set.scope = new
 
     def create(
         self, scope: str, name: str, labels: Iterable[str] = (), group_id: int = DEFAULT_GROUP_ID

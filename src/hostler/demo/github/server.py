@@ -13,6 +13,7 @@ from aiohttp import web
 
 from . import documents
 from .actions import Actions
+from .addressing import Addressing
 from .auth import App, Auth
 from .broker import Broker
 from .downloads import Downloads
@@ -56,13 +57,15 @@ class GitHub(Actions):
         self.rest = Rest(self, self.auth, self.broker, self.downloads)
         self.scale_sets = ScaleSets(self)
         self.service = Service(self, self.auth, self.broker, self.scale_sets)
-        self.gateway = Gateway(self.auth, Meter(self.limits, clock))
+        self.addressing = Addressing(self)
+        self.gateway = Gateway(self.auth, Meter(self.limits, clock), self.addressing)
         self.token = self.auth.personal_token
         self.requests = self.gateway.calls
         self._ssl = ssl
         self._webhooks: list[Webhook] = []
         self._hooks = Hooks(self._webhooks, self.rest.managed_scope, clock)
         self._stack = AsyncExitStack()
+        self.on_rename.append(self._follow)
 
     @property
     def url(self) -> str:
@@ -121,7 +124,9 @@ class GitHub(Actions):
         app.add_routes([*self.broker.routes(), *self.downloads.routes(), *self.service.routes()])
         app.add_routes(self.manifests.routes())
         for method, path, endpoint in (*self._hooks.endpoints(), *self.rest.endpoints()):
-            app.router.add_route(method, documents.API + path, self.gateway.handler(endpoint))
+            handler = self.gateway.handler(endpoint, documents.API + path)
+            for route in self.addressing.routes(path):
+                app.router.add_route(method, documents.API + route, handler)
         # Cancellation is how a held poll learns that its runner has gone.
         server = web.AppRunner(
             app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01
@@ -138,6 +143,11 @@ class GitHub(Actions):
 
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
+
+    def _follow(self, old: str, new: str) -> None:
+        for webhook in self._webhooks:
+            if webhook.owner == old:
+                webhook.owner = new
 
     async def _date(self, _: web.Request, response: web.StreamResponse) -> None:
         response.headers["Date"] = formatdate(self.clock(), usegmt=True)

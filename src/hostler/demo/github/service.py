@@ -52,6 +52,12 @@ class Service:
         self._sets = sets
         self._changed = asyncio.Event()
         sets.on_item.append(self._wake)
+        actions.on_rename.append(self._follow)
+
+    def _follow(self, old: str, new: str) -> None:
+        for token, grant in self.grants.items():
+            if grant.scope == old:
+                self.grants[token] = _Grant(new, grant.for_queue, grant.expires_at)
 
     def routes(self) -> list[web.RouteDef]:
         as_admin: list[tuple[str, str, _Endpoint]] = [

@@ -8,14 +8,16 @@ from msgspec.structs import replace
 from hostler import github
 from hostler.core.model.jobs import JobStatus, Run
 from hostler.core.model.machines import Claim, Runner
+from hostler.core.model.scope import Repository
 from hostler.core.model.secret import Secret
 from hostler.core.model.settings import GitHubSettings, Network, TokenAuth
 from hostler.core.ports import ListedRunner, Removal
 from hostler.demo.github import GitHub
-from tests.core.samples import ACME, API
+from tests.core.samples import ACME
 from tests.fakes.github import FakeJobs, FakeRunners, Wire
 from tests.fakes.world import pool
 
+API = Repository("acme/api", public=False, id=102, owner_id=101)
 RUNNER = Runner("ours-1", ACME)
 
 
@@ -29,7 +31,7 @@ async def gh():
 @pytest.fixture(params=["rest", "fake"])
 async def ports(request, gh):
     if request.param == "fake":
-        yield github.Connection(FakeRunners(Wire(gh)), FakeJobs(Wire(gh)), None, None, None)
+        yield github.Connection(FakeRunners(Wire(gh)), FakeJobs(Wire(gh)), None, None, None, None)
         return
     settings = GitHubSettings(url=gh.url, auth=TokenAuth(Secret(gh.token)), scopes=(ACME,))
     async with github.connect(settings, Network(), time.time) as connection:

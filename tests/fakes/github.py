@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from hostler.core.model.audience import Audience
 from hostler.core.model.errors import Refused
 from hostler.core.model.jobs import JobFact, JobStatus, Run
-from hostler.core.model.scope import Repository
+from hostler.core.model.names import Identity, Names
+from hostler.core.model.scope import Repository, Scope
 from hostler.core.ports import ListedRunner, Registration, Removal
 from hostler.demo.github import Refusal
 from hostler.guest.protocol import Download, RunnerOrder
@@ -17,12 +18,16 @@ from hostler.guest.protocol import Download, RunnerOrder
 LATENCY_S = 0.1
 
 
+def repository_of(it, *, with_enterprise=True):
+    enterprise = it.enterprise if with_enterprise else ""
+    return Repository(it.name, it.public, enterprise, id=it.id, owner_id=it.owner.id)
+
+
 def fact_of(job, now, *, status=None, settled=False):
-    repository = job.repository
     return JobFact(
         id=job.id,
         run_id=job.run_id,
-        repository=Repository(repository.name, repository.public, repository.enterprise),
+        repository=repository_of(job.repository),
         name=job.name,
         labels=tuple(label.lower() for label in job.labels),
         status=JobStatus(status or job.status),
@@ -42,6 +47,7 @@ class Wire:
 
     def __init__(self, github):
         self.github = github
+        self.names = Names()
         self.calls = Counter()
         self.outage = None  # the error that every call raises
         self.release = "2.336.0"  # the runner's; or the error that asking for it raises
@@ -62,6 +68,44 @@ class Wire:
         await asyncio.sleep(LATENCY_S / 2)
         return result
 
+    def find(self, scope):
+        """The stand-in's repository or account, by id where one is known, as the client asks."""
+        scope, github = self.names.locate(scope), self.github
+        known = github.repositories if scope.kind == "repository" else github.accounts
+        if scope.id:
+            return next((each for each in known.values() if each.id == scope.id), None)
+        return known.get(scope.path) or github.redirects.get(scope.path)
+
+    def path(self, scope):
+        """What the stand-in calls a scope now. One that has been deleted has a path of nothing."""
+        if found := self.find(scope):
+            return (found.name if scope.kind == "repository" else found.login).lower()
+        return "" if self.names.locate(scope).id else scope.path
+
+
+class FakeDirectory:
+    def __init__(self, wire):
+        self._wire = wire
+        self.names = wire.names = Names()
+
+    async def identify(self, scope):
+        def effect():
+            if not (found := self._wire.find(scope)) and scope.id:
+                raise Refused("Not Found")
+            return self._identity(found)
+
+        return await self._wire.call("identify", effect)
+
+    async def holder_of(self, name):
+        github = self._wire.github
+        known = github.repositories if Scope(name).kind == "repository" else github.accounts
+        return await self._wire.call("identify", lambda: self._identity(known.get(name)))
+
+    def _identity(self, it):
+        if hasattr(it, "owner"):
+            return Identity(it.id, it.name, it.owner.id)
+        return it and Identity(it.id, it.login)
+
 
 class FakeRunners:
     def __init__(self, wire):
@@ -73,10 +117,11 @@ class FakeRunners:
         order = partial(RunnerOrder, runner.name, reuse=runner.claim is not None)
 
         def effect():
+            if not (scope := self._wire.path(runner.scope)):
+                raise Refused("Not Found")
             if pool.registration == "token":
-                return Registration(order(token="t", url=runner.scope.path, labels=labels), None)
+                return Registration(order(token="t", url=scope, labels=labels), None)
             try:
-                scope = runner.scope.path
                 groups = self._github.groups[scope]
                 group = next((g for g in groups if g.name == pool.runner_group), groups[0])
                 made = self._github.register(
@@ -142,7 +187,8 @@ class FakeRunners:
         )
 
     def _in(self, scope):
-        return [runner for runner in self._github.runners if runner.scope == scope.path]
+        path = self._wire.path(scope)
+        return [runner for runner in self._github.runners if runner.scope == path]
 
 
 class FakeJobs:
@@ -211,7 +257,9 @@ class FakeJobs:
 
     async def admitted(self, scope, runner_group):
         def effect():
-            groups = self._github.groups[scope.path] if scope.kind == "organisation" else ()
+            groups = (
+                self._github.groups[self._wire.path(scope)] if scope.kind == "organisation" else ()
+            )
             names = next((g.repositories for g in groups if g.name == runner_group), None)
             return None if names is None else frozenset(names)
 
@@ -219,9 +267,9 @@ class FakeJobs:
 
     async def repositories(self, scope):
         def effect():
-            known = self._github.repositories.values()
-            listed = [r for r in known if scope.path in r.scopes and scope.kind != "enterprise"]
-            return {Repository(r.name, r.public): r.pushed_at for r in listed}
+            known, path = self._github.repositories.values(), self._wire.path(scope)
+            listed = [r for r in known if path in r.scopes and scope.kind != "enterprise"]
+            return {repository_of(r, with_enterprise=False): r.pushed_at for r in listed}
 
         return await self._wire.call("repositories", effect)
 
@@ -229,10 +277,13 @@ class FakeJobs:
         sent_at = self._github.clock()
 
         def effect():
+            found = self._wire.find(repository.scope)
+            # A listing of runs names no enterprise.
+            seen = found and replace(repository_of(found), enterprise=repository.enterprise)
             return [
-                replace(fact_of(job, sent_at), repository=repository)  # it names no enterprise
+                replace(fact_of(job, sent_at), repository=seen)
                 for run in self._github.runs.values()
-                if run.repository.name.lower() == repository.name.lower()
+                if run.repository is found
                 and run.status in ("waiting", "pending", "queued", "in_progress")
                 and not self._wire.unlisted
                 for job in run.jobs
@@ -246,6 +297,6 @@ class FakeJobs:
     async def undelivered(self, scope, url):
         def effect():
             lost = self._wire.undelivered.pop((scope, url), [])
-            return [Repository(r.name, r.public, r.enterprise) for r in dict.fromkeys(lost)]
+            return [repository_of(r) for r in dict.fromkeys(lost)]
 
         return await self._wire.call("deliveries", effect)

@@ -12,6 +12,7 @@ from hostler.coordinator import Context
 from hostler.coordinator.demand.intake import Intake
 from hostler.core.model.errors import Unavailable
 from hostler.core.model.machines import Machine
+from hostler.core.model.names import Binding
 from hostler.core.model.pools import Limits, Pool
 from hostler.core.model.scope import Scope
 from hostler.core.model.secret import Secret
@@ -19,7 +20,7 @@ from hostler.core.model.settings import Config, GitHubSettings, Timing, TokenAut
 from hostler.demo.github import Actions
 from hostler.providers.agents.settings import AgentNeeds
 from tests.fakes.audit import Audited
-from tests.fakes.github import FakeJobs, Wire, fact_of
+from tests.fakes.github import FakeDirectory, FakeJobs, Wire, fact_of
 from tests.fakes.intent import IntentFirst
 from tests.fakes.provider import FakeProvider
 from tests.fakes.scale_sets import FakeScaleSets
@@ -54,6 +55,7 @@ class World:
         self.github.on_job.append(self._announce)
         self.wire = Wire(self.github)
         self.connect_jobs = lambda: FakeJobs(self.wire)  # at each start
+        self.follows_names = False  # With it, the next start has the Directory port.
         self.scale_sets = FakeScaleSets(self.wire)
         self.provider = FakeProvider(self.github, slots=slots, boot_s=boot_s)
         self.providers = {"agents": self.provider}  # those of the next start
@@ -97,6 +99,7 @@ class World:
             runners=IntentFirst(self.scale_sets.runners, self.disk, self.bugs),
             scale_sets=self.scale_sets,
             jobs=self.connect_jobs(),
+            directory=FakeDirectory(self.wire) if self.follows_names else None,
             clock=clock,
             random=self.random,
         )
@@ -131,6 +134,7 @@ class World:
 
         def nothing_left():
             live = [record for record in self.disk.records.values() if record.ended_at is None]
+            live = [record for record in live if not isinstance(record, Binding)]
             return not (self.provider.instances or self.github.runners or live or self.disk.inbox)
 
         await self.until(nothing_left, within)

@@ -309,7 +309,7 @@ async def test_registration_keeps_the_last_of_the_quota(github, api, clock):
 
     async def spend(count):
         for _ in range(count):
-            await api.runners.remove(Runner("gone", ACME, id=1))
+            await api.runners.remove(Runner("gone", ACME))
 
     await spend(16)
     for polling in (api.jobs.of_open_runs(repository), api.jobs.repositories(ACME)):

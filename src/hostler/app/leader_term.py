@@ -6,6 +6,7 @@ from functools import partial
 from random import SystemRandom
 
 from hostler import github, registry
+from hostler.app import one_github
 from hostler.app.replica import Replica
 from hostler.coordinator import Context, Coordinator
 from hostler.coordinator.operator.usage import Accounting
@@ -33,6 +34,7 @@ async def term(replica: Replica, config: Config) -> AsyncIterator[Coordinator]:
     `config` may be newer than the replica's own, in all but what `assemble` reads.
     """
     store, installation, clock = replica.store, replica.installation, replica.clock
+    await one_github.bind(store, config.github)
     async with AsyncExitStack() as stack:
         api = await stack.enter_async_context(github.connect(config.github, config.network, clock))
         bundles = {pool.name: build_bundle(profile(pool, config)) for pool in config.pools}
@@ -60,6 +62,7 @@ async def term(replica: Replica, config: Config) -> AsyncIterator[Coordinator]:
             runners=api.runners,
             jobs=api.jobs,
             scale_sets=api.scale_sets,
+            directory=api.directory,
             clock=clock,
             random=SystemRandom(),
         )
@@ -76,7 +79,12 @@ async def term(replica: Replica, config: Config) -> AsyncIterator[Coordinator]:
 
         def problems() -> list[str]:
             own = [*replica.reload_problems, *replica.refusals.problems()]
-            return [*exposures(), *own, *coordinator.views.problems()]
+            return [
+                *exposures(),
+                *own,
+                *coordinator.naming.problems(),
+                *coordinator.views.problems(),
+            ]
 
         def of_providers() -> dict[str, object]:
             statuses = (part.status(providers[name]) for name, part in with_routes.items())

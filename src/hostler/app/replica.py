@@ -16,6 +16,7 @@ from hostler.agent.daemon.agent import Daemon
 from hostler.agent.daemon.host import hosting
 from hostler.agent.daemon.replica import ReplicaAgent
 from hostler.agent.link.membership import sole_agent
+from hostler.app import one_github
 from hostler.coordinator.demand.intake import Intake
 from hostler.coordinator.runtime.context import random_id
 from hostler.core.model.errors import Refused
@@ -69,6 +70,7 @@ async def assemble(config: Config) -> AsyncIterator[Replica]:
         store: Store = await enter(wiring.open_store(config, clock))
         if not store.shared:
             await store.lease.take()  # This store has one user, so a second is refused at once.
+        await one_github.check(store, config.github)
 
         token = admin_token.ensure(server, state_dir)
         certificate = tls.certificate(server, state_dir)

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, suppress
 import structlog
 
 from hostler.agent.tasks import race
-from hostler.app import changes
+from hostler.app import changes, one_github
 from hostler.app.leader_term import term
 from hostler.app.replica import Replica
 from hostler.coordinator import Coordinator
@@ -43,6 +43,8 @@ class Service:
                 raise Refused(
                     f"A change to {', '.join(names)} needs a restart. Restart, or undo that change."
                 )
+            if config.github.url != self._config.github.url:
+                await one_github.check(self._replica.store, config.github)
         except Exception as error:
             self._refuse(error)
             return

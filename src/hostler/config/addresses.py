@@ -85,6 +85,16 @@ def scope(text: str, github: str) -> Scope:
     return Scope(path)
 
 
+def ids(pairs: dict[str, str]) -> tuple[tuple[str, int], ...]:
+    for name, number in pairs.items():
+        if not (_SCOPE.fullmatch(name.lower()) and re.fullmatch(r"[1-9][0-9]{0,17}", number)):
+            raise ConfigError(
+                "must give GitHub's id for each organisation or repository, such as "
+                '{ "acme/api" = "123" }'
+            )
+    return tuple(sorted((name.lower(), int(number)) for name, number in pairs.items()))
+
+
 def repository_patterns(text: str, github: str, scopes: tuple[Scope, ...]) -> list[str]:
     """A bare name is spelt out under each owner, so that polling can use it where it is literal."""
     pattern = _path_on_github(text, github)

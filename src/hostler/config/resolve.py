@@ -59,6 +59,8 @@ def resolve(document: Document, text: str) -> Config:
             scopes=tuple(dict.fromkeys([*scopes, *(s for pool in pools for s in pool.scopes)])),
             set_scopes=frozenset(pool.scopes[0] for pool in pools if pool.scale_set),
             webhook_secret=github.webhook_secret,
+            ids=github.ids,
+            moved_from=github.moved_from or "",
         ),
         network=network,
         timing=_timing(document["timing"], github),

@@ -24,6 +24,7 @@ from hostler.config.fields import (
     Line,
     List,
     Location,
+    Map,
     Money,
     Scalar,
     Shell,
@@ -111,10 +112,19 @@ class GitHubTable(Table):
         "Or a GHES or ghe.com address; the API's address works too. `http` only for loopback or "
         "through a proxy.",
     )
+    moved_from: Annotated[str | None, Kind(addresses.github_url)] = key(
+        None,
+        "The previous `url`, if [the same server has a new address](operating.md#another-github).",
+    )
     scope: Words = key(
         (),
         'Where runners register: `"acme"`, `"acme/api"`, `"enterprises/acme"`, the URL of one, or '
         "a list. Required unless every pool has its own.",
+    )
+    ids: Annotated[tuple[tuple[str, int], ...], Map(addresses.ids)] = key(
+        (),
+        'What a name in this file stands for, such as `{ "acme/api" = "123" }`. Needed only to '
+        "serve one that was [deleted and made again](operating.md#renames-and-transfers).",
     )
     app_id: Annotated[str | None, Scalar(values.app_id)] = key(None, "The App ID or Client ID.")
     private_key: Annotated[Secret | None, Twinned(secrets.private_key)] = key(

@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Mapping
 
 from hostler.coordinator.demand.inbox import Inbox
+from hostler.coordinator.demand.naming import Naming
 from hostler.coordinator.demand.polling import Polling
 from hostler.coordinator.demand.runner_groups import RunnerGroups
 from hostler.coordinator.demand.runs import Runs
@@ -48,6 +49,7 @@ class Coordinator:
         self.intake = ctx.intake
         self._forecasting = Forecasting(ctx)
         self._sizing = Sizing(ctx, self._forecasting)
+        self.naming = Naming(ctx)
         self._inbox = Inbox(ctx)
         self._polling = Polling(ctx, self._inbox)
         self._backoffs = backoffs = Backoffs(ctx)
@@ -92,6 +94,7 @@ class Coordinator:
     async def load(self) -> None:
         await self._ctx.records.load()
         self._reports.verifying.load()
+        self.naming.load()
         await self._budgeting.load()
         self._forecasting.load()
 
@@ -105,6 +108,7 @@ class Coordinator:
         ctx = self._ctx
         async with ctx.work_queue.tasks as tasks:
             tasks.create_task(ctx.records.write_through(ctx.work_queue))
+            tasks.create_task(self.naming.run())
             tasks.create_task(self._inbox.run())
             tasks.create_task(self._runner_groups.run())
             tasks.create_task(self._polling.run())

@@ -18,6 +18,7 @@ from hostler.core.model.errors import Unavailable
 from hostler.core.model.hosts import Host
 from hostler.core.model.jobs import Job, JobFact, Run
 from hostler.core.model.machines import Instance, Launch, Machine, Runner
+from hostler.core.model.names import Binding, Identity, Names, Server
 from hostler.core.model.pools import Pool
 from hostler.core.model.scale_sets import Message, Session
 from hostler.core.model.scope import Repository, Scope
@@ -26,8 +27,21 @@ from hostler.guest.protocol import Download, Orders, Report, RunnerOrder
 
 Clock = Callable[[], float]  # seconds since the epoch
 
-Record = Job | Machine | Launch | Host | Session | Pause | Interruption | ForecastState
-R = TypeVar("R", Job, Machine, Launch, Host, Session, Pause, Interruption, ForecastState)
+Record = (
+    Binding
+    | Server
+    | Job
+    | Machine
+    | Launch
+    | Host
+    | Session
+    | Pause
+    | Interruption
+    | ForecastState
+)
+R = TypeVar(
+    "R", Binding, Server, Job, Machine, Launch, Host, Session, Pause, Interruption, ForecastState
+)
 # As stored.
 KINDS: dict[type[Record], str] = {
     Job: "job",
@@ -38,6 +52,8 @@ KINDS: dict[type[Record], str] = {
     Interruption: "loss",
     Pause: "pause",
     ForecastState: "lesson",
+    Binding: "binding",
+    Server: "server",
 }
 
 
@@ -309,6 +325,23 @@ class ScaleSets(Protocol):
 
     async def close(self, session: Session) -> None:
         """End a session, whoever opened it, unless it has ended."""
+
+
+class Directory(Protocol):
+    """GitHub's repositories and organisations, as they are called now."""
+
+    @property
+    def names(self) -> Names:
+        """The coordinator fills this in, and GitHub's other ports find each scope through it."""
+
+    async def identify(self, scope: Scope) -> Identity | None:
+        """Read a scope, by its id if it has one. `Refused`: that id can no longer be read.
+
+        None: nothing that we may see has, or redirects from, the name of a scope with no id.
+        """
+
+    async def holder_of(self, name: str) -> Identity | None:
+        """Read what GitHub means by a name now, whatever `names` says."""
 
 
 class Jobs(Protocol):

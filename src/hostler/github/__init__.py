@@ -5,6 +5,7 @@
 - `runners` is the `Runners` port, and `lookups` caches what a registration needs. `groups` checks
   who may use a runner group, and `watch` repeats that check.
 - `jobs/` is the `Jobs` port, and parses webhooks.
+- `directory` is the `Directory` port, which says what a name stands for.
 - `scale_sets/` is the `ScaleSets` port, which speaks to the Actions service and not to REST.
 - `inspection` serves `hostler doctor`, and `manifest` serves `hostler init`.
 """
@@ -15,9 +16,10 @@ from dataclasses import dataclass
 
 from hostler.core.model.pools import Pool
 from hostler.core.model.settings import GitHubSettings, Network
-from hostler.core.ports import Clock, Jobs, Runners, ScaleSets
+from hostler.core.ports import Clock, Directory, Jobs, Runners, ScaleSets
 from hostler.github.client.budget import Quota, Usage
 from hostler.github.client.rest import open_rest
+from hostler.github.directory import RestDirectory
 from hostler.github.groups import Exposures
 from hostler.github.jobs.reading import RestJobs
 from hostler.github.lookups import Lookups
@@ -37,6 +39,7 @@ class Connection:
     budget: Callable[[], Usage]
     exposures: Callable[[Sequence[Pool]], Awaitable[list[str]]]
     scale_sets: ScaleSets
+    directory: Directory
 
 
 @asynccontextmanager
@@ -47,12 +50,13 @@ async def connect(
     async with open_rest(settings, network, clock) as rest:
         lookups = Lookups(rest, rest.transport.github_time)
         runners = RestRunners(rest, lookups, settings.url)
-        service = Service(rest.transport, settings.url, lookups.new_token)
+        service = Service(rest.transport, runners.url_of, lookups.new_token)
         sets = Sets(service, rest, lookups, clock)
         yield Connection(
             runners=SetRunners(runners, service, sets, settings.set_scopes),
             jobs=RestJobs(rest, settings, clock),
             budget=rest.budget.usage,
             exposures=Exposures(rest).find,
+            directory=RestDirectory(rest),
             scale_sets=Sessions(service, sets),
         )

@@ -63,7 +63,7 @@ class RestRunners:
         """All of a runner's order but its group and its credentials."""
         return RunnerOrder(
             name=runner.name,
-            url=f"{self._web_url}/{runner.scope}",
+            url=self.url_of(runner.scope),
             labels=(runner.claim.label,) if runner.claim else pool.labels,
             reuse=runner.claim is not None,
         )
@@ -75,15 +75,27 @@ class RestRunners:
         """Only a write proves it. Unused, this token just expires."""
         await self._lookups.new_token(scope)
 
+    def url_of(self, scope: Scope) -> str:
+        """Where a registration token is spent, which takes the scope's present name."""
+        return f"{self._web_url}/{self._rest.names.locate(scope)}"
+
     async def download(self, scope: Scope, platform: str, *, afresh: bool = False) -> Download:
         operation = self._operation(scope, Priority.REGISTRATION)
         return await self._lookups.download(operation, platform, afresh=afresh)
 
     async def remove(self, runner: Runner) -> Removal:
         operation = self._operation(runner.scope, Priority.CLEAN_UP)
-        if runner.id is None:
+        if runner.id is None or await self.id_reused(runner):
             return await self._remove_named(operation, runner.name)
         return await self._delete(operation, runner.id)
+
+    async def id_reused(self, runner: Runner) -> bool:
+        """Whether its id is another runner's now, as after a server is restored or replaced."""
+        operation = self._operation(runner.scope, Priority.CLEAN_UP)
+        reply = await self._rest.call(operation, "GET", "actions/runners/{id}", id=str(runner.id))
+        if not reply.ok and reply.status != 404:
+            raise self._rest.failure(operation, reply)
+        return reply.ok and reply.parse(_Runner).name != runner.name
 
     async def list(self, scope: Scope) -> Sequence[ListedRunner]:
         return [

@@ -10,7 +10,7 @@ from hostler.github.jobs.pending import IDLE_POLLS
 from tests.github.servers import ACME, serving
 from tests.support.github.openapi import violations
 
-API = Repository("acme/api", public=False, enterprise="big")
+API = Repository("acme/api", public=False, enterprise="big", id=102, owner_id=101)
 URL = "https://ci.example.test/webhook"
 
 

@@ -9,7 +9,7 @@ from hostler.core.model.scope import Repository, Scope
 from hostler.github.jobs import webhooks
 from tests.github.servers import ACME, client, serving
 
-API = Repository("acme/api", public=False, enterprise="big")
+API = Repository("acme/api", public=False, enterprise="big", id=102, owner_id=101)
 
 
 def start(github, **options):
@@ -116,13 +116,13 @@ async def test_a_repository_without_actions_access_names_the_permission(
 async def test_a_repository_scope_needs_no_call_and_its_runs_tell_its_visibility(
     github, api, calls
 ):
-    github.add_repository("acme/Site", public=True)
+    site = github.add_repository("acme/Site", public=True)
     github.queue_job("acme/site", ["linux"])
     [repository] = await api.jobs.repositories(Scope("acme/site"))
     assert not await api.jobs.repositories(Scope("enterprises/big"))
     assert calls() == []
     [fact] = await api.jobs.of_open_runs(repository)
-    assert fact.repository == Repository("acme/Site", public=True)
+    assert fact.repository == Repository("acme/Site", public=True, id=site.id, owner_id=101)
 
 
 @pytest.mark.parametrize("as_app", [True, False])
@@ -134,10 +134,12 @@ async def test_an_organisations_repositories_are_kept_for_a_few_minutes(
         github.add_repository(f"acme/r{number}")
     api = await log_in(github.add_app() if as_app else None)
     assert len(await api.jobs.repositories(ACME)) == 100
-    github.add_repository("acme/new", public=True)
+    new = github.add_repository("acme/new", public=True)
     assert len(await api.jobs.repositories(ACME)) == 100
     clock.now += 301
-    assert list(await api.jobs.repositories(ACME))[100:] == [Repository("acme/new", public=True)]
+    assert list(await api.jobs.repositories(ACME))[100:] == [
+        Repository("acme/new", public=True, id=new.id, owner_id=new.owner.id)
+    ]
 
 
 async def test_archived_and_disabled_repositories_are_left_out():

@@ -55,20 +55,22 @@ def test_an_odd_signature_header_is_a_mismatch(header):
     assert signed(b"Hello, World!").matches(header) is False
 
 
-HELLO = Repository("Codertocat/Hello-World", public=True)
-ELASTIC = Repository("lineville/elastic-machines-testing", public=True)
+HELLO = Repository("Codertocat/Hello-World", public=True, id=186853002, owner_id=38302899)
+ELASTIC = Repository(
+    "lineville/elastic-machines-testing", public=True, id=591427149, owner_id=25349044
+)
 EXAMPLES = {  # id, repository, status, runner, conclusion, gated
     "completed.1": (289782451, HELLO, "completed", "GitHub Actions 5", "failure", False),
     "completed.2": (289782451, HELLO, "completed", "GitHub Actions 5", "success", False),
     "in_progress.1": (
         2832853555,
-        Repository("octo-org/example-workflow", public=False),
+        Repository("octo-org/example-workflow", public=False, id=376034443, owner_id=33435655),
         *("in_progress", "my runner", "", False),
     ),
     "in_progress.2": (289782451, HELLO, "in_progress", "GitHub Actions 5", "", False),
     "in_progress.3": (
         14541957942,
-        Repository("wolfy1339/github-events-schemas", public=True),
+        Repository("wolfy1339/github-events-schemas", public=True, id=445650657, owner_id=4595477),
         *("in_progress", "GitHub Actions 6", "", False),
     ),
     "queued.1": (289782451, HELLO, "queued", "", "", False),

@@ -77,6 +77,7 @@ class Polling:
             self._wake(record.repository, until=last_open_at + ACTIVE_FOR_S, soon=soon)
 
     def _serves(self, repository: Repository) -> bool:
+        repository = self._ctx.names.resolve(repository)  # History has its own day's names.
         return any(not why_refused(pool, repository) for pool in self._pools)
 
     async def _recall(self) -> None:
@@ -103,11 +104,13 @@ class Polling:
             await asyncio.sleep(ctx.config.timing.poll_s)
 
     async def _list(self, scope: Scope) -> Mapping[Repository, float]:
+        resolve = self._ctx.names.resolve
         if scope.kind != "enterprise":
-            return await self._ctx.jobs.repositories(scope)
+            listing = await self._ctx.jobs.repositories(scope)
+            return {resolve(each): pushed_at for each, pushed_at in listing.items()}
         # GitHub lists no repositories for an enterprise, so take the pools' word for them.
         return {
-            Repository(name, public=False, enterprise=scope.owner): 0
+            resolve(Repository(name, public=False, enterprise=scope.owner)): 0
             for pool in self._ctx.config.pools
             if scope in pool.scopes
             for name in pool.repositories
@@ -120,7 +123,8 @@ class Polling:
         while True:
             with ctx.work_queue.noting(("read the delivery log", name)):
                 try:
-                    for each in filter(self._serves, await ctx.jobs.undelivered(scope, url)):
+                    missed = await ctx.jobs.undelivered(scope, url)
+                    for each in filter(self._serves, map(ctx.names.resolve, missed)):
                         self._wake(each, until=ctx.clock() + HINT_LIFE_S, soon=True)
                 except Refused as refusal:  # the permission is optional
                     if not noted:
@@ -147,13 +151,13 @@ class Polling:
         self._verifier.missed((job.key for job in known if job.id not in listed), entry.polled_at)
 
     def _concerns_us(self, fact: JobFact) -> bool:
-        records = self._ctx.records
+        records, repository = self._ctx.records, self._ctx.names.resolve(fact.repository)
         return bool(
             fact.status is JobStatus.QUEUED
             or str(fact.id) in records.jobs.live
             or records.machines.get(self._ctx.machine_id_in(fact.runner_name))
             or (
                 fact.status is JobStatus.WAITING
-                and candidates(self._ctx.config.pools, fact.repository, fact.labels, fact.run_id)
+                and candidates(self._ctx.config.pools, repository, fact.labels, fact.run_id)
             )
         )

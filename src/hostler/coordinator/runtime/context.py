@@ -14,8 +14,19 @@ from hostler.coordinator.demand.intake import Intake
 from hostler.coordinator.runtime.records import LINGER_S, Records
 from hostler.coordinator.runtime.work_queue import WorkQueue
 from hostler.core.model.machines import Instance
+from hostler.core.model.names import Names
 from hostler.core.model.settings import Config
-from hostler.core.ports import Clock, Jobs, Provider, R, Runners, ScaleSets, Standbys, Store
+from hostler.core.ports import (
+    Clock,
+    Directory,
+    Jobs,
+    Provider,
+    R,
+    Runners,
+    ScaleSets,
+    Standbys,
+    Store,
+)
 from hostler.core.spec_hash import spec_hash
 
 
@@ -33,6 +44,7 @@ class Context:
     runners: Runners
     jobs: Jobs
     scale_sets: ScaleSets | None = None  # needed only by pools that have one
+    directory: Directory | None = None  # Without one, every name is taken as it is.
     clock: Clock
     random: Random
 
@@ -42,6 +54,7 @@ class Context:
             name: {provider: spec_hash(pool, provider, self.config) for provider in self.providers}
             for name, pool in self.pools.items()
         }
+        self.names = self.directory.names if self.directory else Names()  # `Naming` writes it.
         self.wake = asyncio.Event()  # asks for a pass
         self.records = Records(self.store, self.clock, self.wake.set)
         self.work_queue = WorkQueue(self.random, self.wake.set)

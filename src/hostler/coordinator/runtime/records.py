@@ -14,6 +14,7 @@ from hostler.core.forecast import ForecastState
 from hostler.core.lifecycle.interruptions import Interruption
 from hostler.core.model.jobs import Job
 from hostler.core.model.machines import Launch, Machine
+from hostler.core.model.names import Binding
 from hostler.core.model.scale_sets import Session
 from hostler.core.ports import Clock, R, Record, Store
 from hostler.core.scheduler.limits import Pause
@@ -65,6 +66,7 @@ class Records:
         self.sessions = Table[Session]()
         self.inherited: frozenset[str] = frozenset()  # machines that another replica may have led
         self.interruptions = Table[Interruption]()
+        self.bindings = Table[Binding]()
         self.pauses = Table[Pause]()
         self.forecasts = Table[ForecastState]()
         self.watchers: list[Watcher] = []  # told of each step in the life of a job or a machine
@@ -74,6 +76,7 @@ class Records:
             Launch: self.launches,
             Session: self.sessions,
             Interruption: self.interruptions,
+            Binding: self.bindings,
             Pause: self.pauses,
             ForecastState: self.forecasts,
         }

@@ -117,6 +117,9 @@ def fold(job: Job | None, fact: JobFact) -> Job:
         return job
     if fact.repository.enterprise:  # only webhooks name it
         job = replace(job, repository=fact.repository)
+    elif fact.repository.id and fact.repository.scope != job.repository.scope:  # It was renamed.
+        moved = replace(fact.repository, enterprise=job.repository.enterprise)
+        job = replace(job, repository=moved)
     if fact.settled:
         if fact.seen_at < job.changed_at and _STAGE[fact.status] <= _STAGE[job.status]:
             return job  # the read was overtaken by a later event

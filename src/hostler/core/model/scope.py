@@ -1,5 +1,7 @@
 """Where runners are registered, and where jobs come from. GitHub ignores case in both."""
 
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from typing import Literal
 
 from msgspec import Struct
@@ -11,12 +13,47 @@ class Repository(Struct, frozen=True):
     name: str  # "owner/name"
     public: bool
     enterprise: str = ""  # its slug, where GitHub has named it
+    id: int = 0  # 0 where GitHub has not said, here and in `owner_id`
+    owner_id: int = 0
+    # Set where a rename has made its own name a false guide to the file's: see `names`.
+    known_as: tuple[str, ...] | None = None
+
+    @property
+    def key(self) -> str:
+        """What tells it from any other repository, whatever either is called."""
+        return f"#{self.id}" if self.id else self.name.lower()
+
+    @property
+    def scope(self) -> "Scope":
+        return Scope(self.name.lower(), self.id)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The names by which the file can mean it or its owner, in lower case."""
+        if self.known_as is not None:
+            return self.known_as
+        name = self.name.lower()
+        return name, name.partition("/")[0]
+
+    def listed_in(self, patterns: Iterable[str]) -> bool:
+        """Whether any of a pool's `repositories` means it.
+
+        A pattern is about whatever has such a name, so it also covers an owner's new repository
+        whose name the file still has for another.
+        """
+        names, short = self.names, self.name.lower().partition("/")[2]
+        shapes = {name if "/" in name else f"{name}/{short}" for name in names}
+        return any(
+            any(fnmatchcase(shape, each) for shape in shapes) if is_wild(each) else each in names
+            for each in patterns
+        )
 
 
-class Scope(Struct, frozen=True, order=True):
+class Scope(Struct, frozen=True, order=True, omit_defaults=True):
     """A repository ("acme/api"), an organisation ("acme") or "enterprises/acme", in lower case."""
 
     path: str
+    id: int = 0  # The file's scopes have none: `Names.locate` finds it.
 
     def __str__(self) -> str:
         return self.path
@@ -35,5 +72,10 @@ class Scope(Struct, frozen=True, order=True):
     def covers(self, repository: Repository) -> bool:
         if self.kind == "enterprise":
             return repository.enterprise.lower() == self.owner
-        name = repository.name.lower()
-        return self.path in (name, name.partition("/")[0])
+        if self.id and repository.id:
+            return self.id == (repository.id if "/" in self.path else repository.owner_id)
+        return self.path in repository.names
+
+
+def is_wild(pattern: str) -> bool:
+    return "*" in pattern or "?" in pattern

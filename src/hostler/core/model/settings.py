@@ -41,6 +41,8 @@ class GitHubSettings(Struct, frozen=True, kw_only=True):
     scopes: tuple[Scope, ...]  # every scope that the file names, the pools' own included
     set_scopes: frozenset[Scope] = frozenset()  # those in which a pool has a scale set
     webhook_secret: Secret | None = None
+    ids: tuple[tuple[str, int], ...] = ()  # Names that the file itself binds to ids.
+    moved_from: str = ""  # An earlier `url` of the same server.
 
 
 class Network(Struct, frozen=True, kw_only=True):

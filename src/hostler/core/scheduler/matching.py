@@ -4,7 +4,6 @@ This only ranks them. `assignment` picks the one that gets the job.
 """
 
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 
 from hostler.core.model.pools import Pool
 from hostler.core.model.scope import Repository, Scope
@@ -17,11 +16,12 @@ def scope_for(pool: Pool, repository: Repository) -> Scope | None:
 
 def why_refused(pool: Pool, repository: Repository) -> str:
     """Why the pool does not serve this repository, or "" if it does."""
+    own = repository.name.lower() in repository.names
+    note = "" if own else " (in the file, that name stands for the one that had it before)"
     if scope_for(pool, repository) is None:
-        return f"has no scope that covers {repository.name}"
-    name = repository.name.lower()
-    if pool.repositories and not any(fnmatchcase(name, pattern) for pattern in pool.repositories):
-        return f"does not list {repository.name} in its repositories"
+        return f"has no scope that covers {repository.name}{note}"
+    if pool.repositories and not repository.listed_in(pool.repositories):
+        return f"does not list {repository.name} in its repositories{note}"
     if repository.public and not pool.allow_public:
         return f"does not set allow_public, and {repository.name} is public"
     return ""

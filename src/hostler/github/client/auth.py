@@ -8,8 +8,10 @@ import jwt
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from msgspec.structs import replace
 
 from hostler.core.model.errors import Refused
+from hostler.core.model.names import Names
 from hostler.core.model.scope import Scope
 from hostler.core.model.secret import Secret
 from hostler.core.model.settings import AppAuth, GitHubSettings, TokenAuth
@@ -17,7 +19,7 @@ from hostler.github.client.budget import Budget, Priority, Ticket
 from hostler.github.client.caches import Expiring
 from hostler.github.client.messages import Reply, Request
 from hostler.github.client.payloads import Identified, TokenPayload
-from hostler.github.client.routes import THE_APP, Permission, locate
+from hostler.github.client.routes import THE_APP, Permission, by_id, locate
 from hostler.github.client.transport import Transport
 
 JWT_BACKDATED_S = 60
@@ -38,13 +40,18 @@ class Credentials(Protocol):
     def rejected(self, scope: Scope, reply: Reply) -> bool:
         """Note a 401 or 403, and say whether another token is worth trying at once."""
 
+    def forget(self, scope: Scope) -> bool:
+        """Drop what was found out about a scope that may have moved. Say if there was anything."""
+
     def mend(self, scope: Scope, permission: Permission, status: int) -> str:
         """What the operator can do about a 401, 403 or 404."""
 
 
-def credentials_for(settings: GitHubSettings, transport: Transport, budget: Budget) -> Credentials:
+def credentials_for(
+    settings: GitHubSettings, transport: Transport, budget: Budget, names: Names
+) -> Credentials:
     if isinstance(settings.auth, AppAuth):
-        return App(settings.auth, settings.scopes, transport, budget)
+        return App(settings.auth, settings.scopes, transport, budget, names)
     return PersonalToken(settings.auth)
 
 
@@ -59,6 +66,9 @@ class PersonalToken:
         return self._auth.token
 
     def rejected(self, scope: Scope, reply: Reply) -> bool:
+        return False
+
+    def forget(self, scope: Scope) -> bool:
         return False
 
     def mend(self, scope: Scope, permission: Permission, status: int) -> str:
@@ -78,17 +88,24 @@ class _Uninstalled(Refused):
 
 
 class App:
-    """Finds the installation for each scope, and keeps one token for each account."""
+    """Finds the installation for each scope, and keeps one token for each installation."""
 
     def __init__(
-        self, auth: AppAuth, scopes: tuple[Scope, ...], transport: Transport, budget: Budget
+        self,
+        auth: AppAuth,
+        scopes: tuple[Scope, ...],
+        transport: Transport,
+        budget: Budget,
+        names: Names | None = None,
     ) -> None:
         self._auth = auth
         self._organisations = {scope for scope in scopes if scope.kind == "organisation"}
+        self._names = names or Names()
+        self._strays: set[int] = set()  # Repositories that may have left those organisations.
         self._transport = transport
         self._budget = budget
         self._installations: Expiring[Scope, int] = Expiring(transport.github_time)
-        self._tokens: Expiring[str, Secret] = Expiring(transport.github_time)
+        self._tokens: Expiring[int, Secret] = Expiring(transport.github_time)
 
     def account(self, scope: Scope) -> str:
         return scope.owner
@@ -101,8 +118,7 @@ class App:
                 f"A GitHub App cannot manage the runners of {scope}. Set `github.token` to a "
                 "classic token with the scope `manage_runners:enterprise`."
             )
-        if Scope(scope.owner) in self._organisations:
-            scope = Scope(scope.owner)  # one lookup serves all of its repositories
+        scope = self._installed_on(scope)
         ticket = Ticket("(app)", Priority.REGISTRATION, deadline)
         try:
             return await self._token(scope, ticket)
@@ -113,9 +129,16 @@ class App:
     def rejected(self, scope: Scope, reply: Reply) -> bool:
         # A token keeps the permissions that it was made with. Only a new one has added ones.
         revoked = reply.status == 401
-        if token := reply.token:
-            self._tokens.expire(scope.owner, token, within_s=0 if revoked else PERMISSION_LAG_S)
+        installation = self._installations.peek(self._installed_on(scope))
+        if installation and (token := reply.token):
+            self._tokens.expire(installation, token, within_s=0 if revoked else PERMISSION_LAG_S)
         return revoked
+
+    def forget(self, scope: Scope) -> bool:
+        if scope.kind == "repository":
+            self._strays.add(scope.id)
+        self._installations.forget(scope)
+        return True
 
     def mend(self, scope: Scope, permission: Permission, status: int) -> str:
         if scope == THE_APP:
@@ -127,10 +150,17 @@ class App:
             f'the permission "{permission.fine_grained}", accepted by {scope.owner}.'
         )
 
+    def _installed_on(self, scope: Scope) -> Scope:
+        """One lookup serves all of an organisation's repositories."""
+        if scope.kind != "repository" or scope.id in self._strays:
+            return scope
+        owners = map(self._names.locate, self._organisations)
+        return next((owner for owner in owners if owner.path == scope.owner), scope)
+
     async def _token(self, scope: Scope, ticket: Ticket) -> Secret:
         installation = await self._installations.get(scope, lambda: self._find(scope, ticket))
         try:
-            return await self._tokens.get(scope.owner, lambda: self._mint(installation, ticket))
+            return await self._tokens.get(installation, lambda: self._mint(installation, ticket))
         except _Uninstalled:
             self._installations.expire(scope, installation)
             raise
@@ -138,7 +168,11 @@ class App:
     async def _find(self, scope: Scope, ticket: Ticket) -> tuple[int, float]:
         base, variables = locate(scope)
         request = self._transport.request("GET", f"{base}/installation", variables)
-        reply = await self._send(ticket, request)
+        url = by_id(request.url, scope)
+        reply = await self._send(ticket, replace(request, url=url or request.url))
+        if url and reply.status == 404:
+            # If another has the name by now, its token opens nothing that has this scope's id.
+            reply = await self._send(ticket, request)
         if reply.status == 404:
             raise reply.failure(
                 f"Install the App on {scope}, or correct `github.scope` or `github.app_id`. For a "

@@ -58,6 +58,10 @@ class Expiring(Generic[K, V]):
         if (kept := self._values.get(key)) and kept[0] == value:
             self._values[key] = (value, min(kept[1], self._clock() + within_s))
 
+    def peek(self, key: K) -> V | None:
+        """Return the last value, even if it has expired."""
+        return kept[0] if (kept := self._values.get(key)) else None
+
     def forget(self, key: K) -> None:
         self._values.pop(key, None)
 

@@ -19,6 +19,7 @@ UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 Id = Annotated[int, Meta(ge=1, le=2**63 - 1)]
 Instant = Annotated[datetime, Meta(tz=True)]
 _NAME = r"(?!\.\.?(/|\Z))[A-Za-z0-9_.-]{1,100}"  # never "." or "..": it becomes part of a path
+Login = Annotated[str, Meta(pattern=rf"\A{_NAME}\Z")]
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
@@ -40,14 +41,26 @@ def printable(text: str, limit: int = MAX_TEXT_CHARS) -> str:
     return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", cut)
 
 
+class Identified(Struct, frozen=True):
+    id: Id
+
+
 class RepositoryPayload(Struct, frozen=True):
     full_name: Annotated[str, Meta(pattern=rf"\A{_NAME}/{_NAME}\Z")]
     private: bool  # an internal repository is private too
     archived: bool = False
     disabled: bool = False
+    id: Id | None = None
+    owner: Identified | None = None
 
     def repository(self, enterprise: str = "") -> Repository:
-        return Repository(self.full_name, public=not self.private, enterprise=printable(enterprise))
+        return Repository(
+            self.full_name,
+            public=not self.private,
+            enterprise=printable(enterprise),
+            id=self.id or 0,
+            owner_id=self.owner.id if self.owner else 0,
+        )
 
 
 class ListedRepositoryPayload(RepositoryPayload, frozen=True):
@@ -154,10 +167,6 @@ class TokenPayload(Struct, frozen=True):
     def until(self, margin_s: float) -> tuple[Secret, float]:
         """The token, and when to stop using it so that it always has this long left."""
         return Secret(self.token), self.expires_at.timestamp() - margin_s
-
-
-class Identified(Struct, frozen=True):
-    id: Id
 
 
 def _timestamp(text: str | None, default: float) -> float:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from yarl import URL
 
 from hostler.core.model.errors import HostlerError, Refused, Unavailable
+from hostler.core.model.names import Names
 from hostler.core.model.scope import Scope
 from hostler.core.model.secret import Secret
 from hostler.core.model.settings import GitHubSettings, Network
@@ -21,8 +22,9 @@ from hostler.github.client.budget import MAX_WAIT_S, Budget, Priority, Ticket
 from hostler.github.client.caches import ETags, Tagged
 from hostler.github.client.etags import etag_of, reusable_body
 from hostler.github.client.messages import Reply, Request
+from hostler.github.client.payloads import Identified
 from hostler.github.client.polling_quota import Share
-from hostler.github.client.routes import Permission, locate
+from hostler.github.client.routes import Permission, by_id, locate
 from hostler.github.client.transport import Transport, open_transport
 
 T = TypeVar("T")
@@ -62,11 +64,21 @@ class Page(Generic[T]):
 
 
 class Rest:
-    """A route is a URI template. One without a leading slash starts at the operation's scope."""
+    """A route is a URI template. One without a leading slash starts at the operation's scope.
+
+    A scope is addressed by its id once that is known. So no call misses it after a rename, or
+    reaches whatever has taken its name.
+    """
 
     def __init__(
-        self, transport: Transport, credentials: Credentials, budget: Budget, clock: Clock
+        self,
+        transport: Transport,
+        credentials: Credentials,
+        budget: Budget,
+        clock: Clock,
+        names: Names | None = None,
     ) -> None:
+        self.names = names or Names()
         self.transport = transport
         self.credentials = credentials
         self.budget = budget
@@ -75,11 +87,13 @@ class Rest:
         # By route and shape: the empty listing, which is our guess for an address never yet read.
         self._guesses: dict[tuple[str, Hashable], Tagged] = {}
         self._shares: defaultdict[str, Share] = defaultdict(Share)  # by account
+        self._takes_ids: dict[str, bool] = {}  # By kind of scope, once the server has shown it.
 
     def share(self, scope: Scope) -> Share:
-        return self._shares[self.credentials.account(scope)]
+        return self._shares[self.credentials.account(self.names.locate(scope))]
 
     def operation(self, scope: Scope, priority: Priority, permission: Permission) -> Operation:
+        scope = self.names.locate(scope)
         account = self.credentials.account(scope)
         return Operation(scope, permission, Ticket(account, priority, self._clock() + MAX_WAIT_S))
 
@@ -167,6 +181,31 @@ class Rest:
     async def _send(
         self, operation: Operation, request: Request, known: Tagged | None = None
     ) -> Reply:
+        scope = operation.scope
+        url = by_id(request.url, scope) if self._takes_ids.get(scope.kind, True) else None
+        if url is None:
+            return await self._send_in_share(operation, request, known)
+        reply = await self._send_in_share(operation, replace(request, url=url), known)
+        if reply.ok and request.route != locate(scope)[0]:
+            self._takes_ids[scope.kind] = True
+        elif reply.status == 404 and await self._may_try_name(operation):
+            reply = await self._send_in_share(operation, request, known)
+            if reply.ok:
+                self._takes_ids.setdefault(scope.kind, False)
+        return replace(reply, request=request)  # An error reads better with the name.
+
+    async def _may_try_name(self, operation: Operation) -> bool:
+        """Whether a proxy or a server may know no ids, while the name is still the scope's own."""
+        if self._takes_ids.get(operation.scope.kind):
+            return False
+        reply = await self._send_in_share(operation, self._request(operation, "GET", "", {}), None)
+        if reply.status >= 500:
+            raise self.failure(operation, reply)
+        return reply.ok and reply.parse(Identified).id == operation.scope.id
+
+    async def _send_in_share(
+        self, operation: Operation, request: Request, known: Tagged | None
+    ) -> Reply:
         if operation.ticket.priority is not Priority.POLLING:
             return await self._send_as(operation.scope, operation.ticket, request, known)
         share = self.share(operation.scope)
@@ -194,8 +233,9 @@ async def open_rest(
     settings: GitHubSettings, network: Network, clock: Clock
 ) -> AsyncIterator[Rest]:
     async with open_transport(settings.url, network, clock) as transport:
-        budget = Budget(transport, clock)
-        yield Rest(transport, credentials_for(settings, transport, budget), budget, clock)
+        budget, names = Budget(transport, clock), Names()
+        credentials = credentials_for(settings, transport, budget, names)
+        yield Rest(transport, credentials, budget, clock, names)
 
 
 def _etag(known: Tagged | None, token: Secret) -> str:

@@ -1,6 +1,7 @@
 """Where a scope lies in the REST API, and what a credential needs to be let in."""
 
 from msgspec import Struct
+from yarl import URL
 
 from hostler.core.model.scope import Scope
 
@@ -30,6 +31,20 @@ _BASES = {
     "organisation": "/orgs/{owner}",
     "enterprise": "/enterprises/{owner}",
 }
+# GitHub's redirects and `Link` headers use these, though its API description leaves them out.
+_BY_ID = {"repository": ("repos", "repositories"), "organisation": ("orgs", "organizations")}
+
+
+def by_id(url: URL, scope: Scope) -> URL | None:
+    """Return an address in a scope with the scope's id for its name. None if it cannot have one."""
+    if not scope.id:
+        return None
+    named, numbered = _BY_ID[scope.kind]
+    api, found, rest = f"{url.raw_path}/".partition(f"/{named}/{scope.path}/")
+    if not found:
+        return None
+    path = f"{api}/{numbered}/{scope.id}/{rest}".removesuffix("/")
+    return url.with_path(path, encoded=True, keep_query=True)
 
 
 def locate(scope: Scope) -> tuple[str, dict[str, str]]:

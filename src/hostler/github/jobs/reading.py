@@ -98,9 +98,7 @@ class RestJobs:
         return False
 
     async def rerun(self, repository: Repository, job_id: int) -> bool:
-        operation = self._rest.operation(
-            Scope(repository.name.lower()), Priority.CLEAN_UP, WRITE_ACTIONS
-        )
+        operation = self._rest.operation(repository.scope, Priority.CLEAN_UP, WRITE_ACTIONS)
         reply = await self._rest.call(operation, "POST", "actions/jobs/{id}/rerun", id=str(job_id))
         if reply.ok or (reply.status == 403 and any(w in reply.complaint for w in _NOT_NOW)):
             return reply.ok
@@ -137,7 +135,7 @@ class RestJobs:
         return facts
 
     def can_spare(self, repository: Repository) -> bool:
-        return self._rest.share(Scope(repository.name.lower())).has_spare
+        return self._rest.share(repository.scope).has_spare
 
     async def undelivered(self, scope: Scope | None, url: str) -> Sequence[Repository]:
         has_log = scope.kind != "enterprise" if scope else self._as_app
@@ -147,7 +145,7 @@ class RestJobs:
         return missed
 
     def _operation(self, repository: Repository, priority: Priority) -> Operation:
-        return self._rest.operation(Scope(repository.name.lower()), priority, READ_ACTIONS)
+        return self._rest.operation(repository.scope, priority, READ_ACTIONS)
 
     async def _fetch_repositories(self, scope: Scope) -> tuple[Mapping[Repository, float], float]:
         operation = self._rest.operation(scope, Priority.POLLING, READ_METADATA)

@@ -74,7 +74,7 @@ class SetRunners:
     async def remove(self, runner: Runner) -> Removal:
         if not runner.in_set:
             return await self._plain.remove(runner)
-        if runner.id is None:
+        if runner.id is None or await self._plain.id_reused(runner):
             return await self._remove_named(runner)
         return await self._delete(runner.scope, runner.id)
 

@@ -63,11 +63,11 @@ class Service:
     def __init__(
         self,
         transport: Transport,
-        web_url: str,
+        url_of: Callable[[Scope], str],
         registration_token: Callable[[Scope], Awaitable[Secret]],
     ) -> None:
         self._transport = transport
-        self._web_url = web_url
+        self._url_of = url_of
         self._registration_token = registration_token
         self._access: Expiring[Scope, _Access] = Expiring(transport.github_time)
         self._slots = asyncio.Semaphore(MAX_IN_FLIGHT)
@@ -106,7 +106,7 @@ class Service:
         return replace(reply, body=reply.body.removeprefix(codecs.BOM_UTF8))
 
     async def _log_in(self, scope: Scope) -> tuple[_Access, float]:
-        body = {"url": f"{self._web_url}/{scope}", "runner_event": "register"}
+        body = {"url": self._url_of(scope), "runner_event": "register"}
         request = self._transport.request("POST", "/actions/runner-registration", {}, body)
         reply = await self._transport.send(
             replace(request, scheme="RemoteAuth"), await self._registration_token(scope)

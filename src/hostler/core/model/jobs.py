@@ -68,6 +68,10 @@ class Job(Struct, frozen=True, kw_only=True):
     offers: int = 0
     offered_at: float | None = None
     held_since: float | None = field(default=None, name="resting_since")
+    held_for: Reason = NO_REASON  # what was seen when it was last held
+    passes: int = 0  # how often a runner that was new to it was given nothing
+    hints: int = 0  # how many of its offers came early
+    delayed_by: tuple[str, ...] = ()  # its pool's obstacles while it waited, once that is over
 
     # A job that failed because its machine was lost: see `hostler.core.lifecycle.interruptions`.
     interruption: Reason = NO_REASON  # how the machine was lost
@@ -181,9 +185,8 @@ def _moved(job: Job, fact: JobFact) -> Job:
         return replace(job, runner_name=names[0] or names[1])
     job = replace(job, status=fact.status, changed_at=fact.seen_at, held_since=None)
     if _STAGE[fact.status] == 0:
-        return replace(
-            job, queued_at=fact.seen_at, offers=0, offered_at=None, runner_name="", started_at=None
-        )
+        job = replace(job, offers=0, offered_at=None, held_for=NO_REASON, passes=0, hints=0)
+        return replace(job, queued_at=fact.seen_at, runner_name="", started_at=None)
     job = replace(job, runner_name=fact.runner_name or job.runner_name)
     if fact.status is JobStatus.IN_PROGRESS:
         return replace(job, started_at=fact.seen_at)

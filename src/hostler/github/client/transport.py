@@ -51,6 +51,7 @@ class Transport:
         self._proxy = proxy_for(api, network)
         self._clock = clock
         self._skew_s = 0.0
+        self.dated = False  # whether GitHub has told it the time
 
     def github_time(self) -> float:
         """The time by GitHub's clock, which is the one that expires tokens and resets quotas."""
@@ -127,7 +128,7 @@ class Transport:
         if "x-github-request-id" in reply.headers:  # Without this header, the date is a proxy's.
             with suppress(KeyError, ValueError, OverflowError):
                 date = parsedate_to_datetime(reply.headers["date"])
-                self._skew_s = date.timestamp() - self._clock()
+                self._skew_s, self.dated = date.timestamp() - self._clock(), True
 
     def _explain(self, request: Request, error: Exception) -> HostlerError:
         """Put an error in our own words, because aiohttp's can quote the proxy's password."""

@@ -11,7 +11,6 @@ import asyncio
 import sqlite3
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -24,9 +23,6 @@ Item = TypeVar("Item")
 Work = Callable[[sqlite3.Connection, list[Item]], Sequence[T]]  # a result for each item
 
 MAX_WAITING = 10_000
-# Left to itself, SQLite keeps the last 4 MB of changes in its log alone, where a copy of the file
-# would lack them.
-CHECKPOINT_AFTER_S = 1
 
 
 class _Call(NamedTuple):
@@ -42,7 +38,6 @@ class Database:
         self._connection: sqlite3.Connection | None = None
         self._waiting: list[_Call] = []
         self._committer: asyncio.Task[None] | None = None
-        self._next_checkpoint: asyncio.TimerHandle | None = None
 
     async def open(self) -> None:
         try:
@@ -59,28 +54,9 @@ class Database:
 
     async def close(self) -> None:
         await self.drain()
-        if self._next_checkpoint:
-            self._next_checkpoint.cancel()
         if self._connection:
             await self._on_thread(self._connection.close)
         self._thread.shutdown()
-
-    def checkpoint(self) -> asyncio.Future[None]:
-        """Move the log's changes into the file. If that fails, they are still safe in the log."""
-        if self._next_checkpoint:
-            self._next_checkpoint.cancel()
-        self._next_checkpoint = None
-        return asyncio.get_running_loop().run_in_executor(self._thread, self._checkpoint)
-
-    def _checkpoint(self) -> None:
-        """The log is emptied too, or a crash would leave it to be laid over a restored file."""
-        db = self._connection
-        assert db is not None
-        (patience_ms,) = db.execute("PRAGMA busy_timeout").fetchone()
-        db.execute("PRAGMA busy_timeout = 0")  # No webhook is to wait for another's long read.
-        with suppress(sqlite3.Error):
-            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-        db.execute(f"PRAGMA busy_timeout = {patience_ms}")
 
     async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Run `work` in a transaction. If it raises, nothing of its own is kept."""
@@ -100,9 +76,6 @@ class Database:
         while self._waiting:
             group, self._waiting = self._waiting, []
             results = await self._on_thread(self._commit, group)
-            self._next_checkpoint = self._next_checkpoint or asyncio.get_running_loop().call_later(
-                CHECKPOINT_AFTER_S, self.checkpoint
-            )
             for (_, _, done), result in zip(group, results, strict=True):
                 if done.cancelled():
                     continue

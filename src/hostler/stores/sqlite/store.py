@@ -45,14 +45,11 @@ class SqliteStore:
 
     async def installation(self, proposed: str) -> str:
         def work(db: sqlite3.Connection) -> str:
-            if proposed:
-                db.execute("INSERT OR IGNORE INTO meta VALUES ('installation', ?)", (proposed,))
-            row = db.execute("SELECT value FROM meta WHERE name = 'installation'").fetchone()
-            return str(row[0]) if row else ""
+            db.execute("INSERT OR IGNORE INTO meta VALUES ('installation', ?)", (proposed,))
+            (value,) = db.execute("SELECT value FROM meta WHERE name = 'installation'").fetchone()
+            return str(value)
 
-        installation = await self._database.run(work)
-        await self._database.checkpoint()
-        return installation
+        return await self._database.run(work)
 
     async def append(self, fact: JobFact) -> None:
         await self._database.run_together(_append, json.encode(fact))

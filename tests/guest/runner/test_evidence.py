@@ -51,7 +51,8 @@ def test_the_reason_for_a_crash_is_the_head_of_its_stack_trace(rig):
 
 @pytest.mark.parametrize("cause", ["stop", "deadline", "release"])
 def test_a_listener_that_is_acquiring_a_job_is_not_stopped(rig, cause):
-    offer = "step Runner MessageReceived_RunnerJobRequest; mark offered"
+    wall_clock_steps = 'touch -d "-7 hours" "$RUNNER_PERFLOG"/*'
+    offer = f"step Runner MessageReceived_RunnerJobRequest; {wall_clock_steps}; mark offered"
     rig.listener(f"{NOTES} listen; {offer}; await acquired; job")
     rig.run(ONCE)
     rig.marked("offered")
@@ -66,16 +67,14 @@ def test_a_listener_that_is_acquiring_a_job_is_not_stopped(rig, cause):
 
 
 @pytest.mark.parametrize(
-    "past",
-    [
-        "step Runner MessageReceived_RunnerRefreshConfig",
-        'step Runner MessageReceived_RunnerJobRequest; touch -d "-2 min" "$RUNNER_PERFLOG"/*',
-    ],
+    ("message", "age_s"), [("RunnerRefreshConfig", 0), ("RunnerJobRequest", 90)]
 )
-def test_other_messages_and_offers_that_came_to_nothing_hold_up_no_stop(rig, past):
-    rig.listener(f"{NOTES} {past}; listen; await never")
+def test_other_messages_and_offers_that_came_to_nothing_hold_up_no_stop(rig, clock, message, age_s):
+    rig.listener(f"{NOTES} step Runner MessageReceived_{message}; listen; await never")
     rig.run()
     rig.reported(signal=Signal.UD_REG_OK)
+    rig.heartbeats(2)
+    clock.step(age_s)
     rig.mailbox.order(stop=True)
     assert rig.ended().ending == Ending.STOPPED
 

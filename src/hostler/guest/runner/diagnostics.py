@@ -29,14 +29,16 @@ class Diagnostics(NamedTuple):
 
     steps_folder: Path
 
-    def offered_within(self, age_s: float, now: float) -> bool:
-        """Say whether GitHub has lately offered a job. The listener notes that before it acts."""
-        steps = self.steps_folder / "Runner.perf"
+    def steps_size(self) -> int:
+        """How many bytes of steps the listener has noted. The file only grows."""
         try:
-            recent = abs(now - steps.stat().st_mtime) < age_s
+            return (self.steps_folder / "Runner.perf").stat().st_size
         except OSError:
-            return False
-        return recent and bool(_OFFERED.search(last_lines(steps)))
+            return 0
+
+    def offered(self) -> bool:
+        """Say whether GitHub has offered a job. The listener notes that before it acts."""
+        return bool(_OFFERED.search(last_lines(self.steps_folder / "Runner.perf")))
 
     def worker_fault(self) -> Optional[WorkerFault]:
         """Say why the worker did not see its job through, if it did not."""

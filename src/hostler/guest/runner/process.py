@@ -64,6 +64,7 @@ class Runner:
         self.progress = Progress()
         self._family = family
         self._clock = clock
+        self._steps_size, self._stepped_at = 0, 0.0
 
     @property
     def diagnostics(self) -> Optional[Diagnostics]:
@@ -88,6 +89,7 @@ class Runner:
 
     def observe(self) -> None:
         """Bring the attributes up to date. Cheap: it does not list processes."""
+        self._watch_steps()
         codes = reap()
         if self.pid and self.pid in codes:
             self.exit_code, self.pid = codes[self.pid], None
@@ -163,8 +165,15 @@ class Runner:
     def was_offered_job(self) -> bool:
         """Say whether the runner was lately offered a job that it has not started."""
         diagnostics = None if self.progress.had_job else self.diagnostics
-        now = self._clock.unix_time()
-        return diagnostics is not None and diagnostics.offered_within(_ACQUIRE_S, now)
+        self._watch_steps()
+        lately = self._steps_size > 0 and self._clock.monotonic() < self._stepped_at + _ACQUIRE_S
+        return lately and diagnostics is not None and diagnostics.offered()
+
+    def _watch_steps(self) -> None:
+        """The file's own time is by the wall clock, which a new machine often sets after boot."""
+        size = diagnostics.steps_size() if (diagnostics := self.diagnostics) else 0
+        if size != self._steps_size:
+            self._steps_size, self._stepped_at = size, self._clock.monotonic()
 
     def interrupt_listener(self) -> bool:
         """Have the listener stop its worker, which tells GitHub. Say if there is a listener."""

@@ -5,7 +5,11 @@ from dataclasses import dataclass, field
 
 from hostler.agent.daemon.mailbox import Mailbox
 from hostler.agent.link.messages import Departure, RunnerEvent, Timeouts
+from hostler.core.absences import STALL_S
 from hostler.core.timer import spoken
+
+# An absence that falls within one such pause goes unnoticed.
+LOOK_EVERY_S = 10
 
 
 @dataclass
@@ -28,7 +32,8 @@ class HostedMachine:
     async def until_dead(self) -> str:
         """Return once the guest has been silent past all of its own deadlines.
 
-        This ends a machine whose watchdog has died along with its guest.
+        This ends a machine whose watchdog has died along with its guest. Time in which the
+        agent was frozen or starved does not count, since no guest could have been heard in it.
         """
         now, timeouts = asyncio.get_running_loop().time, self.timeouts
         self.heard_at = now()
@@ -36,4 +41,8 @@ class HostedMachine:
             limit_s = timeouts.with_orders_s if self.had_orders else timeouts.without_orders_s
             if (left_s := self.heard_at + limit_s - now()) <= 0:
                 return f"its guest was silent for {spoken(limit_s)}"
-            await asyncio.sleep(max(left_s, 1))
+            pause_s = min(max(left_s, 1), LOOK_EVERY_S)
+            due_at = now() + pause_s
+            await asyncio.sleep(pause_s)
+            if (late_s := now() - due_at) > STALL_S:
+                self.heard_at = min(self.heard_at + pause_s + late_s, now())

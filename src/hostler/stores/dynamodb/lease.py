@@ -13,7 +13,6 @@ import asyncio
 import os
 import secrets
 import socket
-import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -22,6 +21,7 @@ import structlog
 from hostler.aws.calls import Json
 from hostler.aws.items import Items, item, placeholders
 from hostler.core.model.errors import HostlerError, LeaseLost
+from hostler.elapsed import elapsed
 from hostler.stores.lease import BaseLease
 
 log = structlog.get_logger()
@@ -67,13 +67,13 @@ class TableLease(BaseLease):
         while seen.holder not in ("", self._name):
             if seen != first:
                 raise self._in_use(seen.holder)
-            left_s = self._still_since + self._timing.expiry_s - time.monotonic()
+            left_s = self._still_since + self._timing.expiry_s - elapsed()
             if left_s <= 0:
                 log.warning("taking over an abandoned lease", holder=seen.holder)
                 break
             await asyncio.sleep(min(left_s, self._timing.renew_s / 2))
             seen = await self._read()
-        sent_at = time.monotonic()
+        sent_at = elapsed()
         if not await self._claim(seen):
             raise self._in_use((await self._read()).holder)
         self._moved(sent_at)
@@ -99,7 +99,7 @@ class TableLease(BaseLease):
     async def confirm(self) -> None:
         """Fences keep a former holder from the table. This keeps it from acting on the world."""
         self.require()
-        while time.monotonic() > self._certain_until:
+        while elapsed() > self._certain_until:
             await asyncio.sleep(self._timing.renew_s / 10)
             self.require()
 
@@ -139,7 +139,7 @@ class TableLease(BaseLease):
         if found:
             self._seen = _LeaseState(found.get("holder", {}).get("S", ""), int(found["beat"]["N"]))
         if self._seen != before:
-            self._still_since = time.monotonic()
+            self._still_since = elapsed()
         theirs = found if found and self._seen.holder not in ("", self._name) else {}
         self._on_leader(theirs.get("card", {}).get("S", ""))
         return self._seen
@@ -161,7 +161,7 @@ class TableLease(BaseLease):
         while True:
             await asyncio.sleep(self._timing.renew_s)
             try:
-                sent_at = time.monotonic()
+                sent_at = elapsed()
                 beat = "SET card = :card ADD beat :one"
                 if not await self._update(beat, card=self._address()):
                     return self._lose()

@@ -119,6 +119,18 @@ async def test_a_missing_permission_is_named_and_a_new_token_soon_tried(
 
 
 @pytest.mark.parametrize(
+    ("status", "said"), [(403, "acme has an IP allow list enabled"), (422, "Validation Failed")]
+)
+async def test_a_refusal_that_names_its_own_cause_gets_no_other_mend(
+    github, log_in, app, status, said
+):
+    api = await log_in(app)
+    github.fail("GET", "runners", status, message=said)
+    with pytest.raises(Refused, match=f"“{said}”.$"):
+        await api.runners.list(ACME)
+
+
+@pytest.mark.parametrize(
     ("status", "kind", "words"), [(503, Unavailable, "503"), (403, Refused, "suspended")]
 )
 async def test_a_failure_to_mint_is_not_kept(github, log_in, app, status, kind, words):

@@ -21,7 +21,7 @@ _STEPS = {
     Status.TERMINATING: "being ended",
 }
 _WAITS = {
-    "room": "waiting for room",
+    "room": "without a machine",
     "boot": "booting",
     "registration": "registering",
     "handover": "until the runner took it",
@@ -99,13 +99,21 @@ def account(job: Job, machine: Machine | None, spent: dict[str, float]) -> str:
         sentences.append(f"It waited {spoken(spent['waiting'])}{detail}, and {ran}.")
     elif spent:
         sentences.append(f"It {'waited' if over else 'has waited'} {spoken(spent['waiting'])}.")
+    if job.delayed_by:
+        causes = "; then ".join(cause.rstrip(".") for cause in job.delayed_by)
+        sentences.append(f"The cause at the time: {causes}.")
+    if job.held_for and job.status is not JobStatus.QUEUED:
+        sentences.append(f"It was held because {job.held_for}.")
     if spent and _seen_late(job):
         before = spoken(job.queued_at - job.created_at)
         sentences.append(f"GitHub created it {before} before we saw it queued.")
     if machine and machine.termination:
         ended = "ended" if machine.ended_at else "is to end"
         reason = str(machine.termination.reason).rstrip(".")
-        sentences.append(f"Its machine, {machine.id}, {ended} because {reason}.")
+        # The explanation that this follows gives the reason in these cases.
+        told = job.interruption or (job.status is JobStatus.IN_PROGRESS and not machine.busy)
+        because = "" if told and machine.job_id == job.id else f" because {reason}"
+        sentences.append(f"Its machine, {machine.id}, {ended}{because}.")
     return " ".join(sentences)
 
 

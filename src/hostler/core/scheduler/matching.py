@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from hostler.core.model.pools import Pool
 from hostler.core.model.scope import Repository, Scope
+from hostler.core.quoting import named
 
 
 def scope_for(pool: Pool, repository: Repository) -> Scope | None:
@@ -43,7 +44,7 @@ def _objection(pool: Pool, repository: Repository, labels: Sequence[str], run_id
     if _claims(pool, labels, run_id) and not set(labels) <= set(pool.labels):
         return "does not set reuse, which a run's id needs"
     if lacking := sorted(set(labels) - set(pool.labels)):
-        return f"lacks the label {', '.join(lacking)}"
+        return f"lacks the label {', '.join(map(named, lacking))}"
     if unnamed := sorted(pool.required_labels - set(labels)):
         return f"serves only jobs that name {', '.join(unnamed)}"
     if not labels:
@@ -84,6 +85,6 @@ def why_unmatched(
         ),
     )
     return (
-        f"No pool matches the labels [{', '.join(labels)}] in {repository.name}: "
+        f"No pool matches the labels [{', '.join(map(named, labels))}] in {repository.name}: "
         f"the nearest, {nearest.name}, {_objection(nearest, repository, labels, run_id)}."
     )

@@ -95,7 +95,7 @@ class Reply(Struct, frozen=True, kw_only=True):
                 f"{cause}. If this lasts, check GitHub's status, and any proxy on the way.",
                 retry_after_s=self.retry_after_s or RETRY_AFTER_S,
             )
-        return Refused(f"{cause}. {mend}")
+        return Refused(f"{cause}. {mend}".rstrip())
 
     def parse(self, shape: type[T]) -> T:
         try:

@@ -31,6 +31,8 @@ T = TypeVar("T")
 
 PER_PAGE = 100
 MAX_PAGES = 200
+# A 403 that has these words is not for a lack of permission.
+_OWN_CAUSES = ("ip allow list", "saml", "suspended", "archived", "disabled")
 
 
 class NotFound(Refused):
@@ -139,6 +141,9 @@ class Rest:
         )
 
     def failure(self, operation: Operation, reply: Reply) -> HostlerError:
+        own_cause = reply.status == 403 and any(w in reply.complaint.lower() for w in _OWN_CAUSES)
+        if own_cause or reply.status in (409, 422):  # no mend of ours fits what GitHub says
+            return reply.failure("")
         if reply.status not in (401, 403, 404, 410):
             return reply.failure(f"Check `github.url`, and the settings of {operation.scope}.")
         error = reply.failure(

@@ -6,13 +6,14 @@ Any other state belongs to one controller, and the rest ask that one.
 import asyncio
 import string
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 from typing import cast
 
 from hostler.coordinator.demand.intake import Intake
 from hostler.coordinator.runtime.records import LINGER_S, Records
 from hostler.coordinator.runtime.work_queue import WorkQueue
+from hostler.core.absences import LOOK_EVERY_S, Absences, Presence
 from hostler.core.model.machines import Instance
 from hostler.core.model.names import Names
 from hostler.core.model.settings import Config
@@ -28,6 +29,7 @@ from hostler.core.ports import (
     Store,
 )
 from hostler.core.spec_hash import spec_hash
+from hostler.core.timekeeping import SteadyClock
 
 
 def random_id(random: Random, length: int) -> str:
@@ -45,7 +47,8 @@ class Context:
     jobs: Jobs
     scale_sets: ScaleSets | None = None  # needed only by pools that have one
     directory: Directory | None = None  # Without one, every name is taken as it is.
-    clock: Clock
+    clock: Clock  # It must never step. A `SteadyClock` sees to that.
+    presence: Presence = field(default_factory=Presence)
     random: Random
 
     def __post_init__(self) -> None:
@@ -58,6 +61,33 @@ class Context:
         self.wake = asyncio.Event()  # asks for a pass
         self.records = Records(self.store, self.clock, self.wake.set)
         self.work_queue = WorkQueue(self.random, self.wake.set)
+
+    async def load(self) -> None:
+        """Read the records, and square their times with ours."""
+        await self.records.load()
+        last_stored = await self.records.last_moment()
+        if last_stored is not None and isinstance(self.clock, SteadyClock):
+            self.clock.resume(last_stored)
+        now = self.clock()
+        if last_stored is not None and last_stored > now:
+            self.records.pull_back(now)
+        self.presence.resume(now, last_stored or now)
+
+    @property
+    def absences(self) -> Absences:
+        return self.presence.look(self.clock())
+
+    async def stay_present(self) -> None:
+        """Look at the clock so often that a gap shows an absence. A return calls for a pass."""
+        while True:
+            before = self.presence.absences
+            await asyncio.sleep(LOOK_EVERY_S)
+            if self.absences is not before:
+                self.wake.set()
+
+    def surely_past(self) -> float:
+        """The time to go by for what cannot be undone."""
+        return self.clock.surely_past() if isinstance(self.clock, SteadyClock) else self.clock()
 
     def new_id(self) -> str:
         return random_id(self.random, 10)

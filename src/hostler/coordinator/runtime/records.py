@@ -12,6 +12,7 @@ from hostler.coordinator.runtime.index import H, Index, Rule
 from hostler.coordinator.runtime.work_queue import WorkQueue
 from hostler.core.forecast import ForecastState
 from hostler.core.lifecycle.interruptions import Interruption
+from hostler.core.lifecycle.moments import moments, no_later_than
 from hostler.core.model.jobs import Job
 from hostler.core.model.machines import Launch, Machine
 from hostler.core.model.names import Binding
@@ -25,6 +26,8 @@ LINGER_S = 120
 
 _Key = tuple[type[Record], str]
 Watcher = Callable[[Job | Machine], None]
+# Given a record before and after each change. A sum that takes the difference counts nothing twice.
+Reviser = Callable[[Record | None, Record], None]
 
 
 class Table(Generic[R]):
@@ -70,6 +73,7 @@ class Records:
         self.pauses = Table[Pause]()
         self.forecasts = Table[ForecastState]()
         self.watchers: list[Watcher] = []  # told of each step in the life of a job or a machine
+        self.revisers: list[Reviser] = []
         self._tables: dict[type[Any], Table[Any]] = {
             Job: self.jobs,
             Machine: self.machines,
@@ -104,6 +108,21 @@ class Records:
         if self._store.shared:
             self.inherited = frozenset(self.machines.live)
 
+    async def last_moment(self) -> float | None:
+        """The latest time that a leader has written down, by its own clock."""
+        jobs, _ = await self._store.history(Job, 1)
+        machines, _ = await self._store.history(Machine, 1)
+        times = [job.changed_at for job in (*jobs, *self.jobs)]
+        for record in (*machines, *self.machines, *self.launches, *self.forecasts):
+            times += moments(record)
+        return max(times, default=None)
+
+    def pull_back(self, now: float) -> None:
+        """Bring forward what a clock that was ahead has put off."""
+        for table in (self.jobs, self.machines, self.launches, self.interruptions):
+            for record in list(table.live.values()):
+                self.put(no_later_than(record, now))
+
     async def recall(self, kind: type[R], key: str, ended_after: float) -> R | None:
         """Return a record that may have left memory, ready for a `put` before the next await."""
         table: Table[R] = self._tables[kind]
@@ -133,6 +152,8 @@ class Records:
         self._unsaved[type(record), record.key] = record
         self._changed.set()
         self._on_change()
+        for reviser in self.revisers:
+            reviser(before, record)
         if isinstance(record, Job | Machine) and _step(before) != _step(record):
             for watcher in self.watchers:
                 watcher(record)

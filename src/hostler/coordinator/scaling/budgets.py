@@ -12,11 +12,11 @@ from msgspec import Struct
 from hostler.coordinator.runtime.context import Context
 from hostler.coordinator.runtime.history import History
 from hostler.core.costs import Period, cost, per_second
-from hostler.core.model.jobs import Job
 from hostler.core.model.machines import Machine
 from hostler.core.model.pools import Pool
 from hostler.core.model.reasons import Why
 from hostler.core.model.schedules import DAY_S
+from hostler.core.ports import Record
 from hostler.core.scheduler.limits import PoolLimit
 from hostler.core.timer import Timer
 
@@ -59,8 +59,8 @@ class Budgeting:
         history = History(self._ctx.store, Machine, self._today().start)
         while not history.done:
             for machine in await history.read():
-                self._note(machine)
-        self._ctx.records.watchers.append(self._note)
+                self._note(None, machine)
+        self._ctx.records.revisers.append(self._note)
         self._review()
 
     def step(self, timer: Timer) -> None:
@@ -111,10 +111,11 @@ class Budgeting:
             self._spent[machine.pool] += meter.spent + meter.rate * (today.end - meter.read_at)
             self._per_second[machine.pool] += meter.rate
 
-    def _note(self, record: Job | Machine) -> None:
-        if isinstance(record, Machine) and record.ended_at is not None:
-            amount = cost(record, Period(self._today().start, math.inf))
-            self._ended[record.pool] += amount
+    def _note(self, before: Record | None, after: Record) -> None:
+        for record, sign in ((before, -1), (after, 1)):
+            if isinstance(record, Machine) and record.ended_at is not None:
+                amount = cost(record, Period(self._today().start, math.inf))
+                self._ended[record.pool] += sign * amount
 
     def _today(self) -> Period:
         now = self._ctx.clock()

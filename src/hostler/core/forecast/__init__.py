@@ -94,6 +94,10 @@ class Forecast:
     def ended(self, job_id: int, now: float, *, fruitless: bool = False) -> None:
         self._job_models.ended(self._job_models.jobs[job_id], now, fruitless=fruitless)
 
+    def heard_late(self, job_id: int) -> None:
+        """Nothing is to be learned from this job's run."""
+        self._job_models.jobs[job_id].heard_late = True
+
     def booted(self, pool: str, boot_s: float) -> None:
         if spares := self._spares.get(pool):
             spares.booted(boot_s)

@@ -102,6 +102,7 @@ class Seen(Struct, eq=False):
     notice_s: float = 0  # how long its run had been open when it came
     passed: tuple[str, ...] = ()  # the pools that it has been in
     followed: bool = False
+    heard_late: bool = False  # of its end, so its run's times are those of an outage
     feeds: tuple[str, ...] = ()  # the pools that expect a wave from it
 
 
@@ -201,8 +202,10 @@ class JobModels:
         run = self._runs[job.run_id]
         run.open -= 1
         if not run.open:
-            for earlier, followers in _followers_by_job(self._runs.pop(job.run_id).jobs).items():
-                self._learn(earlier, followers)
+            del self._runs[job.run_id]
+            if not any(each.heard_late for each in run.jobs):
+                for earlier, followers in _followers_by_job(run.jobs).items():
+                    self._learn(earlier, followers)
 
     def _learn(self, job: Seen, followers: list[Seen]) -> None:
         pools = Counter(other.pool for other in followers if other.pool in self._boots_s)

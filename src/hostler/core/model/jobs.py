@@ -35,6 +35,8 @@ class JobFact(Struct, frozen=True, kw_only=True, tag="job"):
     runner_name: str = ""  # only once the job has started
     created_at: float  # by GitHub's clock; `seen_at` where it gives none
     seen_at: float  # by our clock: when the webhook arrived, or the request for it was sent
+    started_at: float | None = None  # these two are by GitHub's clock, if it gives them
+    finished_at: float | None = None
     gated: bool = False  # it names a deployment, so "queued" may yet mean "waiting"
     settled: bool = False  # the job was fetched by its id, so this is no hint
     attempt: int = 1  # which attempt of its run
@@ -55,7 +57,8 @@ class Job(Struct, frozen=True, kw_only=True):
     queued_at: float  # when we learned that it wants a runner
     changed_at: float  # the `seen_at` of the fact that gave it this status
     started_at: float | None = None
-    ended_at: float | None = None
+    finished_at: float | None = None  # when it ended by GitHub's word, if that had the time
+    ended_at: float | None = None  # when we learned that, and the record became history
     unverified_since: float | None = field(
         default=None, name="doubted_at"
     )  # until the job is fetched
@@ -83,6 +86,10 @@ class Job(Struct, frozen=True, kw_only=True):
     def key(self) -> str:
         return str(self.id)
 
+    @property
+    def over_at(self) -> float | None:
+        return self.finished_at or self.ended_at
+
 
 class PastJob(Struct, frozen=True, kw_only=True):
     """A job that has run, as `hostler replay` needs it."""
@@ -104,6 +111,8 @@ class Run(Struct, frozen=True, kw_only=True):
     fork: bool  # its code came from another repository, or GitHub will not say from where
     cancelled: bool = False
 
+
+_PROMPT_S = 1.5
 
 _STAGE = {
     JobStatus.WAITING: 0,
@@ -170,7 +179,10 @@ def _first(fact: JobFact) -> Job:
         queued_at=fact.seen_at,
         changed_at=fact.seen_at,
     )
-    job = _moved(job, fact)
+    if fact.status is JobStatus.COMPLETED and fact.attempt > 1:
+        # A later attempt repeats, under new ids, the jobs that it does not run again.
+        fact = replace(fact, started_at=None)
+    job = _moved(replace(job, queued_at=fact.created_at) if fact.started_at else job, fact)
     unsure = fact.gated and not fact.settled and _STAGE[fact.status] == 0
     return mark_unverified(job, fact.seen_at) if unsure else job
 
@@ -188,6 +200,15 @@ def _moved(job: Job, fact: JobFact) -> Job:
         job = replace(job, offers=0, offered_at=None, held_for=NO_REASON, passes=0, hints=0)
         return replace(job, queued_at=fact.seen_at, runner_name="", started_at=None)
     job = replace(job, runner_name=fact.runner_name or job.runner_name)
+    if job.started_at is None and (started_at := _dated(fact.started_at, fact)):
+        job = replace(job, started_at=started_at, queued_at=min(job.queued_at, started_at))
     if fact.status is JobStatus.IN_PROGRESS:
-        return replace(job, started_at=fact.seen_at)
+        return replace(job, started_at=job.started_at or fact.seen_at)
+    if finished_at := _dated(fact.finished_at, fact):
+        job = replace(job, finished_at=max(finished_at, job.started_at or finished_at))
     return replace(job, conclusion=fact.conclusion, ended_at=fact.seen_at, unverified_since=None)
+
+
+def _dated(moment: float | None, fact: JobFact) -> float | None:
+    """GitHub's times have whole seconds, so ours is the better one for news that came at once."""
+    return moment and (moment if moment <= fact.seen_at - _PROMPT_S else fact.seen_at)

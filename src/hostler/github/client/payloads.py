@@ -119,6 +119,8 @@ class JobPayload(Struct, frozen=True):
     conclusion: str | None = None
     runner_name: str | None = None
     created_at: str | None = None
+    started_at: str | None = None  # GitHub fills this in even if the job never started.
+    completed_at: str | None = None
     run_attempt: Id | None = None
     steps: tuple[_Step, ...] | None = None
 
@@ -153,6 +155,8 @@ class JobPayload(Struct, frozen=True):
             runner_name=printable(self.runner_name or "") if started else "",
             created_at=_timestamp(self.created_at, default=seen_at),
             seen_at=seen_at,
+            started_at=_moment(self.started_at) if started and self.runner_name else None,
+            finished_at=_moment(self.completed_at) if ended else None,
             gated=gated,
             settled=settled,
             attempt=self.run_attempt or 1,
@@ -167,6 +171,10 @@ class TokenPayload(Struct, frozen=True):
     def until(self, margin_s: float) -> tuple[Secret, float]:
         """The token, and when to stop using it so that it always has this long left."""
         return Secret(self.token), self.expires_at.timestamp() - margin_s
+
+
+def _moment(text: str | None) -> float | None:
+    return max(0, _timestamp(text, default=0)) or None
 
 
 def _timestamp(text: str | None, default: float) -> float:

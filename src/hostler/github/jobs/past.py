@@ -1,6 +1,7 @@
 """A repository's past jobs: its finished runs, newest first, and a request for each run's jobs."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Container, Sequence
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
@@ -47,14 +48,10 @@ class _Run(Struct, frozen=True):
 
 
 class _Job(JobPayload, frozen=True):
-    started_at: Instant | None = None  # GitHub fills this in even if the job never started.
-    completed_at: Instant | None = None
-
     def past(self, repository: Scope) -> PastJob | None:
-        if not (self.runner_name and self.started_at and self.completed_at):
+        fact = self.fact(Repository(repository.path, public=False), math.inf, action="completed")
+        if not (fact.started_at and fact.finished_at):
             return None
-        started_at = self.started_at.timestamp()
-        fact = self.fact(Repository(repository.path, public=False), seen_at=started_at)
         return PastJob(
             id=self.id,
             run_id=self.run_id,
@@ -62,8 +59,8 @@ class _Job(JobPayload, frozen=True):
             workflow=fact.workflow,
             name=fact.name,
             labels=fact.labels,
-            queued_at=min(fact.created_at, started_at),
-            duration_s=max(0, self.completed_at.timestamp() - started_at),
+            queued_at=min(fact.created_at, fact.started_at),
+            duration_s=max(0, fact.finished_at - fact.started_at),
         )
 
 

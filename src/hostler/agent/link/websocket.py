@@ -19,6 +19,7 @@ from hostler.core.model.errors import Malformed
 from hostler.net.rate_limit import TokenBucket
 
 PING_AFTER_S = 20  # Ping after this much silence. aiohttp then waits half as long for an answer.
+PULSE_EVERY_S = 2
 MAX_FRAME_BYTES = 8 * 2**20
 CLOSE_TIMEOUT_S = 1
 
@@ -52,6 +53,7 @@ class Socket:
         self._limit = limit
         self._reason = ""
         self._closed = asyncio.Event()
+        self._on_frame: Callable[[], None] = lambda: None
 
     async def carry(self, work: Callable[[Channel], Awaitable[object]]) -> str:
         """Run `work` on this channel until either has ended, and return why the channel closed."""
@@ -71,6 +73,15 @@ class Socket:
                 async with asyncio.timeout(CLOSE_TIMEOUT_S):
                     await self._socket.close(message=farewell.decode(errors="ignore").encode())
         return self._reason
+
+    async def take_pulse(self, on_life: Callable[[], None]) -> None:
+        """Until cancelled, make the other end show that it runs, and tell of each sign of that."""
+        self._on_frame = on_life
+        on_life()
+        while True:
+            await asyncio.sleep(PULSE_EVERY_S)
+            with contextlib.suppress(OSError, ClientError):
+                await self._socket.ping()
 
     async def send(self, frame: bytes) -> None:
         self._check_open()
@@ -92,6 +103,7 @@ class Socket:
             elif self._limit:
                 await self._limit.admit(len(message.data))
             self._check_open()
+            self._on_frame()
             if message.type is WSMsgType.BINARY:
                 return bytes(message.data)
             if message.type is WSMsgType.PING:

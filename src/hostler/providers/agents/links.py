@@ -23,6 +23,7 @@ from hostler.agent.link.joining import (
     Welcome,
 )
 from hostler.agent.link.websocket import FrameLimit, Socket
+from hostler.agent.tasks import race
 from hostler.core.model.errors import HostlerError, Malformed
 from hostler.core.model.hosts import Host
 from hostler.core.model.secret import Secret
@@ -143,7 +144,7 @@ class Links:
             slots = max(0, min(peer.offer.slots, _MAX_SLOTS))
             facts = {"agent_version": line.agent_version, "driver": _short(peer.offer.driver)}
             tasks.create_task(self._describe(host, slots=slots, **facts))
-            await peer.listen()
+            await race(peer.listen(), socket.take_pulse(peer.note_life))
 
         async with asyncio.TaskGroup() as tasks:
             reason = "the connection broke"

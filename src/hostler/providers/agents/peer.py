@@ -32,6 +32,8 @@ from hostler.core.ports import Clock, Gone, Heard, ProviderEvent, Reconnected
 from hostler.guest.protocol import MAX_DETAIL_CHARS, MAX_LOG_CHARS, Orders
 
 STATUS_TIMEOUT_S = 10
+# Three missed pulses. It is shorter than any wait for a guest, so a frozen agent is noticed first.
+UNRESPONSIVE_AFTER_S = 6
 DESTROY_TIMEOUT_S = 60
 # This is long because an agent may have an image to pull. Drivers bound their own waits.
 CREATE_TIMEOUT_S = 1800
@@ -55,6 +57,8 @@ class Peer:
         self.connected_at: float | None = clock()
         self.left_at: float | None = None
         self.machines: set[str] = set()
+        self._alive_at: float | None = None  # None within this process, where it has no pulse
+        self._woke_at = 0.0
         self._link = link
         self._tell = tell
         self._clock = clock
@@ -70,6 +74,22 @@ class Peer:
     def used(self) -> int:
         """The slots taken by the agent's machines, and by creates that it has yet to answer."""
         return len(self.machines | self._creating.keys() if self._creating else self.machines)
+
+    @property
+    def relaying_since(self) -> float | None:
+        """Since when it has passed its guests' reports on. A frozen agent stays connected."""
+        if self.connected_at is None or self._unresponsive:
+            return None
+        return max(self.connected_at, self._woke_at)
+
+    @property
+    def _unresponsive(self) -> bool:
+        return self._alive_at is not None and self._clock() > self._alive_at + UNRESPONSIVE_AFTER_S
+
+    def note_life(self) -> None:
+        if self._unresponsive:
+            self._woke_at = self._clock()
+        self._alive_at = self._clock()
 
     def holds(self, instance_id: str) -> bool:
         return instance_id in self.machines or instance_id in self._creating

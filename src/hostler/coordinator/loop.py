@@ -27,7 +27,7 @@ from hostler.coordinator.operator.control import Control
 from hostler.coordinator.operator.views import Views
 from hostler.coordinator.runtime import journal
 from hostler.coordinator.runtime.context import Context
-from hostler.coordinator.runtime.records import Watcher
+from hostler.coordinator.runtime.records import Reviser, Watcher
 from hostler.coordinator.runtime.work_queue import wait_up_to
 from hostler.coordinator.scaling.backoffs import Backoffs
 from hostler.coordinator.scaling.budgets import Budgeting
@@ -91,8 +91,11 @@ class Coordinator:
     def watch(self, watcher: Watcher) -> None:
         self._ctx.records.watchers.append(watcher)
 
+    def watch_changes(self, reviser: Reviser) -> None:
+        self._ctx.records.revisers.append(reviser)
+
     async def load(self) -> None:
-        await self._ctx.records.load()
+        await self._ctx.load()
         self._reports.verifying.load()
         self.naming.load()
         await self._budgeting.load()
@@ -109,6 +112,7 @@ class Coordinator:
         async with ctx.work_queue.tasks as tasks:
             tasks.create_task(ctx.records.write_through(ctx.work_queue))
             tasks.create_task(self.naming.run())
+            tasks.create_task(ctx.stay_present())
             tasks.create_task(self._inbox.run())
             tasks.create_task(self._runner_groups.run())
             tasks.create_task(self._polling.run())
@@ -119,6 +123,7 @@ class Coordinator:
             while True:
                 ctx.wake.clear()
                 timer = Timer(ctx.clock())
+                ctx.presence.look(timer.now)
                 with ctx.work_queue.noting(("make a pass",)):
                     self._pass(timer)
                 pause_s = _PAUSE_PER_PASS * (ctx.clock() - timer.now)

@@ -14,6 +14,7 @@ from hostler.coordinator.machines.recorder import Recorder
 from hostler.coordinator.runtime.context import Context
 from hostler.core import lifecycle
 from hostler.core.lifecycle import events as on
+from hostler.core.model.errors import Unavailable
 from hostler.core.model.machines import Instance, Runner, Status
 from hostler.core.model.pools import Limits
 from hostler.core.model.reasons import Why
@@ -35,12 +36,15 @@ EARLY_SWEEPS = 2
 class _Suspects:
     """For how long each name has been under suspicion without a break."""
 
-    def __init__(self) -> None:
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
         self._since: dict[str, dict[str, float]] = {}
 
-    def ages(self, group: str, names: Collection[str], now: float) -> dict[str, float]:
-        before = self._since.get(group, {})
-        self._since[group] = {name: before.get(name, now) for name in names}
+    def ages(self, group: str, names: Collection[str]) -> dict[str, float]:
+        """Our own absence is a break: what we saw before it may have changed, and changed back."""
+        before, returned_at = self._since.get(group, {}), self._ctx.absences.returned_at
+        now = self._ctx.clock()
+        self._since[group] = {name: max(before.get(name, now), returned_at) for name in names}
         return {name: now - since for name, since in self._since[group].items()}
 
 
@@ -53,10 +57,10 @@ class Sweeping:
         self._lag_s = max(self._grace_s, MIN_LAG_S)
         self._owed_s = 0.0  # how long until runners are due to be listed again
         self._waited_s = 0.0  # how long since they last were
-        self._orphan_runners = _Suspects()
-        self._offline_runners = _Suspects()
-        self._orphan_instances = _Suspects()
-        self._absent = _Suspects()
+        self._orphan_runners = _Suspects(ctx)
+        self._offline_runners = _Suspects(ctx)
+        self._orphan_instances = _Suspects(ctx)
+        self._absent = _Suspects(ctx)
         self._sizes: dict[Scope, int] = {}  # how many runners each had when it was last listed
         self._registered: set[str] | None = None  # launches with a runner, at the last full sweep
         # Nothing is known of an orphan's pool, so its job gets the longest time that any could.
@@ -75,7 +79,7 @@ class Sweeping:
                 with ctx.work_queue.noting(("list instances", name)):
                     self._adopt_orphans(name, await self._list(name), registered)
             with ctx.work_queue.noting(("drop old history",)):
-                await ctx.store.forget(ctx.clock() - ctx.config.store.retention_s)
+                await ctx.store.forget(ctx.surely_past() - ctx.config.store.retention_s)
             self._reports.forget_strangers()
             ctx.records.evict()
             await asyncio.sleep(ctx.config.timing.sweep_s)
@@ -108,7 +112,7 @@ class Sweeping:
         listing = await self._ctx.providers[provider].list()
         listed = {instance.id for instance in listing.instances}
         absent = [i.id for i in expected if i.place in listing.places and i.id not in listed]
-        for instance_id, age_s in self._absent.ages(provider, absent, self._ctx.clock()).items():
+        for instance_id, age_s in self._absent.ages(provider, absent).items():
             # A listing can lag for any time, so a guest that is still heard outweighs a listing.
             lasting = age_s >= self._lag_s
             if not listing.lags or (lasting and not self._reports.may_be_alive(instance_id)):
@@ -129,6 +133,10 @@ class Sweeping:
                 except PartlyListed as partly:
                     await self._sweep(scope, partly.runners, with_sets=False)
                     raise  # it is still a problem, and proves no orphan to be without a runner
+                except Unavailable:
+                    # Runners need time to reconnect after an outage of GitHub's.
+                    self._offline_runners.ages(scope.path, ())
+                    raise
                 left += await self._sweep(scope, listed, with_sets=True)
                 unswept.remove(scope)
         if unswept:
@@ -161,7 +169,7 @@ class Sweeping:
             if machine.runner.scope == scope and machine.runner.name not in online
             if with_sets or not machine.runner.in_set
         ]
-        ages = self._offline_runners.ages(scope.path, offline, self._ctx.clock())
+        ages = self._offline_runners.ages(scope.path, offline)
         for machine_id, age_s in ages.items():
             if age_s >= self._lag_s:
                 event = on.Retired(Status.FAILED, Why.RUNNER_OFFLINE())
@@ -173,7 +181,7 @@ class Sweeping:
         in_use = {machine.runner.name for machine in live.values() if machine.runner}
         orphans = {runner.name: runner for runner in listed if runner.name not in in_use}
         left = []
-        ages = self._orphan_runners.ages(scope.path, orphans, self._ctx.clock())
+        ages = self._orphan_runners.ages(scope.path, orphans)
         for name, age_s in ages.items():
             runner = Runner(name, scope, orphans[name].id, in_set=orphans[name].in_set)
             due = age_s >= self._grace_s and not orphans[name].busy
@@ -194,7 +202,7 @@ class Sweeping:
             and instance not in just_ended
             and instance.launch_id not in records.launches.live
         }
-        ages = self._orphan_instances.ages(provider, orphans, self._ctx.clock())
+        ages = self._orphan_instances.ages(provider, orphans)
         for instance_id, age_s in ages.items():
             instance = orphans[instance_id]
             deregistered = registered is not None and instance.launch_id not in registered

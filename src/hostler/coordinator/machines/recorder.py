@@ -3,8 +3,12 @@
 from hostler.coordinator.runtime.context import Context
 from hostler.coordinator.scaling.backoffs import Backoffs
 from hostler.core import lifecycle
+from hostler.core.lifecycle import events as on
 from hostler.core.lifecycle.events import Event, Reported, Retired, StandbyStopped, Terminated
-from hostler.core.model.machines import Machine
+from hostler.core.model.machines import Machine, Unseen
+
+# A shorter absence is charged as it comes, since a guess at what happened in it is no better.
+OUTAGE_S = 30
 
 
 class Recorder:
@@ -14,6 +18,10 @@ class Recorder:
 
     def record(self, machine: Machine, event: Event) -> None:
         now = self._ctx.clock()
+        if isinstance(event, on.InstanceBound) and self._outage_since(machine.created_at):
+            event = on.InstanceBound(event.instance, late=True)
+        elif isinstance(event, on.Closed) and (left_at := self._outage_since(machine.since)):
+            machine = lifecycle.apply(machine, on.EndedUnseen(Unseen(left_at, 0, now)), now)
         changed = lifecycle.apply(machine, event, now)
         if isinstance(event, Retired | Terminated):
             self._backoffs.note_ending(machine, event.outcome, event.reason)
@@ -25,3 +33,8 @@ class Recorder:
         elif isinstance(event, Reported) and machine.starting and not changed.starting:
             self._backoffs.note_standby_started(machine.pool)
         self._ctx.records.put(changed)
+
+    def _outage_since(self, moment: float) -> float | None:
+        absences = self._ctx.absences
+        left_at = absences.first_after(moment)
+        return left_at if left_at and absences.returned_at - left_at > OUTAGE_S else None

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from hostler.core.model.actions import Need
 from hostler.core.model.jobs import Job, JobFact, JobStatus
-from hostler.core.model.machines import Instance, Runner, Status
+from hostler.core.model.machines import Instance, Runner, Status, Unseen
 from hostler.core.model.reasons import Reason
 from hostler.guest.protocol import Report
 
@@ -77,6 +77,7 @@ class InstanceBound(Struct, frozen=True):
     """The launch has made the machine's instance."""
 
     instance: Instance
+    late: bool = False  # an outage came between the launch's record and its answer
 
 
 class StandbyStopped(Struct, frozen=True):
@@ -93,6 +94,12 @@ class Vanished(Struct, frozen=True):
     detail: str
     log: str
     watched: bool  # this coordinator had heard its guest
+
+
+class EndedUnseen(Struct, frozen=True):
+    """The end that is about to be recorded came at some time while nobody listened."""
+
+    unseen: Unseen
 
 
 class Closed(Struct, frozen=True):
@@ -155,7 +162,7 @@ Decision = (
     | BlamedForJob
     | Outran
 )
-FromProvider = InstanceBound | StandbyStopped | StandbyStarted | Vanished | Closed
+FromProvider = InstanceBound | StandbyStopped | StandbyStarted | Vanished | EndedUnseen | Closed
 FromGitHub = (
     CredentialsIssued | RunnerRemoved | JobNamed | JobWentElsewhere | JobConcluded | JobWitnessed
 )

@@ -134,8 +134,10 @@ def _decided(machine: Machine, event: on.Decision, now: float) -> Machine:
 
 def _from_provider(machine: Machine, event: on.FromProvider, now: float) -> Machine:
     match event:
-        case on.InstanceBound(instance):
-            return replace(machine, instance=instance)
+        case on.InstanceBound(instance, late):
+            return replace(machine, instance=instance, made_at=now if late else None)
+        case on.EndedUnseen(unseen):
+            return replace(machine, unseen=machine.unseen or unseen)
         case on.StandbyStopped():
             return _with_standby(machine, Why.STOPPED(), stopped_at=now)
         case on.StandbyStarted():
@@ -164,7 +166,8 @@ def _from_github(machine: Machine, event: on.FromGitHub, now: float) -> Machine:
             over = JobStatus.COMPLETED if machine.job_status else None
             return replace(machine, job_id=None, job_status=over)
         case on.JobConcluded(fact):
-            return interruptions.cleared(machine, fact)
+            finished_at = max(machine.job_finished_at or 0, min(fact.finished_at or 0, now)) or None
+            return interruptions.cleared(replace(machine, job_finished_at=finished_at), fact)
 
 
 def _with_runner(machine: Machine, event: on.RunnerAssigned, now: float) -> Machine:

@@ -127,6 +127,14 @@ class Termination(Struct, frozen=True):
     since: float
 
 
+class Unseen(Struct, frozen=True):
+    """What is known of an instance that ended while nobody listened: see `core.costs`."""
+
+    since: float  # when it was last known to be on
+    wait_s: float  # how long its guest would have waited for orders, before it ended itself
+    noticed_at: float
+
+
 class Machine(Struct, frozen=True, kw_only=True):
     """A field's `name` is the one that it is stored under."""
 
@@ -156,6 +164,11 @@ class Machine(Struct, frozen=True, kw_only=True):
     job_id: int | None = None
     job_started_at: float | None = None  # set once for each job: no report extends its deadline
     job_closed_at: float | None = None  # when GitHub said that the job is over
+
+    # These three bound the time that it is charged for, where its record's own times are late.
+    made_at: float | None = None  # when a launch that an outage had put off made its instance
+    job_finished_at: float | None = None  # its latest job's end, by GitHub's own time
+    unseen: Unseen | None = None
 
     use: Use = Use()
     standby: Standby | None = None

@@ -65,11 +65,11 @@ def of_job(job: Job, machine: Machine | None) -> list[Event]:
         events.append(Event(job.created_at, "created on GitHub"))
     if (started_at := _start(job, machine)) is not None:
         events.append(Event(started_at, f"started on {job.runner_name or 'a runner'}"))
-    if job.ended_at is not None:
-        events.append(Event(job.ended_at, f"ended: {job.conclusion or 'no conclusion'}"))
+    if job.over_at is not None:
+        events.append(Event(job.over_at, f"ended: {job.conclusion or 'no conclusion'}"))
     if machine:
         # Of a machine that serves many jobs, only what it did for this one, and its end.
-        shared, last = machine.use.runners > 0, started_at or job.ended_at or float("inf")
+        shared, last = machine.use.runners > 0, started_at or job.over_at or float("inf")
         events += [
             Event(event.at, f"machine {machine.id}: {event.what}")
             for event in of_machine(machine, with_job=False)
@@ -80,7 +80,7 @@ def of_job(job: Job, machine: Machine | None) -> list[Event]:
 
 def seconds(job: Job, machine: Machine | None, now: float) -> dict[str, float]:
     """`waiting` and `running`; and the parts of `waiting`, where the machine's record has them."""
-    started_at, until = _start(job, machine), job.ended_at or now
+    started_at, until = _start(job, machine), job.over_at or now
     if started_at is None:
         # A job with a runner did start, but nothing says when.
         return {} if job.runner_name else {"waiting": max(0, until - job.queued_at)}

@@ -98,7 +98,8 @@ def cost(machine: Machine, period: Period) -> float:
 class Tally:
     def __init__(self, period: Period) -> None:
         self.period = period
-        self._usage: defaultdict[Purpose, Usage] = defaultdict(Usage)
+        self._usage: defaultdict[Purpose, Usage] = defaultdict(Usage)  # By `Repository.key`.
+        self._names: dict[str, tuple[float, str]] = {}  # By that key, its latest job's name for it.
 
     def add(self, machine: Machine, jobs: Iterable[Job]) -> None:
         """Count a machine, with the jobs that GitHub says it ran."""
@@ -108,7 +109,7 @@ class Tally:
         rate = machine.price.hourly / 3600 if machine.price else 0
         for job, start, end in work(machine, jobs):
             if seconds := self.period.overlap_s(start, end):
-                names = (job.repository.name, job.workflow or UNKNOWN) if job else (UNKNOWN,) * 2
+                names = (self._key(job), job.workflow or UNKNOWN) if job else (UNKNOWN,) * 2
                 busy = Usage(jobs=1, busy_s=seconds, busy_cost=seconds * rate)
                 self._charge(Purpose(pool, *names), busy, machine)
                 idle_s, idle_cost = idle_s - seconds, idle_cost - busy.busy_cost
@@ -118,9 +119,29 @@ class Tally:
     def grouped(self, by: By) -> Mapping[tuple[str | None, ...], Usage]:
         """By the values of `COLUMNS[by]`."""
         groups: defaultdict[tuple[str | None, ...], Usage] = defaultdict(Usage)
-        for purpose, usage in self._usage.items():
+        names = self._latest_names()
+        for charged, usage in self._usage.items():
+            key = charged.repository
+            purpose = charged._replace(repository=key and names.get(key, key))
             groups[tuple(getattr(purpose, column) for column in COLUMNS[by])].add(usage)
         return groups
+
+    def _key(self, job: Job) -> str:
+        key = job.repository.key if job.repository.id else job.repository.name
+        if job.repository.id and (key in self._names or len(self._names) < MAX_NAMES):
+            seen = job.created_at, job.repository.name
+            self._names[key] = max(seen, self._names.get(key, seen))
+        return key
+
+    def _latest_names(self) -> dict[str, str]:
+        """A renamed repository has one row. One whose name another has taken keeps its own."""
+        newest_first = sorted(self._names, key=self._names.__getitem__, reverse=True)
+        holders: dict[str, str] = {}
+        names = {}
+        for key in newest_first:
+            name = self._names[key][1]
+            names[key] = name if holders.setdefault(name, key) == key else f"{name} ({key})"
+        return names
 
     def _charge(self, purpose: Purpose, usage: Usage, machine: Machine) -> None:
         if purpose.repository and purpose not in self._usage and len(self._usage) >= MAX_NAMES:

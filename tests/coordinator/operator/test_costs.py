@@ -33,6 +33,18 @@ def lives_s(world):
 
 
 @virtual_time
+async def test_a_renamed_repository_has_one_row_and_the_taker_of_its_name_another():
+    async with World(pool(prices=PAID)) as world:
+        await world.finish(world.queue(30))
+        world.github.rename_repository("acme/api", "acme/core")
+        world.github.add_repository("acme/api")
+        await world.finish(world.queue(50, repository="acme/core"), world.queue(20))
+        await world.all_gone()
+        busy = {row.repository: row.busy_s for row in (await counted(world, "repository")).rows}
+        assert busy == {"acme/core": about(80), "acme/api": about(20), None: 0}
+
+
+@virtual_time
 async def test_the_parts_add_up_to_the_whole_however_they_are_grouped(monkeypatch):
     monkeypatch.setattr(history, "PAGE", 2)
     async with World(pool(prices=PAID), pool("mac", labels=("macos",))) as world:

@@ -21,6 +21,7 @@ class Disk:
     holder: object = None
     address: str = ""
     renewed_at: float = 0
+    appeal: str = ""  # or "made", or "answered"
     down: bool = False
     writes: int = 0
 
@@ -35,15 +36,30 @@ class MemoryLease(BaseLease):
         await self._store._call()
         if self._disk.holder not in (None, self._store):
             self._on_leader(self._disk.address)
+            self.appealed = bool(self._disk.appeal)
             self._contested.set()
             raise LeaseLost("another coordinator holds the store")
         self._disk.holder, self._disk.address = self._store, self._address()
+        self._disk.appeal, self.appealed = "", False
         self._on_leader("")
 
     async def confirm(self):
         await self._store._alive.wait()
         if self._disk.holder is not self._store:
             raise LeaseLost("no lease")
+
+    async def appeal(self):
+        await self._store._call()
+        self._disk.appeal = self._disk.appeal or "made"
+        return self._disk.appeal == "answered"
+
+    async def withdraw_appeal(self):
+        if self._disk.holder is self._store:
+            self._disk.appeal = ""
+
+    async def volunteer(self):
+        await self._store._call()
+        self._disk.appeal = self._disk.appeal and "answered"
 
     async def release(self):
         self._store.close()

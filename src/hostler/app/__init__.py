@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable
+from contextlib import AsyncExitStack
 
 import structlog
 
@@ -14,6 +15,8 @@ from hostler.app.leader_term import term
 from hostler.app.replica import assemble
 from hostler.app.service import Service, warn_of
 from hostler.app.tuning import tune_python
+from hostler.app.watching import stand_unwell
+from hostler.core.model.errors import Damaged
 from hostler.core.model.settings import Config
 
 __all__ = ["assemble", "serve", "term", "tune_python"]
@@ -29,9 +32,14 @@ async def serve(config: Config, reread: Callable[[], Config]) -> None:
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGHUP, hung_up.set)
     warn_of(config)
-    async with assemble(config) as replica:
-        for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, _stop, stopping)
+    async with AsyncExitStack() as stack:
+        try:
+            replica = await stack.enter_async_context(assemble(config))
+        except Damaged as damage:
+            _stop_on_signals(stopping)
+            await stand_unwell(config, damage, until=stopping)
+            raise
+        _stop_on_signals(stopping)
         log.info(
             "serving",
             version=__version__,
@@ -48,6 +56,11 @@ async def serve(config: Config, reread: Callable[[], Config]) -> None:
 
         await race(service.run(until=stopping), reload_when_asked())
     log.info("stopped; running jobs carry on")
+
+
+def _stop_on_signals(stopping: asyncio.Event) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, _stop, stopping)
 
 
 def _stop(stopping: asyncio.Event) -> None:

@@ -16,7 +16,7 @@ from hostler.agent.daemon.agent import Daemon
 from hostler.agent.daemon.host import hosting
 from hostler.agent.daemon.replica import ReplicaAgent
 from hostler.agent.link.membership import sole_agent
-from hostler.app import one_github
+from hostler.app import one_github, watching
 from hostler.coordinator.demand.intake import Intake
 from hostler.coordinator.runtime.context import random_id
 from hostler.core.model.errors import Refused
@@ -63,6 +63,7 @@ async def assemble(config: Config) -> AsyncIterator[Replica]:
     """
     clock, server, state_dir = time.time, config.server, config.state_dir
     _prepare(state_dir)
+    check_state_dir = watching.state_dir_check(state_dir)
 
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
@@ -89,6 +90,7 @@ async def assemble(config: Config) -> AsyncIterator[Replica]:
             metrics=ReplicaMetrics(lambda: router.leading, lambda: bool(reload_problems)),
             url=here.url,
         )
+        replica.intake.health.checks.append(check_state_dir)
         if config.agent:
             stack.enter_context(sole_agent(state_dir))
             host = hosting(config.agent, config.network, replica.installation, state_dir)

@@ -7,11 +7,12 @@ from contextlib import AsyncExitStack, suppress
 import structlog
 
 from hostler.agent.tasks import race
-from hostler.app import changes, one_github
+from hostler.app import changes, one_github, watching
 from hostler.app.leader_term import term
 from hostler.app.replica import Replica
 from hostler.coordinator import Coordinator
 from hostler.coordinator.runtime.leadership import take_turns
+from hostler.coordinator.runtime.relief import Relief, Relieved
 from hostler.core.model.errors import HostlerError, LeaseLost, Refused, Unavailable
 from hostler.core.model.machines import Status
 from hostler.core.model.settings import Config
@@ -31,6 +32,10 @@ class Service:
         self._in_term = asyncio.Lock()
         self._term_over = asyncio.Event()
         self._stopping = False
+        self._health = replica.intake.health
+        self._relief = Relief(
+            replica.store.lease, lambda: watching.probing(self._config, replica.clock)
+        )
 
     async def run(self, until: asyncio.Event) -> None:
         await race(self._work(), self._stop_at(until))
@@ -65,7 +70,9 @@ class Service:
         async with asyncio.TaskGroup() as tasks:
             for work in self._replica.background:
                 tasks.create_task(work())
-            await take_turns(self._replica.store.lease, self._lead)
+            if self._replica.store.shared:
+                tasks.create_task(self._relief.stand_by())
+            await take_turns(self._replica.store.lease, self._lead, self._health, self._relief)
 
     async def _stop_at(self, stopping: asyncio.Event) -> None:
         await stopping.wait()
@@ -81,10 +88,14 @@ class Service:
             async with self._in_term, AsyncExitStack() as stack:
                 self._term_over.clear()
                 coordinator = await self._begin(stack)
-                await race(coordinator.run(), self._wind_down())
+                relieved = await race(
+                    coordinator.run(), coordinator.follow_progress(), self._wind_down()
+                )
                 await _save(coordinator)
                 if self._stopping:
                     _warn_of_standbys(coordinator)
+            if relieved:
+                raise Relieved("This replica cannot reach GitHub, and another can.")
 
     async def _begin(self, stack: AsyncExitStack) -> Coordinator:
         """Begin a term. If a valid new file proves unusable, go back to the one that worked."""
@@ -101,10 +112,16 @@ class Service:
         self._proven = config
         return coordinator
 
-    async def _wind_down(self) -> None:
-        """Let open requests finish. The coordinator still runs, since they may wait for a save."""
-        await self._term_over.wait()
+    async def _wind_down(self) -> bool:
+        """Wait for the term's end, and say whether that is to let another replica lead.
+
+        Open requests finish first. The coordinator still runs, since they may wait for a save.
+        """
+        endings = [self._relief.until_relieved()] if self._replica.store.shared else []
+        await race(self._term_over.wait(), *endings)
+        relieved = not self._term_over.is_set()
         await self._replica.router.vacate(ANSWER_WITHIN_S)
+        return relieved
 
 
 def warn_of(config: Config) -> None:

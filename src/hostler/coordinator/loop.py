@@ -6,6 +6,7 @@ so each of its steps sees what the earlier ones wrote, and nothing else changes 
 
 import asyncio
 from collections.abc import Mapping
+from functools import partial
 
 from hostler.coordinator.demand.inbox import Inbox
 from hostler.coordinator.demand.naming import Naming
@@ -27,6 +28,7 @@ from hostler.coordinator.operator.control import Control
 from hostler.coordinator.operator.views import Views
 from hostler.coordinator.runtime import journal
 from hostler.coordinator.runtime.context import Context
+from hostler.coordinator.runtime.progress import follow_progress
 from hostler.coordinator.runtime.records import Reviser, Watcher
 from hostler.coordinator.runtime.work_queue import wait_up_to
 from hostler.coordinator.scaling.backoffs import Backoffs
@@ -47,6 +49,7 @@ class Coordinator:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
         self.intake = ctx.intake
+        self.follow_progress = partial(follow_progress, ctx)
         self._forecasting = Forecasting(ctx)
         self._sizing = Sizing(ctx, self._forecasting)
         self.naming = Naming(ctx)

@@ -18,7 +18,7 @@ from hostler.core.model.errors import Unavailable
 from hostler.core.model.hosts import Host
 from hostler.core.model.jobs import Job, JobFact, Run
 from hostler.core.model.machines import Instance, Launch, Machine, Runner
-from hostler.core.model.names import Binding, Identity, Names, Server
+from hostler.core.model.names import Binding, Home, Identity, Names
 from hostler.core.model.pools import Pool
 from hostler.core.model.scale_sets import Message, Session
 from hostler.core.model.scope import Repository, Scope
@@ -28,19 +28,10 @@ from hostler.guest.protocol import Download, Orders, Report, RunnerOrder
 Clock = Callable[[], float]  # seconds since the epoch
 
 Record = (
-    Binding
-    | Server
-    | Job
-    | Machine
-    | Launch
-    | Host
-    | Session
-    | Pause
-    | Interruption
-    | ForecastState
+    Binding | Home | Job | Machine | Launch | Host | Session | Pause | Interruption | ForecastState
 )
 R = TypeVar(
-    "R", Binding, Server, Job, Machine, Launch, Host, Session, Pause, Interruption, ForecastState
+    "R", Binding, Home, Job, Machine, Launch, Host, Session, Pause, Interruption, ForecastState
 )
 # As stored.
 KINDS: dict[type[Record], str] = {
@@ -53,7 +44,7 @@ KINDS: dict[type[Record], str] = {
     Pause: "pause",
     ForecastState: "lesson",
     Binding: "binding",
-    Server: "server",
+    Home: "home",
 }
 
 
@@ -83,6 +74,19 @@ class Lease(Protocol):
 
     async def release(self) -> None:
         """Let the next taker have it at once. Unless we hold it, this changes nothing."""
+
+    async def appeal(self) -> bool:
+        """As the holder, ask to be relieved. Say whether another has volunteered."""
+
+    async def withdraw_appeal(self) -> None:
+        """End our appeal, if there is one, and forget who volunteered."""
+
+    @property
+    def appealed(self) -> bool:
+        """Whether another holder was appealing when `take` last looked."""
+
+    async def volunteer(self) -> None:
+        """Answer the holder's appeal, if it still stands."""
 
 
 class Store(Protocol):

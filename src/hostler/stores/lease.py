@@ -5,7 +5,9 @@ from collections.abc import Callable
 
 
 class BaseLease:
-    """A store adds `take`, `confirm` and `release`."""
+    """A store adds `take`, `confirm` and `release`. A shared one also carries appeals."""
+
+    appealed = False
 
     def __init__(self) -> None:
         self._address: Callable[[], str] = str
@@ -20,3 +22,12 @@ class BaseLease:
 
     async def contested(self) -> None:
         await self._contested.wait()
+
+    async def appeal(self) -> bool:
+        return False
+
+    async def withdraw_appeal(self) -> None:
+        return
+
+    async def volunteer(self) -> None:
+        return

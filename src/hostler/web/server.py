@@ -57,6 +57,8 @@ def application(
         return response
 
     async def health(_: web.Request) -> web.Response:
+        if cause := intake.health.cause:
+            return error(503, cause)
         if intake.healthy:
             return reply({"ok": True})
         return error(503, "The store is not taking webhooks.")
@@ -75,6 +77,17 @@ def application(
     )
     app[_DELIVERIES] = deliveries
     app.on_shutdown.append(router.close)
+    return app
+
+
+def refusing(cause: str) -> web.Application:
+    """Answer everything with 503."""
+
+    async def refuse(_: web.Request) -> web.Response:
+        return error(503, cause)
+
+    app = web.Application()
+    app.router.add_route("*", "/{_:.*}", refuse)
     return app
 
 

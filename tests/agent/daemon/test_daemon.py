@@ -1,6 +1,7 @@
 """A machine's life, from the provider's calls down to the driver and back."""
 
 import asyncio
+import shutil
 
 import msgspec
 import pytest
@@ -253,7 +254,10 @@ async def test_a_disk_that_cannot_be_written_refuses_machines_and_ends_them(prov
     async with host.agent(provider):
         await start(provider, "a")
         host.folder.rename(host.folder.with_name("elsewhere"))
-        assert "No such file" in (await provider.launch(launch("b"))).shortfall
+        assert "has been deleted or moved" in (await provider.launch(launch("b"))).shortfall
+        shutil.copytree(host.folder.with_name("elsewhere"), host.folder)
+        await asyncio.sleep(600)
+        assert "has been replaced" in (await provider.launch(launch("c"))).shortfall
         await provider.end(INSTANCE)
     assert not host.driver.machines
 

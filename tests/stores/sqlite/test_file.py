@@ -1,6 +1,7 @@
 """What is particular to SQLite. The rest is in the Store contract."""
 
 import asyncio
+import shutil
 import sqlite3
 import stat
 from contextlib import closing
@@ -8,12 +9,13 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
-from hostler.core.model.errors import LeaseLost, Refused, Unavailable
+from hostler.core.model.errors import Damaged, LeaseLost, Refused, Unavailable
 from hostler.core.model.jobs import Job
 from hostler.stores.sqlite import schema
 from hostler.stores.sqlite.database import Database
 from hostler.stores.sqlite.store import SqliteStore, open_store
 from tests.core.samples import fact, job
+from tests.support.waiting import until
 
 
 def pragma(path, statement):
@@ -28,6 +30,17 @@ async def test_the_file_is_private_versioned_and_in_wal_mode(tmp_path):
         assert stat.S_IMODE(path.stat().st_mode) == 0o600
 
 
+async def test_a_plain_copy_of_the_open_file_soon_has_every_change(tmp_path):
+    async with open_store(path := tmp_path / "db") as store:
+        await store.installation("one")
+        async with open_store(shutil.copy(path, tmp_path / "early")) as copy:
+            assert await copy.installation("") == "one"
+        await store.append(fact())
+        await until(lambda: not (tmp_path / "db-wal").stat().st_size)
+        async with open_store(shutil.copy(path, tmp_path / "late")) as copy:
+            assert [each for _, each in await copy.read_inbox(9)] == [fact()]
+
+
 async def test_a_file_from_a_later_version_is_refused_and_left_alone(tmp_path):
     pragma(path := tmp_path / "db", "user_version = 99")
     before = path.read_bytes()
@@ -38,7 +51,7 @@ async def test_a_file_from_a_later_version_is_refused_and_left_alone(tmp_path):
 
 async def test_a_file_that_is_no_database_is_refused_and_left_alone(tmp_path):
     (path := tmp_path / "db").write_text("precious " * 100)
-    with pytest.raises(Refused, match="not a database"):
+    with pytest.raises(Damaged, match="not a database"):
         await open_store(path).__aenter__()
     assert path.read_text() == "precious " * 100
 

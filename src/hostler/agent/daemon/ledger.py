@@ -30,6 +30,7 @@ from hostler.agent.link.messages import (
     encode,
     launch_of,
 )
+from hostler.agent.pinned import PinnedFolder
 from hostler.core.model.errors import Malformed, Refused
 
 # Replays come within seconds of a launch, or as soon as there is a link again. No new machines
@@ -51,6 +52,7 @@ class Maker(msgspec.Struct, frozen=True):
 
 class Ledger:
     def __init__(self, folder: Path) -> None:
+        self._folder = PinnedFolder(make_private(folder))
         self._bundles = folder / "bundles"
         self._ended = folder / "ended"
         self._maker = folder / "maker.json"
@@ -112,6 +114,11 @@ class Ledger:
         write_private(self._maker, msgspec.json.encode(maker), durable=True)
 
     def _keep(self, order: CreateRunner) -> None:
+        if fate := self._folder.fate():  # The guests' socket and keys have gone with it.
+            raise Refused(
+                f"the agent's folder {self._folder.path} {fate}. Put it back; or let the jobs "
+                "finish, and restart the agent"
+            )
         write_private(self._bundles / order.id, encode(order))
         # A VM's disk outlasts a power cut, so sync the folder to make this file outlast one too.
         folder = os.open(self._bundles, os.O_RDONLY)

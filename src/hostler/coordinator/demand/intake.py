@@ -2,7 +2,8 @@
 
 import asyncio
 
-from hostler.core.model.errors import Refused, Unavailable
+from hostler.coordinator.runtime.health import Health
+from hostler.core.model.errors import Damaged, Refused, Unavailable
 from hostler.core.model.jobs import JobFact
 from hostler.core.ports import Clock, Store
 
@@ -12,6 +13,7 @@ UNHEALTHY_FOR_S = 10
 class Intake:
     def __init__(self, store: Store, clock: Clock) -> None:
         self.arrived = asyncio.Event()  # for a leader in this process
+        self.health = Health()
         self._store = store
         self._clock = clock
         self._failed_at: float = 0
@@ -22,9 +24,14 @@ class Intake:
         return self._clock() - self._failed_at > UNHEALTHY_FOR_S
 
     async def receive(self, fact: JobFact) -> None:
-        """Store a fact. Once this returns, it survives a crash."""
+        """Store a fact. Once this returns, it survives a crash, and a leader acts on it."""
+        if cause := self.health.cause:
+            raise Unavailable(cause)
         try:
             await self._store.append(fact)
+        except Damaged as damage:
+            self.health.failing(str(damage), grace_s=0)
+            raise
         except (Unavailable, Refused) as error:
             self._failed_at = self._clock()
             raise Unavailable(str(error)) from None

@@ -13,6 +13,10 @@ class Unavailable(HostlerError):
         self.retry_after_s = retry_after_s
 
 
+class Damaged(Unavailable):
+    """The store is corrupt, gone or another one. Only the operator can mend that."""
+
+
 class Refused(HostlerError):
     """The call had no effect, and will have none until the operator changes something."""
 

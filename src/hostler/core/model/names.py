@@ -16,16 +16,17 @@ from hostler.core.model.scope import Repository, Scope, is_wild
 from hostler.core.model.settings import Config
 
 
-class Server(Struct, frozen=True, kw_only=True):
-    """The GitHub that every id in a store is from."""
+class Home(Struct, frozen=True, kw_only=True):
+    """Where a store's ids of one kind are from. Anywhere else, they would mean other things."""
 
-    url: str
+    name: str  # "github", or a provider's.
+    place: str = ""
     ended_at: float | None = None
     version: int = 0
 
     @property
     def key(self) -> str:
-        return "github"
+        return self.name
 
 
 class Identity(Struct, frozen=True):

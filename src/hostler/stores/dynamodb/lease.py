@@ -42,7 +42,10 @@ class _LeaseState(NamedTuple):
 
 
 class TableLease(BaseLease):
-    """The holder's address is the attribute `card`, and is written with every beat."""
+    """The holder's address is the attribute `card`, and is written with every beat.
+
+    `appeal` and `volunteer` are attributes too, which go when the lease is next taken.
+    """
 
     def __init__(self, items: Items, timing: LeaseTiming) -> None:
         super().__init__()
@@ -51,6 +54,7 @@ class TableLease(BaseLease):
         self._timing = timing
         self._name = _new_name()
         self._claimed = False  # the table may name us, even if no reply said so
+        self._appealing = False
         self._renewing: asyncio.Task[None] | None = None
         self._seen: _LeaseState | None = None
         self._still_since: float = 0
@@ -78,6 +82,7 @@ class TableLease(BaseLease):
             raise self._in_use((await self._read()).holder)
         self._moved(sent_at)
         self.lost.clear()
+        self.appealed = self._appealing = False
         self._on_leader("")
         self._renewing = asyncio.create_task(self._renew())
 
@@ -102,6 +107,19 @@ class TableLease(BaseLease):
         while elapsed() > self._certain_until:
             await asyncio.sleep(self._timing.renew_s / 10)
             self.require()
+
+    async def appeal(self) -> bool:
+        self._appealing = True
+        await self._update("SET appeal = :one")
+        return "volunteer" in (await self._items.get([_LEASE])).get(_LEASE, {})
+
+    async def withdraw_appeal(self) -> None:
+        if self._appealing:
+            await self._update("REMOVE appeal, volunteer ADD beat :one")
+            self._appealing = False
+
+    async def volunteer(self) -> None:
+        await self._items.update(_LEASE, "SET volunteer = :one", "attribute_exists(appeal)", one=1)
 
     def require(self) -> None:
         if not self._renewing:
@@ -141,6 +159,7 @@ class TableLease(BaseLease):
         if self._seen != before:
             self._still_since = elapsed()
         theirs = found if found and self._seen.holder not in ("", self._name) else {}
+        self.appealed = "appeal" in theirs
         self._on_leader(theirs.get("card", {}).get("S", ""))
         return self._seen
 

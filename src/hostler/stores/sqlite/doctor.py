@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from hostler.core.checks import Check, Examination, Verdict, failure, ok
-from hostler.stores.sqlite import schema
+from hostler.stores.sqlite import integrity, schema
 
 
 def checks(examination: Examination) -> list[Check]:
@@ -26,7 +26,7 @@ def _store(path: Path) -> Verdict:
     try:
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", uri=True)) as store:
             found = schema.version_of(store, path)
-            store.execute("SELECT count(*) FROM sqlite_master")
+            integrity.verify(store, path)
     except sqlite3.Error as error:
         return failure(f"Cannot read {path}: {error}. Restore it, or move it away to start afresh.")
     return ok(f"{path} is SQLite, in format {found}.")

@@ -1,9 +1,12 @@
 """The lease on a SQLite store: a file lock, which dies with its process and is never renewed."""
 
 import fcntl
+import os
+from pathlib import Path
 from typing import TextIO
 
-from hostler.core.model.errors import LeaseLost
+from hostler.agent import pinned
+from hostler.core.model.errors import Damaged, LeaseLost
 from hostler.stores.lease import BaseLease
 from hostler.stores.sqlite.database import Database
 
@@ -17,6 +20,7 @@ class FileLease(BaseLease):
         self._lock: TextIO | None = None
 
     async def take(self) -> None:
+        self._raise_if_damaged()
         if self._lock:
             return
         # The lock has a file of its own, because closing any descriptor of the database would
@@ -41,8 +45,17 @@ class FileLease(BaseLease):
         self._on_leader("")
 
     async def confirm(self) -> None:
+        self._raise_if_damaged()
+        if self._lock and pinned.fate(Path(self._lock.name), os.fstat(self._lock.fileno())):
+            # A lock on a file with no name keeps nobody out, so it has to be taken afresh.
+            await self._database.run(lambda _: None)
+            await self.release()
         if not self._lock:
             raise LeaseLost(f"This process does not hold the lock on {self._database.path}.")
+
+    def _raise_if_damaged(self) -> None:
+        if self._database.damage:
+            raise Damaged(self._database.damage)
 
     async def release(self) -> None:
         """Writes that are already queued finish first, so that none lands under the next holder."""

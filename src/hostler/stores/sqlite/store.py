@@ -1,5 +1,6 @@
 """The Store port on one SQLite file."""
 
+import asyncio
 import math
 import sqlite3
 from collections.abc import AsyncIterator, Collection, Sequence
@@ -15,6 +16,7 @@ from msgspec import DecodeError, json
 from hostler.core.model.errors import LeaseLost
 from hostler.core.model.jobs import JobFact
 from hostler.core.ports import KINDS, R, Record
+from hostler.stores.sqlite import integrity
 from hostler.stores.sqlite.database import Database
 from hostler.stores.sqlite.lease import FileLease
 
@@ -33,6 +35,7 @@ async def open_store(path: Path) -> AsyncIterator["SqliteStore"]:
         stack.push_async_callback(store.lease.release)
         stack.push_async_callback(database.close)
         await database.open()
+        stack.callback(asyncio.create_task(database.watch()).cancel)
         yield store
 
 
@@ -45,11 +48,14 @@ class SqliteStore:
 
     async def installation(self, proposed: str) -> str:
         def work(db: sqlite3.Connection) -> str:
-            db.execute("INSERT OR IGNORE INTO meta VALUES ('installation', ?)", (proposed,))
-            (value,) = db.execute("SELECT value FROM meta WHERE name = 'installation'").fetchone()
-            return str(value)
+            if proposed:
+                db.execute("INSERT OR IGNORE INTO meta VALUES ('installation', ?)", (proposed,))
+            row = db.execute("SELECT value FROM meta WHERE name = 'installation'").fetchone()
+            return str(row[0]) if row else ""
 
-        return await self._database.run(work)
+        installation = await self._database.run(work)
+        await self._database.checkpoint()
+        return installation
 
     async def append(self, fact: JobFact) -> None:
         await self._database.run_together(_append, json.encode(fact))
@@ -78,7 +84,7 @@ class SqliteStore:
 
     async def get(self, kind: type[R], key: str) -> R | None:
         stored = await self._database.run_together(_find, (KINDS[kind], key))
-        return json.decode(stored.body, type=kind) if stored else None
+        return self._decode(kind, stored.body) if stored else None
 
     async def live(self, kind: type[R]) -> Sequence[R]:
         return await self._select(kind, "ended_at IS NULL")
@@ -112,7 +118,15 @@ class SqliteStore:
     async def _select(self, kind: type[R], condition: str, *values: object) -> list[R]:
         query = f"SELECT body FROM records WHERE kind = ? AND {condition}"
         rows = await self._rows(query, KINDS[kind], *values)
-        return [json.decode(body, type=kind) for (body,) in rows]
+        return [self._decode(kind, body) for (body,) in rows]
+
+    def _decode(self, kind: type[R], body: bytes) -> R:
+        """SQLite's own check cannot see damage inside a value."""
+        try:
+            return json.decode(body, type=kind)
+        except (DecodeError, UnicodeDecodeError):
+            what = f"is damaged, or from a newer Hostler (a {KINDS[kind]} cannot be read)"
+            raise integrity.damaged(self._database.path, what) from None
 
     async def _rows(self, query: str, *values: object) -> list[sqlite3.Row]:
         return await self._database.run(lambda db: db.execute(query, values).fetchall())

@@ -58,6 +58,8 @@ class Webhook:
             async with asyncio.timeout(TIMEOUT_S), AsyncExitStack() as held:
                 if fact := await self._read(request, held):
                     await self._intake.receive(fact)
+                elif unwell := self._intake.health.cause:  # GitHub's ping must not say "all well".
+                    raise Unavailable(unwell)
         except _Rejected as rejection:
             if rejection.status == 401 and EVENT_HEADER in request.headers:
                 self._refusals.note(str(rejection))

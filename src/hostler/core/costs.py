@@ -1,7 +1,7 @@
 """Machine time and money: what a machine used in a period, and for which jobs.
 
-A machine counts from its launch until its record ends, less the time that it is stopped as a
-standby. Each of those seconds goes to one job, or else is idle, so the parts add up to the whole.
+A machine counts from its launch until it ends, less the time that it is stopped as a standby.
+Each of those seconds goes to one job, or else is idle, so the parts add up to the whole.
 """
 
 import math
@@ -65,13 +65,28 @@ def lives(machine: Machine, now: float) -> list[Period]:
 
 
 def _boots(machine: Machine) -> Iterator[tuple[float, float | None]]:
-    standby = machine.standby
+    standby, on_at, off_at = machine.standby, _on_at(machine), _off_at(machine)
     if standby and standby.stopped_at:
-        yield machine.created_at, standby.stopped_at
+        yield on_at, standby.stopped_at
         if standby.started_at:
-            yield standby.started_at, machine.ended_at
+            yield standby.started_at, off_at and max(off_at, standby.started_at)
     elif machine.instance:
-        yield machine.created_at, machine.ended_at
+        yield on_at, off_at and max(off_at, on_at)
+
+
+def _on_at(machine: Machine) -> float:
+    """A launch whose answer came late may have been made in time, as a job on it would show."""
+    ran_before = machine.made_at and (machine.job_finished_at or math.inf) < machine.made_at
+    return machine.created_at if ran_before else machine.made_at or machine.created_at
+
+
+def _off_at(machine: Machine) -> float | None:
+    """A guest that nobody hears ends its machine with its one job, or else after its wait."""
+    if (unseen := machine.unseen) is None:
+        return machine.ended_at
+    last_at = max(unseen.since, machine.job_finished_at or 0)
+    spent = not machine.use.runners and (machine.job_started_at or machine.job_finished_at)
+    return min(last_at + (0 if spent else unseen.wait_s), unseen.noticed_at)
 
 
 def alive_s(machine: Machine, period: Period) -> float:
@@ -155,8 +170,8 @@ def work(machine: Machine, jobs: Iterable[Job]) -> Iterator[tuple[Job | None, fl
     """Spans inside the machine's life that do not overlap, however late GitHub's events came."""
     spans: list[tuple[Job | None, float, float]] = []
     latest_at = machine.job_started_at  # of its latest job, by whichever witness spoke first
-    for job in sorted(jobs, key=lambda job: job.started_at or job.ended_at or math.inf):
-        start, end = job.started_at, job.ended_at or math.inf
+    for job in sorted(jobs, key=lambda job: job.started_at or job.over_at or math.inf):
+        start, end = job.started_at, job.over_at or math.inf
         if latest_at is not None and machine.job_id == job.id and machine.job_status:
             start, end = min(latest_at, start or math.inf), min(end, _job_over_at(machine))
             latest_at = None
@@ -166,7 +181,11 @@ def work(machine: Machine, jobs: Iterable[Job]) -> Iterator[tuple[Job | None, fl
         spans.append((None, latest_at, _job_over_at(machine)))
 
     booted = (age for age, status in machine.steps if status is not Status.TERMINATING)
-    free_at, stopped_at = machine.created_at + next(booted, 0), _stopped_at(machine)
+    free_at = machine.created_at + next(booted, 0)
+    # A boot that we heard of late was over by the time that GitHub says a job began.
+    timed = (start for job, start, _ in spans if job and job.finished_at and job.started_at)
+    free_at = max(_on_at(machine), min([free_at, *timed]))
+    stopped_at = min(_stopped_at(machine), _off_at(machine) or math.inf)
     if machine.standby:
         free_at = max(free_at, machine.standby.started_at or machine.wanted_at)
     for named, start, end in spans:
@@ -174,6 +193,13 @@ def work(machine: Machine, jobs: Iterable[Job]) -> Iterator[tuple[Job | None, fl
         if start < end:
             yield named, start, end
             free_at = end
+
+
+def waited_s(job: Job) -> float | None:
+    """How long a job waited, if it has started on a machine of ours."""
+    if job.started_at is None or not job.machine_id:
+        return None
+    return max(0, job.started_at - job.queued_at)
 
 
 def _job_over_at(machine: Machine) -> float:

@@ -1,7 +1,6 @@
 """What a replica has from start to stop, leader or not: the store, the listener and its agent."""
 
 import shlex
-import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
@@ -17,13 +16,17 @@ from hostler.agent.daemon.host import hosting
 from hostler.agent.daemon.replica import ReplicaAgent
 from hostler.agent.link.membership import sole_agent
 from hostler.app import one_github, watching
+from hostler.app.timekeeper import Timekeeper, host_clock
 from hostler.coordinator.demand.intake import Intake
 from hostler.coordinator.runtime.context import random_id
+from hostler.core.absences import Presence
 from hostler.core.model.errors import Refused
 from hostler.core.model.hosts import LOCAL
 from hostler.core.model.secret import Secret
 from hostler.core.model.settings import Config
-from hostler.core.ports import Clock, Lease, Store
+from hostler.core.ports import Lease, Store
+from hostler.core.timekeeping import SteadyClock
+from hostler.github.dates import github_time
 from hostler.web import tls
 from hostler.web.auth import admin_token
 from hostler.web.metrics import ReplicaMetrics
@@ -38,7 +41,9 @@ log = structlog.get_logger()
 
 @dataclass(kw_only=True)
 class Replica:
-    clock: Clock
+    clock: SteadyClock
+    timekeeper: Timekeeper
+    presence: Presence = field(default_factory=Presence)
     store: Store
     installation: str
     intake: Intake
@@ -61,8 +66,10 @@ async def assemble(config: Config) -> AsyncIterator[Replica]:
 
     What this reads of `config` cannot be reloaded, so `changes` lists it.
     """
-    clock, server, state_dir = time.time, config.server, config.state_dir
+    clock, server, state_dir = host_clock(), config.server, config.state_dir
     _prepare(state_dir)
+    timekeeper = Timekeeper(clock, partial(github_time, config.github.url, config.network, clock))
+    await timekeeper.compare()
     check_state_dir = watching.state_dir_check(state_dir)
 
     async with AsyncExitStack() as stack:
@@ -80,6 +87,7 @@ async def assemble(config: Config) -> AsyncIterator[Replica]:
         reload_problems: list[str] = []
         replica = Replica(
             clock=clock,
+            timekeeper=timekeeper,
             store=store,
             installation=await store.installation(f"{config.name}-{random_id(SystemRandom(), 6)}"),
             intake=Intake(store, clock),

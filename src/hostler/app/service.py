@@ -68,6 +68,8 @@ class Service:
 
     async def _work(self) -> None:
         async with asyncio.TaskGroup() as tasks:
+            # A term that begins afresh keeps no timer from before the clock was set.
+            tasks.create_task(self._replica.timekeeper.run(on_set=self._term_over.set))
             for work in self._replica.background:
                 tasks.create_task(work())
             if self._replica.store.shared:

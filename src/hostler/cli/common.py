@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import click
 
-from hostler.core.model.errors import HostlerError, NotMember, Refused
+from hostler.core.model.errors import HostlerError, NotMember, Refused, WrongInstallation
 
 _JSON_LOGS = "hostler.json_logs"
 
@@ -53,7 +53,8 @@ class Commands(click.Group):
                 structlog.get_logger().error("cannot go on", because=str(error))
             else:
                 click.echo(f"Error: {error}", err=True)
-        raise click.exceptions.Exit(2 if isinstance(error, ConfigError | NotMember) else 1)
+        lasting = isinstance(error, ConfigError | NotMember | WrongInstallation)
+        raise click.exceptions.Exit(2 if lasting else 1)
 
 
 def read_as(kind: str, **bounds: Any) -> Callable[[click.Context, click.Parameter, Any], Any]:

@@ -24,6 +24,7 @@ from hostler.coordinator.machines.reruns import Reruns
 from hostler.coordinator.machines.retiring import Retiring
 from hostler.coordinator.machines.runner_releases import Releases
 from hostler.coordinator.machines.standbys import Switching
+from hostler.coordinator.machines.twins import Twins, Whereabouts
 from hostler.coordinator.operator.control import Control
 from hostler.coordinator.operator.views import Views
 from hostler.coordinator.runtime import journal
@@ -46,7 +47,7 @@ _PAUSE_S = 0.01, 1  # the shortest and the longest
 
 
 class Coordinator:
-    def __init__(self, ctx: Context) -> None:
+    def __init__(self, ctx: Context, home: Whereabouts | None = None) -> None:
         self._ctx = ctx
         self.intake = ctx.intake
         self.follow_progress = partial(follow_progress, ctx)
@@ -57,7 +58,8 @@ class Coordinator:
         self._polling = Polling(ctx, self._inbox)
         self._backoffs = backoffs = Backoffs(ctx)
         recorder = Recorder(ctx, backoffs)
-        self._reports = Reports(ctx, recorder)
+        twins = Twins(ctx, home)
+        self._reports = Reports(ctx, recorder, twins)
         self._retiring = Retiring(ctx, recorder, self._reports.verifying)
         releases = Releases(ctx, self._reports, backoffs)
         self._ordering = Ordering(ctx, self._reports, releases)
@@ -66,7 +68,7 @@ class Coordinator:
         )
         self._launching = Launching(ctx, self._reports, self._registering, recorder)
         self._switching = Switching(ctx, recorder, self._reports.verifying)
-        self._sweeping = Sweeping(ctx, self._reports, recorder)
+        self._sweeping = Sweeping(ctx, self._reports, recorder, twins)
         self._runs = Runs(ctx, self._inbox)
         self._reruns = Reruns(ctx, recorder)
         self._runner_groups = RunnerGroups(ctx)

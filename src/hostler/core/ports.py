@@ -101,7 +101,10 @@ class Store(Protocol):
         """The lease that fences `put`. Closing the store releases it."""
 
     async def installation(self, proposed: str) -> str:
-        """Return the installation id: the first one that was ever proposed."""
+        """Return the installation id: the first one that was ever proposed.
+
+        "" proposes none, and is the answer of a store that has none.
+        """
 
     async def append(self, fact: JobFact) -> None:
         """Add a fact to the inbox. This needs no lease."""
@@ -163,6 +166,8 @@ class Listing(Struct, frozen=True):
     instances: tuple[Instance, ...]
     places: frozenset[str]  # the hosts or regions listed whole; of others it proves nothing
     lags: bool = False  # a new instance may be missing, so one absence is not proof
+    # The full names of an earlier installation's machines, which the provider itself clears.
+    left_behind: frozenset[str] = frozenset()
 
 
 class Heard(Struct, frozen=True):

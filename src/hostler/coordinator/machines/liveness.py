@@ -9,6 +9,7 @@ import math
 from msgspec import Struct
 
 from hostler.coordinator.machines.recorder import OUTAGE_S, Recorder
+from hostler.coordinator.machines.twins import Twins
 from hostler.coordinator.machines.verifying import Verifying
 from hostler.coordinator.runtime.context import Context
 from hostler.core.lifecycle import events as on
@@ -44,11 +45,11 @@ class _Location(Struct, frozen=True):
 
 
 class Reports:
-    def __init__(self, ctx: Context, recorder: Recorder) -> None:
+    def __init__(self, ctx: Context, recorder: Recorder, twins: Twins) -> None:
         self._ctx = ctx
         self._recorder = recorder
         self._silence_s = max(MISSED_HEARTBEATS * ctx.config.timing.heartbeat_s, MIN_SILENCE_S)
-        self.verifying = Verifying(ctx, recorder, self._silence_s)
+        self.verifying = Verifying(ctx, recorder, twins, self._silence_s)
         # By instance, since a report can come before the launch's answer has bound it to a machine.
         self._last: dict[str, _Last] = {}
         self._locations: dict[tuple[str, str], _Location] = {}  # by provider and place

@@ -35,6 +35,8 @@ class Ordering:
         self._drop_spent_credentials()
         self._review_fixed_pools()
         for machine in self._index.all(timer):
+            if machine.leaving and self._reports.verifying.may_be_a_twins(machine):
+                continue
             if (report := self._reports.latest(machine)) and machine.instance:
                 key = ("send orders", machine.id)
                 self._ctx.work_queue.ensure(key, self._send, machine.id, machine.instance, report)

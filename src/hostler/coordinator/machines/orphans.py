@@ -1,7 +1,8 @@
 """Comparing the records with what really exists, on GitHub and at each provider.
 
-Only names and tags that carry this installation's id are ever touched. A listing that failed, or
-that could not see a place, proves nothing about it.
+Only names and tags that carry this installation's id are ever touched, and the dead registrations
+of machines that a provider of ours has cleared for an earlier one. A listing that failed, or that
+could not see a place, proves nothing about it.
 """
 
 import asyncio
@@ -11,6 +12,7 @@ import structlog
 
 from hostler.coordinator.machines.liveness import Reports
 from hostler.coordinator.machines.recorder import Recorder
+from hostler.coordinator.machines.twins import Twins
 from hostler.coordinator.runtime.context import Context
 from hostler.core import lifecycle
 from hostler.core.lifecycle import events as on
@@ -49,10 +51,12 @@ class _Suspects:
 
 
 class Sweeping:
-    def __init__(self, ctx: Context, reports: Reports, recorder: Recorder) -> None:
+    def __init__(self, ctx: Context, reports: Reports, recorder: Recorder, twins: Twins) -> None:
         self._ctx = ctx
         self._reports = reports
         self._recorder = recorder
+        self._twins = twins
+        self._left_behind: dict[str, frozenset[str]] = {}  # by provider
         self._grace_s = ctx.config.timing.orphan_grace_s
         self._lag_s = max(self._grace_s, MIN_LAG_S)
         self._owed_s = 0.0  # how long until runners are due to be listed again
@@ -78,6 +82,7 @@ class Sweeping:
             for name in ctx.providers:
                 with ctx.work_queue.noting(("list instances", name)):
                     self._adopt_orphans(name, await self._list(name), registered)
+            await self._twins.step()
             with ctx.work_queue.noting(("drop old history",)):
                 await ctx.store.forget(ctx.surely_past() - ctx.config.store.retention_s)
             self._reports.forget_strangers()
@@ -110,6 +115,7 @@ class Sweeping:
     async def _list(self, provider: str) -> Listing:
         expected = self._ctx.instances_of(provider)
         listing = await self._ctx.providers[provider].list()
+        self._left_behind[provider] = listing.left_behind
         listed = {instance.id for instance in listing.instances}
         absent = [i.id for i in expected if i.place in listing.places and i.id not in listed]
         for instance_id, age_s in self._absent.ages(provider, absent).items():
@@ -151,10 +157,20 @@ class Sweeping:
     ) -> list[str]:
         self._sizes[scope] = len(listed)
         ours = [runner for runner in listed if self._ctx.machine_id_in(runner.name)]
+        await self._twins.review(scope, ours, self._ctx.config.timing.sweep_s + self._interval_s)
+        running = [runner.name for runner in ours if runner.online or runner.busy]
+        machines, id_in = self._ctx.records.machines, self._ctx.machine_id_in
+        self._twins.suspect(scope.path, [name for name in running if not machines.get(id_in(name))])
         for runner in ours:
             self._reports.verifying.compare_listed(scope, runner)
         self._retire_offline(scope, ours, with_sets)
-        return await self._remove_orphans(scope, ours)
+        return await self._remove_orphans(scope, [*ours, *filter(self._is_left_behind, listed)])
+
+    def _is_left_behind(self, runner: ListedRunner) -> bool:
+        """Only a host says so, so a runner that is online may be another installation's still."""
+        machine_name = runner.name.partition(".")[0]
+        named = any(machine_name in names for names in self._left_behind.values())
+        return named and not runner.online
 
     def _retire_offline(
         self, scope: Scope, listed: Sequence[ListedRunner], with_sets: bool
@@ -184,7 +200,7 @@ class Sweeping:
         ages = self._orphan_runners.ages(scope.path, orphans)
         for name, age_s in ages.items():
             runner = Runner(name, scope, orphans[name].id, in_set=orphans[name].in_set)
-            due = age_s >= self._grace_s and not orphans[name].busy
+            due = age_s >= self._grace_s and not (orphans[name].busy or self._twins.unsure)
             await self._ctx.records.saved()
             if due and await self._ctx.runners.remove(runner) is Removal.GONE:
                 log.warning("orphan cleanup: removed a registration", runner=name, scope=str(scope))
@@ -203,6 +219,9 @@ class Sweeping:
             and instance.launch_id not in records.launches.live
         }
         ages = self._orphan_instances.ages(provider, orphans)
+        self._twins.suspect(f"provider {provider}", orphans)
+        if self._twins.unsure:
+            return
         for instance_id, age_s in ages.items():
             instance = orphans[instance_id]
             deregistered = registered is not None and instance.launch_id not in registered

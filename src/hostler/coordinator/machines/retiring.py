@@ -49,7 +49,8 @@ class Retiring:
         return due and self._verifying.may_power_off(machine, timer)
 
     def _may_deregister(self, machine: Machine) -> bool:
-        return retirement.may_deregister(machine, self._liveness.get(machine.id))
+        due = retirement.may_deregister(machine, self._liveness.get(machine.id))
+        return due and not self._verifying.may_be_a_twins(machine)
 
     async def _deregister(self, machine_id: str) -> None:
         records = self._ctx.records

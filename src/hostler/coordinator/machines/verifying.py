@@ -7,6 +7,7 @@ ended on a loaded record until its guest has been heard afresh, or has had its t
 import structlog
 
 from hostler.coordinator.machines.recorder import Recorder
+from hostler.coordinator.machines.twins import Twins
 from hostler.coordinator.runtime.context import Context
 from hostler.core.lifecycle import events as on
 from hostler.core.lifecycle import outrun
@@ -23,13 +24,15 @@ UNREADABLE_FOR_S = 3600
 
 
 class Verifying:
-    def __init__(self, ctx: Context, recorder: Recorder, silence_s: float) -> None:
+    def __init__(self, ctx: Context, recorder: Recorder, twins: Twins, silence_s: float) -> None:
         self._ctx = ctx
         self._recorder = recorder
+        self._twins = twins
         self._silence_s = silence_s
         self._began = ctx.clock()
         self._loaded: dict[str, Machine] = {}  # as the term found them
         self._uncompared: set[str] = set()
+        self._ended: set[str] = set()
         # The `seq` of the first report from each. It may have lain in its mailbox for any time.
         self._unverified: dict[str, int | None] = {}
 
@@ -68,6 +71,8 @@ class Verifying:
 
     def note(self, machine: Machine, event: Heard | Gone) -> None:
         """Call this for every event, heartbeats too, once it has been applied."""
+        if machine.id in self._loaded and (isinstance(event, Gone) or event.report.ending):
+            self._ended.add(machine.id)
         if machine.id not in self._unverified:
             return
         first = self._unverified[machine.id]
@@ -78,17 +83,26 @@ class Verifying:
             self._unverified[machine.id] = event.report.seq
 
     def may_power_off(self, machine: Machine, timer: Timer) -> bool:
-        if machine.instance is None or machine.id not in self._unverified:
+        loaded = self._loaded.get(machine.id)
+        if not (loaded and machine.instance) or machine.id in self._ended:
             return True
-        loaded = self._loaded[machine.id]
         if self._forced_since(machine):
+            return True
+        if self.may_be_a_twins(machine):
+            return False
+        if machine.id not in self._unverified:
             return True
         since = self._ctx.providers[machine.provider].readable_since(machine.instance)
         if since is None:
             return timer.reached(self._began + UNREADABLE_FOR_S)
         # Nobody listens for an instance until its launch has been answered.
         listening_from = self._began if loaded.instance else machine.since
-        return timer.reached(max(since, listening_from) + self._silence_s)
+        returned_at = self._ctx.absences.returned_at
+        return timer.reached(max(since, listening_from, returned_at) + self._silence_s)
+
+    def may_be_a_twins(self, machine: Machine) -> bool:
+        """Whether to leave a machine and its runner alone, until no twin has claimed them."""
+        return self._twins.unsure and machine.id in self._loaded
 
     def scopes_of(self, machine: Machine) -> list[Scope]:
         """Where a runner could be that the machine's record knew nothing of."""

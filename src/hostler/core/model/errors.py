@@ -33,6 +33,10 @@ class NotMember(Refused):
     """This host has no credential that its coordinator takes. No retry helps: it must join."""
 
 
+class WrongInstallation(Refused):
+    """The store is another installation's, or another coordinator runs on a copy of it."""
+
+
 class LeaseLost(HostlerError):
     """Another writer holds the store, or has changed a record. Stop acting."""
 

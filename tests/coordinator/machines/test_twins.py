@@ -1,0 +1,89 @@
+"""Two coordinators on copies of one store, on different hosts, which share only GitHub."""
+
+import asyncio
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, replace
+from random import Random
+
+import pytest
+
+from hostler.coordinator import Coordinator
+from hostler.coordinator.demand.intake import Intake
+from hostler.core.model.errors import WrongInstallation
+from tests.fakes.provider import FakeProvider
+from tests.fakes.store import Disk, MemoryStore
+from tests.fakes.world import World, config, pool
+from tests.support.virtual import clock, virtual_time
+
+
+@dataclass
+class Whereabouts:
+    moved: bool
+
+    def settle(self):
+        self.moved = False
+
+
+@asynccontextmanager
+async def coordinator_on(world, records, home, provider, *pools):
+    store = MemoryStore(Disk(records=dict(records)))
+    await store.lease.take()
+    context = replace(
+        world.context,
+        config=config(*pools),
+        store=store,
+        intake=Intake(store, clock),
+        providers={"agents": provider},
+        runners=world.scale_sets.runners,
+        random=Random(world.random.random()),
+    )
+    coordinator = Coordinator(context, home)
+    await coordinator.load()
+    running = asyncio.create_task(coordinator.run())
+    try:
+        yield coordinator, running
+    finally:
+        running.cancel()
+        with suppress(asyncio.CancelledError, ExceptionGroup):
+            await running
+
+
+@pytest.mark.parametrize("copied", ["with the machines on record", "before any was made"])
+@virtual_time
+async def test_the_copy_stops_before_it_has_removed_anything(copied):
+    fixed = pool(min=2, max=2)
+    async with World(fixed) as world:
+        await world.until(lambda: len(world.listening) == 2)
+        await asyncio.sleep(5)
+        await world.crash()
+        runners, records = list(world.listening), world.disk.records
+        # The second has nothing to show that it was moved, but finds runners that it never made.
+        copy, home = (records, Whereabouts(True)) if "with" in copied else ({}, Whereabouts(False))
+        async with coordinator_on(
+            world, records, Whereabouts(False), world.provider, fixed
+        ) as original:
+            await asyncio.sleep(30)
+            elsewhere = FakeProvider(world.github)
+            async with coordinator_on(world, copy, home, elsewhere, pool()) as (_, running):
+                await world.until(running.done, within=130)
+                assert running.exception().subgroup(WrongInstallation)
+            assert "Another coordinator was started" in original[0].views.problems()[0]
+            await world.until(lambda: world.github.runners == runners)
+            await world.until(lambda: not original[0].views.problems())
+            assert (world.listening, original[1].done()) == (runners, False)
+
+
+@virtual_time
+async def test_a_restore_on_a_new_host_serves_at_once_and_then_clears_what_was_left():
+    async with World(pool(min=2, max=2)) as world:
+        await world.until(lambda: len(world.listening) == 2)
+        await world.crash()
+        for instance_id in list(world.provider.instances):
+            world.provider.vanish(instance_id)
+        home, here = Whereabouts(True), FakeProvider(world.github)
+        job = world.queue()
+        async with coordinator_on(world, world.disk.records, home, here, pool()) as (_, running):
+            await world.until(lambda: job.status == "in_progress", within=40)
+            assert home.moved
+            await world.until(lambda: not (home.moved or world.github.runners or here.instances))
+            assert (job.conclusion, running.done()) == ("success", False)

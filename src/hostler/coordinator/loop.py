@@ -26,6 +26,7 @@ from hostler.coordinator.machines.runner_releases import Releases
 from hostler.coordinator.machines.standbys import Switching
 from hostler.coordinator.machines.twins import Twins, Whereabouts
 from hostler.coordinator.operator.control import Control
+from hostler.coordinator.operator.delays import Delays
 from hostler.coordinator.operator.views import Views
 from hostler.coordinator.runtime import journal
 from hostler.coordinator.runtime.context import Context
@@ -87,6 +88,7 @@ class Coordinator:
             backoffs,
             pool_limits=[self.control.pool_limit, self._budgeting.pool_limit],
         )
+        self._delays = Delays(ctx)
         self.views = Views(
             ctx, self._scaling, backoffs, self._runner_groups, self._budgeting, self._sizing
         )
@@ -156,6 +158,7 @@ class Coordinator:
         self._scaling.step(liveness, timer)
         # The forecast follows, because it learns which pool each queued job was given to.
         self._forecasting.step(self._scaling.decisions, timer)
+        self._delays.step(self._scaling.decisions, timer.now)
 
     def _act(self, liveness: Mapping[str, Liveness], timer: Timer) -> None:
         """Queue the work that the records call for, in the order of a machine's life.

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tests.fakes.world import World
+from tests.fakes.world import World, pool
 from tests.support.virtual import virtual_time
 
 
@@ -31,3 +31,19 @@ async def test_a_label_that_reads_as_two_is_quoted():
         job = world.queue(labels=["self-hosted, linux"])
         await asyncio.sleep(5)
         assert "lacks the label “self-hosted, linux”." in await world.explain(job)
+
+
+@virtual_time
+async def test_a_started_job_names_each_obstacle_that_it_waited_for_and_no_other():
+    async with World(pool(max=1)) as world:
+        await world.coordinator.control.pause("linux")
+        jobs = [world.queue(), world.queue()]
+        await asyncio.sleep(100)
+        await world.coordinator.control.resume("linux")
+        await world.finish(*jobs)
+        await asyncio.sleep(5)
+        first, second = sorted(jobs, key=lambda job: job.started_at)
+        assert "time: pool linux is paused." in await story(world, first)
+        assert "is paused; then pool linux is at its max of 1." in await story(world, second)
+        await world.finish(later := world.queue())
+        assert "The cause" not in await story(world, later)

@@ -114,6 +114,8 @@ class SimulatedGuest:
         await asyncio.sleep(3600 if self.fault == "slow" else 1)
         if self.fault == "register":
             return "bad config"
+        if order.token and order.url not in self._github.groups:
+            return "config.sh was told Not Found"
         if order.token:
             runner = self._github.register(
                 order.url, order.name, order.labels, ephemeral=True, replace=True

@@ -12,6 +12,8 @@ from tests.simulation.ports import Remote
 from tests.support.virtual import clock
 
 KNOWS_AFTER_S = 0.05, 0.18  # from a runner's acquiring a job to the line that tells its guest
+BOOT_DEADLINE_S = 60 + 30  # With no orders, a guest waits for `boot_timeout` and its grace.
+CATCH_UP_S = 0.5  # A thawed process runs its overdue timers before it has read its sockets.
 
 
 def set_up(simulation):
@@ -34,6 +36,8 @@ class Life:
     guest: object
     start: float
     end: float = math.inf
+    spoiled: bool = False  # GitHub gives its runner no job.
+    muted: bool = False  # Its reports have been lost, at some time.
 
 
 class Cloud(FakeProvider):
@@ -63,6 +67,7 @@ class Cloud(FakeProvider):
         guest = super()._boot(instance, **options)
         guest.knows_after_s = lambda: simulation.random.uniform(*self.knows_after_s)
         guest.job_timeout_s = simulation.operator.pools[pool].limits.job_timeout_s
+        guest._deadline = min(guest._deadline, clock() + BOOT_DEADLINE_S)
         self.on[instance.id] = Life(instance, pool, self.name, guest, clock())
         self.lives.append(self.on[instance.id])
         simulation.note(f"{instance.id} is on, for {pool}")
@@ -105,9 +110,10 @@ class Cloud(FakeProvider):
 class RemoteCloud(Remote):
     """For one term: what it has not heard, it does not know."""
 
-    def __init__(self, cloud, route, own_clock):
+    def __init__(self, cloud, route, own_clock, process):
         super().__init__(cloud, route)
-        self._offset_s = round(own_clock() - clock(), 3)
+        self._process = process
+        self._clock = own_clock
 
     async def events(self, known=()):
         queue = asyncio.Queue()
@@ -120,7 +126,10 @@ class RemoteCloud(Remote):
         try:
             yield Reconnected()
             while True:
-                yield await queue.get()
+                event = await queue.get()
+                if (behind_s := self._process.thawed_at + CATCH_UP_S - clock()) > 0:
+                    await asyncio.sleep(behind_s)
+                yield event
         finally:
             self._port.readers.remove(hear)
 
@@ -128,4 +137,4 @@ class RemoteCloud(Remote):
         since = self._port.readable_since(instance)
         if since is None or self._route.cut:
             return None
-        return max(since, self._route.whole_since) + self._offset_s
+        return max(since, self._route.whole_since) + round(self._clock() - clock(), 3)

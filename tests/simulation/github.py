@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from hostler.core.ports import Removal
 from hostler.demo.github import Actions
 from hostler.demo.github.scale_sets import ScaleSets
-from tests.fakes.github import FakeJobs, Wire, fact_of
+from tests.fakes.github import FakeJobs, Wire, fact_of, repository_of
 from tests.fakes.scale_sets import FakeScaleSets, _Runners
 from tests.simulation.ports import Remote
 from tests.simulation.processes import outside
@@ -121,8 +121,9 @@ class RemoteJobs(Remote):
 
         failed = await self._route.call(read_log)
         unread, self._bookmarks[scope] = failed[self._bookmarks.get(scope, 0) :], len(failed)
-        named = (fact_of(job, 0).repository for job in unread)
-        return list(dict.fromkeys(r for r in named if scope and scope.covers(r)))
+        path = scope and self._port._wire.path(scope)
+        named = dict.fromkeys(job.repository for job in unread if path in job.repository.scopes)
+        return [*map(repository_of, named)]
 
     def _stamped(self, fact):
         return replace(fact, seen_at=self._clock() - (clock() - fact.seen_at))

@@ -1,6 +1,7 @@
 """The operator: the file and its edits, and pauses."""
 
 import asyncio
+from collections import defaultdict
 
 from msgspec.structs import replace
 
@@ -8,6 +9,7 @@ from hostler.core.model.errors import Unavailable
 from hostler.core.model.machines import Launch
 from hostler.core.model.pools import Price
 from hostler.core.model.secret import Secret
+from hostler.core.scheduler.limits import Pause
 from hostler.providers.ec2.settings import Ec2Needs
 from tests.fakes.world import config, pool
 
@@ -20,7 +22,7 @@ class Operator:
         self.pools = {each.name: each for each in _pools(simulation)}  # as first written
         self.edits = []  # Those in force. Each takes the pools by name, and changes that dict.
         self.paused = {}  # By pool, the launches that were saved before its pause was.
-        self.turns = {}  # By pool, a lock that keeps one pause from overlapping another.
+        self.turns = defaultdict(asyncio.Lock)  # By pool, so that no two pauses overlap.
         self._simulation = simulation
         first = config(*self.pools.values(), poll_s=simulation.random.choice([20, 60]))
         self.file = replace(first, github=replace(first.github, webhook_secret=Secret("unused")))
@@ -57,6 +59,14 @@ class Operator:
         self.paused.pop(name, None)
         await self._insist(lambda term: term.coordinator.control.resume(name))
 
+    async def undo_restored_pauses(self):
+        """A pause is a record, so an older store may have lost one, or brought one back."""
+        self.paused.clear()
+        records = self._simulation.disk.records.values()
+        for name in [r.pool for r in records if isinstance(r, Pause) and r.ended_at is None]:
+            async with self.turns[name]:
+                await self.resume(name)
+
     def see(self, launch):
         if launch.pool in self.paused and launch.id not in self.paused[launch.pool]:
             self._simulation.bugs.append(f"paused pool launched: {launch.pool}, as {launch.id}")
@@ -65,6 +75,7 @@ class Operator:
         """Repeat a command until a leader has answered it."""
         while True:
             for replica in self._simulation.replicas:
+                await self._simulation.after_outages()
                 try:
                     return await replica.ask(request)
                 except Unavailable:

@@ -1,6 +1,7 @@
 """The network between one replica and its ports, and the store and lease at its far end."""
 
 import asyncio
+from contextlib import suppress
 from functools import partial
 from inspect import iscoroutinefunction
 
@@ -77,6 +78,11 @@ class Remote:
 
 
 class _QuickStore(MemoryStore):
+    async def put(self, records):
+        await super().put(records)
+        for record in records:
+            self.disk.on_saved(record)
+
     async def _call(self):
         """Its route has the delays, but another task can still come between two writes."""
         await asyncio.sleep(0)
@@ -112,6 +118,7 @@ class ExpiringLease:
         self._route = route
         self._disk = store.disk
         self._renewed_at = None  # as this replica knows; None without the lease
+        self.appealed = False
 
     async def take(self):
         if self._renewed_at is None:
@@ -122,6 +129,21 @@ class ExpiringLease:
             await asyncio.sleep(0.5)
         if self._renewed_at is None:
             raise LeaseLost("another replica has taken the lease")
+
+    async def release(self):
+        self._renewed_at = None
+        with suppress(Unavailable):
+            await self._route.call(self._let_go)
+
+    async def appeal(self):
+        return await self._route.call(self._mark, "made")
+
+    async def withdraw_appeal(self):
+        if self._disk.appeal:
+            await self._route.call(self._mark, "")
+
+    async def volunteer(self):
+        await self._route.call(self._mark, "answered")
 
     async def keep(self):
         while True:
@@ -141,8 +163,22 @@ class ExpiringLease:
 
     async def _claim(self):
         if self._disk.holder is None or clock() - self._disk.renewed_at >= EXPIRY_S:
-            self._disk.holder = self._port
+            self._disk.holder, self._disk.appeal = self._port, ""
+        self.appealed = bool(self._disk.appeal)
         await self._beat()
+
+    async def _let_go(self):
+        if self._disk.holder is self._port:
+            self._disk.holder = None
+
+    async def _mark(self, word):
+        """Only the holder makes or withdraws an appeal, and only a standing one is answered."""
+        disk = self._disk
+        if word == "answered":
+            disk.appeal = disk.appeal and word
+        elif disk.holder is self._port:
+            disk.appeal = word and (disk.appeal or word)
+        return disk.appeal == "answered"
 
     async def _beat(self):
         if self._disk.holder is not self._port:

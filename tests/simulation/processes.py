@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 from collections import deque
 
-from tests.support.virtual import VirtualLoop
+from tests.support.virtual import VirtualLoop, clock
 
 _PROCESS = contextvars.ContextVar("process", default=None)
 
@@ -19,6 +19,7 @@ class Process:
 
     def __init__(self):
         self.parked = None  # while it is frozen, the callbacks that were due
+        self.thawed_at = 0
         self._context = contextvars.Context()
         self._context.run(_PROCESS.set, self)
 
@@ -31,6 +32,7 @@ class Process:
 
     def thaw(self):
         parked, self.parked = self.parked or [], None
+        self.thawed_at = clock()
         asyncio.get_running_loop()._ready.extend(parked)
 
 

@@ -1,17 +1,23 @@
 """One `hostler serve`: the production service and coordinator, among the simulation's ports."""
 
 import asyncio
-from contextlib import asynccontextmanager
+import math
+from contextlib import asynccontextmanager, suppress
 from random import Random
 from types import SimpleNamespace
 
 from msgspec.structs import replace
 
 from hostler.app.service import Service
+from hostler.app.timekeeper import Timekeeper
 from hostler.coordinator import Context
 from hostler.coordinator.demand.intake import Intake
+from hostler.core.absences import Presence
 from hostler.core.model.errors import HostlerError, Unavailable
+from hostler.core.timekeeping import SteadyClock
+from hostler.github import dates
 from tests.fakes.audit import Audited
+from tests.fakes.github import FakeDirectory
 from tests.fakes.world import INSTALLATION
 from tests.simulation.clouds import RemoteCloud
 from tests.simulation.github import RemoteJobs
@@ -41,7 +47,7 @@ class Replica:
         self.name = name
         self.random = Random(simulation.random.random())
         self.routes = {to: Route(self) for to in ("store", "github", *simulation.clouds)}
-        self.skew_s = 0  # from its next start
+        self.wall_s = 0  # How far its host's wall clock is out.
         self.process = None
         self.term = None
         self.trap = None
@@ -49,23 +55,16 @@ class Replica:
         self._shared = shared
 
     def start(self):
-        simulation, skew_s = self._simulation, self.skew_s
-        self._clock = lambda: clock() + skew_s
-        store = (LeasedStore if self._shared else LockedStore)(
-            simulation.disk, self.routes["store"]
-        )
-        self._store, self._intake = store, Intake(store, self._clock)
-        parts = SimpleNamespace(
-            store=store,
-            clock=self._clock,
-            background=[store.lease.keep] if self._shared else [],
-            router=_Router(),
-            reload_problems=[],
-            open_term=self._open_term,
-        )
-        self._service = Service(parts, simulation.operator.file)
-        self.process, self._tasks = Process(), {}
-        self._spawn(self._service.run(asyncio.Event())).add_done_callback(simulation.note_failure)
+        if self.process or self._simulation.outages:
+            return
+        simulation = self._simulation
+        self._clock = SteadyClock(lambda: clock() + self.wall_s, asyncio.get_running_loop().time)
+        self._presence = Presence()
+        kind = LeasedStore if self._shared else LockedStore
+        self._store = store = kind(simulation.disk, self.routes["store"])
+        self._intake = Intake(store, self._clock)
+        self.process, self._tasks, self._service = Process(), {}, None
+        self._spawn(self._serve()).add_done_callback(simulation.note_failure)
 
     def crash(self):
         if self.process:
@@ -76,7 +75,7 @@ class Replica:
                 task.cancel()
 
     def reload(self):
-        if self.process:
+        if self.process and self._service:
             self._spawn(self._service.reload(lambda: self._simulation.operator.file))
 
     async def ask(self, request):
@@ -105,7 +104,7 @@ class Replica:
                 return False
             return True
 
-        return self.process and self._spawn(receive(self._intake, self._clock))
+        return self.process and self._service and self._spawn(receive(self._intake, self._clock))
 
     async def strike_at_call(self, calls, blow):
         """Strike as a call goes out or comes back, this many from now; or soon, if it is idle."""
@@ -131,6 +130,36 @@ class Replica:
             trap.sprung.set()
             await asyncio.sleep(0)
 
+    async def _serve(self):
+        """Put together what `app.replica.assemble` does, and run it."""
+        timekeeper = Timekeeper(self._clock, self._ask_the_date)
+        await timekeeper.compare()
+        parts = SimpleNamespace(
+            store=self._store,
+            clock=self._clock,
+            intake=self._intake,
+            timekeeper=timekeeper,
+            background=[self._store.lease.keep] if self._shared else [],
+            router=_Router(),
+            reload_problems=[],
+            open_term=self._open_term,
+        )
+        self._simulation.greeters[self._clock] = self.greet
+        self._service = Service(parts, self._simulation.operator.file)
+        await self._service.run(asyncio.Event())
+
+    async def greet(self):
+        async def date():
+            return math.floor(clock())
+
+        return await self.routes["github"].call(date)
+
+    async def _ask_the_date(self):
+        with suppress(Unavailable, TimeoutError):
+            async with asyncio.timeout(dates.ANSWER_WITHIN_S):
+                return await self.greet()
+        return None
+
     def _spawn(self, coroutine):
         task = self.process.start(coroutine)
         self._tasks[task] = None
@@ -146,13 +175,15 @@ class Replica:
             store=self._store,
             intake=self._intake,
             providers={
-                name: RemoteCloud(cloud, routes[name], own_clock)
+                name: RemoteCloud(cloud, routes[name], own_clock, self.process)
                 for name, cloud in simulation.clouds.items()
             },
             runners=Remote(simulation.runners, routes["github"]),
             jobs=RemoteJobs(simulation, routes["github"], own_clock),
             scale_sets=Remote(simulation.sets, routes["github"]),
+            directory=Remote(FakeDirectory(simulation.wire), routes["github"]),
             clock=own_clock,
+            presence=self._presence,
             random=self.random,
         )
         term = Term(context)

@@ -4,18 +4,22 @@ Everything is drawn from the seed and runs on virtual time, so a seed replays ex
 """
 
 import asyncio
+from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import chain
 from random import Random
 from unittest import mock
 
 import structlog
 
-from hostler.app import service
+from hostler.app import service, watching
 from hostler.coordinator import loop
+from hostler.core.model.names import Binding
 from tests.fakes.store import Disk
 from tests.fakes.world import INSTALLATION
 from tests.simulation import clouds, github
 from tests.simulation.checks import promises
+from tests.simulation.checks.waste import Waste
 from tests.simulation.faults import FAULTS
 from tests.simulation.operator import Operator
 from tests.simulation.processes import FreezingLoop, outside
@@ -29,6 +33,7 @@ STORM_S = 90  # jobs and faults begin within this time
 RUN_WITHIN_S = 1500
 GO_WITHIN_S = 10_000
 CHECK_EVERY_S = 5
+CHECK_IN_OUTAGE_EVERY_S = 300
 
 
 class Broken(Exception):
@@ -54,6 +59,9 @@ def simulate(seed, *, traced=False):
         with (
             mock.patch.object(loop, "_PAUSE_S", (pause_s, 1)),
             mock.patch.object(service, "term", lambda parts, config: parts.open_term(config)),
+            mock.patch.object(
+                watching, "probing", lambda _, c: nullcontext(simulation.greeters[c])
+            ),
             asyncio.Runner(loop_factory=FreezingLoop) as runner,
         ):
             broken = runner.run(simulation.run())
@@ -69,6 +77,10 @@ class Simulation:
         self.random = Random(seed)
         self.trace, self.faults = [], []
         self.unheard = set()  # instances that a leader may have had reason to give up on
+        self.predating = set()  # Instances that were made before an older store was restored.
+        self.outages = []  # When each that is in force will end.
+        self.waste = None  # It is counted once the faults have stopped.
+        self.greeters = {}  # By a process's clock, how it tries whether GitHub answers.
         self.bugs = []
 
     async def run(self):
@@ -79,8 +91,13 @@ class Simulation:
             for task in storm:
                 task.result()
             self.note("the faults have stopped")
+            self.waste = Waste(self)
+            await self._until(lambda: clock() >= self.workload.held_until)
             await self._until_none(lambda: promises.unfinished(self), RUN_WITHIN_S)
+            await self._until_none(lambda: promises.believed(self), RUN_WITHIN_S)
             await self._until_none(lambda: promises.unstocked(self), RUN_WITHIN_S)
+            await self._until_none(self.waste.unwanted, RUN_WITHIN_S)
+            self.waste = None
             await self._close_pools()
             await self._until_none(lambda: promises.leftovers(self), GO_WITHIN_S)
         except Broken as broken:
@@ -89,6 +106,21 @@ class Simulation:
             for replica in self.replicas:
                 replica.crash()
         return ""
+
+    @property
+    def term(self):
+        return next((replica.term for replica in self.replicas if replica.term), None)
+
+    async def names_bound(self):
+        """Wait until the store knows what the file's names mean. No rename is followed before."""
+        names = len(self.operator.file.github.scopes)
+        while sum(kind is Binding for kind, _ in self.disk.records) < names:
+            await self.after_outages()
+            await asyncio.sleep(1)
+
+    async def after_outages(self):
+        while self.outages:
+            await asyncio.sleep(max(1, max(self.outages) - clock()))
 
     def has(self, trait, odds):
         """Draw whether this seed's world has a trait, and say so at the head of its trace."""
@@ -121,6 +153,7 @@ class Simulation:
         names = "laptop", "hostler-other1-abcdefghij-1", f"{INSTALLATION}x-abcdefghij-1"
         self.foreign = [self.github.register("acme", n, ["linux"], ephemeral=False) for n in names]
         self.disk = Disk()
+        self.disk.on_saved = lambda record: self.bugs.extend(promises.as_saved(self, record))
         alone = self.has("one replica, as on SQLite", 0.5)
         self.replicas = [Replica(self, name, shared=not alone) for name in "AB"[: 2 - alone]]
         for replica in self.replicas:
@@ -160,7 +193,9 @@ class Simulation:
 
     async def _until(self, condition):
         while not condition():
-            await asyncio.sleep(CHECK_EVERY_S)
+            # With no coordinator, nothing happens that a later check would not also see.
+            away_s = max(self.outages, default=0) - clock()
+            await asyncio.sleep(max(CHECK_EVERY_S, min(away_s, CHECK_IN_OUTAGE_EVERY_S)))
             self.github.tick()
             self.sets.tick()
             self._check()
@@ -169,5 +204,6 @@ class Simulation:
         for name, cloud in self.clouds.items():  # a launch may have been under way at the cut
             if any(replica.routes[name].cut for replica in self.replicas):
                 self.unheard.update(cloud.instances)
-        if complaint := next(promises.safety(self), None) or next(iter(self.bugs), None):
+        waste = self.waste.check() if self.waste else ()
+        if complaint := next(chain(promises.safety(self), self.bugs, waste), None):
             raise Broken(complaint)

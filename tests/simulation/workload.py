@@ -1,6 +1,7 @@
 """The jobs of one seed: workflow runs, each of one or two stages of parallel jobs."""
 
 import asyncio
+from collections import defaultdict
 from random import Random
 
 from tests.simulation.processes import outside
@@ -13,11 +14,14 @@ class Workload:
     def __init__(self, simulation, within_s):
         self.jobs = []
         self.doomed, self.cancelled = [], []  # jobs that were not meant to succeed
+        self.dead = []  # Jobs that GitHub will call queued for good.
+        self.held_until = 0
+        self._ends = defaultdict(asyncio.Event)  # By job.
         self._github = simulation.github
         self._repositories = simulation.repositories
-        self._github.on_job.append(self._note_rerun)
+        self._github.on_job.append(self._note)
         random, count, self.runs = simulation.random, 0, []
-        kinds = ["linux"] * 5 + ["claim"] * 4 + ["mac"]
+        self._kinds = kinds = ["linux"] * 5 + ["claim"] * 4 + ["mac"]
         kinds += ["set"] * 3 * ("set" in simulation.operator.pools)
         while count < JOBS:
             kind = random.choice(kinds)
@@ -34,8 +38,9 @@ class Workload:
         for stage, width in enumerate(stages, start=1):
             jobs = [self._queue(repository, labels, run_id, random) for _ in range(width)]
             self._github.runs[run_id].unfinished = stage < len(stages)
-            while any(job.status != "completed" for job in jobs):
-                await asyncio.sleep(2)
+            for job in jobs:
+                await self._ends[job].wait()
+            await asyncio.sleep(random.uniform(0, 2))
 
     def _queue(self, repository, labels, run_id, random):
         github, twist = self._github, random.random()
@@ -60,6 +65,18 @@ class Workload:
         self.cancelled.append(job)
         self._github.cancel_job(job)
 
-    def _note_rerun(self, _, job):
+    def pool_of(self, job):
+        return "reused" if job.labels[0].isdecimal() else job.labels[0]
+
+    def queue_held(self, random):
+        """Queue a job, in a run of its own, that no runner is given."""
+        run_id, kind = 2000 + len(self.jobs), random.choice(self._kinds)
+        labels, name = [str(run_id) if kind == "claim" else kind], self._repositories[0].name
+        self.jobs.append(self._github.queue_job(name, labels, ["2"], "held", run_id, held=True))
+        return self.jobs[-1]
+
+    def _note(self, action, job):
+        if action == "completed":
+            self._ends[job].set()
         if job.attempt > 1 and job not in self.jobs:
             self.jobs.append(job)

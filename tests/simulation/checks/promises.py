@@ -4,7 +4,10 @@ from collections import Counter
 from itertools import groupby
 
 from hostler.core.forecast import ForecastState
+from hostler.core.model.jobs import Job
 from hostler.core.model.machines import Machine, Status
+from hostler.core.model.names import Binding
+from hostler.core.model.reasons import Why
 from hostler.core.model.scale_sets import Session
 
 
@@ -28,12 +31,20 @@ def safety(simulation):
             yield f"job wrongly re-run: {name}"
 
 
+def as_saved(simulation, record):
+    """Silence is the machine's fault only if its reports were lost while a leader listened."""
+    if isinstance(record, Machine) and record.instance and Why.SILENT.gave(record.reason):
+        life = simulation.clouds[record.provider].on.get(record.instance.id)
+        if life and life.guest.report and not life.muted:
+            yield f"healthy machine blamed: {record.id} on {record.instance.id} is not silent"
+
+
 def _limits(simulation):
     """A machine that is leaving, or cannot be heard, may be replaced: up to `max` of them."""
     existing, counted = Counter(), Counter()
     for cloud in simulation.clouds.values():
-        for instance in cloud.instances.values():
-            existing[cloud.pool_of[instance.launch_id]] += 1
+        for instance in cloud.instances.values():  # An older store cannot count what it lacks.
+            existing[cloud.pool_of[instance.launch_id]] += instance.id not in simulation.predating
     if all(existing[pool.name] <= pool.max for pool in simulation.operator.pools.values()):
         return
     for record in simulation.disk.records.values():
@@ -55,7 +66,8 @@ def _leaving(machine):
 def unfinished(simulation):
     """Jobs that have not had their run. One whose machine we took away could not finish."""
     for job in simulation.workload.jobs:
-        excused = job in simulation.workload.doomed or job in simulation.workload.cancelled
+        workload = simulation.workload
+        excused = job in workload.doomed or job in workload.cancelled or job in workload.dead
         if job.conclusion != "success" and not excused:
             yield f"job stranded: {job.id} {job.labels} is {job.conclusion or job.status}"
     for run in simulation.workload.runs:
@@ -63,6 +75,14 @@ def unfinished(simulation):
             run.result()
         else:
             yield "job stranded: a workflow run has yet to end"
+
+
+def believed(simulation):
+    """Jobs of a dead run that the store still has open, and which will be offered machines."""
+    for job in simulation.workload.dead:
+        record = simulation.disk.records.get((Job, str(job.id)))
+        if record and record.ended_at is None:
+            yield f"dead job still open: {job.id}"
 
 
 def unstocked(simulation):
@@ -85,7 +105,7 @@ def leftovers(simulation):
         if runner not in simulation.foreign:
             yield f"registration left: {runner.name}"
     for record in simulation.disk.records.values():
-        if record.ended_at is None and not isinstance(record, ForecastState | Session):
+        if record.ended_at is None and not isinstance(record, ForecastState | Session | Binding):
             yield f"record left: {type(record).__name__} {record.key}"
     sessions = [r for r in simulation.disk.records.values() if isinstance(r, Session)]
     if sum(each.ended_at is None for each in sessions) > len(simulation.sets.state.sets):

@@ -87,7 +87,7 @@ async def silent_guest(simulation):
     cloud, instance_id = _some_guest(simulation)
     if guest := cloud and cloud.guests[instance_id]:
         simulation.note(f"  {instance_id}")
-        guest.mute = True
+        guest.mute = cloud.on[instance_id].muted = True
         simulation.unheard.add(instance_id)
     yield
     if guest:

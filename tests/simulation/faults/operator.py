@@ -1,7 +1,5 @@
 """What an operator does while jobs run."""
 
-import asyncio
-
 from msgspec.structs import replace
 
 from tests.simulation.faults.registry import fault
@@ -68,8 +66,28 @@ def spent_budget(simulation):
 @fault
 async def paused_pool(simulation):
     operator, name = simulation.operator, _some_pool(simulation)
-    async with operator.turns.setdefault(name, asyncio.Lock()):
+    async with operator.turns[name]:
         await operator.pause(name)
         simulation.note(f"  {name} is paused")
         yield
         await operator.resume(name)
+
+
+@fault
+async def restored_backup(simulation):
+    """The store goes back to how it was when this fault began."""
+    disk = simulation.disk
+    await simulation.names_bound()
+    backup = dict(disk.records), dict(disk.inbox)
+    yield
+    for replica in simulation.replicas:
+        replica.crash()
+    disk.records, disk.inbox = backup
+    simulation.note("  the older store is in place")
+    simulation.lose_sight()
+    for cloud in simulation.clouds.values():
+        simulation.predating.update(life.instance.id for life in cloud.lives)
+    simulation.wire.spare = True  # Webhooks that it had stored are in no log, so polls must do.
+    for replica in simulation.replicas:
+        replica.start()
+    await simulation.operator.undo_restored_pauses()

@@ -55,21 +55,31 @@ async def crash(simulation):
     await replica.strike_at_call(simulation.random.randrange(40), replica.crash)
     simulation.note(f"  {replica.name} died")
     yield
-    if not replica.process:
-        replica.start()
+    replica.start()
 
 
 @fault
 async def clock_skew(simulation):
     """A replica comes back with its clock wrong, and stays so."""
     replica = _victim(simulation)
-    replica.skew_s = simulation.random.uniform(-1, 1) * simulation.random.choice([5, 120])
-    simulation.note(f"  {replica.name} by {replica.skew_s:+.0f} s")
+    replica.wall_s = simulation.random.uniform(-1, 1) * simulation.random.choice([5, 120])
+    simulation.note(f"  {replica.name} by {replica.wall_s:+.0f} s")
     replica.crash()
     await asyncio.sleep(1)
-    if not replica.process:
-        replica.start()
+    replica.start()
     yield
+
+
+@fault
+async def clock_step(simulation):
+    """A host's wall clock jumps, by minutes to a year. It may be put right again."""
+    replica, random = _victim(simulation), simulation.random
+    step_s = random.choice([-1, 1]) * random.choice([90, 7 * 3600, 365 * 86400])
+    simulation.note(f"  {replica.name} by {step_s:+} s")
+    replica.wall_s += step_s
+    yield
+    if random.random() < 0.7:
+        replica.wall_s -= step_s
 
 
 @fault
@@ -82,3 +92,31 @@ async def freeze(simulation):
     if process:
         simulation.lose_sight()
         process.thaw()
+
+
+@fault
+async def frozen_coordinator(simulation):
+    """Every replica stands still, as on a host that is starved or suspended. None takes over."""
+    processes = [replica.process for replica in simulation.replicas if replica.process]
+    for process in processes:
+        process.freeze()
+    yield
+    simulation.lose_sight()
+    for process in processes:
+        process.thaw()
+
+
+@fault
+async def outage(simulation):
+    """Every replica is down, and long enough for nearly every machine to end unwatched."""
+    yield
+    down_s = simulation.random.choice([300, 1200, 8 * 3600])
+    simulation.note(f"  down for {down_s} s")
+    simulation.outages.append(until := clock() + down_s)
+    for replica in simulation.replicas:
+        replica.crash()
+    await asyncio.sleep(down_s)
+    simulation.outages.remove(until)
+    simulation.lose_sight()
+    for replica in simulation.replicas:
+        replica.start()

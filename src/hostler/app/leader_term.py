@@ -66,7 +66,7 @@ async def term(replica: Replica, config: Config) -> AsyncIterator[Coordinator]:
             clock=clock,
             random=SystemRandom(),
         )
-        coordinator = Coordinator(context)
+        coordinator = Coordinator(context, None if store.shared else replica.home)
         await coordinator.load()
 
         stack.push_async_callback(replica.router.clear)
@@ -78,7 +78,7 @@ async def term(replica: Replica, config: Config) -> AsyncIterator[Coordinator]:
         exposures = await stack.enter_async_context(watching(lambda: api.exposures(config.pools)))
 
         def problems() -> list[str]:
-            own = [*replica.reload_problems, *replica.refusals.problems()]
+            own = [*replica.home.problems, *replica.reload_problems, *replica.refusals.problems()]
             return [
                 *exposures(),
                 *own,

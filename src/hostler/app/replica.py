@@ -6,7 +6,6 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from random import SystemRandom
 
 import structlog
 
@@ -16,9 +15,9 @@ from hostler.agent.daemon.host import hosting
 from hostler.agent.daemon.replica import ReplicaAgent
 from hostler.agent.link.membership import sole_agent
 from hostler.app import one_github, watching
+from hostler.app.installation import Installation
 from hostler.app.timekeeper import Timekeeper, host_clock
 from hostler.coordinator.demand.intake import Intake
-from hostler.coordinator.runtime.context import random_id
 from hostler.core.absences import Presence
 from hostler.core.model.errors import Refused
 from hostler.core.model.hosts import LOCAL
@@ -46,6 +45,7 @@ class Replica:
     presence: Presence = field(default_factory=Presence)
     store: Store
     installation: str
+    home: Installation
     intake: Intake
     admin_token: Secret
     router: LeaderRouter
@@ -80,6 +80,11 @@ async def assemble(config: Config) -> AsyncIterator[Replica]:
             await store.lease.take()  # This store has one user, so a second is refused at once.
         await one_github.check(store, config.github)
 
+        home = Installation(config)
+        await home.identify(store)
+        if not store.shared:
+            stack.enter_context(home.alone_on_this_host())
+
         token = admin_token.ensure(server, state_dir)
         certificate = tls.certificate(server, state_dir)
         here = LeaderAddress(server, token, certificate.sha256 if certificate else bytes)
@@ -89,7 +94,8 @@ async def assemble(config: Config) -> AsyncIterator[Replica]:
             clock=clock,
             timekeeper=timekeeper,
             store=store,
-            installation=await store.installation(f"{config.name}-{random_id(SystemRandom(), 6)}"),
+            installation=home.id,
+            home=home,
             intake=Intake(store, clock),
             admin_token=token,
             router=router,

@@ -10,11 +10,11 @@ from tests.support.github.openapi import violations
 @pytest.mark.parametrize(
     ("as_app", "path", "count"),
     [
-        (True, "acme", 19),
-        (True, "acme/api", 18),
-        (False, "acme", 17),
-        (False, "acme/api", 16),
-        (False, "enterprises/big", 10),
+        (True, "acme", 20),
+        (True, "acme/api", 19),
+        (False, "acme", 18),
+        (False, "acme/api", 17),
+        (False, "enterprises/big", 11),
     ],
 )
 async def test_every_request_is_one_that_github_describes(

@@ -86,8 +86,9 @@ async def test_where_ids_are_not_served_a_name_is_used_only_if_it_still_holds(gi
     await first.runners.register(pool(), Runner("ours", Scope("acme")))
     github.rename_account("acme", "corp")
     github.add_account("acme")
-    with pytest.raises(Refused):
-        await second.runners.register(pool(), Runner("next", Scope("acme")))
+    for api in (first, second):
+        with pytest.raises(Refused):
+            await api.runners.register(pool(), Runner("next", Scope("acme")))
     assert [runner.scope for runner in github.runners] == ["corp"]
 
 

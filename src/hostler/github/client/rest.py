@@ -187,8 +187,11 @@ class Rest:
         self, operation: Operation, request: Request, known: Tagged | None = None
     ) -> Reply:
         scope = operation.scope
-        url = by_id(request.url, scope) if self._takes_ids.get(scope.kind, True) else None
-        if url is None:
+        url = by_id(request.url, scope)
+        if url is None or (
+            self._takes_ids.get(scope.kind) is False
+            and (request.method == "GET" or await self._name_holds(operation))
+        ):
             return await self._send_in_share(operation, request, known)
         reply = await self._send_in_share(operation, replace(request, url=url), known)
         if reply.ok and request.route != locate(scope)[0]:
@@ -201,8 +204,17 @@ class Rest:
 
     async def _may_try_name(self, operation: Operation) -> bool:
         """Whether a proxy or a server may know no ids, while the name is still the scope's own."""
-        if self._takes_ids.get(operation.scope.kind):
+        scope = operation.scope
+        if scope.kind in self._takes_ids:
             return False
+        probe = self._request(operation, "GET", "actions/runners{?per_page}", {"per_page": "1"})
+        probe = replace(probe, url=by_id(probe.url, scope) or probe.url)
+        reply = await self._send_in_share(operation, probe, None)
+        if reply.ok:
+            self._takes_ids[scope.kind] = True
+        return reply.status == 404 and await self._name_holds(operation)
+
+    async def _name_holds(self, operation: Operation) -> bool:
         reply = await self._send_in_share(operation, self._request(operation, "GET", "", {}), None)
         if reply.status >= 500:
             raise self.failure(operation, reply)

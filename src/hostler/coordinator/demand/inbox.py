@@ -66,6 +66,7 @@ class Inbox:
             self._offer_to(advanced)
 
     def _fold(self, before: Job | None, fact: JobFact) -> Job:
+        fact = replace(fact, repository=self._ctx.names.resolve(fact.repository))
         job = fold(before, fact)
         if before is None:
             job = self._matched(job)

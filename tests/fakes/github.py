@@ -24,6 +24,7 @@ def repository_of(it, *, with_enterprise=True):
 
 
 def fact_of(job, now, *, status=None, settled=False):
+    begun = (status or job.status) in ("in_progress", "completed")
     return JobFact(
         id=job.id,
         run_id=job.run_id,
@@ -35,6 +36,8 @@ def fact_of(job, now, *, status=None, settled=False):
         runner_name=job.runner_name or "",
         created_at=job.created_at,
         seen_at=now,
+        started_at=job.started_at if job.runner_name and begun else None,
+        finished_at=job.completed_at if (status or job.status) == "completed" else None,
         gated=bool(job.environment),
         settled=settled,
         attempt=job.attempt,

@@ -64,6 +64,7 @@ async def term(replica: Replica, config: Config) -> AsyncIterator[Coordinator]:
             scale_sets=api.scale_sets,
             directory=api.directory,
             clock=clock,
+            presence=replica.presence,
             random=SystemRandom(),
         )
         coordinator = Coordinator(context, None if store.shared else replica.home)
@@ -78,7 +79,12 @@ async def term(replica: Replica, config: Config) -> AsyncIterator[Coordinator]:
         exposures = await stack.enter_async_context(watching(lambda: api.exposures(config.pools)))
 
         def problems() -> list[str]:
-            own = [*replica.home.problems, *replica.reload_problems, *replica.refusals.problems()]
+            own = [
+                *replica.home.problems,
+                *replica.reload_problems,
+                *replica.refusals.problems(),
+                *clock.problems(),
+            ]
             return [
                 *exposures(),
                 *own,

@@ -67,6 +67,8 @@ class Inbox:
 
     def _fold(self, before: Job | None, fact: JobFact) -> Job:
         fact = replace(fact, repository=self._ctx.names.resolve(fact.repository))
+        # The replica that took the webhook may have had a clock that was ahead.
+        fact = replace(fact, seen_at=min(fact.seen_at, self._ctx.clock()))
         job = fold(before, fact)
         if before is None:
             job = self._matched(job)

@@ -119,7 +119,7 @@ def _returned(machine: Machine, now: float) -> Machine:
     use = Use(
         claims=use.claims + 1,
         runners=use.runners,
-        repository=claim.repository.name.lower() if use.jobs_named else use.repository,
+        repository=claim.repository.key if use.jobs_named else use.repository,
         jobs_begun=use.jobs_begun,
         jobs_before=use.jobs_begun,
     )

@@ -145,8 +145,9 @@ class ReuseAllocator:
         run = self._runs.get(job.run_id)
         if run.fork if run else job.repository.public:
             return False
-        last = machine.claim.repository.name.lower() if machine.claim else use.repository
-        return self._pool.reuse_across_repositories or last == job.repository.name.lower()
+        last = machine.claim.repository.key if machine.claim else use.repository
+        same = last == job.repository.key or last in job.repository.names  # A record may lack ids.
+        return self._pool.reuse_across_repositories or same
 
     def _lend(self, machine: Machine, job: Job) -> None:
         self._free.remove(machine)

@@ -1,0 +1,99 @@
+"""Real `serve` and agent processes whose store is copied, restored, lost or swapped."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+
+from tests.e2e.test_agents import FIXED, long_job
+from tests.support.serve import ON_DEMAND, Serve
+from tests.support.waiting import until
+
+QUICK = (
+    '[timing]\npoll = "200ms"\nheartbeat = "500ms"\nwatchdog = "200ms"\n'
+    'sweep = "300ms"\norphan_grace = "500ms"\n'
+)
+REUSE = '[[label_mappings]]\nname = "warm"\nreuse = true\nidle_timeout = "{}"\n'
+
+
+def remove_store(serve):
+    for path in (serve.folder / ".hostler").glob("hostler.db*"):
+        path.unlink()
+
+
+def copy_of(serve, name):
+    """Another `serve`, on a copy of this one's store and the file beside it."""
+    (serve.folder / name / ".hostler").mkdir(mode=0o700, parents=True)
+    twin = Serve(serve.folder / name, serve.github)
+    for file in ("hostler.db", "installation.json"):
+        shutil.copy(serve.folder / ".hostler" / file, twin.folder / ".hostler")
+    return twin
+
+
+def statuses_in(path):
+    with closing(sqlite3.connect(path)) as db:
+        rows = db.execute("SELECT body FROM records WHERE kind = 'machine'")
+        return [json.loads(body)["status"] for (body,) in rows]
+
+
+async def test_a_plain_copy_of_the_store_restores_without_killing_a_later_job(serve):
+    store, backup = serve.folder / ".hostler/hostler.db", serve.folder / "backup.db"
+    serve.configure(REUSE.format("10m"), QUICK)
+    await serve.start()
+    await serve.finish(serve.queue(labels=["7"], run_id=7))
+    await until(lambda: statuses_in(shutil.copy(store, backup)) == ["idle"], interval=0.2)
+    go = serve.folder / "go"
+    job = serve.queue(f"while [ ! -e '{go}' ]; do sleep 0.05; done", labels=["8"], run_id=8)
+    await until(lambda: job.status == "in_progress")
+
+    await serve.kill()
+    remove_store(serve)
+    shutil.copy(backup, store)
+    serve.configure(REUSE.format("0s"), QUICK)
+    await serve.start()
+    await until(lambda: "ahead of its record" in serve.log)
+    go.touch()
+    await serve.finish(job)
+    await serve.all_gone()
+
+
+async def test_a_lost_store_is_reported_and_its_machines_are_seen_out(serve):
+    serve.configure(ON_DEMAND + "warm = 1\n", QUICK)
+    await serve.start()
+    job, go = await long_job(serve)
+    await until(lambda: serve.listening)
+    before = await serve.get("/api/v1/status")
+
+    await serve.kill()
+    remove_store(serve)
+    serve.configure(ON_DEMAND, QUICK)
+    await serve.start()
+    after = await serve.get("/api/v1/status")
+    assert after["installation"] == before["installation"]
+    assert "restore a backup" in " ".join(after["problems"])
+    await until(lambda: not serve.listening)
+    go.touch()
+    await serve.finish(job)
+    await serve.all_gone()
+
+
+async def test_a_coordinator_on_a_copy_stops_and_takes_over_only_from_a_dead_one(serve):
+    serve.configure(FIXED, QUICK)
+    await serve.start()
+    await until(lambda: statuses_in(serve.folder / ".hostler/hostler.db") == ["running"])
+    (runner,) = serve.github.runners
+    async with copy_of(serve, "twin") as twin:
+        twin.configure(FIXED, QUICK)
+        code, _, err = await twin.cli("serve")
+        assert (code, "Another coordinator is running on this host" in err) == (2, True)
+        assert serve.listening == [runner]
+
+        await serve.kill()
+        mark = twin.folder / ".hostler/installation.json"
+        mark.write_text(json.dumps(json.loads(mark.read_text()) | {"host": "the old host"}))
+        twin.configure(ON_DEMAND, QUICK)
+        await twin.start()
+        await until(lambda: "the old host" not in mark.read_text())
+        assert "looking for another coordinator" in twin.log
+        await until(lambda: not serve.github.runners)
+        await twin.finish(twin.queue())

@@ -259,7 +259,7 @@ async def test_every_endpoint_replies_as_the_api_description_says(gh, api, share
     gh.cancel_job(jobs[1])
     for path in ("runs?status=in_progress", "runs/7", "runs/7/jobs", f"jobs/{jobs[0].id}"):
         await api(f"/repos/acme/api/actions/{path}")
-    for path in ("/orgs/acme/repos", "/users/acme/repos", "/repos/acme/api"):
+    for path in ("/orgs/acme", "/orgs/acme/repos", "/users/acme/repos", "/repos/acme/api"):
         await api(path)
     for scope in SCOPES[1:]:
         await api(f"{scope}/actions/runner-groups")

@@ -10,6 +10,7 @@ from yarl import URL
 
 from hostler.core.model.secret import Secret
 from hostler.demo.github import gateway
+from hostler.demo.github.addressing import Addressing
 from hostler.demo.github.auth import Auth, Person
 from hostler.demo.github.broker import Broker
 from hostler.demo.github.downloads import Downloads
@@ -64,6 +65,7 @@ class Organisation:
         auth, downloads = Auth(world.github), Downloads()
         downloads.offer(b"a runner", None)
         endpoints = Endpoints(world.github, auth, Broker(world.github, auth), downloads)
+        self._addressing = Addressing(world.github)
         self._endpoints = {
             (method, path.replace(r":\d+", "")): endpoint
             for method, path, endpoint in endpoints.endpoints()
@@ -91,7 +93,8 @@ class Organisation:
 
     async def send(self, request, token):
         sent_at, route = clock(), request.route
-        parts = re.fullmatch(re.sub(r"{(\w+)}", r"(?P<\1>[^/]+)", route), request.url.path)
+        path = self._addressing.by_name(request.url.path)
+        parts = re.fullmatch(re.sub(r"{(\w+)}", r"(?P<\1>[^/]+)", route), path)
         try:
             with self._meter.admit(Person(), request.method, route):
                 await asyncio.sleep(LATENCY_S)

@@ -111,6 +111,9 @@ def _paths(shared_data):
             "responses": {"200": {"content": {_JSON: {"schema": schema}}}},
         }
         paths[template] = {"get": operation}
+    # Nothing in the subset is like an organisation, so only what identifies one is checked.
+    identified = {"schema": {"type": "object", "required": ["id", "login"]}}
+    paths["/orgs/{org}"] = {"get": {"responses": {"200": {"content": {_JSON: identified}}}}}
     return paths
 
 

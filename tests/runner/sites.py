@@ -35,6 +35,11 @@ class Site:
         step = f"echo waiting; until [ -e {self._gates_inside}/{name} ]; do sleep 0.05; done"
         return (self._gates / name).touch, step
 
+    def share(self, name, text):
+        """Write a file that machines can read, and return its path on them."""
+        (self._gates / name).write_text(text)
+        return f"{self._gates_inside}/{name}"
+
     async def until(self, condition):
         return await until(condition, timeout=TIMEOUT_S, interval=0.05)
 

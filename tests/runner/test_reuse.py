@@ -2,6 +2,8 @@
 
 import pytest
 
+from hostler.demo.github import Always
+
 pytestmark = pytest.mark.system
 
 POOL = 'reuse = true\nregistration = "{}"\n'
@@ -47,3 +49,25 @@ async def test_no_job_is_lost_when_a_busy_machine_is_told_to_go(site, serve, reg
     if how == "pause":
         await site.hostler("resume", "ci")
     await site.finish(waiting)
+
+
+@pytest.mark.parametrize("hook_from", ["env", ".env"])
+async def test_no_step_of_another_runs_job_starts_on_a_used_machine(site, serve, hook_from):
+    """Nothing tells the coordinator of the intruder, so only the guest can turn it away."""
+    setting = "ACTIONS_RUNNER_HOOK_JOB_STARTED"
+    own = site.share("own.sh", 'echo own hook >>"$GITHUB_WORKSPACE/left"')
+    keys, alter = f'env = {{ {setting} = "{own}" }}\n', "true"
+    if hook_from == ".env":
+        keys, alter = "", f"echo {setting}={own} >>.env"
+    await site.start(POOL.format("jit") + keys, alter=alter)
+    await site.finish(queue(serve, "echo treasure >left"))
+    await site.finish(second := queue(serve, "cat left"))
+    assert ("own hook" in second.log, "treasure" in second.log) == (True, True)
+
+    serve.github.queue_job("acme/api", ["7"], run_id=7, held=True)
+    await site.until(lambda: [each for each in serve.github.runners if each.online])
+    intruder = serve.github.queue_job("acme/api", ["7"], ["cat left", Always("cat left")], run_id=8)
+    await site.until(lambda: intruder.status == "completed")
+    assert (intruder.conclusion, "treasure" in intruder.log) == ("failure", False)
+    assert "claimed by run 7" in intruder.uploaded_log
+    await site.machine("retired")

@@ -164,7 +164,7 @@ class Life:
             if not listener.configure(self._taken):
                 return
             self._erase_token(self._taken)
-        listener.serve(self._taken.jit_config)
+        listener.serve(self._taken)
 
     def _erase_token(self, order: RunnerOrder) -> None:
         """Erase the token, which could register runners for an hour. `config.sh` may print it."""

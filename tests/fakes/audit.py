@@ -1,8 +1,17 @@
 """The production coordinator, made to prove that a look at every record would find nothing more."""
 
 import math
+from collections import Counter, defaultdict
+
+from msgspec.structs import replace
 
 from hostler.coordinator import Coordinator
+from hostler.coordinator.scaling.queues import MOVES_PER_PASS
+from hostler.core.model.jobs import JobStatus
+from hostler.core.scheduler import assignment, held_jobs
+from hostler.core.scheduler.assignment import urgency
+from hostler.core.scheduler.matching import candidates, scope_for
+from hostler.core.scheduler.plan import plan, servable
 from hostler.core.timer import Timer
 
 EVERY = 10  # passes. With 1 it is stricter, and the tests are slower.
@@ -13,15 +22,37 @@ class Audited(Coordinator):
 
     _passes = 0
 
+    def __init__(self, ctx):
+        super().__init__(ctx)
+        scaling = self._scaling
+        stands, assign = scaling._stands, scaling.queues.assign
+
+        def audited_stands(name, standing, timer):
+            skipped = stands(name, standing, timer)
+            if skipped and not self._passes % EVERY:
+                audit_plan(scaling, name, timer.now)
+            return skipped
+
+        def audited_assign(capacity, closed, timer):
+            if self._passes % EVERY:
+                return assign(capacity, closed, timer)
+            before, right = dict(ctx.records.jobs.live), queues_afresh(self, timer.now)
+            assign(capacity, closed, timer)
+            moved = sum(job is not before[key] for key, job in ctx.records.jobs.live.items())
+            return moved == MOVES_PER_PASS or audit_queues(scaling, right)
+
+        scaling._stands, scaling.queues.assign = audited_stands, audited_assign
+
     def _pass(self, timer):
-        super()._pass(timer)
         self._passes += 1
+        super()._pass(timer)
         if self._passes % EVERY:
             return
         for table in (self._ctx.records.machines, self._ctx.records.jobs):
             keys = [record.key for record in table]
             for index in table._indexes:
                 audit(index, keys, timer.now)
+        audit_runs(self._runs)
 
 
 def audit(index, keys, now):
@@ -37,3 +68,87 @@ def audit(index, keys, now):
             right = filed == group and index._filed[group][key] is record
         assert right, f"{index._rule} now gives {group}, not {filed}, for {record}"
         assert due_at <= timer.wake_at, f"{index._rule} would be asked too late about {record}"
+
+
+def audit_runs(runs):
+    """Every run that wants or holds a machine is followed, and no other."""
+    wanted = runs._asking._filed.keys() | runs._holding._filed.keys()
+    assert wanted ^ runs._readings.keys() <= runs._changed.keys()
+
+
+def demand(scaling, now):
+    """The queued jobs that are not left to a scale set, the most urgent first."""
+    routing, jobs = scaling._routing, scaling._ctx.records.jobs.live.values()
+    queued = sorted((job for job in jobs if job.status is JobStatus.QUEUED), key=urgency)
+    return [job for job in queued if routing.is_demand(job, routing.route(job), Timer(now))]
+
+
+def seen_afresh(scaling, name):
+    """Which machines are only counted is the index's word, which `audit` checks."""
+    ctx, counted = scaling._ctx, scaling._machines.group_of
+    machines = [machine for machine in ctx.records.machines.live.values() if machine.pool == name]
+    working_on = Counter(m.provider for m in machines if counted(m.id)[1])
+    listed, pool = scaling._machines._filed.get((name, None), {}), ctx.pools[name]
+    return replace(
+        scaling._standings[name].seen,
+        machines=[ctx.records.machines.live[key] for key in listed],
+        working=working_on.total(),
+        working_on=working_on,
+        liveness=scaling._liveness,
+        inherited=ctx.records.inherited,
+        backoff=scaling._backoffs.of_pool(name),
+        standby_failures=scaling._backoffs.of_standbys(name),
+        capacities={
+            provider: ctx.providers[provider].capacity(
+                pool, scaling._launching._unresolved(provider)
+            )
+            for provider in pool.providers
+        },
+    )
+
+
+def queues_afresh(coordinator, now):
+    """By pool, the ids of its jobs: every job is matched with every pool, and placed in turn."""
+    scaling, ctx, admits = coordinator._scaling, coordinator._ctx, coordinator._runner_groups.admits
+    plain = [pool for pool in ctx.config.pools if not pool.scale_set]
+    seen = {pool.name: seen_afresh(scaling, pool.name) for pool in plain}
+    capacity = {name: servable(ctx.pools[name], seen[name], now) for name in seen}
+    queues = defaultdict(list)
+    for job in demand(scaling, now):
+        pools = candidates(plain, job.repository, job.labels, job.run_id)
+        pools = [pool for pool in pools if admits(pool, job.repository)]
+        if not pools or job.held_since is not None or job.id in scaling.taken:
+            continue
+        names = [pool.name for pool in assignment._in_turn(job, pools)]
+        names = [name for name in names if not seen[name].closed] or names
+        choices = [job.pool, *names] if job.machine_id and job.pool in names else names
+        with_room = (name for name in choices if len(queues[name]) < capacity[name])
+        queues[next(with_room, names[0])].append(job.id)
+    return queues
+
+
+def audit_queues(scaling, right):
+    live = scaling._ctx.records.jobs.live
+    queued = (job for job in live.values() if job.status is JobStatus.QUEUED)
+    counts = Counter(job.pool for job in queued if job.id not in scaling.taken)
+    for name, pool in scaling._ctx.pools.items():
+        queue, jobs = scaling.queues.of[name], [live[str(job_id)] for job_id in right[name]]
+        assert queue.line == jobs, f"{name} has {[job.id for job in queue.line]}, not {right[name]}"
+        wanted = Counter(scope_for(pool, job.repository) for job in jobs)
+        assert list(queue.wanted().items()) == list(wanted.items())
+        assert queue.count == counts[name]
+
+
+def audit_plan(scaling, name, now):
+    """A pool that the pass leaves alone would get the same plan from its whole queue."""
+    pool, decision = scaling._ctx.pools[name], scaling.decisions[name]
+    queue = scaling.queues.of[name]
+    wanted = {pool.scopes[0]: decision.waiting} if pool.scale_set else queue.wanted()
+    seen = replace(
+        seen_afresh(scaling, name), wanted=wanted, queue=queue.line, crowded=scaling._crowded
+    )
+    right, last, timer = plan(pool, seen, now), decision.plan, Timer(now)
+    for field in ("actions", "target", "obstacle", "lacks_capacity", "standby_obstacle"):
+        assert getattr(right, field) == getattr(last, field), f"{name} needs {right}, not {last}"
+    jobs = [job for job in demand(scaling, now) if job.pool == name]
+    assert not held_jobs.review(jobs, seen.machines, timer), f"{name} has jobs to hold or offer"

@@ -157,7 +157,7 @@ class Coordinator:
         """Decide, and write each decision in the records. Nothing outside is touched yet."""
         self._scaling.step(liveness, timer)
         # The forecast follows, because it learns which pool each queued job was given to.
-        self._forecasting.step(self._scaling.decisions, timer)
+        self._forecasting.step(self._scaling.queues.joined(), timer)
         self._delays.step(self._scaling.decisions, timer.now)
 
     def _act(self, liveness: Mapping[str, Liveness], timer: Timer) -> None:

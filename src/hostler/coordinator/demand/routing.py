@@ -5,66 +5,92 @@ a job that it seems to match, so such a job is passed on to the plain pools that
 """
 
 from collections.abc import Collection, Sequence
-from functools import lru_cache, partial
+from dataclasses import dataclass
+from weakref import WeakValueDictionary
 
 from hostler.coordinator.demand.runner_groups import RunnerGroups
 from hostler.coordinator.runtime.context import Context
 from hostler.core.model.jobs import Job, JobStatus
 from hostler.core.model.pools import Pool
-from hostler.core.scheduler.matching import candidates
+from hostler.core.scheduler.matcher import Match, Matcher
 from hostler.core.timer import Timer
 
 # Long enough for a webhook or a poll to say that the set's runner has taken the job after all.
 PASS_ON_AFTER_S = 120
-_MATCHES_CACHED = 10_000
+
+
+@dataclass(eq=False, frozen=True)
+class Route:
+    """What is left of a match once the runner groups have had their say."""
+
+    pools: Sequence[Pool]  # the plain ones, best first
+    names: tuple[str, ...]  # of those
+    sets: tuple[str, ...]
+    for_set: bool  # its best match is a scale set
 
 
 class Routing:
     def __init__(self, ctx: Context, runner_groups: RunnerGroups) -> None:
-        pools = ctx.config.pools
+        self.matcher = Matcher(ctx.config.pools)
+        self._jobs = ctx.records.jobs
         self._runner_groups = runner_groups
-        self._sets = [pool for pool in pools if pool.scale_set]
-        self._best = lru_cache(_MATCHES_CACHED)(partial(candidates, pools))
-        plain = [pool for pool in pools if not pool.scale_set]
-        self._plain = lru_cache(_MATCHES_CACHED)(partial(candidates, plain))
-        self._left_at: dict[int, float] = {}  # by job, when its sets first had nothing waiting
-        self._passed: set[int] = set()
-        self._queued = ctx.records.jobs.index(self._kind_of_pool)
+        self._any_sets = any(pool.scale_set for pool in ctx.config.pools)
+        self._routes: WeakValueDictionary[Match, Route] = WeakValueDictionary()
+        self._unoccupied: Collection[str] = ()
+        self._left_at: dict[str, float] = {}  # by job, when its sets first had nothing waiting
+        self._passable = self._jobs.index(self._sets_before_pools)
+        self._refiled: set[str] = set()
+        self._passable.watch(lambda _, job, __: self._refiled.add(job.key))
+        runner_groups.watchers.append(self._start_afresh)
 
     def review(self, unoccupied: Collection[str], timer: Timer) -> None:
         """`unoccupied` names the sets below their max, with no assigned job yet to start."""
-        before, self._left_at, self._passed = self._left_at, {}, set()
-        for job in self._queued.under("set", timer):
-            if not (plain := self.pools(job)):
-                continue
-            sets = self._sets_open_to(job)
-            left = all(name in unoccupied for name in sets)
-            if left or job.id in before:
-                self._left_at[job.id] = before.get(job.id, timer.now)
-            overdue = left and timer.reached(self._left_at[job.id] + PASS_ON_AFTER_S)
-            if overdue or not sets or any(pool.name == job.pool for pool in plain):
-                self._passed.add(job.id)
+        before, self._unoccupied = self._unoccupied, unoccupied
+        for (sets, timed), jobs in self._passable.by_group(timer).items():
+            left, was_left = (all(name in each for name in sets) for each in (unoccupied, before))
+            if left != was_left or (left and not timed):
+                for key in jobs:
+                    if left:
+                        self._left_at.setdefault(key, timer.now)
+                    self._jobs.invalidate(key)
+        for key in self._refiled:
+            if key not in self._passable:
+                self._left_at.pop(key, None)
+        self._refiled.clear()
 
-    def demand(self, timer: Timer) -> list[Job]:
-        """The queued jobs that are ours to find a machine for."""
-        passed = [job for job in self._queued.under("set", timer) if job.id in self._passed]
-        return self._queued.under("plain", timer) + passed
+    def route(self, job: Job) -> Route:
+        match = self.matcher.match(job)
+        if (route := self._routes.get(match)) is None:
+            admits = self._runner_groups.admits
+            pools = [pool for pool in match.plain if admits(pool, job.repository)]
+            route = self._routes[match] = Route(
+                pools=pools,
+                names=tuple(pool.name for pool in pools),
+                sets=tuple(pool.name for pool in match.sets if admits(pool, job.repository)),
+                for_set=bool(match.best) and match.best[0].scale_set,
+            )
+        return route
 
-    def pools(self, job: Job) -> Sequence[Pool]:
-        """The plain pools that could run it, best first."""
-        pools = self._plain(job.repository, job.labels, job.run_id)
-        return [pool for pool in pools if self._runner_groups.admits(pool, job.repository)]
+    def is_demand(self, job: Job, route: Route, timer: Timer) -> bool:
+        """Whether a queued job is ours to find a machine for. An index's rule may ask this."""
+        if not route.for_set:
+            return True
+        if not route.pools:
+            return False
+        if not route.sets or job.pool in route.names:
+            return True
+        left_at = self._left_at.get(job.key)
+        left = all(name in self._unoccupied for name in route.sets)
+        return left and left_at is not None and timer.reached(left_at + PASS_ON_AFTER_S)
 
-    def _kind_of_pool(self, job: Job, _: Timer) -> str | None:
-        if job.status is not JobStatus.QUEUED:
+    def _sets_before_pools(self, job: Job, _: Timer) -> tuple[tuple[str, ...], bool] | None:
+        """For a job that could be passed on: its sets, and whether its wait for them has begun."""
+        if not self._any_sets or job.status is not JobStatus.QUEUED:
             return None
-        pools = self._best(job.repository, job.labels, job.run_id) if self._sets else ()
-        return "set" if pools and pools[0].scale_set else "plain"
+        route = self.route(job)
+        return (route.sets, job.key in self._left_at) if route.for_set and route.pools else None
 
-    def _sets_open_to(self, job: Job) -> list[str]:
-        return [
-            pool.name
-            for pool in self._sets
-            if candidates([pool], job.repository, job.labels, job.run_id)
-            and self._runner_groups.admits(pool, job.repository)
-        ]
+    def _start_afresh(self) -> None:
+        self._routes.clear()
+        for key in self._jobs.live:
+            self._jobs.invalidate(key)

@@ -5,6 +5,7 @@ idle runners pass it over.
 """
 
 import asyncio
+from collections.abc import Callable
 
 import structlog
 
@@ -21,6 +22,7 @@ READ_EVERY_S = 60
 
 class RunnerGroups:
     def __init__(self, ctx: Context) -> None:
+        self.watchers: list[Callable[[], None]] = []  # told whenever `admits` may have changed
         self._ctx = ctx
         self._admitted: dict[tuple[Scope | None, str], frozenset[str] | None] = {}
 
@@ -48,4 +50,6 @@ class RunnerGroups:
         finally:
             if admitted != self._admitted.get((scope, name)):
                 self._admitted[scope, name] = admitted
+                for watcher in self.watchers:
+                    watcher()
                 self._ctx.wake.set()

@@ -38,20 +38,25 @@ class Runs:
         self._holding = ctx.records.machines.index(_run_holding)
         self._asking = ctx.records.jobs.index(self._run_asking)
         self._unsettled = ctx.records.machines.index(_run_unsettled)
+        # A run that only has jobs queued needs no look until they change. There may be thousands.
+        self._changed: dict[int, None] = {}
+        self._holding.watch(self._note)
+        self._asking.watch(self._note)
 
     def step(self, timer: Timer) -> None:
         holding, asking = self._holding.by_group(timer), self._asking.by_group(timer)
         unsettled = self._unsettled.by_group(timer)
         active = self._ctx.records.jobs_by_run.by_group(timer)
-        claims = {run_id: claim_of(next(iter(jobs.values()))) for run_id, jobs in asking.items()}
-        for run_id, machines in holding.items():
-            if claim := next(iter(machines.values())).claim:
-                claims[run_id] = claim
-
-        for run_id in self._readings.keys() - claims.keys():
-            del self._readings[run_id]
-            self.known.pop(run_id, None)
-        for run_id, claim in claims.items():
+        changed, self._changed = self._changed, {}
+        for run_id in changed | dict.fromkeys(holding):
+            if run_id in holding:
+                claim = next(iter(holding[run_id].values())).claim
+            else:
+                claim = claim_of(next(iter(asking[run_id].values()))) if run_id in asking else None
+            if claim is None:
+                self._readings.pop(run_id, None)
+                self.known.pop(run_id, None)
+                continue
             if self._due(run_id, run_id in active, timer):
                 self._ctx.work_queue.ensure(("read run", str(run_id)), self._read, claim)
             listed_at = self._readings[run_id].listed_at
@@ -59,6 +64,20 @@ class Runs:
                 self._ctx.work_queue.ensure(
                     ("list the jobs of run", str(run_id)), self._list, claim
                 )
+
+    def _note(self, run_id: int, _record: Job | Machine, _filed: bool) -> None:
+        self._changed[run_id] = None
+
+    def _learn(self, run_id: int, run: Run) -> None:
+        """Whatever depends on a run hears of it as a change in the run's jobs and machines."""
+        if self.known.get(run_id) == run:
+            return
+        self.known[run_id] = run
+        records, timer = self._ctx.records, Timer(self._ctx.clock())
+        for job in self._asking.under(run_id, timer):
+            records.jobs.invalidate(job.key)
+        for machine in self._holding.under(run_id, timer):
+            records.machines.invalidate(machine.id)
 
     def _run_asking(self, job: Job, _: Timer) -> int | None:
         pool = self._ctx.pools.get(job.pool)
@@ -71,7 +90,7 @@ class Runs:
         if (run := self.known.get(run_id)) is None:
             return True
         if active and run.completed:  # it is being run again
-            self.known[run_id] = replace(run, completed=False)
+            self._learn(run_id, replace(run, completed=False))
         if active or run.completed:
             return False
         pause_s = min(max((reading.read_at - reading.active_at) / 2, SOONEST_S), LATEST_S)
@@ -84,7 +103,7 @@ class Runs:
         run = await self._ctx.jobs.read_run(claim.repository, claim.run_id)
         if self._readings.get(claim.run_id) is reading:
             # A run that cannot be found cannot be trusted, either.
-            self.known[claim.run_id] = run or Run(completed=True, fork=True)
+            self._learn(claim.run_id, run or Run(completed=True, fork=True))
 
     async def _list(self, claim: Claim) -> None:
         """A short job can come and go, and end its run, between two polls."""

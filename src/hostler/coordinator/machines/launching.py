@@ -1,6 +1,7 @@
 """Making machines, intent first: a launch is saved, then replayed until its answer is definite."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 
 from msgspec.structs import replace
 
@@ -37,11 +38,14 @@ class Launching:
             lambda machine, _: machine.status is Status.PENDING and machine.instance is None
         )
 
-    def capacities(self, pool: Pool) -> dict[str, Capacity]:
-        providers = self._ctx.providers
-        return {
-            name: providers[name].capacity(pool, self._unresolved(name)) for name in pool.providers
-        }
+    def survey(self) -> Callable[[Pool], dict[str, Capacity]]:
+        """Gives any pool's capacity by provider. It is good until the next action or await."""
+
+        @cache
+        def of_provider(name: str) -> Callable[[Pool], Capacity]:
+            return partial(self._ctx.providers[name].capacity, unresolved=self._unresolved(name))
+
+        return lambda pool: {name: of_provider(name)(pool) for name in pool.providers}
 
     def launch_machines(
         self, pool: Pool, action: LaunchMachines, queue: Sequence[Job], timer: Timer

@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable
+from functools import cache
 
 from hostler.coordinator.demand.runner_groups import RunnerGroups
 from hostler.coordinator.demand.scale_sets import listening_work_key
@@ -14,8 +15,10 @@ from hostler.coordinator.scaling.sizing import Sizing
 from hostler.core.lifecycle.boot_backoff import Backoff
 from hostler.core.model.jobs import Job, JobStatus
 from hostler.core.model.machines import Status
-from hostler.core.scheduler.matching import candidates, why_unmatched
 from hostler.core.timer import spoken
+
+# Why no booted machine is there for a queued job, to follow "because"; or "" if one is.
+Causes = Callable[[Job], str]
 
 
 class Explanations:
@@ -49,29 +52,37 @@ class Explanations:
         backoff = self._backoffs.of_pool(pool_name)
         return backoff if backoff and backoff.holds else None
 
-    def causes(self) -> dict[int, str]:
-        """By queued job, why no booted machine is there for it; to follow "because"."""
-        machines = self._ctx.records.machines.live.values()
-        supply = Counter((m.pool, m.status is Status.PENDING) for m in machines if m.available)
-        starting = Counter(machine.pool for machine in machines if machine.starting)
-        causes = {}
-        for name, decision in self._scaling.decisions.items():
-            covered = decision.plan.covered
-            # The most urgent jobs get the machines that have booted.
-            unbooted = max(supply[name, False], covered - supply[name, True])
-            if not self.backing_off(name):
-                for job in decision.queue[unbooted:covered]:
-                    causes[job.id] = f"its machine in pool {name} is booting"
-                for job in decision.queue[unbooted:covered][: starting[name]]:
-                    causes[job.id] = f"a standby in pool {name} is starting for it"
-            causes |= dict.fromkeys(
-                (job.id for job in decision.queue[covered:]), self.obstacle(name)
-            )
-        return causes
+    def causes(self) -> Causes:
+        """Good until the next await. It costs only the pools whose jobs it is asked about."""
 
-    def of_job(self, job: Job, causes: Mapping[int, str]) -> str:
+        @cache
+        def of_pool(name: str) -> list[tuple[float, str]]:
+            """Each cause, and the place in the queue up to which it holds."""
+            machines = [m for m in self._ctx.records.machines_in(name) if m.ended_at is None]
+            supply = Counter(m.status is Status.PENDING for m in machines if m.available)
+            covered = self._scaling.decisions[name].plan.covered
+            # The most urgent jobs get the machines that have booted.
+            unbooted = max(supply[False], covered - supply[True])
+            booted = covered if self.backing_off(name) else min(covered, unbooted)
+            starting = min(covered, booted + sum(machine.starting for machine in machines))
+            return [
+                (booted, ""),
+                (starting, f"a standby in pool {name} is starting for it"),
+                (covered, f"its machine in pool {name} is booting"),
+                (math.inf, self.obstacle(name)),
+            ]
+
+        def cause(job: Job) -> str:
+            decision = self._scaling.decisions.get(job.pool)
+            if not (decision and decision.queue.has(job)):
+                return ""
+            place = decision.queue.ahead_of(job)
+            return next(why for until, why in of_pool(job.pool) if place < until)
+
+        return cause
+
+    def of_job(self, job: Job, causes: Causes) -> str:
         where = f" on runner {job.runner_name}" if job.runner_name else ""
-        pools = self._ctx.config.pools
         if job.interruption:
             return (
                 f"It failed{where} through no fault of its steps. Its machine was lost: "
@@ -81,13 +92,13 @@ class Explanations:
             return f"It ended{where}: {job.conclusion or 'GitHub gave no conclusion'}."
         if job.status is JobStatus.IN_PROGRESS:
             return self._of_running(job, where)
-        if not (matching := candidates(pools, job.repository, job.labels, job.run_id)):
-            return why_unmatched(pools, job.repository, job.labels, job.run_id)
+        match = self._scaling.matcher.match(job)
+        if not (matching := match.best):
+            return self._scaling.matcher.why_unmatched(job)
         if job.status is JobStatus.WAITING:
             return "GitHub is holding it, for an approval or a concurrency group."
-        plain = [pool for pool in pools if not pool.scale_set]
-        if any(pool.name == job.pool for pool in plain):  # a set may have passed it on
-            matching = candidates(plain, job.repository, job.labels, job.run_id) or matching
+        if (own := self._ctx.pools.get(job.pool)) and not own.scale_set:
+            matching = match.plain or matching  # a set may have passed it on
         if matching[0].scale_set:
             return self._of_set(matching[0].name)
         if not any(self._runner_groups.admits(pool, job.repository) for pool in matching):
@@ -96,8 +107,8 @@ class Explanations:
                 f"not admit {job.repository.name}, so nothing is launched. Add the repository to "
                 "that group on GitHub, or change the pool's runner_group."
             )
-        closed = [self._closed(pool.name) for pool in matching]
-        if all(closed) and job.id not in self._scaling.taken:
+        if all(self._closed(pool.name) for pool in matching) and job.id not in self._scaling.taken:
+            closed = (self._closed(pool.name) for pool in matching)
             return f"It is waiting because {' and '.join(closed)}."
         if job.held_since is not None:
             return (
@@ -144,14 +155,14 @@ class Explanations:
             "concurrency group, or a runner group that is closed to its repository."
         )
 
-    def _of_wait(self, job: Job, causes: Mapping[int, str]) -> str:
+    def _of_wait(self, job: Job, causes: Causes) -> str:
         if taker := self._scaling.taken.get(job.id):
             return f"Machine {taker.id} has probably taken it. GitHub has yet to say so."
         machine = self._ctx.records.machines.live.get(job.machine_id)
         if machine and (problem := self._ctx.work_queue.problems.get(runner_work_key(machine))):
             return f"Its machine cannot get a runner yet. {problem}"
-        if job.id in causes:
-            return f"It is waiting because {causes[job.id].rstrip('.')}."
+        if cause := causes(job):
+            return f"It is waiting because {cause.rstrip('.')}."
         if backoff := self.backing_off(job.pool):
             return f"Pool {job.pool} is trying a machine for it. The last failed: {backoff.reason}"
         return f"Pool {job.pool} has a machine for it, ready or on its way."

@@ -1,14 +1,14 @@
 """What the coordinator knows, as the API shows it. These field names are part of the contract."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
 from hostler.coordinator.demand.runner_groups import RunnerGroups
 from hostler.coordinator.operator import search
-from hostler.coordinator.operator.explain import Explanations
+from hostler.coordinator.operator.explain import Causes, Explanations
 from hostler.coordinator.runtime.context import Context
 from hostler.coordinator.scaling.backoffs import Backoffs
 from hostler.coordinator.scaling.budgets import Budget, Budgeting
@@ -145,14 +145,16 @@ class Views:
         return [_machine(machine) for machine in page], cursor
 
     def live_jobs(self) -> list[JobView]:
-        jobs = sorted(self._ctx.records.jobs.live.values(), key=lambda job: job.queued_at)
+        return self.jobs(sorted(self._ctx.records.jobs.live.values(), key=lambda j: j.queued_at))
+
+    def jobs(self, jobs: Iterable[Job]) -> list[JobView]:
         causes = self._explanations.causes()
         return [self._job(job, causes) for job in jobs]
 
     async def ended_jobs(self, limit: int, cursor: str) -> tuple[list[JobView], str]:
         await self._ctx.records.saved()
         page, cursor = await self._ctx.store.history(Job, limit, cursor)
-        return [self._job(job, {}) for job in page], cursor
+        return self.jobs(page), cursor
 
     async def job(self, job_id: int) -> JobDetail | None:
         key = str(job_id)
@@ -178,11 +180,8 @@ class Views:
 
     def pool(self, pool: Pool) -> PoolView:
         records, decision = self._ctx.records, self._scaling.decisions.get(pool.name)
-        machines = [m for m in records.machines.live.values() if m.pool == pool.name]
-        jobs = (job for job in records.jobs.live.values() if job.pool == pool.name)
-        queued = sum(
-            job.status is JobStatus.QUEUED and job.id not in self._scaling.taken for job in jobs
-        )
+        machines = [m for m in records.machines_in(pool.name) if m.ended_at is None]
+        queued = self._scaling.queued_in(pool.name)
         return PoolView(
             name=pool.name,
             labels=pool.labels,
@@ -217,7 +216,7 @@ class Views:
             failures=[str(each.reason) for each in (failures.making, failures.starting) if each],
         )
 
-    def _job(self, job: Job, causes: Mapping[int, str]) -> JobView:
+    def _job(self, job: Job, causes: Causes) -> JobView:
         return JobView(
             id=job.id,
             status=job.status,

@@ -37,6 +37,21 @@ class Index(Generic[R, H]):
         self._invalid: dict[str, None] = {}  # not a set, whose order no seed would replay
         self._groups: dict[str, H] = {}
         self._due_at: dict[str, float] = {}
+        self._watchers: list[Callable[[H, R, bool], None]] = []
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._groups
+
+    def group_of(self, key: str) -> H | None:
+        """As of the last look."""
+        return self._groups.get(key)
+
+    def watch(self, watcher: Callable[[H, R, bool], None]) -> None:
+        """Tell it of each record that enters a group (True) or leaves one (False).
+
+        A record that is looked at again leaves as it was and enters as it is, even if unchanged.
+        """
+        self._watchers.append(watcher)
 
     def by_group(self, timer: Timer) -> Mapping[H, Mapping[str, R]]:
         """Good until the next call. No group is empty."""
@@ -70,11 +85,16 @@ class Index(Generic[R, H]):
             if key in self._groups:
                 self._unfile(key)
         elif self._groups.get(key) == group:
-            self._filed[group][key] = record
+            before, self._filed[group][key] = self._filed[group][key], record
+            for watcher in self._watchers:
+                watcher(group, before, False)
+                watcher(group, record, True)
         else:
             self._unfile(key)
             self._groups[key] = group
             self._filed.setdefault(group, {})[key] = record
+            for watcher in self._watchers:
+                watcher(group, record, True)
 
         if timer.wake_at == math.inf:
             self._due_at.pop(key, None)
@@ -84,9 +104,11 @@ class Index(Generic[R, H]):
 
     def _unfile(self, key: str) -> None:
         if (group := self._groups.pop(key, None)) is not None:
-            del self._filed[group][key]
+            record = self._filed[group].pop(key)
             if not self._filed[group]:
                 del self._filed[group]
+            for watcher in self._watchers:
+                watcher(group, record, False)
 
     def _ring(self, now: float) -> None:
         while self._next_alarm() <= now:

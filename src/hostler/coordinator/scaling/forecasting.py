@@ -1,12 +1,11 @@
 """Telling the forecast what jobs and machines do, and storing what it learns."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from operator import attrgetter
 
 from msgspec.structs import replace
 
 from hostler.coordinator.runtime.context import Context
-from hostler.coordinator.scaling.pools import Decision
 from hostler.core.forecast import Forecast, ForecastState, Kind, Knowledge, Seen, subject
 from hostler.core.lifecycle import timeline
 from hostler.core.model.jobs import Job, JobStatus
@@ -40,14 +39,14 @@ class Forecasting:
             if job.status is not JobStatus.WAITING:
                 self.forecast.found(_seen(job, min(job.queued_at, now), job.started_at))
 
-    def step(self, decisions: Mapping[str, Decision], timer: Timer) -> None:
+    def step(self, routed: Iterable[Job], timer: Timer) -> None:
+        """`routed` are the jobs that have joined a pool's queue since the last step."""
         if self._wanted and timer.now < self._stepped_at - _SET_BACK_S:
             self._begin(self.forecast.knowledge())  # all that it has planned is for the wrong time
         self._stepped_at = timer.now
-        for name, decision in decisions.items() if self._wanted else ():
-            for job in decision.queue:
-                if self.forecast.knows(job.id):
-                    self.forecast.routed(job.id, name, timer.now)
+        for job in routed if self._wanted else ():
+            if self.forecast.knows(job.id):
+                self.forecast.routed(job.id, job.pool, timer.now)
         if timer.reached(self._saved_at + SAVE_EVERY_S):
             self.save()
 

@@ -1,9 +1,12 @@
-"""One pass over the pools: share out the queued jobs, plan each pool, record its actions."""
+"""One pass over the pools: share out the queued jobs, plan the pools, record their actions.
+
+A pool's last plan stands until something that it was made from changes: one of its jobs or
+machines, its `_Terms`, the time that it asked to be woken at, or capacity that it has use for.
+"""
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cache, partial
+from dataclasses import dataclass, field
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -18,7 +21,9 @@ from hostler.coordinator.machines.recorder import Recorder
 from hostler.coordinator.machines.registering import Registering
 from hostler.coordinator.runtime.context import Context
 from hostler.coordinator.scaling.backoffs import Backoffs
+from hostler.coordinator.scaling.queues import Queues
 from hostler.core.lifecycle import events as on
+from hostler.core.lifecycle.boot_backoff import Backoff
 from hostler.core.lifecycle.deadlines import Liveness
 from hostler.core.model.actions import (
     Action,
@@ -34,21 +39,49 @@ from hostler.core.model.actions import (
 from hostler.core.model.jobs import Job
 from hostler.core.model.machines import Machine
 from hostler.core.model.pools import Limits, Pool
+from hostler.core.ports import Capacity
 from hostler.core.scheduler import assignment, held_jobs
-from hostler.core.scheduler.limits import LimitSource, lowest
-from hostler.core.scheduler.plan import Plan, Snapshot, only_works, plan, servable
+from hostler.core.scheduler.assignment import Line
+from hostler.core.scheduler.limits import LimitSource, PoolLimit, lowest
+from hostler.core.scheduler.plan import Plan, Snapshot, only_works, plan, reach_of, servable
+from hostler.core.scheduler.standbys import Failures
 from hostler.core.timer import Timer
 
 _NO_IDLING = Limits(idle_timeout_s=0)
+# After this long, a pass leaves the other pools to the next, so that webhooks are answered.
+PLAN_FOR_S = 0.03
 
 
 class Decision(Struct, frozen=True):
-    """A pool's last plan, and the queue that it was made for."""
+    """A pool's last plan, and its queue."""
 
     plan: Plan
-    queue: Sequence[Job]
+    queue: Line
     waiting: int  # its length; or, for a scale set, what GitHub's count leaves
     closed: str = ""  # why the pool starts no more jobs
+
+
+class _Terms(Struct):
+    """What a plan reads that no record announces, so every pass compares it."""
+
+    pool: Pool
+    backoff: Backoff | None
+    standby_failures: Failures
+    pool_limit: PoolLimit | None
+    assigned: Sequence[float] | None  # for a scale set, since when each of its jobs has waited
+
+
+@dataclass(slots=True)
+class _Standing:
+    """What a pool was last planned from."""
+
+    terms: _Terms
+    seen: Snapshot = field(default_factory=Snapshot)  # less its queue, capacities and `crowded`
+    precedence: tuple[bool, float] = (False, 0)
+    wake_at: float = math.inf
+    capacities: Mapping[str, Capacity] | None = None
+    crowded: frozenset[str] = frozenset()
+    servable: tuple[Mapping[str, Capacity], int] | None = None  # and with what capacities
 
 
 class PoolScaling:
@@ -66,7 +99,6 @@ class PoolScaling:
         pool_limits: Sequence[LimitSource],
     ) -> None:
         self.decisions: dict[str, Decision] = {}
-        self.taken: Mapping[int, Machine] = {}  # by queued job, the machine presumed to have it
         self._ctx = ctx
         self._backoffs = backoffs
         self._launching = launching
@@ -78,67 +110,103 @@ class PoolScaling:
         self._routing = Routing(ctx, runner_groups)
         self._limits = pool_limits
         self._liveness: Mapping[str, Liveness] = {}
+        self._capacities = launching.survey()
+        self._standings: dict[str, _Standing] = {}  # these by pool
+        self._changed: dict[str, None] = {}  # since `seen` was made
+        self._unplanned: set[str] = set()  # since the plan was
+        self._closed: set[str] = set()
+        self._unlisted: set[str] = set()  # not in the file
+        self._round: list[str] = []  # what the last pass had no time for, the next pool last
+        self._crowded: frozenset[str] = frozenset()  # so far in this round
+        self.matcher = self._routing.matcher
+        self.queues = Queues(ctx, self._routing, self._touch)
         machines = ctx.records.machines
         self._machines = machines.index(self._group_of)
+        self._machines.watch(lambda _, machine, __: self._touch(machine.pool))
         self._working_for = machines.index(self._claim_worked_for)
         self._takers = machines.index(assignment.has_unnamed_job, lingering=True)
 
+    @property
+    def taken(self) -> Mapping[int, Machine]:
+        """By queued job, the machine that is presumed to have it."""
+        return self.queues.taken
+
+    def queued_in(self, name: str) -> int:
+        """How many queued jobs name the pool, less those that are presumed to have been taken."""
+        self.queues.refresh(Timer(self._ctx.clock()))
+        return self.queues.of[name].count
+
     def step(self, liveness: Mapping[str, Liveness], timer: Timer) -> None:
         self._liveness = liveness
-        machines: dict[str, list[Machine]] = defaultdict(list)
-        working: dict[str, dict[str, int]] = defaultdict(dict)
-        for (name, working_on), filed in self._machines.by_group(timer).items():
-            if working_on:
-                working[name][working_on] = len(filed)
-            else:
-                machines[name] = list(filed.values())
+        self._capacities = self._launching.survey()
+        self._machines.by_group(timer)
+        self._working_for.by_group(timer)
         assigned = self._listener.waiting(liveness, timer)
         self._routing.review(self._listener.unoccupied(timer), timer)
         self._backoffs.step(timer)
-        self._review_stalls(machines, timer)
+        self.queues.refresh(timer)
+        self._review_terms(assigned, timer)
+        self._look_at_changed(timer)
+        self._presume(timer)
+        self.queues.assign(lambda name: self._servable(name, timer), self._closed, timer)
+        self._look_at_changed(timer)
+        self._plan_in_turn(timer)
+        self._see_out_unlisted(timer)
 
-        pools = self._ctx.pools
-        seen = {
-            name: Snapshot(
-                machines=machines[name],
-                working=sum(working[name].values()),
-                working_on=working[name],
-                working_for=self._working_for.by_group(timer),
-                liveness=liveness,
-                spec_hashes=self._ctx.spec_hashes[name],
-                backoff=self._backoffs.of_pool(name),
-                standby_failures=self._backoffs.of_standbys(name),
-                runs=self._runs.known,
-                pool_limit=lowest(pool_limit(pools[name], timer) for pool_limit in self._limits),
-            )
-            for name in pools
-        }
-        queues = self._queues(seen, timer)
-        waiting: dict[str, Sequence[float]] = {
-            name: [job.queued_at for job in queues[name]] for name in pools
-        }
-        waiting |= assigned
-        crowded: set[str] = set()
-        # Capacity that pools share goes to fixed sizes first, then to the oldest job.
-        for pool in sorted(
-            pools.values(), key=lambda p: _precedence(p, seen[p.name], waiting[p.name])
-        ):
-            queue, capacities = queues[pool.name], self._launching.capacities(pool)
-            count = len(waiting[pool.name])
-            wanted = {pool.scopes[0]: count} if pool.scale_set else assignment.wanted(pool, queue)
-            snapshot = replace(
-                seen[pool.name], wanted=wanted, queue=queue, capacities=capacities, crowded=crowded
-            )
-            decided = self._plan(pool, snapshot, timer)
-            self.decisions[pool.name] = Decision(decided, queue, count, snapshot.closed)
-            if decided.lacks_capacity and decided.covered < count:
-                after = self._launching.capacities(pool)
-                crowded |= {provider for provider, capacity in after.items() if capacity.shared}
+    def _touch(self, name: str) -> None:
+        if name in self._ctx.pools:
+            self._changed[name] = None
+        else:
+            self._unlisted.add(name)
 
-        # Orphans, and machines of pools that have left the file: finish their jobs, then go.
-        for name in sorted(machines.keys() - pools.keys()):
-            closed = Pool(name=name, labels=(), scopes=(), max=0, providers=(), limits=_NO_IDLING)
-            self._plan(closed, Snapshot(machines=machines[name], liveness=liveness), timer)
+    def _review_terms(self, assigned: Mapping[str, Sequence[float]], timer: Timer) -> None:
+        backoffs = self._backoffs
+        for name, pool in self._ctx.pools.items():
+            pool_limits = [found for source in self._limits if (found := source(pool, timer))]
+            terms = _Terms(
+                pool,
+                backoffs.of_pool(name),
+                backoffs.of_standbys(name),
+                lowest(pool_limits) if pool_limits else None,
+                tuple(assigned[name]) if name in assigned else None,
+            )
+            standing = self._standings.get(name)
+            if not standing or standing.terms != terms or timer.reached(standing.wake_at):
+                self._standings.setdefault(name, _Standing(terms)).terms = terms
+                self._changed[name] = None
+
+    def _look_at_changed(self, timer: Timer) -> None:
+        changed, self._changed = self._changed, {}
+        for name in changed:
+            standing, own = self._standings[name], Timer(timer.now)
+            standing.seen = seen = self._snapshot(standing.terms, timer)
+            self._review_stalls(name, seen.machines, own)
+            standing.precedence = self._precedence(standing)
+            standing.wake_at, standing.servable = own.wake_at, None
+            timer.set_alarm(own.wake_at)
+            (self._closed.add if seen.closed else self._closed.discard)(name)
+        self._unplanned.update(changed)
+        self.queues.refresh(timer)
+
+    def _snapshot(self, terms: _Terms, timer: Timer) -> Snapshot:
+        name, groups = terms.pool.name, self._machines.by_group(timer)
+        working_on = {
+            provider: len(groups[name, provider])
+            for provider in self._ctx.providers
+            if (name, provider) in groups
+        }
+        return Snapshot(
+            machines=list(groups.get((name, None), {}).values()),
+            working=sum(working_on.values()),
+            working_on=working_on,
+            working_for=self._working_for.by_group(timer),
+            liveness=self._liveness,
+            spec_hashes=self._ctx.spec_hashes[name],
+            backoff=terms.backoff,
+            standby_failures=terms.standby_failures,
+            runs=self._runs.known,
+            pool_limit=terms.pool_limit,
+        )
 
     def _group_of(self, machine: Machine, timer: Timer) -> tuple[str, str | None]:
         """Its pool; and its provider, if it need only be counted."""
@@ -151,51 +219,107 @@ class PoolScaling:
         inherited = machine.id in self._ctx.records.inherited
         return machine.id not in self._liveness and only_works(machine, timer, inherited=inherited)
 
-    def _queued(self, timer: Timer) -> list[Job]:
-        """A scale set's are in its count instead."""
-        return sorted(self._routing.demand(timer), key=assignment.urgency)
+    def _review_stalls(self, name: str, machines: Sequence[Machine], timer: Timer) -> None:
+        """Only a run that is held, or that an idle runner could be passing over, can change."""
+        idle = [machine for machine in machines if machine.available and machine.runner]
+        jobs = list(self.queues.of[name].held.values())
+        if not (idle or jobs):
+            return
+        claims = [machine.claim.run_id for machine in idle if machine.claim]
+        jobs += self.queues.front(name, len(idle), claims, timer)
+        runs = self.queues.of_runs(name, (job.run_id for job in jobs), timer)
+        for job in held_jobs.review(runs, machines, timer):
+            self._ctx.records.put(job)
 
-    def _review_stalls(self, machines: Mapping[str, Sequence[Machine]], timer: Timer) -> None:
-        by_pool: dict[str, list[Job]] = defaultdict(list)
-        for job in self._queued(timer):
-            by_pool[job.pool].append(job)
-        for name, jobs in by_pool.items():
-            for job in held_jobs.review(jobs, machines.get(name, ()), timer):
-                self._ctx.records.put(job)
-
-    def _queues(self, seen: Mapping[str, Snapshot], timer: Timer) -> dict[str, list[Job]]:
-        records, pools = self._ctx.records, self._ctx.pools
-        queued = [job for job in self._queued(timer) if job.held_since is None]
-        taken = assignment.presumed_taken(queued, self._takers.all(timer), pools, timer)
-        self.taken = taken
-        for job_id, machine in taken.items():
+    def _presume(self, timer: Timer) -> None:
+        self.queues.presume(self._takers.all(timer), timer)
+        for job_id, machine in self.taken.items():
             if timer.reached((machine.job_started_at or 0) + HURRY_EVERY_S):
-                self._polling.hurry(records.jobs.live[str(job_id)].repository, timer)
+                self._polling.hurry(self._ctx.records.jobs.live[str(job_id)].repository, timer)
 
-        def capacity_of(name: str) -> int:
-            capacities = self._launching.capacities(pools[name])
-            return servable(pools[name], replace(seen[name], capacities=capacities), timer.now)
+    def _servable(self, name: str, timer: Timer) -> int:
+        standing = self._standings[name]
+        pool = standing.terms.pool
+        capacities = self._capacities(pool)
+        if standing.servable is None or standing.servable[0] != capacities:
+            seen = replace(standing.seen, capacities=capacities)
+            standing.servable = capacities, servable(pool, seen, timer.now)
+        return standing.servable[1]
 
-        queues = assignment.assign(
-            (job for job in queued if job.id not in taken),
-            partial(self._pools_for, seen),
-            cache(capacity_of),
+    def _precedence(self, standing: _Standing) -> tuple[bool, float]:
+        """Of a pool's jobs, the oldest that has no machine yet speaks for it."""
+        pool, assigned, seen = standing.terms.pool, standing.terms.assigned, standing.seen
+        served = sum(machine.available for machine in seen.machines)
+        queued = (job.queued_at for job in self.queues.of[pool.name].line[served : served + 1])
+        unserved = queued if assigned is None else assigned[served:]
+        size = seen.working + sum(not machine.in_stock for machine in seen.machines)
+        return size >= pool.min, next(iter(unserved), math.inf)
+
+    def _plan_in_turn(self, timer: Timer) -> None:
+        """Capacity that pools share goes to fixed sizes first, then to the oldest job."""
+        standings, until = self._standings, self._ctx.clock() + PLAN_FOR_S
+        if self._round:
+            self._ctx.wake.set()  # for those that have changed since their turn in it
+        else:
+            self._round = sorted(standings, key=lambda name: standings[name].precedence)[::-1]
+            self._crowded = frozenset()
+        while self._round:
+            standing = standings[name := self._round.pop()]
+            if not (stands := self._stands(name, standing, timer)):
+                self._replan(standing, timer)
+            decision = self.decisions[name]
+            if decision.plan.lacks_capacity and decision.plan.covered < decision.waiting:
+                left = standing.capacities if stands else self._capacities(standing.terms.pool)
+                self._crowded |= {provider for provider, c in (left or {}).items() if c.shared}
+            if not stands and self._round and self._ctx.clock() > until:
+                self._ctx.wake.set()
+                return
+
+    def _stands(self, name: str, standing: _Standing, _: Timer) -> bool:
+        """Whether to plan the pool again would change nothing."""
+        if name in self._unplanned:
+            return False
+        pool = standing.terms.pool
+        if standing.crowded != self._crowded and (pool.warm or standing.seen.machines):
+            return False
+        heeds_capacity = self.decisions[name].plan.heeds_capacity
+        return not heeds_capacity or standing.capacities == self._capacities(pool)
+
+    def _replan(self, standing: _Standing, timer: Timer) -> None:
+        pool, assigned = standing.terms.pool, standing.terms.assigned
+        queue = self.queues.of[pool.name]
+        waiting = len(queue.line if assigned is None else assigned)
+        standing.capacities, standing.crowded = self._capacities(pool), self._crowded
+        seen = replace(
+            standing.seen,
+            wanted={pool.scopes[0]: waiting} if pool.scale_set else queue.wanted(),
+            queue=self.queues.front(pool.name, *reach_of(pool, standing.seen), timer),
+            capacities=standing.capacities,
+            crowded=standing.crowded,
         )
-        for name, queue in queues.items():
-            for job in queue:
-                if job.pool != name:
-                    records.put(replace(job, pool=name))
-        return queues
+        decided = self._plan(pool, seen, timer)
+        self.decisions[pool.name] = Decision(decided, queue.line, waiting, seen.closed)
+        standing.wake_at = min(standing.wake_at, decided.wake_at)
+        self._unplanned.discard(pool.name)
+        if decided.actions:  # One may have been put off, which no record shows.
+            self._touch(pool.name)
 
-    def _pools_for(self, seen: Mapping[str, Snapshot], job: Job) -> Sequence[Pool]:
-        pools = self._routing.pools(job)
-        return [pool for pool in pools if not seen[pool.name].closed] or pools
+    def _see_out_unlisted(self, timer: Timer) -> None:
+        """Orphans, and machines of pools that have left the file: finish their jobs, then go."""
+        for name in sorted(self._unlisted):
+            if not (machines := self._machines.under((name, None), timer)):
+                self._unlisted.discard(name)
+                continue
+            closed = Pool(name=name, labels=(), scopes=(), max=0, providers=(), limits=_NO_IDLING)
+            self._plan(closed, Snapshot(machines=machines, liveness=self._liveness), timer)
 
     def _plan(self, pool: Pool, snapshot: Snapshot, timer: Timer) -> Plan:
         decided = plan(pool, replace(snapshot, inherited=self._ctx.records.inherited), timer.now)
         timer.set_alarm(decided.wake_at)
         for action in decided.actions:
             self._record(pool, action, snapshot.queue, timer)
+        if decided.actions:
+            self._capacities = self._launching.survey()
         return decided
 
     def _record(self, pool: Pool, action: Action, queue: Sequence[Job], timer: Timer) -> None:
@@ -217,10 +341,3 @@ class PoolScaling:
                 self._recorder.record(live[machine_id], on.Retired(outcome, reason))
             case Terminate(machine_id, outcome, reason):
                 self._recorder.record(live[machine_id], on.Terminated(outcome, reason))
-
-
-def _precedence(pool: Pool, seen: Snapshot, waiting_since: Sequence[float]) -> tuple[bool, float]:
-    """Of a pool's jobs, the oldest that has no machine yet speaks for it."""
-    unserved = waiting_since[sum(machine.available for machine in seen.machines) :]
-    size = seen.working + sum(not machine.in_stock for machine in seen.machines)
-    return size >= pool.min, unserved[0] if unserved else math.inf

@@ -5,13 +5,17 @@ spoken, its job is still queued in our records, and would count twice. So for a 
 such machine stands in for one queued job that it could have taken.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import heapq
+from bisect import bisect_left, insort
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence, Set
+from itertools import chain, filterfalse, islice
+
+from msgspec import Struct
 
 from hostler.core.model.jobs import Job
 from hostler.core.model.machines import Machine
 from hostler.core.model.pools import Pool
-from hostler.core.model.scope import Scope
 from hostler.core.scheduler.matching import scope_for
 from hostler.core.timer import Timer
 
@@ -25,6 +29,34 @@ def urgency(job: Job) -> tuple[bool, float, int]:
     return job.offers > 0, job.queued_at, job.id
 
 
+class Line(list[Job]):
+    """Jobs, the most urgent first."""
+
+    __slots__ = ()
+
+    def file(self, job: Job, present: bool) -> None:
+        """Put a job in its place, or take it out."""
+        if present:
+            insort(self, job, key=urgency)
+        else:
+            del self[self.ahead_of(job)]
+
+    def ahead_of(self, job: Job) -> int:
+        return bisect_left(self, urgency(job), key=urgency)
+
+    def has(self, job: Job) -> bool:
+        position = self.ahead_of(job)
+        return position < len(self) and self[position].id == job.id
+
+
+class Lane(Struct, frozen=True):
+    """What some jobs have in common, so that once one finds no room, none behind it will."""
+
+    choices: tuple[str, ...]  # pools, best first
+    pool: str  # where they are now
+    launched: bool  # that pool has launched for them
+
+
 def has_unnamed_job(machine: Machine, timer: Timer) -> bool:
     """Whether its guest has just begun a job, of which GitHub has said nothing."""
     started_at = machine.job_started_at
@@ -34,47 +66,72 @@ def has_unnamed_job(machine: Machine, timer: Timer) -> bool:
 
 
 def presumed_taken(
-    queued: Sequence[Job], machines: Iterable[Machine], pools: Mapping[str, Pool], timer: Timer
+    within_reach: Callable[[Machine, Set[str]], Iterable[Job]],
+    machines: Iterable[Machine],
+    pools: Mapping[str, Pool],
+    timer: Timer,
 ) -> dict[int, Machine]:
-    """By job id, the machine that is presumed to have taken it."""
-    left: dict[str, list[Job]] = {}
-    for job in queued:
-        left.setdefault(job.pool, []).append(job)
+    """By job id, the machine that is presumed to have taken it.
 
-    taken = {}
+    `within_reach` gives the jobs that a machine with some labels might take, likeliest first.
+    """
+    taken: dict[int, Machine] = {}
     for machine in machines:
         started_at, pool = machine.job_started_at, pools.get(machine.pool)
         if started_at is None or not (pool and machine.runner and has_unnamed_job(machine, timer)):
             continue
         labels = {machine.claim.label} if machine.claim else set(pool.labels)
-        own_pool_first = (left.get(name, []) for name in dict.fromkeys([pool.name, *left]))
-        for job in (job for jobs in own_pool_first for job in jobs):
+        for job in (job for job in within_reach(machine, labels) if job.id not in taken):
             existed = min(job.queued_at, job.created_at - _CLOCK_SLACK_S) <= started_at
             if existed and labels.issuperset(job.labels) and machine.runner.open_to(job):
                 taken[job.id] = machine
-                left[job.pool].remove(job)
                 break
     return taken
 
 
-def assign(
-    queued: Iterable[Job],
-    candidates: Callable[[Job], Sequence[Pool]],
-    capacity: Callable[[str], int],
-) -> dict[str, list[Job]]:
-    """Give each job, in order, to its best pool that has capacity; else let it wait at its best."""
-    queues: dict[str, list[Job]] = defaultdict(list)
-    for job in queued:
-        if not (pools := [pool.name for pool in _in_turn(job, candidates(job))]):
-            continue
+def lane_of(job: Job, pools: Sequence[Pool], names: tuple[str, ...]) -> Lane:
+    """`pools` could run the job, best first, and `names` are theirs."""
+    choices = tuple(pool.name for pool in _in_turn(job, pools)) if job.offers else names
+    return Lane(choices, job.pool, bool(job.machine_id) and job.pool in names)
+
+
+def moves(
+    lanes: Mapping[Lane, Line], room: Callable[[str, Job], int], closed: Container[str]
+) -> Iterator[tuple[Job, str]]:
+    """Give each job, in order, to its best pool that has room; else let it wait at its best.
+
+    Yields the jobs that change pools. `room` is what a pool has left for the lanes, once the jobs
+    ahead of this one that can go nowhere else have had theirs.
+    """
+    heads = [(urgency(line[0]), 0, lane, line) for lane, line in lanes.items()]
+    heapq.heapify(heads)
+    given: Counter[str] = Counter()
+    full: set[str] = set()
+    misplaced = []
+
+    def first_with_room(job: Job, choices: Iterable[str]) -> str | None:
+        for name in filterfalse(full.__contains__, choices):
+            if given[name] < room(name, job):
+                return name
+            full.add(name)
+        return None
+
+    while heads:
+        _, position, lane, line = heapq.heappop(heads)
+        job = line[position]
         # A job that spilled stays with the pool that launched for it, or both would launch.
-        choices = [job.pool, *pools] if job.machine_id and job.pool in pools else pools
-        with_capacity = (
-            name for name in choices if len(pools) > 1 and len(queues[name]) < capacity(name)
-        )
-        name = next(with_capacity, pools[0])
-        queues[name].append(job)
-    return queues
+        if name := first_with_room(job, chain([lane.pool] * lane.launched, lane.choices)):
+            given[name] += 1
+            if name != job.pool:
+                yield job, name
+            if position + 1 < len(line):
+                heapq.heappush(heads, (urgency(line[position + 1]), position + 1, lane, line))
+            continue
+        best = next((name for name in lane.choices if name not in closed), lane.choices[0])
+        if best != lane.pool:
+            misplaced.append((islice(line, position, None), best))
+    # These come last, since no machine waits for them.
+    yield from ((job, best) for jobs, best in misplaced for job in jobs)
 
 
 def _in_turn(job: Job, pools: Sequence[Pool]) -> Sequence[Pool]:
@@ -85,7 +142,3 @@ def _in_turn(job: Job, pools: Sequence[Pool]) -> Sequence[Pool]:
     groups = list(dict.fromkeys(access.values()))
     turn = groups[job.offers % len(groups)]
     return sorted(pools, key=lambda pool: access[pool.name] != turn)
-
-
-def wanted(pool: Pool, queue: Iterable[Job]) -> Counter[Scope]:
-    return Counter(scope for job in queue if (scope := scope_for(pool, job.repository)))

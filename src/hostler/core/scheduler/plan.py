@@ -32,6 +32,8 @@ from hostler.core.timer import Timer
 
 # A machine that is slow to leave stops holding a slot in the pool after this long.
 LEAVING_DEADLINE_S = 120
+# A used machine that suits none of the first jobs may go to one this far beyond the pool's reach.
+LOOK_AHEAD = 100
 
 _LEAVING = (Status.DRAINING, Status.TERMINATING, Status.STANDBY)
 
@@ -44,7 +46,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     liveness: Mapping[str, Liveness] = {}  # by id, for machines that are not simply being heard
     inherited: Set[str] = frozenset()  # machines that another replica may have led
     wanted: Mapping[Scope, int] = {}  # queued jobs, the scope with the most urgent one first
-    queue: Sequence[Job] = ()  # the queued jobs, the most urgent first
+    queue: Sequence[Job] = ()  # the most urgent first; a long one is cut to what `reach_of` says
     runs: Mapping[int, Run] = {}  # by id, the runs with claims, as last read from GitHub
     capacities: Mapping[str, Capacity] = {}  # by provider
     spec_hashes: Mapping[str, str] = {}  # by provider, of the machines that it would make now
@@ -93,6 +95,7 @@ class Plan(Struct, frozen=True):
     lacks_capacity: bool  # the obstacle is its providers' capacity, not a limit of its own
     wake_at: float
     standby_obstacle: str = ""  # why it is short of standbys, failures apart; to follow "because"
+    heeds_capacity: bool = False  # with more or less capacity, it might have been another plan
 
 
 def plan(pool: Pool, seen: Snapshot, now: float) -> Plan:
@@ -142,7 +145,18 @@ def plan(pool: Pool, seen: Snapshot, now: float) -> Plan:
     covered = min(queued, allocator.kept + len(called) + len(launching))
     obstacle = bound.why if short else (seen.closed or _at_max(pool)) if covered < queued else ""
     lacks_capacity = short > 0 and bound.is_capacity
-    return Plan(actions, target, covered, obstacle, lacks_capacity, timer.wake_at, standby_obstacle)
+    exempt = seen.pool_limit and seen.pool_limit.exempt
+    heeds = bool((slots.count and allocator.lacking) or stock.lacking or exempt)
+    return Plan(
+        actions, target, covered, obstacle, lacks_capacity, timer.wake_at, standby_obstacle, heeds
+    )
+
+
+def reach_of(pool: Pool, seen: Snapshot) -> tuple[int, list[int]]:
+    """The jobs that a plan must see: so many of the first, and those of its machines' runs."""
+    length = max(0, pool.max - seen.working) + len(seen.machines) + LOOK_AHEAD
+    runs = (m.claim.run_id if m.claim else m.use.initial_run_id for m in seen.machines)
+    return length, [run_id for run_id in runs if run_id]
 
 
 def _partition(

@@ -1,0 +1,165 @@
+"""Each pool's queue, kept in order as jobs change, so that no pass has to sort or walk one."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence, Set
+from itertools import islice
+from typing import TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hostler.coordinator.demand.routing import Route, Routing
+from hostler.coordinator.runtime.context import Context
+from hostler.core.model.jobs import Job, JobStatus
+from hostler.core.model.machines import Machine
+from hostler.core.model.scope import Scope
+from hostler.core.scheduler import assignment
+from hostler.core.scheduler.assignment import Lane, Line, urgency
+from hostler.core.scheduler.matching import scope_for
+from hostler.core.timer import Timer
+
+MOVES_PER_PASS = 500  # a pause can send a whole queue to another pool
+
+K = TypeVar("K")
+
+
+class _Place(Struct, frozen=True):
+    """What is known of a queued job beyond its record."""
+
+    route: Route
+    demand: bool  # it is not left to a scale set
+    taken: bool
+
+
+class Queue:
+    """The queued jobs whose records name one pool."""
+
+    def __init__(self) -> None:
+        self.count = 0  # all of them but the taken
+        self.line = Line()  # those that want one of its machines now
+        self.by_scope: dict[Scope, Line] = {}  # `line`, by where their runners must be registered
+        self.captive = Line()  # the part of `line` that has no other pool to go to
+        self.held: dict[int, Job] = {}
+
+    def wanted(self) -> dict[Scope, int]:
+        """How many jobs each scope has, the scope with the most urgent one first."""
+        scopes = sorted(self.by_scope.items(), key=lambda item: urgency(item[1][0]))
+        return {scope: len(line) for scope, line in scopes}
+
+
+class Queues:
+    def __init__(self, ctx: Context, routing: Routing, on_change: Callable[[str], None]) -> None:
+        """`on_change` is told the name of each pool whose queued jobs have changed."""
+        self.of: defaultdict[str, Queue] = defaultdict(Queue)  # by pool
+        self.taken: Mapping[int, Machine] = {}  # by queued job, the machine presumed to have it
+        self._ctx = ctx
+        self._routing = routing
+        self._on_change = on_change
+        self._lanes: dict[Lane, Line] = {}  # the jobs that may have to change pools
+        self._by_labels: dict[tuple[str, ...], Line] = {}  # the jobs that a runner may take
+        self._joined: dict[int, Job] = {}
+        self._index = ctx.records.jobs.index(self._place_of)
+        self._index.watch(self._refile)
+
+    def refresh(self, timer: Timer) -> None:
+        self._index.by_group(timer)
+
+    def joined(self) -> Sequence[Job]:
+        """The jobs in a pool's line that have joined it, or changed, since the last call."""
+        jobs, self._joined = self._joined, {}
+        return list(jobs.values())
+
+    def front(self, pool: str, length: int, run_ids: Iterable[int], timer: Timer) -> list[Job]:
+        """In order: the first jobs of a pool's line in each scope, and those of some runs."""
+        queue = self.of[pool]
+        if len(queue.line) <= length:
+            return list(queue.line)
+        jobs = {job.id: job for line in queue.by_scope.values() for job in line[:length]}
+        jobs |= {job.id: job for job in self.of_runs(pool, run_ids, timer) if queue.line.has(job)}
+        return sorted(jobs.values(), key=urgency)
+
+    def of_runs(self, pool: str, run_ids: Iterable[int], timer: Timer) -> list[Job]:
+        """In order: the jobs of some runs that a pool is to find machines for, now or later."""
+        runs = self._ctx.records.jobs_by_run.by_group(timer)
+        jobs = (job for run_id in set(run_ids) for job in runs.get(run_id, {}).values())
+        places = ((job, self._index.group_of(job.key)) for job in jobs if job.pool == pool)
+        return sorted((job for job, place in places if place and place.demand), key=urgency)
+
+    def presume(self, takers: Iterable[Machine], timer: Timer) -> None:
+        """Take out of the lines the jobs that these machines have probably begun."""
+        before, live = self.taken, self._ctx.records.jobs.live
+        out_of_line: dict[str, list[Job]] = defaultdict(list)
+        for job in sorted(filter(None, map(live.get, map(str, before))), key=urgency):
+            if (line := self._by_labels.get(job.labels)) and line.has(job):
+                out_of_line[job.pool].append(job)
+
+        def within_reach(machine: Machine, labels: Set[str]) -> Iterator[Job]:
+            if machine.claim:
+                yield from self._by_labels.get((machine.claim.label,), ())
+                return
+            own = self.of[machine.pool].line, out_of_line[machine.pool]
+            yield from heapq.merge(*own, key=urgency)
+            lines = (line for asked, line in self._by_labels.items() if labels.issuperset(asked))
+            yield from heapq.merge(*lines, key=urgency)
+
+        self.taken = assignment.presumed_taken(within_reach, takers, self._ctx.pools, timer)
+        for job_id in sorted(before.keys() ^ self.taken.keys()):
+            self._index.invalidate(str(job_id))
+        self.refresh(timer)
+
+    def assign(self, capacity: Callable[[str], int], closed: Container[str], timer: Timer) -> None:
+        """Give each job that has a choice to its best pool with capacity."""
+
+        def room(pool: str, job: Job) -> int:
+            most = capacity(pool)
+            return most and most - self.of[pool].captive.ahead_of(job)
+
+        for job, pool in list(islice(assignment.moves(self._lanes, room, closed), MOVES_PER_PASS)):
+            self._ctx.records.put(replace(job, pool=pool))  # this asks for another pass, too
+        self.refresh(timer)
+
+    def _place_of(self, job: Job, timer: Timer) -> _Place | None:
+        if job.status is not JobStatus.QUEUED:
+            return None
+        route = self._routing.route(job)
+        return _Place(route, self._routing.is_demand(job, route, timer), job.id in self.taken)
+
+    def _refile(self, place: _Place, job: Job, filed: bool) -> None:
+        queue, names = self.of[job.pool], place.route.names
+        self._on_change(job.pool)
+        if not place.taken:
+            queue.count += 1 if filed else -1
+        if not place.demand:
+            return
+        if job.held_since is not None:
+            _note(queue.held, job, filed)
+            return
+        _file(self._by_labels, job.labels, job, filed)
+        if place.taken or not names:
+            return
+        if names == (job.pool,):
+            queue.captive.file(job, filed)
+        else:
+            _file(self._lanes, assignment.lane_of(job, place.route.pools, names), job, filed)
+        if job.pool in names:
+            queue.line.file(job, filed)
+            _note(self._joined, job, filed)
+            if scope := scope_for(self._ctx.pools[job.pool], job.repository):
+                _file(queue.by_scope, scope, job, filed)
+
+
+def _file(lines: dict[K, Line], key: K, job: Job, filed: bool) -> None:
+    """No line is left empty."""
+    if (line := lines.get(key)) is None:
+        line = lines[key] = Line()
+    line.file(job, filed)
+    if not line:
+        del lines[key]
+
+
+def _note(jobs: dict[int, Job], job: Job, filed: bool) -> None:
+    if filed:
+        jobs[job.id] = job
+    else:
+        jobs.pop(job.id, None)

@@ -1,0 +1,89 @@
+"""`matching`, asked only about the pools that a job's labels point to, and once for like jobs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from weakref import WeakValueDictionary
+
+from hostler.core.model.jobs import Job, JobFact
+from hostler.core.model.pools import Pool
+from hostler.core.scheduler.matching import candidates, why_refused, why_unmatched
+
+
+@dataclass(eq=False, frozen=True)
+class Match:
+    """The pools that may serve some jobs. They differ only in their runs."""
+
+    best: Sequence[Pool]  # best first
+    plain: Sequence[Pool]  # the same, if there were no scale sets
+    sets: Sequence[Pool]
+
+
+class Matcher:
+    def __init__(self, pools: Sequence[Pool]) -> None:
+        self._pools = pools
+        # These hold positions in the file, whose order settles ties.
+        self._with_label: dict[str, list[int]] = defaultdict(list)
+        self._reusing = {pool.name.lower(): n for n, pool in enumerate(pools) if pool.reuse}
+        self._not_reusing = [n for n, pool in enumerate(pools) if not pool.reuse]
+        for position, pool in enumerate(pools):
+            for label in set(pool.labels):
+                self._with_label[label].append(position)
+        # A match lasts while somebody holds it, so this needs no limit and cannot overflow.
+        self._matches: WeakValueDictionary[Hashable, Match] = WeakValueDictionary()
+
+    def match(self, job: Job | JobFact) -> Match:
+        key = job.repository, self._labels_less_run(job)
+        if (match := self._matches.get(key)) is None:
+            match = self._matches[key] = self._find(job)
+        return match
+
+    def why_unmatched(self, job: Job) -> str:
+        """What `matching.why_unmatched` would say if it were given every pool."""
+        owners = self._with_label.get(job.labels[0], [])[:1] if job.labels else []
+        positions = {self._nearest(job), *self._claimed(job)[:1], *owners}
+        pools = [self._pools[position] for position in sorted(positions)]
+        return why_unmatched(pools, job.repository, job.labels, job.run_id)
+
+    def _labels_less_run(self, job: Job | JobFact) -> Hashable:
+        """Every run has a label of its own for a `reuse` pool, and all of those match alike."""
+        run = str(job.run_id)
+        if not any(label.endswith(run) for label in job.labels):
+            return job.labels
+        return tuple(
+            (label.removesuffix(run), label in self._with_label and run)
+            if label.endswith(run)
+            else label
+            for label in job.labels
+        )
+
+    def _find(self, job: Job | JobFact) -> Match:
+        def among(pools: Sequence[Pool]) -> list[Pool]:
+            return candidates(pools, job.repository, job.labels, job.run_id)
+
+        owners = (self._with_label.get(label, []) for label in job.labels)
+        rarest: list[int] = min(owners, key=len, default=[])
+        pools = [self._pools[position] for position in sorted({*rarest, *self._claimed(job)})]
+        best, sets = among(pools), [pool for pool in pools if pool.scale_set]
+        plain = among([pool for pool in pools if not pool.scale_set]) if sets else best
+        return Match(best, plain, [pool for pool in sets if among([pool])])
+
+    def _claimed(self, job: Job | JobFact) -> list[int]:
+        """The `reuse` pools that its labels ask for."""
+        run = str(job.run_id)
+        if run in job.labels:
+            return list(self._reusing.values())
+        names = (each.removesuffix(f"-{run}") for each in job.labels if each.endswith(f"-{run}"))
+        return sorted(self._reusing[name] for name in names if name in self._reusing)
+
+    def _nearest(self, job: Job) -> int:
+        """The first pool of the right kind with most of its labels, and open to it if any is."""
+        names_run = any(label.endswith(str(job.run_id)) for label in job.labels)
+        kind = (self._claimed(job) or [*self._reusing.values()]) if names_run else self._not_reusing
+        positions = kind or range(len(self._pools))
+        shared = Counter(chain(*(self._with_label.get(label, ()) for label in set(job.labels))))
+        counts = [shared.get(position, 0) for position in positions]
+        most = max(counts)
+        tied = [position for position, n in zip(positions, counts, strict=True) if n == most]
+        return next((n for n in tied if not why_refused(self._pools[n], job.repository)), tied[0])

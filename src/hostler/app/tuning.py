@@ -1,9 +1,11 @@
-"""Two of Python's defaults that a large fleet outgrows."""
+"""Some of Python's defaults that a large fleet outgrows."""
 
 import gc
+import sys
 from asyncio import sslproto
 
 COLLECT_EVERY = 20_000  # objects made and not yet freed; Python 3.11's own is 700
+SWITCH_EVERY_S = 0.001  # between threads; Python's own is 0.005
 TLS_BUFFER_BYTES = 32 * 1024  # A TLS record is about half of this.
 
 
@@ -13,6 +15,9 @@ def tune_python() -> None:
     # itself, Python makes one for every thousand or so changes, and finds next to nothing.
     gc.freeze()
     gc.set_threshold(COLLECT_EVERY)
+    # Answering a webhook gives up the GIL dozens of times, and each time waits this long for a
+    # thread that is writing metrics or reading the configuration.
+    sys.setswitchinterval(SWITCH_EVERY_S)
     # Each TLS connection would hold 256 KiB, and each agent has one. No public setting does this;
     # if Python drops the name, only memory is lost.
     sslproto.SSLProtocol.max_size = TLS_BUFFER_BYTES

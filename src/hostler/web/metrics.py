@@ -1,7 +1,8 @@
 """`/metrics`, in Prometheus's text format."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
@@ -10,6 +11,7 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_late
 from prometheus_client.registry import Collector
 
 from hostler.coordinator import Coordinator
+from hostler.coordinator.operator.views import PoolView
 from hostler.core.model.jobs import Job, JobStatus
 from hostler.core.model.machines import ENDED, Machine, Status
 from hostler.github import Usage
@@ -34,10 +36,20 @@ class ReplicaMetrics:
         ProcessCollector(registry=registry)
 
     async def handle(self, _: web.Request) -> web.Response:
-        return _exposition(self.registry)
+        return _exposition(generate_latest(self.registry))
 
 
-class Metrics(Collector):
+class _Reading(Collector):
+    """Figures that were taken on the loop, for another thread to write out."""
+
+    def __init__(self, families: Iterable[Metric]) -> None:
+        self._families = families
+
+    def collect(self) -> Iterable[Metric]:
+        return self._families
+
+
+class Metrics:
     """The metrics of one term as leader, together with this replica's own."""
 
     def __init__(
@@ -66,27 +78,29 @@ class Metrics(Collector):
             buckets=_WAIT_BUCKETS_S,
             registry=registry,
         )
-        # Prometheus sees no increase in a series that is born at 1.
-        self._ended.labels("", Status.RETIRED)  # Orphans have no pool.
-        for pool in self._views.pools():
-            self._interrupted.labels(pool.name)
-            for status in sorted(ENDED):
-                self._ended.labels(pool.name, status)
-        registry.register(self)
+        self._scraping = asyncio.Lock()
         coordinator.watch(self._count)
 
     def routes(self) -> list[web.RouteDef]:
         return [web.get("/metrics", self._handle)]
 
     async def _handle(self, _: web.Request) -> web.Response:
-        return _exposition(self._replica.registry, self._registry)
+        async with self._scraping:
+            pools, waits_s = await self._views.pools_in_slices(), self._views.longest_waits_s()
+            others = [*self._whole_fleet(), *self._github()]
+            reading = _Reading(chain(_of_pools(pools, waits_s), others))
+            # A thousand pools have 20,000 series, which take too long to write on the loop.
+            body = await asyncio.to_thread(self._write, pools, reading)
+        return _exposition(generate_latest(self._replica.registry) + body)
 
-    def collect(self) -> Iterator[Metric]:
-        yield from self._pools()
-        yield from self._ages()
-        yield from self._github()
-        problems = len(self._problems())
-        yield GaugeMetricFamily("hostler_problems", "Problems that status lists.", problems)
+    def _write(self, pools: list[PoolView], reading: _Reading) -> bytes:
+        # Prometheus sees no increase in a series that is born at 1.
+        self._ended.labels("", Status.RETIRED)  # Orphans have no pool.
+        for pool in pools:
+            self._interrupted.labels(pool.name)
+            for status in sorted(ENDED):
+                self._ended.labels(pool.name, status)
+        return generate_latest(self._registry) + generate_latest(reading)
 
     def _count(self, record: Job | Machine) -> None:
         if isinstance(record, Machine):
@@ -97,31 +111,9 @@ class Metrics(Collector):
         elif record.pool and record.status is JobStatus.IN_PROGRESS and record.started_at:
             self._waits.labels(record.pool).observe(max(0, record.started_at - record.queued_at))
 
-    def _pools(self) -> Iterator[Metric]:
-        pools = self._views.pools()
-        machines = GaugeMetricFamily("hostler_machines", "Live machines.", None, ["pool", "status"])
-        for pool in pools:
-            for status in (status for status in Status if status not in ENDED):
-                machines.add_metric([pool.name, status], pool.statuses.get(status, 0))
-        yield machines
-        for name, field, meaning in (
-            ("hostler_machines_busy", "busy", "Machines that have a job."),
-            ("hostler_machines_target", "target", "Machines that the pool aims for."),
-            ("hostler_jobs_queued", "queued", "Jobs that wait for a runner."),
-            ("hostler_pool_backing_off", "backing_off", "1 while its machines fail."),
-        ):
-            family = GaugeMetricFamily(name, meaning, None, ["pool"])
-            for pool in pools:
-                family.add_metric([pool.name], getattr(pool, field))
-            yield family
-
-    def _ages(self) -> Iterator[Metric]:
-        waits = GaugeMetricFamily(
-            "hostler_longest_wait_seconds", "Of the jobs that are queued now.", None, ["pool"]
-        )
-        for pool, seconds in self._views.longest_waits_s().items():
-            waits.add_metric([pool], seconds)
-        yield waits
+    def _whole_fleet(self) -> Iterator[Metric]:
+        problems = len(self._problems())
+        yield GaugeMetricFamily("hostler_problems", "Problems that status lists.", problems)
         yield GaugeMetricFamily(
             "hostler_longest_termination_seconds",
             "Of the machines that are terminating now.",
@@ -148,6 +140,29 @@ class Metrics(Collector):
         yield unseen
 
 
-def _exposition(*registries: CollectorRegistry) -> web.Response:
-    body = b"".join(map(generate_latest, registries))
+def _of_pools(pools: list[PoolView], waits_s: Mapping[str, float]) -> Iterator[Metric]:
+    machines = GaugeMetricFamily("hostler_machines", "Live machines.", None, ["pool", "status"])
+    for pool in pools:
+        for status in (status for status in Status if status not in ENDED):
+            machines.add_metric([pool.name, status], pool.statuses.get(status, 0))
+    yield machines
+    for name, field, meaning in (
+        ("hostler_machines_busy", "busy", "Machines that have a job."),
+        ("hostler_machines_target", "target", "Machines that the pool aims for."),
+        ("hostler_jobs_queued", "queued", "Jobs that wait for a runner."),
+        ("hostler_pool_backing_off", "backing_off", "1 while its machines fail."),
+    ):
+        family = GaugeMetricFamily(name, meaning, None, ["pool"])
+        for pool in pools:
+            family.add_metric([pool.name], getattr(pool, field))
+        yield family
+    waits = GaugeMetricFamily(
+        "hostler_longest_wait_seconds", "Of the jobs that are queued now.", None, ["pool"]
+    )
+    for pool, seconds in waits_s.items():
+        waits.add_metric([pool], seconds)
+    yield waits
+
+
+def _exposition(body: bytes) -> web.Response:
     return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})

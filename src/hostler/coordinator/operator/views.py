@@ -1,7 +1,8 @@
 """What the coordinator knows, as the API shows it. These field names are part of the contract."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -10,6 +11,7 @@ from hostler.coordinator.demand.runner_groups import RunnerGroups
 from hostler.coordinator.operator import search
 from hostler.coordinator.operator.explain import Causes, Explanations
 from hostler.coordinator.runtime.context import Context
+from hostler.coordinator.runtime.pacing import collect
 from hostler.coordinator.scaling.backoffs import Backoffs
 from hostler.coordinator.scaling.budgets import Budget, Budgeting
 from hostler.coordinator.scaling.pools import PoolScaling
@@ -19,9 +21,11 @@ from hostler.core.lifecycle import timeline
 from hostler.core.model.jobs import Job, JobStatus
 from hostler.core.model.machines import Machine, Status
 from hostler.core.model.pools import Pool
+from hostler.core.ports import R
 from hostler.core.scheduler import standbys
 
 MAX_PROBLEMS = 20
+_QUEUED_AT = attrgetter("queued_at")
 
 
 class StockView(Struct):
@@ -120,6 +124,13 @@ class Views:
     def pools(self) -> list[PoolView]:
         return [self.pool(pool) for pool in self._ctx.pools.values()]
 
+    def pool_names(self) -> list[str]:
+        return list(self._ctx.pools)
+
+    async def pools_in_slices(self) -> list[PoolView]:
+        """`pools`, for a request: there may be a thousand, so webhooks are answered meanwhile."""
+        return await collect(lambda some: map(self.pool, some), list(self._ctx.pools.values()), 10)
+
     def problems(self) -> list[str]:
         """What is failing now, and being retried."""
         return list(dict.fromkeys(self._ctx.work_queue.problems.values()))[:MAX_PROBLEMS]
@@ -128,32 +139,44 @@ class Views:
         """By pool, of the jobs that ask it for a machine. A held job does not ask."""
         now, waits = self._ctx.clock(), dict.fromkeys(self._ctx.pools, 0.0)
         for name, decision in self._scaling.decisions.items():
-            waits[name] = max((now - job.queued_at for job in decision.queue), default=0)
+            waits[name] = now - min(map(_QUEUED_AT, decision.queue), default=now)
         return waits
 
     def longest_termination_s(self) -> float:
         now, machines = self._ctx.clock(), self._ctx.records.machines.live.values()
         return max((now - m.since for m in machines if m.status is Status.TERMINATING), default=0)
 
+    def open_machines(self) -> list[Machine]:
+        """The live records, the oldest first. Only those that are shown need a view."""
+        return sorted(self._ctx.records.machines.live.values(), key=attrgetter("created_at"))
+
     def live_machines(self) -> list[MachineView]:
-        machines = self._ctx.records.machines.live.values()
-        return [_machine(machine) for machine in sorted(machines, key=lambda m: m.created_at)]
+        return self.machines(self.open_machines())
+
+    def machines(self, machines: Iterable[Machine]) -> list[MachineView]:
+        return [_machine(machine) for machine in machines]
+
+    async def ended(self, kind: type[R], limit: int, cursor: str) -> tuple[Sequence[R], str]:
+        await self._ctx.records.saved()
+        return await self._ctx.store.history(kind, limit, cursor)
 
     async def ended_machines(self, limit: int, cursor: str) -> tuple[list[MachineView], str]:
-        await self._ctx.records.saved()
-        page, cursor = await self._ctx.store.history(Machine, limit, cursor)
-        return [_machine(machine) for machine in page], cursor
+        page, cursor = await self.ended(Machine, limit, cursor)
+        return self.machines(page), cursor
+
+    def open_jobs(self) -> list[Job]:
+        """The live records, the oldest first. Only those that are shown need a view."""
+        return sorted(self._ctx.records.jobs.live.values(), key=_QUEUED_AT)
 
     def live_jobs(self) -> list[JobView]:
-        return self.jobs(sorted(self._ctx.records.jobs.live.values(), key=lambda j: j.queued_at))
+        return self.jobs(self.open_jobs())
 
     def jobs(self, jobs: Iterable[Job]) -> list[JobView]:
         causes = self._explanations.causes()
         return [self._job(job, causes) for job in jobs]
 
     async def ended_jobs(self, limit: int, cursor: str) -> tuple[list[JobView], str]:
-        await self._ctx.records.saved()
-        page, cursor = await self._ctx.store.history(Job, limit, cursor)
+        page, cursor = await self.ended(Job, limit, cursor)
         return self.jobs(page), cursor
 
     async def job(self, job_id: int) -> JobDetail | None:

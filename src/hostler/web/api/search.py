@@ -1,7 +1,13 @@
-"""`/api/v1/search/`: one filtered page of machines, jobs or claims, so a big fleet stays here."""
+"""`/api/v1/search/`: one filtered page of machines, jobs or claims, so a big fleet stays here.
+
+The filters read the records themselves, and only the page's own rows are explained.
+"""
 
 import math
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import partial
+from itertools import compress
+from operator import attrgetter
 from typing import Generic, TypeVar
 
 from aiohttp import web
@@ -9,7 +15,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hostler.coordinator import Context
-from hostler.coordinator.operator.views import JobView, MachineView, Views
+from hostler.coordinator.operator.views import MachineView, Views
+from hostler.coordinator.runtime.pacing import collect
+from hostler.core.model.jobs import Job
+from hostler.core.model.machines import Machine
 from hostler.core.ports import Clock
 from hostler.net.replies import reply
 from hostler.net.requests import whole_number
@@ -39,15 +48,15 @@ class Page(Struct, Generic[_T]):
     rows: list[_T]
 
 
-_Row = MachineView | JobView | ClaimView
+_Row = TypeVar("_Row", Machine, Job, ClaimView)
 
 
 class Search:
     def __init__(self, ctx: Context, views: Views) -> None:
         self._ctx = ctx
         self._views = views
-        self._ended_machines = _Ended(views.ended_machines, ctx.clock)
-        self._ended_jobs = _Ended(views.ended_jobs, ctx.clock)
+        self._ended_machines = _Ended(partial(views.ended, Machine), ctx.clock)
+        self._ended_jobs = _Ended(partial(views.ended, Job), ctx.clock)
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -58,13 +67,16 @@ class Search:
 
     async def _machines(self, request: web.Request) -> web.Response:
         ended = request.query.get("status") == _ENDED
-        rows = await self._ended_machines.get() if ended else self._views.live_machines()
-        return self._page(request, rows)
+        rows = await self._ended_machines.get() if ended else self._views.open_machines()
+        return await self._page(request, rows, self._less_logs, _machine_text, _machine_status)
+
+    def _less_logs(self, machines: Sequence[Machine]) -> list[MachineView]:
+        return [replace(view, log="") for view in self._views.machines(machines)]
 
     async def _jobs(self, request: web.Request) -> web.Response:
         ended = request.query.get("status") == _ENDED
-        rows = await self._ended_jobs.get() if ended else self._views.live_jobs()
-        return self._page(request, rows)
+        rows = await self._ended_jobs.get() if ended else self._views.open_jobs()
+        return await self._page(request, rows, self._views.jobs, _job_text, attrgetter("status"))
 
     async def _claims(self, request: web.Request) -> web.Response:
         claims: dict[tuple[str, str], ClaimView] = {}
@@ -74,57 +86,71 @@ class Search:
                 view = claims.setdefault((machine.pool, claim.label), first)
                 view.machines += 1
                 view.busy += machine.busy
-        return self._page(request, [claims[key] for key in sorted(claims)])
+        rows = [claims[key] for key in sorted(claims)]
+        return await self._page(request, rows, list, _claim_text, lambda _: "")
 
-    def _page(self, request: web.Request, rows: Sequence[_Row]) -> web.Response:
+    async def _page(
+        self,
+        request: web.Request,
+        rows: Sequence[_Row],
+        view: Callable[[Sequence[_Row]], Sequence[object]],
+        text: Callable[[_Row], str],  # what `q` is looked for in
+        status: Callable[[_Row], str],
+    ) -> web.Response:
         limit = whole_number(request, "limit", default=50, least=1, most=MAX_ROWS)
         offset = whole_number(request, "offset", default=0, least=0, most=10**9)
         if pool := request.query.get("pool"):
             rows = [row for row in rows if row.pool == pool]
         if statuses := set(request.query.get("status", "").split(",")) - {"", _ENDED}:
-            rows = [row for row in rows if _status(row) in statuses]
+            rows = [row for row in rows if status(row) in statuses]
         if words := request.query.get("q", "")[:MAX_QUERY_CHARS].casefold().split():
-            rows = [row for row in rows if all(map(_text(row).__contains__, words))]
+            rows = await collect(partial(_mentioning, words, text), rows, 1000)
         # A list can shrink under the page that someone is on.
         offset = min(offset, max(0, len(rows) - 1) // limit * limit)
-        page = [
-            replace(row, log="") if isinstance(row, MachineView) else row
-            for row in rows[offset : offset + limit]
-        ]
+        page = await collect(view, rows[offset : offset + limit], 50)
         return reply(Page(now=self._ctx.clock(), total=len(rows), offset=offset, rows=page))
 
 
-def _status(row: _Row) -> str:
-    if isinstance(row, ClaimView):
-        return ""
-    return "busy" if isinstance(row, MachineView) and row.busy else row.status
+def _mentioning(words: list[str], text: Callable[[_T], str], rows: list[_T]) -> Iterable[_T]:
+    found = list(map(str.casefold, map(text, rows)))
+    for word in words:
+        kept = [word in each for each in found]
+        rows, found = list(compress(rows, kept)), list(compress(found, kept))
+    return rows
 
 
-def _text(row: _Row) -> str:
-    """What `q` is looked for in."""
-    fields: tuple[object, ...]
-    match row:
-        case MachineView():
-            fields = row.id, row.instance_id, row.runner_name, row.job_id, row.reason, _status(row)
-        case JobView():
-            fields = row.id, row.repository, row.name, row.conclusion, *row.labels
-        case ClaimView():
-            fields = row.label, row.repository
-    return " ".join(str(each) for each in (row.pool, row.run_id, *fields) if each).casefold()
+def _machine_status(machine: Machine) -> str:
+    return "busy" if machine.busy else machine.status
+
+
+def _machine_text(machine: Machine) -> str:
+    instance, runner, claim = machine.instance, machine.runner, machine.claim
+    names = instance and instance.id, runner and runner.name, claim and claim.run_id
+    fields = machine.pool, machine.id, *names, machine.job_id, str(machine.reason)
+    return " ".join(map(str, filter(None, (*fields, _machine_status(machine)))))
+
+
+def _job_text(job: Job) -> str:
+    names = f"{job.pool} {job.repository.name} {job.name} {job.conclusion}"
+    return f"{job.id} {job.run_id} {names} {' '.join(job.labels)}"
+
+
+def _claim_text(claim: ClaimView) -> str:
+    return f"{claim.pool} {claim.run_id} {claim.label} {claim.repository}"
 
 
 class _Ended(Generic[_T]):
     """The latest to end, read from the store at most every `ENDED_FRESH_S`."""
 
     def __init__(
-        self, read: Callable[[int, str], Awaitable[tuple[list[_T], str]]], clock: Clock
+        self, read: Callable[[int, str], Awaitable[tuple[Sequence[_T], str]]], clock: Clock
     ) -> None:
         self._read = read
         self._clock = clock
-        self._rows: list[_T] = []
+        self._rows: Sequence[_T] = []
         self._read_at = -math.inf
 
-    async def get(self) -> list[_T]:
+    async def get(self) -> Sequence[_T]:
         if self._clock() - self._read_at >= ENDED_FRESH_S:
             self._rows, _ = await self._read(MAX_ENDED, "")
             self._read_at = self._clock()

@@ -1,17 +1,22 @@
 """`/api/v1/`: what the coordinator knows, as JSON."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 from aiohttp import web
+from msgspec import Raw, json
 
 from hostler import __version__
-from hostler.coordinator.operator.views import JobView, MachineView, Views
+from hostler.coordinator.operator.views import Views
+from hostler.coordinator.runtime.pacing import collect
+from hostler.core.model.jobs import Job
+from hostler.core.model.machines import Machine
 from hostler.net.replies import error, reply
 
 PAGE = 200
 _MAX_ID_DIGITS = 19
 
-_Ended = Callable[[int, str], Awaitable[tuple[Sequence[JobView | MachineView], str]]]
+_R = TypeVar("_R", Job, Machine)
 
 
 class Api:
@@ -41,7 +46,7 @@ class Api:
                 "installation": self._views.installation,
                 "version": __version__,
                 "leader": self._leader,
-                "pools": self._views.pools(),
+                "pools": await self._views.pools_in_slices(),
                 **self._of_providers(),
                 "problems": self._problems(),
             }
@@ -49,10 +54,12 @@ class Api:
 
     async def _machines(self, request: web.Request) -> web.Response:
         views = self._views
-        return await _listing(request, "machines", views.live_machines, views.ended_machines)
+        return await self._listing(
+            request, "machines", Machine, views.open_machines, views.machines
+        )
 
     async def _jobs(self, request: web.Request) -> web.Response:
-        return await _listing(request, "jobs", self._views.live_jobs, self._views.ended_jobs)
+        return await self._listing(request, "jobs", Job, self._views.open_jobs, self._views.jobs)
 
     async def _job(self, request: web.Request) -> web.Response:
         text = request.match_info["id"]
@@ -61,25 +68,29 @@ class Api:
             return reply(job)
         return error(404, "No webhook or poll has shown a job with that id.")
 
-
-async def _listing(
-    request: web.Request,
-    name: str,
-    live: Callable[[], Sequence[JobView | MachineView]],
-    ended: _Ended,
-) -> web.Response:
-    """The live ones; with `all`, the ended ones too, newest first and a page at a time."""
-    if request.query.get("all", "").lower() in ("", "0", "false"):
-        return reply({name: live()})
-    cursor = request.query.get("cursor", "")
-    first = [] if cursor else live()
-    try:
-        page, cursor = await ended(PAGE, cursor)
-    except ValueError:
-        return error(400, "That cursor is not from a Link header of this API.")
-    # A record that ended while the store was being read is in both lists. The later copy wins.
-    latest = {item.id: item for item in (*first, *page)}
-    response = reply({name: list(latest.values())})
-    if cursor:
-        response.headers["Link"] = f'<{request.rel_url.update_query(cursor=cursor)}>; rel="next"'
-    return response
+    async def _listing(
+        self,
+        request: web.Request,
+        name: str,
+        kind: type[_R],
+        live: Callable[[], list[_R]],
+        view: Callable[[list[_R]], Sequence[object]],
+    ) -> web.Response:
+        """The live ones; with `all`, the ended ones too, newest first and a page at a time."""
+        ended = request.query.get("all", "").lower() not in ("", "0", "false")
+        cursor = request.query.get("cursor", "") if ended else ""
+        records = [] if cursor else live()
+        if ended:
+            try:
+                page, cursor = await self._views.ended(kind, PAGE, cursor)
+            except ValueError:
+                return error(400, "That cursor is not from a Link header of this API.")
+            # A record that ended while the store was being read is in both. The later copy wins.
+            records = list({record.id: record for record in (*records, *page)}.values())
+        # Each batch is encoded as it is made, less its brackets, so no step handles every row.
+        rows = await collect(lambda some: [json.encode(view(some))[1:-1]], records, 50)
+        response = reply({name: [Raw(each) for each in rows]})
+        if cursor:
+            link = request.rel_url.update_query(cursor=cursor)
+            response.headers["Link"] = f'<{link}>; rel="next"'
+        return response

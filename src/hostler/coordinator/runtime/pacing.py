@@ -1,0 +1,43 @@
+"""Long work in short slices, so that the event loop goes on answering webhooks meanwhile."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable
+from itertools import islice
+from typing import TypeVar
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+SLICE_S = 0.004
+# A real wait, since the store's thread runs freely only while the loop has nothing to do.
+REST_S = 0.001
+
+
+class Pace:
+    def __init__(self) -> None:
+        self._time = asyncio.get_running_loop().time
+        self._rested_at = self._time()
+
+    async def rest(self) -> None:
+        """Let others run, if this slice has lasted long enough. Anything may change meanwhile."""
+        if self._time() - self._rested_at >= SLICE_S:
+            await asyncio.sleep(REST_S)
+            self._rested_at = self._time()
+
+
+async def batches(items: Iterable[T], size: int = 100) -> AsyncIterator[list[T]]:
+    """The items, with rests between batches. `items` must not change, so copy a live table."""
+    pace, left = Pace(), iter(items)
+    while batch := list(islice(left, size)):
+        yield batch
+        await pace.rest()
+
+
+async def collect(
+    work: Callable[[list[T]], Iterable[U]], items: Iterable[T], size: int = 100
+) -> list[U]:
+    """All that `work` makes of the items, a batch at a time."""
+    found: list[U] = []
+    async for batch in batches(items, size):
+        found += work(batch)
+    return found

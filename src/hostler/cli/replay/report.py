@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from hostler.cli.common import print_json
-from hostler.cli.tables import figures_table, plain, show, table
+from hostler.cli.tables import Table, figures_table, plain, show
 from hostler.core.model.schedules import DAY_S
 from hostler.core.timer import spoken
 from hostler.replay.figures import Figures, Result
@@ -110,9 +110,7 @@ def _caveats(result: Result) -> Iterator[str]:
 def _print_unmatched(result: Result) -> None:
     click.echo("Their commonest labels:\n")
     rows = [{"jobs": f"{it.jobs:,}", "labels": it.labels} for it in result.unmatched_labels]
-    grid = table(rows, "jobs", "labels")
-    grid.columns[0].justify = "right"
-    show(grid)
+    show(Table(rows, ("jobs", "labels"), right=("jobs",)))
 
 
 def _jobs(count: int) -> str:

@@ -25,7 +25,7 @@ class FakeDriver:
 
     def __init__(self, *, isolates=True, docker="isolated", slots=1000):
         self.docker = docker
-        self.isolates = isolates
+        self.breach = "" if isolates else "it has no walls: build some"
         self.slots = slots
         self.fits = lambda shape: True
         self.machines = {}

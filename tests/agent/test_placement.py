@@ -54,6 +54,7 @@ async def test_a_public_pool_is_placed_only_where_jobs_are_isolated(provider, tm
             False,
             True,
         )
+        assert "on bare, it has no walls: build some" in capacity.limit
         async with Host(tmp_path, "vms", slots=1).agent(provider):
             assert [r.body["agent"] for r in provider.prepare(public, 5, [])] == ["vms"]
 

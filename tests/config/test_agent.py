@@ -260,7 +260,8 @@ def test_public_jobs_with_docker_need_a_runtime_that_is_not_privileged(load):
     (warning,) = load(table("container"), pool=pool).warnings
     assert "makes its containers privileged" in warning
     assert load(table("container", 'container.runtime = "crun"'), pool=pool).warnings == (warning,)
-    assert load(table("container", 'container.runtime = "sysbox-runc"'), pool=pool).warnings == ()
+    sysbox = 'container.runtime = "sysbox-runc"\nfirewall = "external"'
+    assert load(table("container", sysbox), pool=pool).warnings == ()
 
 
 def test_a_host_has_its_own_state_and_network(host, tmp_path):
@@ -292,7 +293,9 @@ def test_check_tells_a_hosts_file_from_a_coordinators(path):
 
     agent = table("tart", 'image = "sonoma"')
     assert "is valid for a host." in check(agent).stdout
-    assert json.loads(check(agent, "--json").stdout) == {
+    checked = json.loads(check(agent, "--json").stdout)
+    assert checked.pop("breach").startswith("Tart leaves")
+    assert checked == {
         "agent": {"driver": "tart", "labels": ["arm64", "macos"], "slots": 2, "image": "sonoma"},
         "warnings": [],
     }

@@ -11,6 +11,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import create_model
 
 from hostler import registry
+from hostler.agent.destinations import parse_destination
 from hostler.config import values
 from hostler.config.errors import ConfigError, at, listed
 from hostler.config.fields import Kind, List, Scalar, Source, Table, choice, key, keys_of
@@ -46,6 +47,24 @@ def _memory_mib(text: str) -> int:
     if not MIN_MEMORY_MIB <= mib <= MAX_MEMORY_MIB:
         raise ConfigError("must be from 16MiB to 16TiB; check its unit")
     return mib
+
+
+def _destinations(items: list[str]) -> tuple[str, ...]:
+    entries = tuple(filter(None, map(values.line, items)))
+    for number, entry in enumerate(entries, 1):
+        try:
+            where = parse_destination(entry).where
+        except ValueError:
+            raise ConfigError(
+                f"item {number} must be a network, or a name or an address with an optional port, "
+                'such as "10.1.0.0/16", "cache.corp" or "172.17.0.1:5000"'
+            ) from None
+        if where == "localhost" if isinstance(where, str) else where.is_loopback:
+            raise ConfigError(
+                f"item {number} is loopback, which in a machine is that machine; give the host's "
+                "address as machines see it"
+            )
+    return entries
 
 
 def _program(source: Source, text: str) -> str:
@@ -88,6 +107,14 @@ class DriverSettings(Table):
         """The version of an image's runner, if that shows without starting it. This may block."""
         return ""
 
+    def breach(self) -> str:
+        """What lets a job reach the host or other jobs under any firewall, and the mend."""
+        return ""
+
+    def firewall_obstacle(self) -> str:
+        """What keeps this driver from giving machines a firewall that holds, and the mend."""
+        return ""
+
     def why_not(self, pool: Pool) -> str:
         """What keeps this driver from a pool's machines, or nothing."""
         return ""
@@ -108,6 +135,16 @@ class AgentTable(Table):
     image: Image = key("", "What a machine starts from. A path must exist.", shown="by driver")
     cpus: Cpus = None  # `composed` describes these two, from what the drivers say.
     memory: Memory = None
+    firewall: Annotated[str, choice("on", "off", "external")] = key(
+        "on",
+        'Keep jobs from the host, private networks and each other. With `"off"` they reach all '
+        'those, and the host serves no `allow_public` pool. `"external"` says that a firewall of '
+        "your own sees to it.",
+    )
+    firewall_allow: Annotated[tuple[str, ...], List(_destinations)] = key(
+        (),
+        'What jobs may reach as well, such as `["10.1.0.0/16", "cache.corp", "172.17.0.1:5000"]`.',
+    )
 
     @classmethod
     def composed(cls) -> type[Table]:
@@ -164,6 +201,8 @@ class AgentTable(Table):
             image=image or driver.default_image,
             cpus=self.cpus,
             memory_mib=self.memory,
+            firewall=self.firewall,
+            firewall_allow=self.firewall_allow,
             own=getattr(self, self.driver, None),
         )
 
@@ -206,6 +245,20 @@ def driver_of(agent: AgentSettings) -> DriverSettings:
     """Its driver's table, or that driver's defaults."""
     model = driver_settings(agent.driver)
     return agent.own if isinstance(agent.own, model) else model.model_construct()
+
+
+def breach_of(agent: AgentSettings) -> str:
+    """What keeps its machines from being isolated, as far as its file shows; or nothing."""
+    driver = driver_of(agent)
+    return driver.breach() or network_breach(agent, driver.firewall_obstacle())
+
+
+def network_breach(agent: AgentSettings, obstacle: str) -> str:
+    if agent.firewall == "off":
+        return 'agent.firewall = "off" lets jobs reach the host and each other: remove that key'
+    if agent.firewall == "on" and obstacle:
+        return f'{obstacle}; or confine jobs yourself, and set agent.firewall = "external"'
+    return ""
 
 
 def this_host() -> tuple[str, str]:

@@ -31,6 +31,7 @@ def check(path: Path, as_json: bool, schema: bool) -> None:
 
 
 def _check_host(path: Path, as_json: bool) -> None:
+    from hostler.agent.settings import breach_of
     from hostler.cli.tables import show, table
     from hostler.config import load_host
 
@@ -41,10 +42,13 @@ def _check_host(path: Path, as_json: bool) -> None:
         "slots": config.agent.slots,
         "image": config.agent.image,
     }
+    breach = breach_of(config.agent)
     if as_json:
-        print_json({"agent": agent, "warnings": config.warnings})
+        print_json({"agent": agent, "breach": breach, "warnings": config.warnings})
     else:
         show(table([agent], *agent))
+        if breach:
+            click.echo(f"This host serves no allow_public pool, because {breach}.")
         _conclude(config.warnings, f"{path} is valid for a host.")
 
 

@@ -111,7 +111,7 @@ async def test_user_data_is_for_root_inside_the_machine_alone(engine, opener):
         assert expected in output
     writable = {mount["Destination"]: mount["RW"] for mount in found["Mounts"]}
     assert writable == {"/run/hostler": False, "/run/hostler-runners": False}
-    assert (opened.isolates, found["HostConfig"]["Privileged"]) == (True, False)
+    assert (opened.breach, found["HostConfig"]["Privileged"]) == ("", False)
 
 
 async def test_orphans_are_reaped_and_the_guest_outlives_its_watchdog(engine, opener):
@@ -154,10 +154,11 @@ async def test_caches_outlive_machines_and_a_docker_volume_does_not(engine, open
 async def test_it_says_truly_what_is_isolated(engine, opener, tmp_path):
     async def offer(**own):
         opened = await opener(engine, **own)
-        return opened.isolates, opened.docker
+        return not opened.breach, opened.docker
 
     assert await offer() == await offer(runtime="runc") == (True, "privileged")
-    assert await offer(runtime="sysbox-runc") == (True, "isolated")
+    assert await offer(runtime="sysbox-runc") == (False, "isolated")  # Root there owns its network.
+    assert await offer(runtime="runsc") == (False, "privileged")
     assert await offer(network="host") == (False, "none")
     assert (await offer(mounts=(Mount("cache", "/cache"),)))[0] is False
     (tmp_path / "link").symlink_to(engine.socket)

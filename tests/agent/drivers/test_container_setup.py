@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
-from hostler.agent.drivers.container import driver, engine, spec
+from hostler.agent.drivers.container import driver, engine, host, spec
 from hostler.agent.drivers.container.driver import open_driver
 from hostler.agent.drivers.container.pulls import Pulls, credentials
 from hostler.agent.drivers.container.settings import ContainerSettings, Mount
@@ -89,7 +89,7 @@ async def test_containerds_store_counts_as_the_engines_disk(tmp_path, monkeypatc
         return web.json_response({"ApiVersion": "1.52", **info})
 
     (store := tmp_path / "containerd").mkdir()
-    monkeypatch.setattr(driver, "CONTAINERD_ROOT", store)
+    monkeypatch.setattr(host, "CONTAINERD_ROOT", store)
     monkeypatch.setattr(driver, "MIN_FREE_MIB", 2**40)
     runner = web.ServerRunner(web.Server(answer))
     await runner.setup()
@@ -98,7 +98,8 @@ async def test_containerds_store_counts_as_the_engines_disk(tmp_path, monkeypatc
     settings = AgentSettings(driver="container", labels=frozenset(), slots=1, own=own)
     async with open_driver(settings, tmp_path / "state", Network()) as opened:
         capacity = await opened.capacity()
-        assert (capacity.count, str(store) in capacity.limit, opened.isolates) == (0, True, False)
+        assert (capacity.count, str(store) in capacity.limit) == (0, True)
+        assert "gives away the host" in opened.breach
     await runner.cleanup()
 
 
@@ -173,3 +174,28 @@ def test_only_docker_without_sysbox_is_privileged():
     assert not privileged(True, runtime="sysbox-runc")
     with pytest.raises(Refused, match="network = 'host'"):
         privileged(True, network="host")
+
+
+@pytest.mark.parametrize(
+    ("info", "words"),
+    [
+        ({}, ""),
+        ({"MemoryLimit": False}, "turn on the kernel's memory cgroup"),
+        ({"MemoryLimit": False, "SecurityOptions": ["name=rootless"]}, "use cgroup v2"),
+        ({"BuildahVersion": "1.28", "host": {"cgroupControllers": ["pids"]}}, "cannot limit"),
+        ({"DefaultRuntime": "/usr/bin/crun"}, ""),
+        ({"DefaultRuntime": "sysbox-runc"}, "could get past its firewall"),
+    ],
+)
+async def test_an_engine_that_cannot_confine_a_job_says_so(tmp_path, info, words):
+    async def answer(_):
+        usual = {"DockerRootDir": "/none", "MemoryLimit": True, "DefaultRuntime": "runc"}
+        return web.json_response({"ApiVersion": "1.41", **usual, **info})
+
+    runner = web.ServerRunner(web.Server(answer))
+    await runner.setup()
+    await web.UnixSite(runner, tmp_path / "docker.sock").start()
+    settings = AgentSettings(driver="container", labels=frozenset(), slots=1)
+    async with open_driver(settings, tmp_path / "state", Network()) as opened:
+        assert words in opened.breach if words else not opened.breach
+    await runner.cleanup()

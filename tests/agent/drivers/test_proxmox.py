@@ -130,7 +130,7 @@ async def test_a_clone_that_is_edited_between_a_read_and_a_write_is_read_again(p
 
     pve.lose_answer = edit_once
     await driver.create("a", Shape(), LASTING)
-    assert pve.count("configure") == 2
+    assert pve.count("configure") == 3  # The last turns its firewall on.
 
 
 async def test_a_lock_that_never_goes_ends_the_attempts(pve, driver):

@@ -57,7 +57,8 @@ async def test_what_the_operator_chose_is_left_alone(pve, clone_of, chosen):
     config = await clone_of(**chosen)
     kept = {key: value for key, value in chosen.items() if key != "scsi0"}
     assert {key: config.get(key, "") for key in kept} == kept
-    assert (pve.count("configure"), pve.count("resize")) == (1, 0)
+    # One call tags the clone, and the other turns its firewall on.
+    assert (pve.count("configure"), pve.count("resize")) == (2, 0)
 
 
 async def test_only_the_boot_disk_is_grown(clone_of):

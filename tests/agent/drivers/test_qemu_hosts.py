@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from hostler.agent.drivers.qemu import tools
-from hostler.agent.drivers.qemu.command import Vm, command_line, mailbox_address
+from hostler.agent.drivers.qemu.command import Vm, command_line
+from hostler.agent.drivers.qemu.network import mailbox_address
 from hostler.agent.drivers.qemu.settings import QemuSettings
 from hostler.core.model.errors import Refused
 

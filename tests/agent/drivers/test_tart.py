@@ -97,7 +97,7 @@ async def test_a_vm_gets_its_shape_and_options_and_no_secret_is_an_argument(tart
     async with opened(own=own) as driver:
         await driver.create("a", Shape(cpus=2.5, memory_mib=6144), script)
         assert await until(lambda: driver.log_tail("a")) == "s3cret's {é}\n"
-        assert driver.isolates
+        assert "every port of the Mac" in driver.breach
     assert (tart.config("a")["cpuCount"], tart.config("a")["memorySize"]) == (3, 6 << 30)
     (run,) = (args for _, *args in tart.calls if args[0] == "run")
     assert {"--no-graphics", "--dir=cache:/tmp/my cache:ro", "--net-softnet"} <= set(run)
@@ -122,7 +122,7 @@ async def test_a_locked_keychain_on_the_host_is_named(tart, opened):
 
 async def test_a_folder_that_jobs_can_write_ends_isolation(opened):
     async with opened(own=TartSettings(dirs=("ro:/tmp/cache",))) as driver:
-        assert not driver.isolates
+        assert "one job can write to ro:/tmp/cache" in driver.breach
 
 
 async def test_a_vm_of_the_same_name_is_neither_replaced_nor_destroyed(tart, opened):

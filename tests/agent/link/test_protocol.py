@@ -45,7 +45,7 @@ async def test_an_agent_speaks_version_1_and_skips_what_it_does_not_know(host):
         assert await hear(ours) == {
             "type": "status",
             "version": 1,
-            "offer": OFFER | {"docker": "isolated", "release": __version__},
+            "offer": OFFER | {"breach": "", "docker": "isolated", "release": __version__},
             "machines": [],
         }
         await say(ours, "defragment", id=A)

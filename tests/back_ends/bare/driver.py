@@ -15,7 +15,7 @@ class BareDriver:
     reach = Reach.LOOPBACK
     docker = "none"
     engine = ""
-    isolates = False
+    breach = "its machines are plain processes: use another driver"
 
     def __init__(self, children):
         self._children = children

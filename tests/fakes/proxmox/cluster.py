@@ -25,6 +25,9 @@ class Vm:
     visible: bool = True  # to the token
     files: dict = field(default_factory=dict)  # folders of this machine, by their path inside
     guest: Guest | None = None
+    # The firewall's settings are only kept: no packet meets them.
+    firewall: dict = field(default_factory=dict)
+    rules: list = field(default_factory=list)
 
     @property
     def running(self):
@@ -46,6 +49,7 @@ class Vm:
 class Cluster:
     def __init__(self, folder):
         self.vms = {}
+        self.firewall = {"enable": 1}  # the datacenter's options
         self.free_memory = 64 * GIB
         self.free_space = dict.fromkeys(("local-lvm", "plain-lvm", "ceph"), 500 * GIB)
         self.warn = False  # tasks that succeed do so with warnings
@@ -127,6 +131,7 @@ class Cluster:
         size = source.config["scsi0"].partition(",size=")[2] or "32G"
         vm.config["scsi0"] = f"{storage}:{base}vm-{vmid}-disk-0,size={size}"
         vm.pool, vm.files = values.get("pool", ""), source.files
+        vm.firewall, vm.rules = dict(source.firewall), list(source.rules)
 
     async def resize(self, vm, disk, size):
         vm.check_lock()

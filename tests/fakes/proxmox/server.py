@@ -17,6 +17,7 @@ _PRIVILEGES_BY_KEY = {
     **dict.fromkeys(("sockets", "cores", "vcpus", "cpu"), "VM.Config.CPU"),
     **dict.fromkeys(("memory", "balloon"), "VM.Config.Memory"),
     **dict.fromkeys(("ciupgrade", "ipconfig0"), "VM.Config.Cloudinit|VM.Config.Network"),
+    **dict.fromkeys(("net0", "net1"), "VM.Config.Network"),
 }
 _VM = r"nodes/(?P<node>\w+)/qemu/(?P<vmid>\d+)"
 # The method, the path, the handler, the privilege that it needs and the parameters that it takes.
@@ -41,6 +42,18 @@ _ROUTES = [
     ("GET", f"{_VM}/config", "config", "VM.Audit", ""),
 
     ("PUT", f"{_VM}/config", "configure", "", " ".join(["digest", *_PRIVILEGES_BY_KEY])),
+
+    ("GET", "cluster/firewall/options", "cluster_firewall", "Sys.Audit", ""),
+
+    ("GET", r"nodes/(?P<node>\w+)/network", "network", "", ""),
+
+    ("PUT", f"{_VM}/firewall/options", "firewall", "VM.Config.Network",
+
+     "enable dhcp ndp radv macfilter ipfilter policy_in policy_out"),
+
+    ("POST", f"{_VM}/firewall/rules", "rule", "VM.Config.Network",
+
+     "type action enable source dest proto sport dport comment"),
 
     ("PUT", f"{_VM}/resize", "resize", "VM.Config.Disk", "digest disk size"),
 
@@ -201,6 +214,24 @@ class FakeProxmox(Cluster):
         if config.get("balloon", 0) > int(config["memory"]):
             raise Failure("balloon value too large (must be smaller than assigned memory)")
         vm.config = config
+
+    def _on_cluster_firewall(self, values):
+        return self.firewall
+
+    def _on_network(self, values, node):
+        bridge = {"iface": "vmbr0", "cidr": "203.0.113.2/24", "cidr6": "2001:db8:7::2/64"}
+        return [{"iface": "eno1"}, bridge]
+
+    def _on_firewall(self, values, vmid, vm):
+        vm.firewall |= values
+
+    def _on_rule(self, values, vmid, vm):
+        """A new rule comes first, and is off unless the call says otherwise."""
+        if len(destination := values.get("dest", "")) > 512:
+            raise _invalid("dest", "value may only be 512 characters long")
+        if len({":" in each for each in destination.split(",")}) > 1:
+            raise _invalid("dest", "detected mixed ipv4/ipv6 addresses in address list")
+        vm.rules.insert(0, {"enable": 0} | values)
 
     def _on_resize(self, values, vmid, vm):
         disk, size = values["disk"], values["size"]

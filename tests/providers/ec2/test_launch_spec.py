@@ -56,6 +56,13 @@ async def test_the_pool_is_laid_over_a_pinned_version_of_the_template(rig):
     assert rig.provider.prepare(rig.pool, 1, [])[0].first_orders_for == "linux-arm64"
 
 
+async def test_a_template_that_does_not_say_keeps_containers_from_the_metadata_service(rig):
+    rig.ec2.add_template(TEMPLATE, MetadataOptions={"HttpTokens": "optional"})
+    await rig.start()
+    made = rig.ec2.instances[(await rig.instance()).id]
+    assert made.metadata_options["HttpPutResponseHopLimit"] == 1
+
+
 @pytest.mark.parametrize(("disk_gb", "size"), [(200, 200), (None, 75)])
 async def test_the_root_disk_is_set_on_the_images_own_device(rig, disk_gb, size):
     data = {"DeviceName": "/dev/sdf", "Ebs": {"VolumeSize": 10}}

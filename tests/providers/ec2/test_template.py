@@ -82,6 +82,22 @@ def test_moto_creates_the_stack(moto, package, coordinators):
     assert [len(each["Instances"]) for each in groups] == coordinators
 
 
+def test_no_instance_can_reach_another_or_the_coordinator():
+    resources = template()["Resources"]
+    (group,) = (name for name, each in resources.items() if "SecurityGroup" in each["Type"])
+    assert "SecurityGroupIngress" not in resources[group]["Properties"]
+    # An instance that named no group would get the VPC's default, whose members reach each other.
+    launches = [
+        each["Properties"]["LaunchTemplateData"]
+        for each in resources.values()
+        if each["Type"] == "AWS::EC2::LaunchTemplate"
+    ]
+    assert [
+        data.get("SecurityGroupIds") or [each["Groups"] for each in data["NetworkInterfaces"]]
+        for data in launches
+    ] == [[[{"Ref": group}]], [{"Ref": group}]]
+
+
 def test_the_coordinators_user_data_keeps_the_package_as_text(tmp_path):
     stack = Stack(FakeEc2(tmp_path), CoordinatorPackage=PACKAGE)
     encoded = stack.properties("CoordinatorTemplate", "LaunchTemplateData", "UserData")

@@ -51,7 +51,8 @@ _REGISTRIES_CONF = '[[registry]]\nlocation = "127.0.0.1"\ninsecure = true\n'
 
 
 class Engine:
-    def __init__(self, program, name):
+    def __init__(self, program, name, *, live_restore=True):
+        self._live_restore = live_restore
         self.program = program
         self.folder = Path("/tmp", f"hostler-{program}-{name}")  # short, for its sockets' sake
         self.socket = self.folder / "socket"
@@ -129,14 +130,14 @@ class Engine:
             *("dockerd", f"--host={address}", f"--config-file={here}/daemon.json"),
             *(f"--data-root={here}/data", f"--pidfile={here}/dockerd.pid"),
             *(f"--cgroup-parent=/{here.name}", "--exec-opt=native.cgroupdriver=cgroupfs"),
-            *("--iptables=false", "--ip-masq=false", "--live-restore"),
+            *("--iptables=false", "--ip-masq=false", f"--live-restore={self._live_restore}"),
         ]
 
-    def _holder(self):
+    def holder(self):
         return int((self.folder / "holder").read_text())
 
     def _inside(self, *command):
-        spaces = f"/proc/{self._holder()}/ns"
+        spaces = f"/proc/{self.holder()}/ns"
         entry = ["nsenter", f"--net={spaces}/net", f"--pid={spaces}/pid_for_children"]
         subprocess.run([*entry, *command], check=True, timeout=30)
 
@@ -148,7 +149,7 @@ class Engine:
                 return
             users.close()
             with contextlib.suppress(psutil.NoSuchProcess):
-                holder = psutil.Process(self._holder())
+                holder = psutil.Process(self.holder())
                 until_sync(lambda: holder.status() == psutil.STATUS_ZOMBIE)
             shutil.rmtree(self.folder)
             _remove_cgroups("libpod_parent" if self.program == "podman" else self.folder.name)

@@ -1,4 +1,4 @@
-"""Real VMs for tests. Every one has restrict=on, so it reaches only what its test forwards."""
+"""Real VMs for tests. These settings have restrict=on: a VM reaches only what is forwarded."""
 
 import shlex
 import sys

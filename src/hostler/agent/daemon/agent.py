@@ -24,6 +24,7 @@ from hostler.agent.daemon.runner_cache import RunnerCache
 from hostler.agent.drivers.port import Driver, State
 from hostler.agent.link.channel import Channel, Link
 from hostler.agent.link.messages import (
+    MAX_BREACH_CHARS,
     Ack,
     CreateRunner,
     Departure,
@@ -64,10 +65,13 @@ class Daemon:
             driver=settings.driver,
             labels=settings.labels,
             slots=settings.slots,
-            isolates=driver.isolates,
+            isolates=not driver.breach,
+            breach=driver.breach[:MAX_BREACH_CHARS],
             docker=driver.docker,
             release=__version__,
         )
+        if driver.breach:
+            log.info("machines are not isolated, so allow_public pools get none", why=driver.breach)
         self._settings = settings
         self._driver = driver
         self._mailboxes = mailboxes

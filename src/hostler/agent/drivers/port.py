@@ -48,8 +48,11 @@ class Driver(Protocol):
         """Name where machines are kept, if not in the driver's folder. Another engine has none."""
 
     @property
-    def isolates(self) -> bool:
-        """Whether a job is kept from the host and from other jobs."""
+    def breach(self) -> str:
+        """Say what lets a job reach the host or other jobs, and the mend; or "" if nothing does.
+
+        A driver that says nothing refuses to start a machine that it cannot confine.
+        """
 
     def localise(self, settings: Settings) -> Settings:
         """Fill in paths, addresses and how to end, as they will be inside that machine."""

@@ -20,6 +20,7 @@ from hostler.core.model.errors import Malformed
 VERSION = 1
 MAX_MACHINES = 10_000  # in one status
 MAX_LABELS = 100
+MAX_BREACH_CHARS = 500
 
 Document = dict[str, Any]
 _Word = Annotated[str, Meta(max_length=256)]
@@ -34,6 +35,7 @@ class Shape(Struct, frozen=True, omit_defaults=True):
     cpus: float | None = None
     memory_mib: int | None = None
     docker: bool = False  # its guest will start a Docker daemon
+    endpoints: tuple[str, ...] = ()  # Its firewall must let it reach these, each "HOST:PORT".
 
 
 class Offer(Struct, frozen=True, kw_only=True):
@@ -43,6 +45,10 @@ class Offer(Struct, frozen=True, kw_only=True):
     labels: Annotated[frozenset[_Word], Meta(max_length=MAX_LABELS)]
     slots: int
     isolates: bool  # whether a job is kept from the host and from other jobs
+    # Why not, with the mend. An agent that does not say gives its machines no firewall.
+    breach: Annotated[str, Meta(max_length=MAX_BREACH_CHARS)] = (
+        "its release of Hostler leaves the host's network open to jobs: upgrade it"
+    )
     docker: Docker = "none"
     release: _Word = ""  # its version of Hostler
 

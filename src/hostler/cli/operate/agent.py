@@ -61,7 +61,7 @@ def token(path: Path, name: str, ttl: float, allow_http: bool, as_json: bool) ->
 @json_option
 def list_(path: Path, as_json: bool) -> None:
     """List the hosts that have joined, connected or not, and the unused tokens."""
-    from hostler.cli.tables import show_rows
+    from hostler.cli.tables import plain, show_rows
 
     document = _coordinator(path).get("agents")
     if as_json:
@@ -72,6 +72,9 @@ def list_(path: Path, as_json: bool) -> None:
             if row["draining"] and not row["connected"]:
                 row["state"] += ", draining"
         show_rows(rows, "name", "state", "version", "driver", "labels", "slots", "used", "error")
+        for row in rows:
+            if breach := row.get("breach"):
+                click.echo(plain(f"{row['name']} serves no allow_public pool, because {breach}"))
     else:
         click.echo("No agents. `hostler agent token` invites one.")
     if tokens := document["tokens"]:

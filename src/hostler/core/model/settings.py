@@ -76,6 +76,8 @@ class AgentSettings(Struct, frozen=True, kw_only=True):
     # These two apply to a pool that sets none.
     cpus: float | None = None
     memory_mib: int | None = None
+    firewall: str = "on"  # or "off", or "external" where the operator confines jobs
+    firewall_allow: tuple[str, ...] = ()
     own: object = None  # the driver's own settings, which only it reads
 
 

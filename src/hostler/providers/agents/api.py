@@ -44,6 +44,7 @@ class Agent(Struct):
     slots: int
     used: int
     error: str
+    breach: str
 
 
 class UnusedToken(Struct):
@@ -118,6 +119,7 @@ class AgentsApi:
             slots=info.slots,
             used=info.used,
             error=line.error or "; ".join(info.resting),
+            breach=info.breach,
         )
 
     async def _invite(self, request: web.Request) -> web.Response:

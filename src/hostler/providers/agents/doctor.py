@@ -88,10 +88,16 @@ async def _fit(pool: Pool, agents: list[AgentInfo]) -> Verdict:
 def _objection(agent: AgentInfo, pool: Pool) -> str:
     own = driver_settings(agent.driver).at_best()  # The status does not show a driver's settings.
     settings = AgentSettings(
-        driver=agent.driver, labels=frozenset(agent.labels), slots=agent.slots, own=own
+        driver=agent.driver,
+        labels=frozenset(agent.labels),
+        slots=agent.slots,
+        firewall="external",
+        own=own,
     )
     if unfit := why_not(settings, pool):
         return unfit
+    if pool.allow_public and agent.breach:
+        return f"may not serve allow_public ({agent.breach})"
     if not agent.connected:
         return "is offline"
     if agent.drained:

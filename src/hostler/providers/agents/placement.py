@@ -62,13 +62,14 @@ class Placement(Struct, frozen=True):
         return all(test(offer) for test, _ in _demands(self.shape.docker, self.public))
 
 
+def _isolates(offer: Offer) -> bool:
+    return offer.isolates and not offer.breach
+
+
 def _demands(docker: bool, public: bool) -> Iterator[tuple[Callable[[Offer], bool], str]]:
     """What an agent must offer, each with the words for when none does."""
     if public:
-        yield (
-            lambda offer: offer.isolates,
-            "the pool has allow_public, and no matching agent isolates its jobs",
-        )
+        yield _isolates, "the pool has allow_public, and no matching agent isolates its jobs"
     if docker:
         yield (
             lambda offer: offer.docker != "none",
@@ -91,8 +92,12 @@ def matching(pool: Pool, hosts: Iterable[Host]) -> tuple[Sequence[Host], str]:
     if not (offers := [each for each in offers if labels <= each[1].labels]):
         return [], f"no connected agent has the labels {', '.join(sorted(labels))}"
     for test, why_none in _demands(pool.docker, pool.allow_public):
-        if not (offers := [(host, offer) for host, offer in offers if test(offer)]):
+        if not (fit := [(host, offer) for host, offer in offers if test(offer)]):
+            if test is _isolates:
+                why = (f"on {host.name}, {offer.breach}" for host, offer in offers[:MAX_REASONS])
+                return [], f"{why_none} ({'; and '.join(why)})"
             return [], why_none
+        offers = fit
     serving = [host for host, _ in offers if not host.drained]
     return serving, "" if serving else "every matching agent is drained"
 

@@ -58,10 +58,19 @@ class AgentInfo(Struct, frozen=True, kw_only=True):
     version: str = ""  # of Hostler
     drained: bool = False
     resting: tuple[str, ...] = ()  # each back-off's pools, and the host's own words on why
+    breach: str = ""  # why it serves no `allow_public` pool, and the mend
 
 
 class AgentsProvider:
-    def __init__(self, installation: str, bundle_for: Callable[[str], bytes], clock: Clock) -> None:
+    def __init__(
+        self,
+        installation: str,
+        bundle_for: Callable[[str], bytes],
+        clock: Clock,
+        endpoints: tuple[str, ...] = (),
+    ) -> None:
+        """Every machine's firewall lets it reach `endpoints`."""
+        self._endpoints = endpoints
         self._installation = installation
         self._bundle_for = bundle_for
         self._clock = clock
@@ -127,6 +136,7 @@ class AgentsProvider:
                 connected=peer.connected,
                 version=peer.offer.release,
                 drained=host.drained,
+                breach=peer.offer.breach,
                 resting=tuple(
                     f"{f'pool {backoff.pool}' if backoff.pool else 'every pool'}: {backoff.reason}"
                     for backoff in host.backoffs.current()
@@ -223,7 +233,8 @@ class AgentsProvider:
             if peer.holds(instance_id):
                 return made
             return Launched((), f"pool {launch.pool} is no longer in the configuration")
-        ack = await peer.create(instance_id, placement.shape, bundle, placement.timeouts)
+        shape = msgspec.structs.replace(placement.shape, endpoints=self._endpoints)
+        ack = await peer.create(instance_id, shape, bundle, placement.timeouts)
         if ack.error:
             pool, said = EVERY_POOL if ack.full else launch.pool, quoted(ack.error)
             host.backoffs.failed(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Self
 
-from hostler.agent.settings import Cpus, Image, Memory, driver_of, image_problem
+from hostler.agent.settings import Cpus, Image, Memory, breach_of, driver_of, image_problem
 from hostler.config import values
 from hostler.config.errors import ConfigError, at
 from hostler.config.fields import List, ProviderTable, Source, key
@@ -81,7 +81,11 @@ def why_not(agent: AgentSettings, pool: Pool) -> str:
     """What keeps this agent from a pool's machines, as far as the file shows; or nothing."""
     if missing := AgentNeeds.of(pool).labels - agent.labels:
         return f"lacks the labels {', '.join(sorted(missing))}"
-    return driver_of(agent).why_not(pool)
+    if reason := driver_of(agent).why_not(pool):
+        return reason
+    if pool.allow_public and (breach := breach_of(agent)):
+        return f"may not serve allow_public ({breach})"
+    return ""
 
 
 def serves(agent: AgentSettings, pool: Pool) -> bool:

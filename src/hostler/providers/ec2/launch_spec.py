@@ -161,6 +161,8 @@ def _common(version: Json, image: Json, needs: Ec2Needs) -> Json:
     """A parameter replaces the template's whole value, so it repeats what it does not change."""
     template = version["LaunchTemplateData"]
     metadata = {k: v for k, v in template.get("MetadataOptions", {}).items() if k != "State"}
+    # Images ask for two hops, which lets a job's containers reach the role and the user data.
+    metadata.setdefault("HttpPutResponseHopLimit", 1)
     common = {
         "LaunchTemplate": {
             "LaunchTemplateId": version["LaunchTemplateId"],

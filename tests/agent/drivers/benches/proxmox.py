@@ -1,7 +1,7 @@
 import contextlib
 
 from hostler.agent.drivers import handover
-from hostler.agent.drivers.proxmox import api, driver
+from hostler.agent.drivers.proxmox import api, driver, firewall
 from hostler.agent.drivers.proxmox.driver import open_driver
 from hostler.agent.drivers.proxmox.settings import ProxmoxSettings
 from hostler.core.backoff import Exponential
@@ -18,6 +18,7 @@ async def stand_in(monkeypatch, folder):
     monkeypatch.setattr(handover, "RETRY_S", 0.01)
     monkeypatch.setattr(api, "POLL", Exponential(0.005, 0.02))
     monkeypatch.setattr(driver, "POLL_S", 0.02)
+    monkeypatch.setattr(firewall, "TAKES_EFFECT_S", 0)
     async with FakeProxmox(folder / "pve") as pve:
         pve.add_template(9000, "debian")
         yield pve

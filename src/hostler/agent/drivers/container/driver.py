@@ -7,12 +7,13 @@ an engine, and none can so much as name a container that is not its own.
 import asyncio
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import io
 import json
 import re
 import tarfile
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +23,17 @@ from msgspec.structs import replace
 from hostler.agent.drivers.cancelling import uncancellable
 from hostler.agent.drivers.container import spec
 from hostler.agent.drivers.container.engine import CALL_S, Engine, Rejected, connect, find_socket
+from hostler.agent.drivers.container.firewall import Firewall
+from hostler.agent.drivers.container.host import EngineHost, examine, restart_problem
 from hostler.agent.drivers.container.pulls import Pulls
 from hostler.agent.drivers.container.refresher import ImageRefresher
 from hostler.agent.drivers.container.settings import ContainerSettings
+from hostler.agent.drivers.firewall import Allowances
 from hostler.agent.drivers.folders import disk_capacity
 from hostler.agent.drivers.port import SOCKET, Reach, State
 from hostler.agent.files import make_private
 from hostler.agent.link.messages import Shape
+from hostler.agent.settings import network_breach
 from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.settings import AgentSettings, Network
 from hostler.core.ports import Capacity
@@ -39,8 +44,7 @@ MIN_FREE_MIB = 1024
 PING_S = 10
 AGENT_LABEL = "hostler.agent"
 MACHINE_LABEL = "hostler.machine"
-# This is containerd's default. The engine does not report the real one.
-CONTAINERD_ROOT = Path("/var/lib/containerd")
+MAX_ERROR_CHARS = 300
 
 _PLENTY = 1 << 16
 _PAUSE_S = 0.1
@@ -69,9 +73,11 @@ async def open_driver(
         stack.push_async_callback(pulls.close)
         refresher = await asyncio.to_thread(ImageRefresher, engine, pulls, folder / "images.json")
         stack.push_async_callback(refresher.close)
-        info = await engine.json("GET", "/info")
+        host = await examine(engine)
+        if problem := restart_problem(host):
+            log.warning("jobs would not outlive the engine", why=problem)
         yield await asyncio.to_thread(
-            ContainerDriver, own, settings.image, folder, engine, refresher, info
+            ContainerDriver, settings, own, folder, engine, refresher, host
         )
 
 
@@ -80,16 +86,16 @@ class ContainerDriver:
 
     def __init__(
         self,
+        settings: AgentSettings,
         own: ContainerSettings,
-        image: str,
         folder: Path,
         engine: Engine,
         refresher: ImageRefresher,
-        info: dict[str, Any],
+        host: EngineHost,
     ) -> None:
         """Check the settings against the host. This blocks."""
         self._own = own
-        self._image = image
+        self._image = settings.image
         self._engine = engine
         self._refresher = refresher
         self._folder = make_private(folder).resolve()
@@ -98,14 +104,20 @@ class ContainerDriver:
         self._mailbox.mkdir(exist_ok=True)
         self.runners = self._folder / "runners"
         self.runners.mkdir(exist_ok=True)
-        self._storage = _storage_folders(info)
-        self._selinux = "name=selinux" in (info.get("SecurityOptions") or ())
+        self._storage = host.storage
+        self._selinux = host.selinux
         self.engine = str(engine.socket.resolve())
         self.docker = spec.docker_support(own)
-        breach = spec.breach(own, [engine.socket, self._folder, *self._storage])
-        self.isolates = not breach
-        if breach:
-            log.warning("machines are not isolated, so allow_public pools get none", why=breach)
+        self._memory_mib = host.default_memory_mib(settings.slots)
+        obstacle = own.firewall_obstacle(host.runtime)
+        self.breach = (
+            own.breach()
+            or spec.breach(own, host, [engine.socket, self._folder, *host.storage])
+            or network_breach(settings, obstacle)
+        )
+        self._firewall = None
+        if settings.firewall == "on" and own.takes_firewall(host.runtime):
+            self._firewall = Firewall(Allowances(settings.firewall_allow), rootless=host.rootless)
 
     def localise(self, settings: Settings) -> Settings:
         return dataclasses.replace(
@@ -129,7 +141,8 @@ class ContainerDriver:
     async def create(
         self, instance_id: str, shape: Shape, user_data: str, mailbox_url: str = ""
     ) -> None:
-        shape = replace(shape, image=shape.image or self._image)
+        memory_mib = shape.memory_mib or self._memory_mib
+        shape = replace(shape, image=shape.image or self._image, memory_mib=memory_mib)
         if not shape.image:
             raise Refused("no image is named: set agent.image, or the pool's agents.image")
         if self._own.pull == "always":
@@ -143,11 +156,29 @@ class ContainerDriver:
                 raise Refused(f'{error}; with pull = "never", put {shape.image} there') from None
             await self._refresher.pull(shape.image)
             await self._make(instance_id, shape)
-        path, files = self._path(instance_id), spec.first_files(user_data)
-        await self._engine.call("PUT", f"{path}/archive", params={"path": "/"}, data=files)
-        await self._change(f"{path}/start")
+        await self._start(instance_id, shape, user_data)
         if self._own.pull == "missing":
             self._refresher.refresh_soon(shape.image)
+
+    async def try_firewall(self, image: str) -> str:
+        """Raise if an empty machine does not get its firewall. Say why, if none could be tried."""
+        if not self._firewall:
+            return "Hostler gives these machines no firewall."
+        name, shape = "trial", Shape(image or ContainerSettings.default_image)
+        try:
+            await self._make(name, shape)
+        except Rejected as error:
+            if error.status != 404:
+                raise
+            return f"The engine has yet to pull {shape.image}, so there is nothing to try it on."
+        try:
+            await self._start(name, shape, "echo passed")
+            await self.ended(name)
+            if "passed" not in (output := await self.log_tail(name)):
+                raise Refused(f"a trial container did not pass its firewall's test: {output}")
+        finally:
+            await uncancellable(self.destroy(name))
+        return ""
 
     async def list(self) -> Mapping[str, State]:
         filters = json.dumps({"label": [f"{AGENT_LABEL}={self._suffix}"]})
@@ -179,18 +210,23 @@ class ContainerDriver:
         return output[-MAX_LOG_CHARS:].decode(errors="replace")
 
     async def destroy(self, instance_id: str) -> None:
-        path, params = self._path(instance_id), {"force": "true", "v": "true"}
+        # Podman refuses to remove a container while another shares its network.
+        await self._remove(self._helper_name(instance_id))
+        await self._remove(self._name(instance_id))
+        self._refresher.prune_soon()
+
+    async def _remove(self, name: str) -> None:
+        path, params = f"/containers/{name}", {"force": "true", "v": "true"}
         for _ in range(round(CALL_S / _PAUSE_S)):
             try:
                 with _unless_missing():
                     await self._engine.call("DELETE", path, params=params)
-                self._refresher.prune_soon()
                 return
             except Rejected as error:
                 if "already in progress" not in str(error):
                     raise
             await asyncio.sleep(_PAUSE_S)
-        raise Unavailable(f"the engine has been removing {instance_id} for {CALL_S} s")
+        raise Unavailable(f"the engine has been removing {name} for {CALL_S} s")
 
     async def _make(self, instance_id: str, shape: Shape) -> None:
         request = spec.container(
@@ -202,6 +238,45 @@ class ContainerDriver:
         # The engine warns, for example, of a limit that this kernel cannot enforce.
         for warning in json.loads(answer).get("Warnings") or ():
             log.warning("the container engine warns", instance=instance_id, warning=warning)
+
+    async def _start(self, instance_id: str, shape: Shape, user_data: str) -> None:
+        path = self._path(instance_id)
+        files = spec.first_files(user_data, gated=bool(self._firewall))
+        await self._engine.call("PUT", f"{path}/archive", params={"path": "/"}, data=files)
+        await self._change(f"{path}/start")
+        if not self._firewall:
+            return
+        found = await self._engine.json("GET", f"{path}/json")
+        run = functools.partial(self._run_helper, instance_id, found["Image"])
+        try:
+            await self._firewall.load(found, shape.endpoints, run)
+        except Refused as error:
+            if not (now := await self._inspect(instance_id)) or not now["State"]["Running"]:
+                output = (await self.log_tail(instance_id)).strip()[-MAX_ERROR_CHARS:]
+                raise Refused(f"{await self.ended(instance_id)} at once: {output}") from None
+            raise Refused(
+                f"the container did not get its firewall: {error}. That needs python3 in the "
+                "image, and nf_tables in the host's kernel. To let jobs reach the host and each "
+                'other instead, set agent.firewall = "off"'
+            ) from None
+
+    async def _run_helper(
+        self, instance_id: str, image: str, arguments: Sequence[str], access: dict[str, Any]
+    ) -> str:
+        """Run Python to its end in a fresh container. `destroy` clears one that is cut short."""
+        name = self._helper_name(instance_id)
+        path = f"/containers/{name}"
+        request = spec.helper(self._own, image, arguments, access, selinux=self._selinux)
+        await self._change("/containers/create", params={"name": name}, json=request)
+        await self._change(f"{path}/start")
+        status = (await self._engine.json("POST", f"{path}/wait"))["StatusCode"]
+        params = {"stdout": "true", "stderr": "true"}
+        logs = await self._engine.call("GET", f"{path}/logs", params=params)
+        await self._remove(name)
+        output = logs.decode(errors="replace").strip()
+        if status:
+            raise Refused(output[-MAX_ERROR_CHARS:] or f"its helper exited with code {status}")
+        return output
 
     async def _change(self, path: str, **request: Any) -> bytes:
         """Finish a changing call even if cancelled.
@@ -219,15 +294,11 @@ class ContainerDriver:
             raise Refused(f"{instance_id!r} cannot name a container")
         return f"{instance_id}-{self._suffix}"
 
+    def _helper_name(self, instance_id: str) -> str:
+        return f"{self._name(instance_id)}-firewall"
+
     def _path(self, instance_id: str) -> str:
         return f"/containers/{self._name(instance_id)}"
-
-
-def _storage_folders(info: dict[str, Any]) -> tuple[Path, ...]:
-    """Return where the engine stores its data. From Docker 29, that may be under containerd."""
-    kind = dict(info.get("DriverStatus") or ()).get("driver-type", "")
-    own = Path(info["DockerRootDir"])
-    return (own, CONTAINERD_ROOT) if kind.startswith("io.containerd.snapshotter") else (own,)
 
 
 @contextlib.contextmanager

@@ -18,6 +18,9 @@ from hostler.guest.runner.versions import VERSION_PATTERN
 
 _MOUNT = re.compile(r"([^:]+):(/[^:]*)(?::(ro|rw))?")
 
+# These runtimes send a container's packets through the host's kernel, in its network namespace.
+_PLAIN_RUNTIMES = ("runc", "crun", "youki", "nvidia", "io.containerd.runc")
+
 
 class Mount(Struct, frozen=True):
     source: str  # an absolute path on the host, or the name of a volume
@@ -61,7 +64,8 @@ def _located(source: Source, mounts: tuple[Mount, ...]) -> tuple[Mount, ...]:
 
 class ContainerSettings(DriverSettings):
     default_image = "ghcr.io/actions/actions-runner"
-    usual_cpus = usual_memory = "no limit"
+    usual_cpus = "no limit"
+    usual_memory = "its slot's share of 90% of the host's, but at least what `qemu` gives"
 
     socket: Annotated[Path | None, Kind(_engine_socket, Source.path)] = key(
         None,
@@ -99,6 +103,35 @@ class ContainerSettings(DriverSettings):
     def docker_needs_privileges(self) -> bool:
         """Sysbox is the one runtime known to run a Docker daemon in a confined container."""
         return "sysbox" not in self.runtime
+
+    @property
+    def shares_network(self) -> bool:
+        return self.network == "host" or self.network.startswith(("container:", "ns:"))
+
+    def breach(self) -> str:
+        if self.shares_network:
+            return f"container.network = {self.network!r} is not the machine's own: remove that key"
+        for mount in self.mounts:
+            if not mount.read_only:
+                return (
+                    f"one job can write to {mount.source} what the next will read: "
+                    'add ":ro" to that mount'
+                )
+        return ""
+
+    def takes_firewall(self, usual_runtime: str = "runc") -> bool:
+        """Rules in a shared network namespace would be the host's, or another container's."""
+        runtime = PurePosixPath(self.runtime or usual_runtime).name
+        return not self.shares_network and runtime.startswith(_PLAIN_RUNTIMES)
+
+    def firewall_obstacle(self, usual_runtime: str = "runc") -> str:
+        if self.shares_network or self.takes_firewall(usual_runtime):
+            return ""
+        # Under Sysbox, root owns its network. gVisor and Kata have network stacks of their own.
+        return (
+            f"under the runtime {self.runtime or usual_runtime}, a job could get past its "
+            'firewall: set container.runtime = "runc", or use a VM'
+        )
 
     def why_not(self, pool: Pool) -> str:
         if pool.allow_public and pool.docker and self.docker_needs_privileges:

@@ -2,10 +2,13 @@
 
 import io
 import tarfile
+from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from hostler.agent.drivers.container.firewall import GATE
+from hostler.agent.drivers.container.host import EngineHost
 from hostler.agent.drivers.container.settings import ContainerSettings, Mount
 from hostler.agent.link.messages import Docker, Shape
 from hostler.core.model.errors import Refused
@@ -25,20 +28,21 @@ _KERNEL_FOLDERS = (Path("/dev"), Path("/proc"), Path("/run"), Path("/sys"))
 
 
 def docker_support(own: ContainerSettings) -> Docker:
-    if _shares_network(own):
+    if own.shares_network:
         return "none"  # A daemon on a shared network would rewrite a firewall that is not its own.
     return "privileged" if own.docker_needs_privileges else "isolated"
 
 
-def breach(own: ContainerSettings, private: list[Path]) -> str:
-    """Say what lets a job reach the host or other jobs, or return "". This blocks."""
-    if _shares_network(own):
-        return f"network = {own.network!r} is not the machine's own"
+def breach(own: ContainerSettings, host: EngineHost, private: list[Path]) -> str:
+    """Add to `ContainerSettings.breach` what only the host shows. This blocks."""
     for mount in own.mounts:
-        if not mount.read_only:
-            return f"one job can write to {mount.source} what the next will read"
         if _is_path(mount) and _exposes(Path(mount.source).resolve(), private):
-            return f"{mount.source} gives away the host, even read-only"
+            return f"the mount of {mount.source} gives away the host, even read-only: remove it"
+    if not host.limits_memory:
+        mend = "turn on the kernel's memory cgroup"
+        if host.rootless:
+            mend = "use cgroup v2, and delegate its memory controller to the engine's user"
+        return f"the engine cannot limit a container's memory: {mend}"
     return ""
 
 
@@ -50,10 +54,6 @@ def _exposes(source: Path, private: list[Path]) -> bool:
         or any(path.is_relative_to(source) for path in (*guarded, Path.home(), Path("/etc/shadow")))
         or source.is_socket()
     )
-
-
-def _shares_network(own: ContainerSettings) -> bool:
-    return own.network == "host" or own.network.startswith(("container:", "ns:"))
 
 
 def _is_path(mount: Mount) -> bool:
@@ -92,11 +92,40 @@ def container(
             "NetworkMode": own.network or "bridge",
             "Runtime": own.runtime,
             "Privileged": shape.docker and docker_support(own) == "privileged",
-            # With raw sockets, a job could pose as its neighbours on the bridge.
-            "CapDrop": [] if shape.docker else ["NET_RAW"],
+            # Raw sockets would get past the firewall. An engine can be set to grant either.
+            "CapDrop": [] if shape.docker else ["NET_RAW", "NET_ADMIN"],
             # SELinux lets no confined container connect to a socket of the host's.
             "SecurityOpt": ["label=disable"] if selinux else [],
             "LogConfig": {"Type": "json-file", "Config": {"max-size": "1m"}},
+        },
+    }
+
+
+def helper(
+    own: ContainerSettings,
+    image: str,
+    arguments: Sequence[str],
+    access: dict[str, Any],
+    *,
+    selinux: bool,
+) -> dict[str, Any]:
+    """Return the request for a container that runs Python once. No job has written to any of it."""
+    return {
+        "Image": image,
+        "User": "0:0",
+        "WorkingDir": "/",
+        "Entrypoint": ["python3", "-I", "-S", "-c"],
+        "Cmd": arguments,
+        "Healthcheck": {"Test": ["NONE"]},
+        "StopSignal": "SIGKILL",
+        "Tty": True,
+        "HostConfig": {
+            # The image's Python may come from a mount.
+            "Mounts": [_mount(mount) for mount in own.mounts if mount.read_only],
+            "Runtime": own.runtime,
+            "SecurityOpt": ["label=disable"] if selinux else [],
+            "LogConfig": {"Type": "json-file", "Config": {"max-size": "1m"}},
+            **access,
         },
     }
 
@@ -110,11 +139,11 @@ def _mount(mount: Mount) -> dict[str, Any]:
     }
 
 
-def first_files(user_data: str) -> bytes:
+def first_files(user_data: str, *, gated: bool) -> bytes:
     """Return a tar of the files that a container needs to start. Only root can read them."""
-    packed = io.BytesIO()
+    packed, init = io.BytesIO(), GATE + _INIT if gated else _INIT
     with tarfile.open(fileobj=packed, mode="w") as tar:
-        for name, content in (("init.sh", _INIT), ("user-data.sh", user_data.encode())):
+        for name, content in (("init.sh", init), ("user-data.sh", user_data.encode())):
             member = tarfile.TarInfo(f"{HOME[1:]}/{name}")
             member.size, member.mode = len(content), 0o600
             tar.addfile(member, io.BytesIO(content))

@@ -33,6 +33,7 @@ from hostler.agent.drivers.cancelling import uncancellable
 from hostler.agent.drivers.folders import disk_capacity, folder_of
 from hostler.agent.drivers.port import Reach, State
 from hostler.agent.drivers.process.images import Images
+from hostler.agent.drivers.process.settings import ProcessSettings
 from hostler.agent.drivers.process.work_folder import present_work_folder, work_folder
 from hostler.agent.drivers.sessions import ProcessScanner, SessionFile
 from hostler.agent.files import make_private, remove_tree, write_private
@@ -103,7 +104,7 @@ class ProcessDriver:
     reach = Reach.LOOPBACK
     docker: Docker = "none"
     engine = ""
-    isolates = False
+    breach = ProcessSettings().breach()
 
     def __init__(
         self, image: str, folder: Path, work: Path, makers: Executor, removers: Executor

@@ -20,6 +20,9 @@ class ProcessSettings(DriverSettings):
 
         return version_in(Path(image)) if image else ""
 
+    def breach(self) -> str:
+        return "the process driver is no security boundary: use containers or VMs"
+
     def why_not(self, pool: Pool) -> str:
         if pool.allow_public:
             return "may not serve allow_public, because the process driver is no security boundary"

@@ -21,15 +21,18 @@ import structlog
 from yarl import URL
 
 from hostler.agent.drivers import handover
+from hostler.agent.drivers.firewall import Allowances
 from hostler.agent.drivers.handover import LINUX, PRELUDE, Records, retrying
 from hostler.agent.drivers.port import Reach, State
 from hostler.agent.drivers.preflight import warn_if_it_fails
+from hostler.agent.drivers.proxmox import firewall
 from hostler.agent.drivers.proxmox.api import Api, open_api
 from hostler.agent.drivers.proxmox.cloning import Cloner
 from hostler.agent.drivers.proxmox.privileges import check_privileges
 from hostler.agent.drivers.proxmox.settings import ProxmoxSettings
 from hostler.agent.drivers.proxmox.templates import Config, Repair, has_fixed_address, repairs
 from hostler.agent.link.messages import Docker, Shape
+from hostler.agent.settings import network_breach
 from hostler.agent.tasks import cancel
 from hostler.core.model.errors import NoCapacity, Refused, Unavailable
 from hostler.core.model.settings import AgentSettings, Network
@@ -38,6 +41,7 @@ from hostler.guest.settings import Settings
 
 TAG = "hostler"
 POLL_S = 2.0
+FIRST_ANSWER_S = 10.0  # Running machines have no mailboxes until the driver is open.
 RETRY_FOR_S = 120.0  # how long each step is retried through locks and outages
 
 log = structlog.get_logger()
@@ -74,6 +78,7 @@ async def open_driver(
     records = await asyncio.to_thread(Records, folder)
     async with open_api(own, network) as api:
         driver = ProxmoxDriver(settings, own, address, api, records)
+        await driver.check_firewall()
         tasks = [asyncio.create_task(driver.watch())]
         if settings.image:
             tasks.append(asyncio.create_task(warn_if_it_fails(driver.check_image, settings.image)))
@@ -102,7 +107,6 @@ def _address_towards(url: URL) -> str:
 class ProxmoxDriver:
     reach = Reach.NETWORK
     docker: Docker = "isolated"
-    isolates = True
 
     def __init__(
         self, agent: AgentSettings, own: ProxmoxSettings, address: str, api: Api, records: Records
@@ -118,6 +122,15 @@ class ProxmoxDriver:
         self._waiters: dict[asyncio.Future[str], str] = {}
         self._reported: set[tuple[int, Repair]] = set()
         self.engine = f"node {own.node} of {own.url}"
+        self._firewall = firewall.Firewall(api, own, Allowances(agent.firewall_allow))
+        self.breach = network_breach(agent, "")
+
+    async def check_firewall(self) -> None:
+        """If Proxmox is away, assume the best: `create` asks again before it starts a VM."""
+        if self._agent.firewall == "on":
+            with contextlib.suppress(Unavailable, TimeoutError):
+                async with asyncio.timeout(FIRST_ANSWER_S):
+                    self.breach = network_breach(self._agent, await self._firewall.obstacle())
 
     def localise(self, settings: Settings) -> Settings:
         return LINUX.localise(settings, self._address)
@@ -153,10 +166,13 @@ class ProxmoxDriver:
             await retrying(configure, RETRY_FOR_S, f"VM {vmid} was not configured")
             repair = functools.partial(self._repair, instance_id, vmid, template)
             await retrying(repair, RETRY_FOR_S, f"VM {vmid} was not configured")
+            confine = functools.partial(self._confine, instance_id, vmid, shape, mailbox_url)
+            confined_at = await retrying(confine, RETRY_FOR_S, f"VM {vmid} got no firewall")
             start = functools.partial(self._start, instance_id)
             await retrying(start, RETRY_FOR_S, f"VM {vmid} did not start")
         shell = functools.partial(self._shell, instance_id, vmid)
         await handover.await_boot(shell, LINUX)
+        await asyncio.sleep(confined_at - asyncio.get_running_loop().time())
         await handover.hand_over(shell, LINUX, user_data, self._records, instance_id, mailbox_url)
 
     async def list(self) -> Mapping[str, State]:
@@ -262,6 +278,16 @@ class ProxmoxDriver:
                     await self._api.call("PUT", f"{path}/config", digest=digest, **values)
             except Refused as error:
                 self._report(template, repair, why=str(error))
+
+    async def _confine(self, name: str, vmid: int, shape: Shape, mailbox_url: str) -> float:
+        """Give a clone its firewall. Return the loop's time by which that will act."""
+        if self._agent.firewall != "on" or self.breach:
+            return 0
+        if obstacle := await self._firewall.obstacle():
+            raise Refused(network_breach(self._agent, obstacle))
+        config = await self._config(name, vmid)
+        await self._firewall.confine(self._path(vmid), config, shape.endpoints, URL(mailbox_url))
+        return asyncio.get_running_loop().time() + firewall.TAKES_EFFECT_S
 
     def _report(self, template: int, repair: Repair, **details: str) -> None:
         """Warn once, and not for every clone."""

@@ -16,10 +16,8 @@ _FOR_EVERY_CLONE = (
 
 async def check_privileges(api: Api, own: ProxmoxSettings, template: int) -> set[str]:
     """Return the token's privileges on a new clone. Raise if it lacks any that all clones need."""
-    held = await _held_on(api, f"/vms/{own.ids[0]}")
-    where = "/vms"
-    if own.pool:
-        held |= await _held_on(api, where := f"/pool/{own.pool}")
+    held = await held_on_clones(api, own)
+    where = f"/pool/{own.pool}" if own.pool else "/vms"
     missing = [
         f"{' or '.join(group)} on {where}" for group in _FOR_EVERY_CLONE if held.isdisjoint(group)
     ]
@@ -28,6 +26,11 @@ async def check_privileges(api: Api, own: ProxmoxSettings, template: int) -> set
     if missing:
         raise Refused(f"the token lacks {', '.join(missing)}: grant that to it and to its user")
     return held
+
+
+async def held_on_clones(api: Api, own: ProxmoxSettings) -> set[str]:
+    held = await _held_on(api, f"/vms/{own.ids[0]}")
+    return held | await _held_on(api, f"/pool/{own.pool}") if own.pool else held
 
 
 async def _held_on(api: Api, path: str) -> set[str]:

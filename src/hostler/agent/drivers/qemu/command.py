@@ -1,15 +1,14 @@
 """QEMU's command line. It runs in the machine's folder, so no path is ever inside an option."""
 
-import ipaddress
 import shlex
 import sys
 
 from msgspec import Struct
 
 from hostler.agent.drivers.qemu.disks import OVERLAY, SEED
+from hostler.agent.drivers.qemu.network import mailbox_address
 from hostler.agent.drivers.qemu.settings import QemuSettings
 from hostler.agent.drivers.qemu.tools import SANDBOX, Tools
-from hostler.core.model.errors import Refused
 
 RELAY = "relay.py"
 
@@ -22,8 +21,6 @@ _EMULATED_CPUS = {"x86_64": "max", "aarch64": "max,pauth-impdef=on"}
 # Nothing on the disk outlives the VM, so writes need not be safe. On a full host they must fail,
 # because a VM that was paused instead would never end.
 _THROWAWAY = "cache=unsafe,discard=unmap,werror=report"
-_NETWORK = "10.0.2.0/24"
-_MAILBOX_HOST = 100
 
 
 class Vm(Struct, frozen=True, kw_only=True):
@@ -31,18 +28,7 @@ class Vm(Struct, frozen=True, kw_only=True):
     cpus: int
     memory_mib: int
     mailbox_port: int  # on the host's loopback
-
-
-def mailbox_address(own: QemuSettings) -> str:
-    """Return where a guest finds its mailbox. The address exists only inside its own QEMU."""
-    options = dict(each.partition("=")[::2] for each in ",".join(own.netdev_options).split(","))
-    network = options.get("net", _NETWORK)
-    try:
-        return f"{ipaddress.IPv4Network(network, strict=False)[_MAILBOX_HOST]}:80"
-    except (ValueError, IndexError):
-        raise Refused(
-            f"agent.qemu.netdev_options has net={network}: give a /24 or more, as in net={_NETWORK}"
-        ) from None
+    firewall: bytes = b""  # its rules for `packet_filter`, if it has a firewall
 
 
 def command_line(tools: Tools, own: QemuSettings, vm: Vm, monitor_fd: int) -> list[str]:

@@ -15,17 +15,20 @@ import structlog
 from yarl import URL
 
 from hostler.agent.drivers.cancelling import uncancellable
+from hostler.agent.drivers.firewall import Allowances, host_interfaces
 from hostler.agent.drivers.folders import disk_capacity, folder_of
 from hostler.agent.drivers.port import Reach, State
 from hostler.agent.drivers.preflight import warn_if_it_fails
 from hostler.agent.drivers.qemu import disks
-from hostler.agent.drivers.qemu.command import Vm, command_line, mailbox_address
+from hostler.agent.drivers.qemu.command import Vm, command_line
 from hostler.agent.drivers.qemu.folder import Folder
+from hostler.agent.drivers.qemu.network import filter_rules, mailbox_address
 from hostler.agent.drivers.qemu.settings import QemuSettings
 from hostler.agent.drivers.qemu.tools import find_tools
 from hostler.agent.drivers.sessions import ProcessScanner
 from hostler.agent.files import make_private, remove_tree
 from hostler.agent.link.messages import Docker, Shape
+from hostler.agent.settings import breach_of
 from hostler.core.model.errors import NoCapacity, Refused, Unavailable
 from hostler.core.model.settings import AgentSettings, Network
 from hostler.core.ports import Capacity
@@ -62,11 +65,13 @@ class QemuDriver:
     reach = Reach.LOOPBACK
     docker: Docker = "isolated"
     engine = ""
-    isolates = True
 
     def __init__(self, settings: AgentSettings, folder: Path, makers: Executor) -> None:
         """Check the host, and find an earlier driver's VMs. This blocks."""
         self._own = settings.own if isinstance(settings.own, QemuSettings) else QemuSettings()
+        self.breach = breach_of(settings)
+        self._allowances = Allowances(settings.firewall_allow)
+        self._has_firewall = settings.firewall == "on"
         self._tools = find_tools(self._own)
         self._mailbox_address = mailbox_address(self._own)
         self._mailbox_port = 0
@@ -111,6 +116,7 @@ class QemuDriver:
             cpus=math.ceil(shape.cpus or min(DEFAULT_CPUS, os.cpu_count() or 1)),
             memory_mib=shape.memory_mib or self._memory_mib,
             mailbox_port=self._mailbox_port,
+            firewall=await self._firewall(shape),
         )
         # Check and reserve memory with no await in between, or every VM of a burst would be
         # promised the same memory.
@@ -147,6 +153,12 @@ class QemuDriver:
             await asyncio.to_thread(remove_tree, folder.path)
             del self._folders[instance_id]
 
+    async def _firewall(self, shape: Shape) -> bytes:
+        if not self._has_firewall:
+            return b""
+        allowed = await self._allowances.resolved(shape.endpoints)
+        return filter_rules(self._own, allowed, await asyncio.to_thread(host_interfaces))
+
     def _memory_capacity(self, each_mib: int) -> Capacity:
         """Count by promised memory. Free memory misleads, as a VM takes its share gradually."""
         memory = psutil.virtual_memory()
@@ -169,7 +181,7 @@ class QemuDriver:
         ours, theirs = socket.socketpair()
         with ours, theirs:
             command = command_line(self._tools, self._own, vm, theirs.fileno())
-            folder.start(command, theirs.fileno())
+            folder.start(command, theirs.fileno(), vm.firewall)
             return ours.dup()
 
 

@@ -2,6 +2,7 @@
 
     disk.qcow2, seed.iso           its disks
     relay.py, relays.lock          its way to its mailbox
+    firewall.json                  what it may reach
     console.log, qemu.log, status  what its supervisor has kept
     vm.json                        how to find its processes, and the memory that it was promised
 
@@ -13,13 +14,14 @@ import re
 import sys
 from pathlib import Path
 
-from hostler.agent.drivers.qemu import relay, supervisor
+from hostler.agent.drivers.qemu import packet_filter, relay, supervisor
 from hostler.agent.drivers.qemu.command import RELAY
 from hostler.agent.drivers.sessions import SessionFile
 from hostler.agent.files import write_private
 from hostler.guest.protocol import MAX_LOG_CHARS
 
 MAX_ERROR_CHARS = 400
+RULES = "firewall.json"
 
 # These are control sequences from firmware and init systems. They are stripped, or they would act
 # on the operator's terminal.
@@ -36,7 +38,10 @@ class Folder:
         if session := self.record.load():
             self.memory_mib = session.record.memory_mib
 
-    def start(self, command: list[str], monitor_fd: int) -> None:
+    def start(self, command: list[str], monitor_fd: int, firewall: bytes) -> None:
+        if firewall:
+            write_private(self.path / RULES, firewall)
+            command = [sys.executable, "-SP", packet_filter.__file__, RULES, *command]
         write_private(self.path / RELAY, Path(relay.__file__).read_bytes())
         self.record.start(
             [sys.executable, "-SP", supervisor.__file__, str(monitor_fd), *command],

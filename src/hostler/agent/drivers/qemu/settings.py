@@ -1,6 +1,8 @@
 """`[agent.qemu]`. What is left empty is the driver's to choose."""
 
+import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from hostler.agent.settings import DriverSettings, Program, absence
 from hostler.config.errors import ConfigError
@@ -38,6 +40,22 @@ class QemuSettings(DriverSettings):
         (), 'An array of more options for user networking, such as `["ipv6=off"]`.'
     )
     args: Arguments = key((), "An array of more arguments for QEMU.")
+
+    def _arguments(self, *options: str) -> Iterator[str]:
+        for option, value in pairwise(self.args):
+            if option.startswith("-") and option.lstrip("-") in options:
+                yield f"{option} {value}"
+
+    def breach(self) -> str:
+        for folder in self._arguments("virtfs", "fsdev"):
+            if not re.search(r",readonly(=on)?(,|$)", folder):
+                return f"jobs can write to the folder of `{folder}` in qemu.args: add readonly=on"
+        return ""
+
+    def firewall_obstacle(self) -> str:
+        for network in self._arguments("netdev", "nic", "net"):
+            return f"`{network}` in qemu.args is a network that has no firewall: remove it"
+        return ""
 
     def errors(self) -> Iterator[ConfigError]:
         for name in ("firmware", "kernel", "initrd"):

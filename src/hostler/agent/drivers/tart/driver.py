@@ -32,6 +32,7 @@ from hostler.agent.drivers.tart.network import (
 from hostler.agent.drivers.tart.pulls import Pulls, is_remote
 from hostler.agent.drivers.tart.settings import MAX_MACOS_GUESTS, TartSettings
 from hostler.agent.link.messages import Docker, Shape
+from hostler.agent.settings import breach_of
 from hostler.agent.tasks import cancel
 from hostler.core.model.errors import NoCapacity, Refused, Unavailable
 from hostler.core.model.settings import AgentSettings, Network
@@ -90,7 +91,7 @@ class TartDriver:
         self._run_options += ["--net-softnet"] * own.softnet
         self.docker: Docker = "none" if self._macos else "isolated"
         self.engine = str(self._tart.home.resolve())
-        self.isolates = all(map(_is_read_only, own.dirs))
+        self.breach = breach_of(settings)
 
     def close(self) -> None:
         for command in self._commands.values():
@@ -242,7 +243,3 @@ class TartDriver:
 def _check_name(image: str) -> None:
     if not image or image.startswith("-"):
         raise Refused(f"image must name a Tart VM or an OCI image, and is {image!r}")
-
-
-def _is_read_only(shared_dir: str) -> bool:
-    return "ro" in shared_dir.rpartition(":")[2].split(",")

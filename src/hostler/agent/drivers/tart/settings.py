@@ -19,7 +19,7 @@ class TartSettings(DriverSettings):
     program: Annotated[Program, AfterValidator(lambda name: name or _PROGRAM)] = key(
         _PROGRAM, "A name on `PATH`, or a path."
     )
-    softnet: Flag = key(False, "Isolate each guest's network with Softnet.")
+    softnet: Flag = key(False, "Keep guests from the LAN and from each other, with Softnet.")
     dirs: Arguments = key((), "An array of shared folders, each as `tart run --dir` takes it.")
 
     @classmethod
@@ -29,6 +29,21 @@ class TartSettings(DriverSettings):
     @classmethod
     def default_slots(cls, cpus: float | None) -> int:
         return MAX_MACOS_GUESTS
+
+    def breach(self) -> str:
+        for each in self.dirs:
+            if "ro" not in each.rpartition(":")[2].split(","):
+                return f'one job can write to {each} what the next will read: add ":ro" to it'
+        return ""
+
+    def firewall_obstacle(self) -> str:
+        # Softnet filters by address alone, and guests need the host's address to reach their agent.
+        if self.softnet:
+            return "Softnet leaves every port of the Mac open to jobs: use the qemu driver"
+        return (
+            "Tart leaves the Mac's ports, its LAN and other VMs open to jobs, and tart.softnet "
+            "closes only the last two: use the qemu driver"
+        )
 
     def warnings(self, agent: AgentSettings) -> Iterator[str]:
         if "macos" in agent.labels and agent.slots > MAX_MACOS_GUESTS:

@@ -48,7 +48,9 @@ def settings(tmp_path, monkeypatch):
         enter = f"nsenter --net=/proc/{host}/ns/net {shutil.which(vm.PROGRAM)}"
         program.write_text(f'#!/bin/sh\nexec {enter} "$@"\n')
         program.chmod(0o755)
-        own = own.model_copy(update={"program": str(program), "netdev_options": ("ipv4=on,ipv6=on",)})
+        own = own.model_copy(
+            update={"program": str(program), "netdev_options": ("ipv4=on,ipv6=on",)}
+        )
         yield lambda **keys: AgentSettings(
             driver="qemu", labels=frozenset(), slots=1, image=image, own=own, **keys
         )

@@ -12,8 +12,10 @@ from prometheus_client.registry import Collector
 
 from hostler.coordinator import Coordinator
 from hostler.coordinator.operator.views import PoolView
-from hostler.core.model.jobs import Job, JobStatus
+from hostler.core.costs import waited_s
+from hostler.core.model.jobs import Job
 from hostler.core.model.machines import ENDED, Machine, Status
+from hostler.core.ports import Record
 from hostler.github import Usage
 
 _WAIT_BUCKETS_S = (1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1800, 3600)
@@ -73,13 +75,13 @@ class Metrics:
         )
         self._waits = Histogram(
             "hostler_job_wait_seconds",
-            "From learning that a job is queued to learning that it has started.",
+            "From learning that a job is queued until it started.",
             ["pool"],
             buckets=_WAIT_BUCKETS_S,
             registry=registry,
         )
         self._scraping = asyncio.Lock()
-        coordinator.watch(self._count)
+        coordinator.watch_changes(self._count)
 
     def routes(self) -> list[web.RouteDef]:
         return [web.get("/metrics", self._handle)]
@@ -102,14 +104,19 @@ class Metrics:
                 self._ended.labels(pool.name, status)
         return generate_latest(self._registry) + generate_latest(reading)
 
-    def _count(self, record: Job | Machine) -> None:
-        if isinstance(record, Machine):
-            if record.status in ENDED:
-                self._ended.labels(record.pool, record.status).inc()
-        elif record.interruption:
-            self._interrupted.labels(record.pool).inc()
-        elif record.pool and record.status is JobStatus.IN_PROGRESS and record.started_at:
-            self._waits.labels(record.pool).observe(max(0, record.started_at - record.queued_at))
+    def _count(self, before: Record | None, record: Record) -> None:
+        """A counter cannot fall, so each thing counts when it is first known, and never again."""
+
+        def is_new(field: str) -> bool:
+            return bool(getattr(record, field)) and not getattr(before, field, None)
+
+        if isinstance(record, Machine) and is_new("ended_at"):
+            self._ended.labels(record.pool, record.status).inc()
+        elif isinstance(record, Job):
+            if is_new("interruption"):
+                self._interrupted.labels(record.pool).inc()
+            if is_new("started_at") and (wait_s := waited_s(record)) is not None:
+                self._waits.labels(record.pool).observe(wait_s)
 
     def _whole_fleet(self) -> Iterator[Metric]:
         problems = len(self._problems())

@@ -255,7 +255,7 @@ class Views:
             interruption=str(job.interruption) or None,
             queued_at=job.queued_at,
             started_at=job.started_at,
-            ended_at=job.ended_at,
+            ended_at=job.over_at,
         )
 
 

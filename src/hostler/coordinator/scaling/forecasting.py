@@ -68,6 +68,8 @@ class Forecasting:
     def _hear(self, record: Job | Machine) -> None:
         if isinstance(record, Job):
             self._hear_of(record, self._ctx.clock())
+        elif self._away_since(record.created_at):
+            return
         elif (boot_s := timeline.just_ready_in(record)) is not None:
             self.forecast.booted(record.pool, boot_s)
 
@@ -79,14 +81,24 @@ class Forecasting:
             if job.status is JobStatus.IN_PROGRESS and job.created_at < now - _FRESH_S:
                 forecast.found(_seen(job, job.created_at, job.created_at))
                 return
-            forecast.queued(_seen(job, now))
+            if job.created_at < now - _FRESH_S and self._ctx.absences.cover(job.created_at):
+                # What piled up while we were away is no burst.
+                forecast.found(_seen(job, now))
+            else:
+                forecast.queued(_seen(job, now))
         if job.status is JobStatus.IN_PROGRESS:
             # One that had to be offered a runner again was being held by GitHub.
-            wait_s = None if job.offers else max(0, job.changed_at - job.queued_at)
+            excused = job.offers or self._away_since(job.created_at)
+            wait_s = None if excused else max(0, (job.started_at or now) - job.queued_at)
             forecast.routed(job.id, job.pool, now)
             forecast.started(job.id, now, wait_s)
         elif job.status is JobStatus.COMPLETED:
+            if (job.over_at or now) < now - _FRESH_S:
+                forecast.heard_late(job.id)
             forecast.ended(job.id, now, fruitless=job.conclusion != "success")
+
+    def _away_since(self, moment: float) -> bool:
+        return moment < self._ctx.absences.returned_at
 
 
 def _seen(job: Job, queued_at: float, started_at: float | None = None) -> Seen:

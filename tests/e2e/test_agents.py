@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 from contextlib import suppress
 
 import psutil
@@ -116,3 +117,18 @@ async def test_status_says_why_a_host_backs_off(serve, agents):
     await agent.shows(state="resting")
     _, out, _ = await serve.cli("status")
     assert "/no/such/runner" in out.partition("Agent one is resting for pool p: ")[2]
+
+
+async def test_a_frozen_agent_costs_its_waiting_machine_nothing(serve, agents):
+    agent, _ = agents
+    serve.configure_for_agents(FIXED, QUICK)
+    await serve.start()
+    await agent.join()
+    await agent.start()
+    (machine,) = await until(lambda: serve.machines("running"), interval=0.1)
+    agent.process.send_signal(signal.SIGSTOP)
+    await asyncio.sleep(13)  # The freeze itself: longer than a guest may be silent.
+    agent.process.send_signal(signal.SIGCONT)
+    await serve.finish(job := serve.queue())
+    assert job.runner_name.endswith(machine["id"])
+    assert "silent" not in serve.log

@@ -217,7 +217,7 @@ class AgentsProvider:
 
     def readable_since(self, instance: Instance) -> float | None:
         host = self._hosts.get(instance.place)
-        return host.peer.connected_at if host and host.peer else None
+        return host.peer.relaying_since if host and host.peer else None
 
     async def _launch(self, launch: Launch, placement: Placement, instance_id: str) -> Launched:
         host = self._host(placement.agent)

@@ -95,7 +95,7 @@ def seen_afresh(scaling, name):
         working=working_on.total(),
         working_on=working_on,
         liveness=scaling._liveness,
-        inherited=ctx.records.inherited,
+        absences=ctx.presence.absences,
         backoff=scaling._backoffs.of_pool(name),
         standby_failures=scaling._backoffs.of_standbys(name),
         capacities={

@@ -2,6 +2,7 @@ import math
 
 import pytest
 
+from hostler.core.absences import Absences
 from hostler.core.lifecycle.deadlines import GUEST_CANCELS_WITHIN_S, overdue
 from hostler.core.model.machines import ENDED, Status, Termination
 from hostler.core.model.pools import Limits
@@ -30,8 +31,9 @@ def test_lengths_of_time_are_spoken_as_the_configuration_spells_them(seconds, te
 def test_another_leaders_clock_cuts_no_job_short():
     busy, due = machine(busy=True), Limits().job_timeout_s + GUEST_CANCELS_WITHIN_S
     assert overdue(busy, None, Timer(due))
-    assert not overdue(busy, None, Timer(due + 599), inherited=True)
-    assert overdue(busy, None, Timer(due + 600), inherited=True)
+    taken_over = Absences(timed_since=busy.job_started_at + 600)
+    assert not overdue(busy, None, Timer(due + 599), taken_over)
+    assert overdue(busy, None, Timer(due + 600), taken_over)
 
 
 def test_by_default_a_job_may_take_githubs_five_days_and_the_time_to_be_cancelled():

@@ -216,8 +216,8 @@ class PoolScaling:
         return machine.claim.label if machine.claim and self._only_works(machine, timer) else None
 
     def _only_works(self, machine: Machine, timer: Timer) -> bool:
-        inherited = machine.id in self._ctx.records.inherited
-        return machine.id not in self._liveness and only_works(machine, timer, inherited=inherited)
+        absences = self._ctx.presence.absences
+        return machine.id not in self._liveness and only_works(machine, timer, absences)
 
     def _review_stalls(self, name: str, machines: Sequence[Machine], timer: Timer) -> None:
         """Only a run that is held, or that an idle runner could be passing over, can change."""
@@ -314,7 +314,7 @@ class PoolScaling:
             self._plan(closed, Snapshot(machines=machines, liveness=self._liveness), timer)
 
     def _plan(self, pool: Pool, snapshot: Snapshot, timer: Timer) -> Plan:
-        decided = plan(pool, replace(snapshot, inherited=self._ctx.records.inherited), timer.now)
+        decided = plan(pool, replace(snapshot, absences=self._ctx.presence.absences), timer.now)
         timer.set_alarm(decided.wake_at)
         for action in decided.actions:
             self._record(pool, action, snapshot.queue, timer)

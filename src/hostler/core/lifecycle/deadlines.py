@@ -3,8 +3,10 @@
 `idle_timeout` applies only to a machine that its pool does not need: see `scheduler.surplus`.
 """
 
+from collections.abc import Callable
 from enum import Enum, auto
 
+from hostler.core.absences import NEVER_AWAY, Absences
 from hostler.core.lifecycle.claims import ACCOUNT_WITHIN_S, settled
 from hostler.core.model.actions import Retire, Terminate
 from hostler.core.model.jobs import JobStatus
@@ -24,8 +26,8 @@ _START_S = 120
 GUEST_CANCELS_WITHIN_S = 2 * REPORT_GRACE_S
 # A runner exits within seconds of closing its job. After this long, it is stuck.
 OVERSTAY_S = 60
-# Signed requests fail from a clock that is five minutes out, so replicas' clocks are this close.
-REPLICAS_DIFFER_S = 600
+
+_Waited = Callable[[float, float], bool]  # whether, since a moment, we have listened for so long
 
 
 class Liveness(Enum):
@@ -53,7 +55,7 @@ def _wait_s(due_s: float, *, fixed: bool) -> float:
 
 
 def overdue(
-    machine: Machine, liveness: Liveness | None, timer: Timer, *, inherited: bool = False
+    machine: Machine, liveness: Liveness | None, timer: Timer, absences: Absences = NEVER_AWAY
 ) -> Retire | Terminate | None:
     """The end that a machine's deadlines call for, if any. The first row that fits decides.
 
@@ -66,20 +68,27 @@ def overdue(
     is draining and silent, with no job in progress   terminate
     is not busy, and an unseen job's time has passed  terminate
 
-    An inherited machine's times are by another replica's clock, so its job gets a margin.
+    Only time in which we listened counts against a machine. Its guest enforces the exact
+    `job_timeout`, so ours counts from no earlier than this process began to time the job.
     """
     if machine.status is Status.TERMINATING or liveness is Liveness.AWAITED:
         return None
     silent = liveness is Liveness.SILENT
     allowed_s = machine.limits.job_timeout_s + GUEST_CANCELS_WITHIN_S
-    allowed_s += REPLICAS_DIFFER_S * inherited
+
+    def has_had_its_time(start: float) -> bool:
+        return timer.reached(absences.due_at(max(start, absences.timed_since), allowed_s))
+
+    def waited(since: float, wait_s: float) -> bool:
+        return timer.reached(absences.due_at(since, wait_s))
+
     started_at = machine.job_started_at if machine.busy else None
-    if started_at is not None and timer.reached(started_at + allowed_s):
+    if started_at is not None and has_had_its_time(started_at):
         return Terminate(machine.id, Status.TIMEOUT, timed_out(machine))
-    if (closed_at := machine.overstays_since) and timer.reached(closed_at + OVERSTAY_S):
+    if (closed_at := machine.overstays_since) and waited(closed_at, OVERSTAY_S):
         return _overstayed(machine, heard=liveness is None)
     if machine.termination is None:
-        return _time_to_retire(machine, silent, timer)
+        return _time_to_retire(machine, silent, timer, waited)
 
     draining = machine.status is Status.DRAINING
     abandoned = draining and silent and machine.job_status is not JobStatus.IN_PROGRESS
@@ -88,7 +97,7 @@ def overdue(
     last_start = machine.since
     if not draining:
         last_start = machine.termination.since + guest_wait_s(machine, fixed=True)
-    if abandoned or (not machine.busy and timer.reached(last_start + allowed_s)):
+    if abandoned or (not machine.busy and has_had_its_time(last_start)):
         return Terminate(machine.id, machine.termination.status, machine.termination.reason)
     return None
 
@@ -119,7 +128,7 @@ def _overstayed(machine: Machine, *, heard: bool) -> Retire | Terminate | None:
     return Terminate(machine.id, outcome, reason) if gone else None
 
 
-def _time_to_retire(machine: Machine, silent: bool, timer: Timer) -> Retire | None:
+def _time_to_retire(machine: Machine, silent: bool, timer: Timer, waited: _Waited) -> Retire | None:
     if silent:
         return Retire(machine.id, Status.FAILED, Why.SILENT())
     if machine.use.taint:
@@ -127,21 +136,21 @@ def _time_to_retire(machine: Machine, silent: bool, timer: Timer) -> Retire | No
     if machine.busy:
         return None
     if machine.claim and (machine.leaving or not settled(machine)):
-        return _unless_accounted_for(machine, timer)
+        return _unless_accounted_for(machine, waited)
     if machine.job_started_at is not None and not machine.claim:
         return Retire(machine.id, Status.COMPLETED, Why.JOB_ENDED())
     if machine.starting:
-        return _unless_started(machine, timer)
+        return _unless_started(machine, waited)
     if machine.status is Status.PENDING:
-        return _unless_done("boot", machine, machine.since, timer)
+        return _unless_done("boot", machine, machine.since, waited)
     if machine.status is Status.STANDBY and not machine.stopped:
-        return _unless_done("stop", machine, machine.since, timer)
+        return _unless_done("stop", machine, machine.since, waited)
     # While GitHub has yet to issue its credentials, the machine is only waiting.
     if machine.status is Status.REGISTERING and machine.runner and machine.runner.issued_at:
         began = max(machine.since, machine.runner.issued_at)
-        if machine.use.jobs_begun and timer.reached(began + REGISTER_AGAIN_S):
+        if machine.use.jobs_begun and waited(began, REGISTER_AGAIN_S):
             return Retire(machine.id, Status.TIMEOUT, Why.REGISTER_AGAIN_TIMEOUT(REGISTER_AGAIN_S))
-        return _unless_done("register", machine, began, timer)
+        return _unless_done("register", machine, began, waited)
     return _if_aged(machine, timer)
 
 
@@ -153,25 +162,25 @@ def _if_aged(machine: Machine, timer: Timer) -> Retire | None:
     return None
 
 
-def _unless_accounted_for(machine: Machine, timer: Timer) -> Retire | None:
+def _unless_accounted_for(machine: Machine, waited: _Waited) -> Retire | None:
     ended_at = machine.use.job_ended_at or machine.since
     if settled(machine):
-        return _unless_done("clean", machine, max(ended_at, machine.use.released_at or 0), timer)
-    if not timer.reached(ended_at + ACCOUNT_WITHIN_S):
+        return _unless_done("clean", machine, max(ended_at, machine.use.released_at or 0), waited)
+    if not waited(ended_at, ACCOUNT_WITHIN_S):
         return None
     return Retire(machine.id, Status.RETIRED, Why.JOBS_DISPUTED())
 
 
-def _unless_started(machine: Machine, timer: Timer) -> Retire | None:
+def _unless_started(machine: Machine, waited: _Waited) -> Retire | None:
     prepared_after_s, _ = machine.steps[0]
     limit_s = min(machine.limits.boot_timeout_s, max(prepared_after_s, _START_S))
-    if not timer.reached(machine.since + limit_s):
+    if not waited(machine.since, limit_s):
         return None
     return Retire(machine.id, Status.TIMEOUT, Why.START_TIMEOUT(limit_s))
 
 
-def _unless_done(step: str, machine: Machine, began: float, timer: Timer) -> Retire | None:
+def _unless_done(step: str, machine: Machine, began: float, waited: _Waited) -> Retire | None:
     limit_s = machine.limits.boot_timeout_s
-    if not timer.reached(began + limit_s):
+    if not waited(began, limit_s):
         return None
     return Retire(machine.id, Status.TIMEOUT, Why.STEP_TIMEOUT(step, limit_s))

@@ -14,6 +14,7 @@ from itertools import takewhile
 from msgspec import Struct
 from msgspec.structs import replace
 
+from hostler.core.absences import NEVER_AWAY, Absences
 from hostler.core.lifecycle.boot_backoff import Backoff
 from hostler.core.lifecycle.deadlines import Liveness, overdue
 from hostler.core.model.actions import Action, LaunchMachines, Need, Retire, StartStandby
@@ -44,7 +45,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     working_on: Mapping[str, int] = {}  # `working` by provider, which matters under a limit
     working_for: Container[str] = frozenset()  # the claims' labels of those in `working`
     liveness: Mapping[str, Liveness] = {}  # by id, for machines that are not simply being heard
-    inherited: Set[str] = frozenset()  # machines that another replica may have led
+    absences: Absences = NEVER_AWAY
     wanted: Mapping[Scope, int] = {}  # queued jobs, the scope with the most urgent one first
     queue: Sequence[Job] = ()  # the most urgent first; a long one is cut to what `reach_of` says
     runs: Mapping[int, Run] = {}  # by id, the runs with claims, as last read from GitHub
@@ -166,8 +167,7 @@ def _partition(
     actions: list[Action] = []
     staying, in_stock, failures = [], [], seen.standby_failures
     for machine in seen.machines:
-        liveness, inherited = seen.liveness.get(machine.id), machine.id in seen.inherited
-        action = overdue(machine, liveness, timer, inherited=inherited)
+        action = overdue(machine, seen.liveness.get(machine.id), timer, seen.absences)
         action = action or drift.check(pool, machine, seen.spec_hashes.get(machine.provider, ""))
         if action := action or _shut_out(machine, seen.limit_on(machine.provider)):
             actions.append(action)
@@ -181,13 +181,13 @@ def _partition(
     return actions, staying, Stock(pool, in_stock, seen.counts_on, failures, timer)
 
 
-def only_works(machine: Machine, timer: Timer, *, inherited: bool) -> bool:
+def only_works(machine: Machine, timer: Timer, absences: Absences) -> bool:
     """Whether a machine that is being heard can be counted in `working`, rather than listed."""
     if not machine.busy or machine.job_started_at is None or machine.use.job_ended_at:
         return False
     if machine.leaving:
         return False
-    return overdue(machine, None, timer, inherited=inherited) is None
+    return overdue(machine, None, timer, absences) is None
 
 
 def _lowered(pool: Pool, seen: Snapshot, machines: Sequence[Machine]) -> Pool:

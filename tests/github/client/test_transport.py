@@ -198,13 +198,13 @@ async def test_a_token_that_cannot_be_a_header_is_refused_and_not_shown():
 async def test_a_redirect_is_followed_with_the_same_method_and_token(status):
     def moved(request):
         if request.path == "/moved":
-            return web.Response(status=204)
+            return web.Response(status=204 if request.method == "DELETE" else 404)
         return web.Response(status=status, headers={"Location": "/moved"})
 
     async with serving(moved) as (url, requests), client(url) as github:
         assert await github.runners.remove(Runner("r1", ACME, id=1)) is Removal.GONE
-    assert requests[1].method == "DELETE"
-    assert TOKEN in requests[1].headers["Authorization"]
+    assert (requests[-1].method, requests[-1].path) == ("DELETE", "/moved")
+    assert TOKEN in requests[-1].headers["Authorization"]
 
 
 @pytest.mark.parametrize(

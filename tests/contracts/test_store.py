@@ -52,7 +52,8 @@ async def test_everything_survives_a_restart(connect):
     ]
     async with connect() as store:
         await store.lease.take()
-        assert await store.installation("one") == "one"
+        assert await store.installation("") == ""
+        assert await store.installation("one") == await store.installation("") == "one"
         await store.append(fact())
         await store.put(records)
     async with connect() as store:

@@ -48,7 +48,11 @@ class DynamoDbStore:
         self._records = records
 
     async def installation(self, proposed: str) -> str:
-        return await self._items.settle(("meta", "installation"), proposed)
+        key = "meta", "installation"
+        if proposed:
+            return await self._items.settle(key, proposed)
+        found = (await self._items.get([key])).get(key)
+        return str(found["value"]["S"]) if found else ""
 
     async def append(self, fact: JobFact) -> None:
         await self._inbox.append(fact)

@@ -5,9 +5,11 @@ import shutil
 import sqlite3
 from contextlib import closing
 
-from tests.e2e.test_agents import FIXED, long_job
+from tests.e2e.test_agents import FIXED, agents, long_job
 from tests.support.serve import ON_DEMAND, Serve
 from tests.support.waiting import until
+
+__all__ = ["agents"]
 
 QUICK = (
     '[timing]\npoll = "200ms"\nheartbeat = "500ms"\nwatchdog = "200ms"\n'
@@ -75,6 +77,62 @@ async def test_a_lost_store_is_reported_and_its_machines_are_seen_out(serve):
     go.touch()
     await serve.finish(job)
     await serve.all_gone()
+
+
+async def test_a_foreign_store_is_refused_until_it_is_accepted(serve):
+    serve.configure(FIXED, QUICK)
+    await serve.start()
+    await until(lambda: serve.listening)
+    await serve.kill()
+    with closing(sqlite3.connect(serve.folder / ".hostler/hostler.db")) as db, db:
+        db.execute("UPDATE meta SET value = 'other-abc123' WHERE name = 'installation'")
+        db.execute("DELETE FROM records")
+
+    code, _, err = await serve.cli("serve")
+    assert (code, "other-abc123" in err, "installation.json" in err) == (2, True, True)
+    assert serve.listening
+
+    (serve.folder / ".hostler/installation.json").unlink()
+    serve.configure(ON_DEMAND, QUICK)
+    await serve.start()
+    await serve.all_gone()
+
+
+async def test_a_host_that_joins_anew_sees_its_old_machines_out(serve, agents):
+    agent, _ = agents
+    serve.configure_for_agents(ON_DEMAND + "warm = 1\n", QUICK)
+    await serve.start()
+    await agent.join()
+    await agent.start()
+    job, go = await long_job(serve)
+    await until(lambda: serve.listening)
+    others = serve.github.register("acme", "hostler-zzz999-abcdefghij-1", ["linux"])
+
+    await agent.kill()
+    await serve.kill()
+    shutil.rmtree(serve.folder / ".hostler")
+    serve.configure_for_agents(ON_DEMAND, QUICK)
+    await serve.start()
+    await agent.join()
+    await agent.start()
+    await until(lambda: serve.github.runners == [job.runner, others])
+    go.touch()
+    await serve.finish(job)
+    await until(lambda: not agent.guests() and serve.github.runners == [others], interval=0.1)
+    await until(lambda: not list(agent.folder.glob(".hostler/agent/bundles/*")))
+
+
+async def test_an_agent_clears_a_machine_that_its_ledger_has_lost(serve):
+    serve.configure(ON_DEMAND, QUICK)
+    await serve.start()
+    job, go = await long_job(serve)
+    await serve.kill()
+    shutil.rmtree(serve.folder / ".hostler/agent/bundles")
+    await serve.start()
+    go.touch()
+    await serve.finish(job)
+    await serve.all_gone()
+    await until(lambda: not list(serve.folder.glob(".hostler/agent/process/machines/*")))
 
 
 async def test_a_coordinator_on_a_copy_stops_and_takes_over_only_from_a_dead_one(serve):

@@ -9,7 +9,7 @@ from hostler.agent.link.messages import CreateRunner, Shape
 from hostler.core.model.errors import Refused
 from hostler.core.ports import Heard
 from hostler.guest.protocol import Report
-from tests.agent.rig import INSTALLATION, TIMEOUTS, Host, events_so_far, id_of, launch, start
+from tests.agent.rig import TIMEOUTS, Host, events_so_far, id_of, launch, start
 from tests.support.virtual import virtual_time
 from tests.support.waiting import until
 
@@ -53,11 +53,10 @@ async def test_a_locked_leftover_keeps_no_agent_from_its_running_guests(provider
 @pytest.mark.parametrize("other", [Maker("qemu", ""), Maker("container", "/run/podman.sock")])
 async def test_a_driver_or_engine_is_changed_only_once_its_machines_have_gone(tmp_path, other):
     ledger, first = Ledger(tmp_path), Maker("container", "/run/docker.sock")
-    await ledger.claim(first, INSTALLATION)
-    for instance_id in (A, "an-earlier-installations-1"):
-        await ledger.keep(CreateRunner(instance_id, Shape(), b"", TIMEOUTS))
+    await ledger.claim(first)
+    await ledger.keep(CreateRunner(A, Shape(), b"", TIMEOUTS))
     with pytest.raises(Refused, match=f"{A}. made by the container driver on /run/docker.sock"):
-        await ledger.claim(other, INSTALLATION)
-    await ledger.claim(first, INSTALLATION)
+        await ledger.claim(other)
+    await ledger.claim(first)
     await ledger.drop(A)
-    await ledger.claim(other, INSTALLATION)
+    await ledger.claim(other)

@@ -13,18 +13,20 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from functools import partial
 from typing import Any, TypeVar
 
+import msgspec
 import structlog
 from msgspec.structs import replace
 
 from hostler import __version__
 from hostler.agent.daemon.hosted_machine import HostedMachine
-from hostler.agent.daemon.ledger import Ledger, Outcome
+from hostler.agent.daemon.ledger import Ledger, Outcome, unrecorded
 from hostler.agent.daemon.mailbox import Mailbox, Mailboxes
 from hostler.agent.daemon.runner_cache import RunnerCache
-from hostler.agent.drivers.port import Driver, State
+from hostler.agent.drivers.port import Driver, ListsOnlyItsOwn, State
 from hostler.agent.link.channel import Channel, Link
 from hostler.agent.link.messages import (
     MAX_BREACH_CHARS,
+    MAX_MACHINES,
     Ack,
     CreateRunner,
     Departure,
@@ -42,9 +44,13 @@ from hostler.core.backoff import Exponential
 from hostler.core.model.errors import HostlerError, NoCapacity
 from hostler.core.model.settings import AgentSettings
 from hostler.guest.bundle import render_user_data
+from hostler.guest.protocol import Orders
 from hostler.guest.settings import Settings
 
 RETRY = Exponential(first_s=1, longest_s=60)
+# These are for a guest that no coordinator will order again, so their seq is above any that one
+# reaches. A guest obeys the order to stop only once it has no job.
+LAST_ORDERS = Orders(seq=2**53, wait_s=60, stop=True)
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -83,6 +89,7 @@ class Daemon:
         # Ends that came while there was no link. There is at most one for each slot, because no
         # machine is made without a link.
         self._unsent: list[RunnerEvent] = []
+        self._left_behind: tuple[str, ...] = ()  # the machines of installations that it has left
         self._link: Link | None = None
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -97,20 +104,24 @@ class Daemon:
 
     async def serve(self, channel: Channel) -> str:
         """Obey a coordinator until the channel closes, and return why it did."""
-        machines = (*(machine.event() for machine in self._machines.values()), *self._unsent)
+        events = (*(machine.event() for machine in self._machines.values()), *self._unsent)
+        machines = tuple(event for event in events if self._owns(event.id))
         self._unsent = []
         self._link = Link(channel)
         try:
-            await channel.send(encode(Status(self._offer, machines)))
+            await channel.send(encode(Status(self._offer, machines, self._left_behind)))
             return await self._link.run(self._handle)
         finally:
             self._link = None
 
     async def _adopt(self) -> None:
-        orders = {
-            id_: order for id_, order in (await self._ledger.load()).items() if self._owns(id_)
-        }
-        for instance_id, state in (await self._driver.list()).items():
+        orders, listed = await self._ledger.load(), await self._driver.list()
+        # The ledger may have been lost, or be an older copy.
+        if isinstance(self._driver, ListsOnlyItsOwn) and self._driver.lists_only_its_own:
+            orders = {id_: unrecorded(id_) for id_ in listed} | orders
+        earlier = [id_ for id_ in (*self._ledger.ended(), *orders) if not self._owns(id_)]
+        self._left_behind = tuple(earlier[-MAX_MACHINES:])
+        for instance_id, state in listed.items():
             if instance_id not in orders:
                 continue
             order = orders.pop(instance_id)
@@ -121,6 +132,9 @@ class Daemon:
             machine.started = machine.had_orders = True
             if self._ledger.outcome(instance_id):
                 machine.doomed.set()  # The previous agent died while destroying this machine.
+            if not self._owns(instance_id):
+                log.warning("seeing out a machine of an earlier installation", instance=instance_id)
+                machine.mailbox.put_orders(LAST_ORDERS.seq, msgspec.to_builtins(LAST_ORDERS))
             self._spawn(self._watch_and_destroy(machine))
         for instance_id in orders:
             await self._ledger.drop(instance_id)
@@ -157,9 +171,11 @@ class Daemon:
 
     def _on_destroy(self, instance_id: str) -> None:
         never = RunnerEvent(instance_id, gone=Departure("it was destroyed before it was made"))
-        if machine := self._machines.get(instance_id):
+        if not self._owns(instance_id):
+            self._post(never)
+        elif machine := self._machines.get(instance_id):
             machine.doomed.set()
-        elif self._owns(instance_id) and not self._ledger.outcome(instance_id):
+        elif not self._ledger.outcome(instance_id):
             self._settle(never)
         else:
             self._post(self._ledger.outcome(instance_id) or never)

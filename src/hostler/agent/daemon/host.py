@@ -30,7 +30,7 @@ async def hosting(
                 await asyncio.to_thread(make_private, private)
             driver = await stack.enter_async_context(open_driver(settings, driver_folder, network))
             ledger = Ledger(folder)
-            await ledger.claim(Maker(settings.driver, driver.engine), installation)
+            await ledger.claim(Maker(settings.driver, driver.engine))
             endpoint = await mailbox_server.bind(folder, driver.reach, driver_folder / SOCKET)
             stack.enter_context(endpoint.listener)
             runners = _runner_cache(driver, folder, network)

@@ -28,7 +28,6 @@ from hostler.agent.link.messages import (
     Timeouts,
     decode,
     encode,
-    launch_of,
 )
 from hostler.agent.pinned import PinnedFolder
 from hostler.core.model.errors import Malformed, Refused
@@ -58,9 +57,9 @@ class Ledger:
         self._maker = folder / "maker.json"
         self._outcomes: dict[str, Outcome] = {}  # oldest first
 
-    async def claim(self, maker: Maker, installation: str) -> None:
+    async def claim(self, maker: Maker) -> None:
         """Record the driver and engine in use. Refuse a change while the old one has machines."""
-        await asyncio.to_thread(self._claim, maker, installation)
+        await asyncio.to_thread(self._claim, maker)
 
     async def load(self) -> dict[str, CreateRunner]:
         """Read the ledger, and return the orders by machine."""
@@ -68,6 +67,10 @@ class Ledger:
 
     def outcome(self, instance_id: str) -> Outcome | None:
         return self._outcomes.get(instance_id)
+
+    def ended(self) -> list[str]:
+        """Name the recent machines that have an outcome, oldest first."""
+        return list(self._outcomes)
 
     async def keep(self, order: CreateRunner) -> None:
         await asyncio.to_thread(self._keep, order)
@@ -94,7 +97,7 @@ class Ledger:
         except OSError as error:
             log.warning("could not record a machine's end", instance=outcome.id, error=str(error))
 
-    def _claim(self, maker: Maker, installation: str) -> None:
+    def _claim(self, maker: Maker) -> None:
         earlier: Maker | str | None
         try:
             earlier = msgspec.json.decode(self._maker.read_bytes(), type=Maker)
@@ -104,7 +107,7 @@ class Ledger:
             earlier = "a driver whose record is damaged"
         if earlier == maker:
             return
-        held = [path.name for path in _entries(self._bundles) if launch_of(installation, path.name)]
+        held = [path.name for path in _entries(self._bundles)]
         if earlier and held:
             raise Refused(
                 f"the agent would use {maker}, but still has machines ({len(held)}, such as "
@@ -151,10 +154,13 @@ def _read(path: Path) -> Message | None:
 
 
 def _read_order(path: Path) -> CreateRunner:
-    if isinstance(order := _read(path), CreateRunner):
-        return order
-    # The file is damaged, so the machine's limits are unknown, and it may be running a job.
-    return CreateRunner(path.name, Shape(), b"", Timeouts(math.inf, math.inf))
+    order = _read(path)
+    return order if isinstance(order, CreateRunner) else unrecorded(path.name)
+
+
+def unrecorded(instance_id: str) -> CreateRunner:
+    """Stand in for a lost order. The machine's limits are unknown, and it may be running a job."""
+    return CreateRunner(instance_id, Shape(), b"", Timeouts(math.inf, math.inf))
 
 
 def _entries(folder: Path) -> list[Path]:

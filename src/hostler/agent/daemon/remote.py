@@ -9,7 +9,7 @@ from typing import NoReturn
 import msgspec
 import structlog
 
-from hostler.agent.daemon.agent import Daemon
+from hostler.agent.daemon.agent import LAST_ORDERS, Daemon
 from hostler.agent.daemon.host import hosting
 from hostler.agent.link import membership
 from hostler.agent.link.channel import Channel, Link, pipe
@@ -22,15 +22,10 @@ from hostler.core.backoff import Exponential
 from hostler.core.model.errors import HostlerError, NotMember
 from hostler.core.model.hosts import MAX_NAME_CHARS
 from hostler.core.model.settings import HostConfig
-from hostler.guest.protocol import Orders
 
 # The waits are short, as a new coordinator waits only `GATHERING_S` for agents before it spills.
 RETRY = Exponential(first_s=1, longest_s=8)
 STEADY_S = 10  # a link that lasts this long starts the back-off afresh
-
-# This seq is above any that a coordinator reaches. A guest obeys the order to stop only once it has
-# no job.
-_STOP = Orders(seq=2**53, wait_s=60, stop=True)
 
 log = structlog.get_logger()
 
@@ -55,7 +50,11 @@ async def join(config: HostConfig, token: Token, name: str, *, allow_http: bool)
         )
         membership.save(joined, config.state_dir)
     if before and before.installation != joined.installation:
-        log.warning("this host has left another installation", installation=before.installation)
+        log.warning(
+            "this host has left another installation",
+            installation=before.installation,
+            so="`agent run` lets that one's machines here finish their jobs, and clears them",
+        )
     return joined
 
 
@@ -118,7 +117,8 @@ async def stop_guests(daemon: Daemon) -> None:
             case Status():
                 left.update(event.id for event in message.machines if not event.gone)
                 for instance_id in left:
-                    link.post(SendOrders(instance_id, _STOP.seq, msgspec.to_builtins(_STOP)))
+                    orders = msgspec.to_builtins(LAST_ORDERS)
+                    link.post(SendOrders(instance_id, LAST_ORDERS.seq, orders))
             case RunnerEvent() if message.gone:
                 left.discard(message.id)
             case Ack() if message.error:

@@ -90,6 +90,13 @@ class Driver(Protocol):
 
 
 @runtime_checkable
+class ListsOnlyItsOwn(Protocol):
+    """A driver whose `list` has only machines made from its folder. The agent adopts them all."""
+
+    lists_only_its_own: bool
+
+
+@runtime_checkable
 class SharesFiles(Protocol):
     """A driver whose machines can read a folder of the host's, and so need unpack no runner."""
 

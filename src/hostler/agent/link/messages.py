@@ -121,6 +121,8 @@ class Status(_Message, frozen=True, tag="status"):
 
     offer: Offer
     machines: Annotated[tuple[RunnerEvent, ...], Meta(max_length=MAX_MACHINES)]
+    # The ids of machines that it made for an earlier installation, and has cleared or will.
+    left_behind: Annotated[tuple[_Word, ...], Meta(max_length=MAX_MACHINES)] = ()
 
 
 Update = CreateRunner | DestroyRunner | SendOrders | Ack | RunnerEvent

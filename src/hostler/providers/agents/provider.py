@@ -89,6 +89,7 @@ class AgentsProvider:
             channel.close(reason := "the agent has been revoked")
             raise Closed(reason)
         peer = Peer(name, status.offer, Link(channel), partial(self._tell, host), self._clock)
+        peer.left_behind = status.left_behind
         earlier, host.peer = host.peer, peer
         events = {}
         if earlier:
@@ -199,7 +200,8 @@ class AgentsProvider:
             and self._speaks_for(peer.name, instance_id)
         )
         seen = (name for name, host in self._hosts.items() if host.live or host.revoked)
-        return Listing(instances, frozenset(seen))
+        left_behind = frozenset(name for peer in peers for name in peer.left_behind)
+        return Listing(instances, frozenset(seen), left_behind=left_behind)
 
     async def send(self, instance: Instance, orders: Orders) -> None:
         self._reach(instance.place).send(instance.id, orders)

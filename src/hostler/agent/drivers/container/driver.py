@@ -83,6 +83,7 @@ async def open_driver(
 
 class ContainerDriver:
     reach = Reach.SOCKET
+    lists_only_its_own = True
 
     def __init__(
         self,

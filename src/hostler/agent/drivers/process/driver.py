@@ -102,6 +102,7 @@ def cached_runner(folder: Path) -> Path:
 
 class ProcessDriver:
     reach = Reach.LOOPBACK
+    lists_only_its_own = True
     docker: Docker = "none"
     engine = ""
     breach = ProcessSettings().breach()

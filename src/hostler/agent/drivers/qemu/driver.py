@@ -63,6 +63,7 @@ async def open_driver(
 
 class QemuDriver:
     reach = Reach.LOOPBACK
+    lists_only_its_own = True
     docker: Docker = "isolated"
     engine = ""
 

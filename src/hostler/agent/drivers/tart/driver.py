@@ -73,6 +73,7 @@ async def open_driver(
 
 class TartDriver:
     reach = Reach.NETWORK
+    lists_only_its_own = True
 
     def __init__(self, settings: AgentSettings, folder: Path) -> None:
         """Check the host and its settings. This blocks."""

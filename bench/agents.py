@@ -61,7 +61,7 @@ async def fleet(folder):
         serve.use_proxy()
         serve.configure_for_agents(f"{pool}count = {AGENTS * SLOTS}")
         await serve.start()
-        agents = [SimulatedAgent(host, github) for host in await _join(serve, folder)]
+        agents = [SimulatedAgent(host, github) for host in await join(serve, folder, AGENTS)]
         stack.push_async_callback(cancel, [asyncio.create_task(agent.run()) for agent in agents])
 
         async def running():
@@ -87,8 +87,8 @@ async def fleet(folder):
         ]
 
 
-async def _join(serve, folder):
-    hosts = [Remote(folder, f"host-{number}") for number in range(AGENTS)]
+async def join(serve, folder, count):
+    hosts = [Remote(folder, f"host-{number}") for number in range(count)]
     async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {TOKEN}"}) as http:
         for host in hosts:
             async with http.post(f"{serve.url}/api/v1/agents/tokens", ssl=False) as reply:

@@ -10,7 +10,9 @@ from hostler.app import one_github
 from hostler.app.replica import Replica
 from hostler.coordinator import Context, Coordinator
 from hostler.coordinator.operator.usage import Accounting
+from hostler.coordinator.runtime.pacing import collect
 from hostler.core.model.machines import Launch, Machine
+from hostler.core.model.pools import Pool
 from hostler.core.model.settings import Config
 from hostler.core.ports import Provider, Store
 from hostler.core.profile import profile
@@ -37,7 +39,7 @@ async def term(replica: Replica, config: Config) -> AsyncIterator[Coordinator]:
     await one_github.bind(store, config.github)
     async with AsyncExitStack() as stack:
         api = await stack.enter_async_context(github.connect(config.github, config.network, clock))
-        bundles = {pool.name: build_bundle(profile(pool, config)) for pool in config.pools}
+        bundles = dict(await collect(partial(_bundles, config), config.pools, 1))
         leader = Leader(
             config=config,
             installation=installation,
@@ -110,6 +112,10 @@ async def term(replica: Replica, config: Config) -> AsyncIterator[Coordinator]:
         ]
         with replica.router.held(routes):
             yield coordinator
+
+
+def _bundles(config: Config, pools: list[Pool]) -> list[tuple[str, bytes]]:
+    return [(pool.name, build_bundle(profile(pool, config))) for pool in pools]
 
 
 def _machines_of(context: Context, provider: str) -> list[Machine]:

@@ -30,6 +30,7 @@ from hostler.coordinator.operator.delays import Delays
 from hostler.coordinator.operator.views import Views
 from hostler.coordinator.runtime import journal
 from hostler.coordinator.runtime.context import Context
+from hostler.coordinator.runtime.pacing import REST_S
 from hostler.coordinator.runtime.progress import follow_progress
 from hostler.coordinator.runtime.records import Reviser, Watcher
 from hostler.coordinator.runtime.work_queue import wait_up_to
@@ -105,6 +106,7 @@ class Coordinator:
         await self._ctx.load()
         self._reports.verifying.load()
         self.naming.load()
+        await self._catch_up()
         await self._budgeting.load()
         self._forecasting.load()
 
@@ -128,6 +130,8 @@ class Coordinator:
             for name in ctx.providers:
                 ctx.work_queue.ensure(("read events", name), self._listen, name)
             while True:
+                with ctx.work_queue.noting(("bring the indexes up to date",)):
+                    await self._catch_up()
                 ctx.wake.clear()
                 timer = Timer(ctx.clock())
                 ctx.presence.look(timer.now)
@@ -137,6 +141,11 @@ class Coordinator:
                 await asyncio.sleep(min(max(pause_s, _PAUSE_S[0]), _PAUSE_S[1]))
                 wait_s = min(timer.wake_at - ctx.clock(), ctx.config.timing.reconcile_s)
                 await wait_up_to(wait_s, ctx.wake)
+
+    async def _catch_up(self) -> None:
+        for index in self._ctx.records.jobs.behind():
+            await index.catch_up(self._ctx.clock)
+            await asyncio.sleep(REST_S)
 
     def _pass(self, timer: Timer) -> None:
         liveness = self._observe(timer)

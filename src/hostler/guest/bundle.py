@@ -12,7 +12,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from dataclasses import asdict
-from functools import cache
+from functools import cache, lru_cache
 from importlib.util import source_hash
 from pathlib import Path
 
@@ -49,8 +49,13 @@ exec(zlib.decompress(base64.b85decode("{packed}")))
 
 def build_bundle(profile: Profile) -> bytes:
     """Return a zipapp of the guest and the profile. Equal profiles give equal bytes."""
+    return _bundle(json.dumps(asdict(profile), sort_keys=True))
+
+
+@lru_cache(maxsize=1)  # Pools that follow each other in a file often have one profile.
+def _bundle(profile: str) -> bytes:
     files = {
-        "__main__.py": _MAIN.format(profile=json.dumps(asdict(profile), sort_keys=True)).encode(),
+        "__main__.py": _MAIN.format(profile=profile).encode(),
         "hostler/__init__.py": _PACKAGE.format(packages=_packages()).encode(),
         **_modules(),
     }
@@ -90,11 +95,13 @@ def render_user_data(settings: Settings) -> str:
     return re.sub(r"@([A-Z_]+)@", lambda found: shlex.quote(values[found[1]]), _template())
 
 
+@cache
 def _packages() -> tuple[str, ...]:
     markers = _FOLDER.glob("*/__init__.py")
     return tuple(sorted(f"hostler.guest.{marker.parent.name}" for marker in markers))
 
 
+@cache
 def _modules() -> dict[str, bytes]:
     return {
         f"hostler/guest/{source.relative_to(_FOLDER)}": source.read_bytes()

@@ -1,7 +1,7 @@
 import asyncio
 
 from hostler.core.model.errors import Unavailable
-from hostler.github.client.caches import MAX_VALUES, ETags, Expiring, Tagged
+from hostler.github.client.caches import MAX_VALUES, ETags, Expiring, Subject, Tagged
 from hostler.github.client.payloads import JobPayload
 from tests.support.virtual import clock, virtual_time
 
@@ -93,3 +93,20 @@ def test_etags_of_ten_thousand_polled_urls_outlast_any_number_of_finished_runs()
         assert all(etags.get(url) for url in range(10_000))
     assert etags.get(("run", 9, 0))
     assert etags.get(("run", 0, 0)) is None
+
+
+def test_a_reply_about_a_run_is_forgotten_once_its_repository_no_longer_lists_the_run():
+    etags = ETags()
+    etags.put("listing", page_of(1))
+    for repository, run in (("acme/api", 1), ("acme/api", 2), ("acme/site", 3)):
+        etags.put(run, page_of(1), Subject(repository, run))
+    etags.keep_only("acme/api", {2})
+    assert [key for key in ("listing", 1, 2, 3) if etags.get(key)] == ["listing", 2, 3]
+
+
+def test_no_number_of_open_runs_overflows_the_etags():
+    etags, runs = ETags(), range(40_000)
+    etags.keep_only("acme/api", set(runs))
+    for run in runs:
+        etags.put(run, page_of(1), Subject("acme/api", run))
+    assert all(map(etags.get, runs))

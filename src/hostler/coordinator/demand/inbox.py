@@ -13,7 +13,7 @@ from hostler.core.lifecycle import interruptions
 from hostler.core.model.jobs import Job, JobFact, JobStatus, fold
 from hostler.core.model.machines import Machine
 from hostler.core.scheduler import held_jobs
-from hostler.core.scheduler.matching import candidates, for_github, why_unmatched
+from hostler.core.scheduler.matching import for_github
 from hostler.core.timer import Timer
 
 log = structlog.get_logger()
@@ -90,11 +90,10 @@ class Inbox:
             ctx.records.put(interruptions.suspected(job, ctx.new_id(), ctx.clock()))
 
     def _matched(self, job: Job) -> Job:
-        pools = self._ctx.config.pools
-        if matching := candidates(pools, job.repository, job.labels, job.run_id):
+        if matching := self._ctx.matcher.match(job).best:
             return replace(job, pool=matching[0].name)
         if job.status in (JobStatus.QUEUED, JobStatus.WAITING):
-            why = why_unmatched(pools, job.repository, job.labels, job.run_id)
+            why = self._ctx.matcher.why_unmatched(job)
             say = log.info if for_github(job.labels) else log.warning
             say("no pool matches the job", job=job.id, why=why)
         return job

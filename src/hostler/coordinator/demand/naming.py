@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from functools import cache
 
 import structlog
 from msgspec.structs import replace
@@ -14,7 +15,6 @@ from hostler.core.model.machines import Machine
 from hostler.core.model.names import Binding, Identity, named_in
 from hostler.core.model.scope import Scope
 from hostler.core.ports import Directory
-from hostler.core.scheduler.matching import candidates
 
 log = structlog.get_logger()
 
@@ -139,13 +139,14 @@ class Naming:
         """Make the bindings count, for the jobs that are already known too."""
         ctx, self._unspread = self._ctx, False
         ctx.names.adopt(self._bindings().values())
+        resolve = cache(ctx.names.resolve)  # Many jobs have one repository.
         for job in list(ctx.records.jobs.live.values()):
-            repository = ctx.names.resolve(job.repository)
+            repository = resolve(job.repository)
             if repository == job.repository:
                 continue
             pool = job.pool
             if repository.names != job.repository.names and job.status is JobStatus.QUEUED:
-                matching = candidates(ctx.config.pools, repository, job.labels, job.run_id)
+                matching = ctx.matcher.match(replace(job, repository=repository)).best
                 pool = matching[0].name if matching else ""
             ctx.records.put(replace(job, repository=repository, pool=pool))
 

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping
 
 import structlog
+from msgspec.structs import replace
 
 from hostler.coordinator.demand.inbox import Inbox
 from hostler.coordinator.demand.poll_schedule import HINT_LIFE_S, Entry, PollSchedule
@@ -14,7 +15,7 @@ from hostler.core.model.errors import Refused
 from hostler.core.model.jobs import Job, JobFact, JobStatus
 from hostler.core.model.machines import Machine
 from hostler.core.model.scope import Repository, Scope
-from hostler.core.scheduler.matching import candidates, why_refused
+from hostler.core.scheduler.matching import why_refused
 from hostler.core.timer import Timer
 
 log = structlog.get_logger()
@@ -32,11 +33,13 @@ class Polling:
         self._verifier = Verifier(ctx, inbox)
         self._schedule = PollSchedule(ctx.config.timing.poll_s, ctx.jobs.can_spare)
         self._changed = asyncio.Event()  # set when the schedule changes
+        self._by_repository = ctx.records.jobs.index(lambda job, _: job.repository.name.lower())
         ctx.records.watchers.append(self._note)
 
     async def run(self) -> None:
         ctx, tasks = self._ctx, self._ctx.work_queue.tasks
-        for job in ctx.records.jobs.live.values():
+        latest = {job.repository: job for job in ctx.records.jobs.live.values() if job.pool}
+        for job in latest.values():
             self._note(job, soon=True)
         tasks.create_task(ctx.work_queue.persist(("recall recent jobs",), self._recall))
         tasks.create_task(self._verifier.run())
@@ -141,8 +144,7 @@ class Polling:
         self._changed.set()
 
     async def _poll(self, entry: Entry) -> None:
-        live = self._ctx.records.jobs.live.values()
-        known = [job for job in live if job.repository.name.lower() == entry.key]
+        known = self._by_repository.under(entry.key, Timer(self._ctx.clock()))
         if ours := next((job for job in known if job.pool), None):
             self._note(ours)
         facts = await self._ctx.jobs.of_open_runs(entry.repository)
@@ -158,6 +160,6 @@ class Polling:
             or records.machines.get(self._ctx.machine_id_in(fact.runner_name))
             or (
                 fact.status is JobStatus.WAITING
-                and candidates(self._ctx.config.pools, repository, fact.labels, fact.run_id)
+                and self._ctx.matcher.match(replace(fact, repository=repository)).best
             )
         )

@@ -12,7 +12,7 @@ from hostler.coordinator.demand.runner_groups import RunnerGroups
 from hostler.coordinator.runtime.context import Context
 from hostler.core.model.jobs import Job, JobStatus
 from hostler.core.model.pools import Pool
-from hostler.core.scheduler.matcher import Match, Matcher
+from hostler.core.scheduler.matcher import Match
 from hostler.core.timer import Timer
 
 # Long enough for a webhook or a poll to say that the set's runner has taken the job after all.
@@ -31,7 +31,7 @@ class Route:
 
 class Routing:
     def __init__(self, ctx: Context, runner_groups: RunnerGroups) -> None:
-        self.matcher = Matcher(ctx.config.pools)
+        self.matcher = ctx.matcher
         self._jobs = ctx.records.jobs
         self._runner_groups = runner_groups
         self._any_sets = any(pool.scale_set for pool in ctx.config.pools)

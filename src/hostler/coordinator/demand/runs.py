@@ -4,6 +4,8 @@ Both are read from GitHub, never taken from an event. So no late event of an ear
 the claim of a later one, and a restart only has to read again.
 """
 
+from itertools import islice
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -20,6 +22,7 @@ LATEST_S = 15
 # When the guest or GitHub says that a job has ended, the other has this long before we ask GitHub.
 SETTLE_WITHIN_S = 1
 LIST_EVERY_S = 3
+RUNS_PER_PASS = 50  # of those that hold no machine; no more are taken up while as many are read
 
 
 class _Reading(Struct):
@@ -40,6 +43,7 @@ class Runs:
         self._unsettled = ctx.records.machines.index(_run_unsettled)
         # A run that only has jobs queued needs no look until they change. There may be thousands.
         self._changed: dict[int, None] = {}
+        self._reading: set[int] = set()
         self._holding.watch(self._note)
         self._asking.watch(self._note)
 
@@ -47,7 +51,13 @@ class Runs:
         holding, asking = self._holding.by_group(timer), self._asking.by_group(timer)
         unsettled = self._unsettled.by_group(timer)
         active = self._ctx.records.jobs_by_run.by_group(timer)
-        changed, self._changed = self._changed, {}
+        changed = dict.fromkeys(islice(self._changed, RUNS_PER_PASS))
+        if len(self._reading) >= RUNS_PER_PASS:
+            changed.clear()  # The end of each read brings another pass.
+        for run_id in changed:
+            del self._changed[run_id]
+        if changed and self._changed:
+            self._ctx.wake.set()
         for run_id in changed | dict.fromkeys(holding):
             if run_id in holding:
                 claim = next(iter(holding[run_id].values())).claim
@@ -100,7 +110,12 @@ class Runs:
         if not (reading := self._readings.get(claim.run_id)):
             return
         reading.read_at = self._ctx.clock()
-        run = await self._ctx.jobs.read_run(claim.repository, claim.run_id)
+        self._reading.add(claim.run_id)
+        try:
+            run = await self._ctx.jobs.read_run(claim.repository, claim.run_id)
+        finally:
+            self._reading.discard(claim.run_id)
+            self._ctx.wake.set()
         if self._readings.get(claim.run_id) is reading:
             # A run that cannot be found cannot be trusted, either.
             self._learn(claim.run_id, run or Run(completed=True, fork=True))

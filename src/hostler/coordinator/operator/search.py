@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from functools import partial
 
 from hostler.coordinator.runtime.context import Context
+from hostler.coordinator.runtime.pacing import collect
 from hostler.core.model.errors import Unknown
 from hostler.core.model.machines import Machine
 from hostler.core.model.pools import Pool
@@ -25,8 +27,8 @@ async def machine(ctx: Context, name: str) -> Machine:
     """By its id, its instance's id, or the name of any runner that it has had."""
     if found := len(name) <= _MAX_NAME_CHARS and await _search(ctx, name.lower()):
         return found
-    known = (each for machine in ctx.records.machines for each in _names(machine))
-    hint = _did_you_mean(name, known) or (
+    nearest = await collect(partial(_nearest, name), list(ctx.records.machines), 10)
+    hint = _did_you_mean(name, await collect(partial(_close, name), nearest, 30)) or (
         f"`hostler machines --all` lists them. An instance id finds only a live machine, or one "
         f"of the last {_PAGE * _PAGES} to end."
     )
@@ -57,7 +59,15 @@ def _names(machine: Machine) -> list[str]:
     return [name.lower() for name in names if name]
 
 
-def _did_you_mean(name: str, known: Iterable[str]) -> str:
+def _nearest(name: str, machines: Iterable[Machine]) -> list[str]:
+    return _close(name, (each for machine in machines for each in _names(machine)))
+
+
+def _close(name: str, known: Iterable[str]) -> list[str]:
     # Names of one installation share a long start, so only a near miss is worth offering.
-    close = get_close_matches(name[:_MAX_NAME_CHARS].lower(), list(known), n=1, cutoff=0.75)
+    return get_close_matches(name[:_MAX_NAME_CHARS].lower(), list(known), n=1, cutoff=0.75)
+
+
+def _did_you_mean(name: str, known: Iterable[str]) -> str:
+    close = _close(name, known)
     return f"Did you mean {close[0]}?" if close else ""

@@ -5,11 +5,12 @@ been read. So memory holds the machines of one moment, not those of the whole pe
 """
 
 import asyncio
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable
 
 from hostler.coordinator.runtime.context import Context
 from hostler.coordinator.runtime.history import History
+from hostler.coordinator.runtime.pacing import Pace
 from hostler.core.costs import Period, Tally
 from hostler.core.model.jobs import Job
 from hostler.core.model.machines import Machine
@@ -27,6 +28,7 @@ class _Reading:
         self._machines = History(ctx.store, Machine, period.start)
         self._jobs = History(ctx.store, Job, period.start)
         self._uncounted = list(ctx.records.machines)
+        self._countable: deque[Machine] = deque()  # all of their jobs have been read
         self._jobs_on: defaultdict[str, list[Job]] = defaultdict(list)
         self._file(ctx.records.jobs)
         # These may be in the history too, by the time that it is read.
@@ -35,9 +37,19 @@ class _Reading:
 
     @property
     def done(self) -> bool:
-        return self._machines.done and self._jobs.done
+        return self._machines.done and self._jobs.done and not self._countable
 
     async def advance(self) -> None:
+        """A call that is cancelled loses nothing, so the next request carries on."""
+        if not self._countable:
+            await self._read()
+        pace = Pace()
+        while self._countable:
+            machine = self._countable.popleft()
+            self.tally.add(machine, self._jobs_on.pop(machine.id, ()))
+            await pace.rest()
+
+    async def _read(self) -> None:
         if self._machines.reached > self._jobs.reached:
             page = await self._machines.read()
             self._uncounted += [m for m in page if m.id not in self._held_machines]
@@ -46,7 +58,7 @@ class _Reading:
         machines, self._uncounted = self._uncounted, []
         for machine in machines:
             if self._jobs.done or self._jobs.reached < machine.created_at:
-                self.tally.add(machine, self._jobs_on.pop(machine.id, ()))
+                self._countable.append(machine)
             else:
                 self._uncounted.append(machine)
 

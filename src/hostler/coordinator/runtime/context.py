@@ -28,6 +28,7 @@ from hostler.core.ports import (
     Standbys,
     Store,
 )
+from hostler.core.scheduler.matcher import Matcher
 from hostler.core.spec_hash import spec_hash
 from hostler.core.timekeeping import SteadyClock
 
@@ -58,6 +59,7 @@ class Context:
             for name, pool in self.pools.items()
         }
         self.names = self.directory.names if self.directory else Names()  # `Naming` writes it.
+        self.matcher = Matcher(self.config.pools)
         self.wake = asyncio.Event()  # asks for a pass
         self.records = Records(self.store, self.clock, self.wake.set)
         self.work_queue = WorkQueue(self.random, self.wake.set)

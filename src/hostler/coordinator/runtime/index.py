@@ -19,7 +19,8 @@ import math
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Generic, Literal, TypeVar
 
-from hostler.core.ports import R
+from hostler.coordinator.runtime.pacing import batches
+from hostler.core.ports import Clock, R
 from hostler.core.timer import Timer
 
 V = TypeVar("V")
@@ -63,6 +64,21 @@ class Index(Generic[R, H]):
         self._invalid.clear()
         timer.set_alarm(self._next_alarm())
         return self._filed
+
+    @property
+    def backlog(self) -> int:
+        """How many records the next look must ask the rule about."""
+        return len(self._invalid)
+
+    async def catch_up(self, clock: Clock) -> None:
+        """Work off the backlog in slices, so that the next look is short."""
+        async for keys in batches(list(self._invalid)):
+            own = Timer(clock())
+            for key in keys:
+                if key in self._invalid:
+                    own.wake_at = math.inf
+                    self._refile(key, own)
+                    del self._invalid[key]
 
     def under(self, group: H, timer: Timer) -> list[R]:
         return list(self.by_group(timer).get(group, {}).values())

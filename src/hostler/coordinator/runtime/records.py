@@ -9,6 +9,7 @@ from typing import Any, Generic
 from msgspec.structs import replace
 
 from hostler.coordinator.runtime.index import H, Index, Rule
+from hostler.coordinator.runtime.pacing import batches
 from hostler.coordinator.runtime.work_queue import WorkQueue
 from hostler.core.forecast import ForecastState
 from hostler.core.lifecycle.interruptions import Interruption
@@ -23,6 +24,7 @@ from hostler.core.timer import Timer
 
 # Ended records stay in memory this long, for the late events that name them.
 LINGER_S = 120
+MAX_BACKLOG = 2000  # of one index, for a pass to work off by itself
 
 _Key = tuple[type[Record], str]
 Watcher = Callable[[Job | Machine], None]
@@ -54,6 +56,10 @@ class Table(Generic[R]):
         """Have every index look at a record again: it has changed, or what is known of it has."""
         for index in self._indexes:
             index.invalidate(key)
+
+    def behind(self) -> list[Index[R, Any]]:
+        """The indexes that a start, or news of the whole fleet, has left with too much to do."""
+        return [index for index in self._indexes if index.backlog > MAX_BACKLOG]
 
     def evict(self, key: str) -> None:
         del self.lingering[key]
@@ -102,9 +108,10 @@ class Records:
 
     async def load(self) -> None:
         stored = [record for kind in self._tables for record in await self._store.live(kind)]
-        for record in stored:
-            self._versions[type(record), record.key] = record.version
-            self._file(record)
+        async for some in batches(stored):
+            for record in some:
+                self._versions[type(record), record.key] = record.version
+                self._file(record)
         if self._store.shared:
             self.inherited = frozenset(self.machines.live)
 
@@ -113,8 +120,8 @@ class Records:
         jobs, _ = await self._store.history(Job, 1)
         machines, _ = await self._store.history(Machine, 1)
         times = [job.changed_at for job in (*jobs, *self.jobs)]
-        for record in (*machines, *self.machines, *self.launches, *self.forecasts):
-            times += moments(record)
+        async for some in batches([*machines, *self.machines, *self.launches, *self.forecasts]):
+            times += (moment for record in some for moment in moments(record))
         return max(times, default=None)
 
     def pull_back(self, now: float) -> None:

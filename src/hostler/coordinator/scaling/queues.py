@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import TypeVar
 
@@ -94,7 +94,7 @@ class Queues:
             if (line := self._by_labels.get(job.labels)) and line.has(job):
                 out_of_line[job.pool].append(job)
 
-        def within_reach(machine: Machine, labels: Set[str]) -> Iterator[Job]:
+        def within_reach(machine: Machine, labels: set[str]) -> Iterator[Job]:
             if machine.claim:
                 yield from self._by_labels.get((machine.claim.label,), ())
                 return

@@ -2,9 +2,9 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Set
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -18,6 +18,7 @@ V = TypeVar("V")
 
 MAX_VALUES = 1000
 MAX_TAGGED_BYTES = 16 * 2**20
+BYTES_PER_OPEN = 2048  # more for each open run and job, so that no queue overflows it
 _ENTRY_BYTES = 500  # an allowance for the URL, the ETag and our own bookkeeping
 
 
@@ -87,12 +88,23 @@ class Tagged(Struct, frozen=True):
     body: bytes = b""  # Kept only if its ETag can be worked out for any token.
 
 
+class Subject(NamedTuple):
+    repository: str
+    id: int  # of a run or a job
+
+
 class ETags:
-    """The replies most recently used, up to a total size."""
+    """The replies most recently used, up to a total size.
+
+    A reply about one run or job is of no use once that is over, so it has a `Subject`.
+    """
 
     def __init__(self) -> None:
-        self._entries: OrderedDict[Hashable, tuple[Tagged, int]] = OrderedDict()
+        self._entries: OrderedDict[Hashable, tuple[Tagged, int, str]] = OrderedDict()
         self._bytes = 0
+        self._subjects: dict[str, dict[Hashable, int]] = {}  # by repository, and then by key
+        self._open: dict[str, int] = {}  # by repository
+        self._limit = MAX_TAGGED_BYTES
 
     def get(self, key: Hashable) -> Tagged | None:
         if key not in self._entries:
@@ -100,14 +112,30 @@ class ETags:
         self._entries.move_to_end(key)
         return self._entries[key][0]
 
-    def put(self, key: Hashable, tagged: Tagged) -> None:
+    def put(self, key: Hashable, tagged: Tagged, subject: Subject | None = None) -> None:
         self._drop(key)
         size = _ENTRY_BYTES + len(msgspec.msgpack.encode(tagged.value))
-        self._entries[key] = (tagged, size)
+        self._entries[key] = (tagged, size, subject.repository if subject else "")
+        if subject:
+            self._subjects.setdefault(subject.repository, {})[key] = subject.id
         self._bytes += size
-        while self._bytes > MAX_TAGGED_BYTES:
+        while self._bytes > self._limit:
             self._drop(next(iter(self._entries)))
+
+    def keep_only(self, repository: str, open_ids: Set[int]) -> None:
+        """Forget what was said of a repository's other runs and jobs."""
+        self._limit += BYTES_PER_OPEN * (len(open_ids) - self._open.pop(repository, 0))
+        if open_ids:
+            self._open[repository] = len(open_ids)
+        for key, number in list(self._subjects.get(repository, {}).items()):
+            if number not in open_ids:
+                self._drop(key)
 
     def _drop(self, key: Hashable) -> None:
         if entry := self._entries.pop(key, None):
-            self._bytes -= entry[1]
+            _, size, repository = entry
+            self._bytes -= size
+            if repository:
+                del self._subjects[repository][key]
+                if not self._subjects[repository]:
+                    del self._subjects[repository]

@@ -1,7 +1,7 @@
 """Authenticated calls to the REST API, with ETags and paging."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Hashable, Mapping
+from collections.abc import AsyncIterator, Hashable, Mapping, Set
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -19,7 +19,7 @@ from hostler.core.model.settings import GitHubSettings, Network
 from hostler.core.ports import Clock
 from hostler.github.client.auth import Credentials, credentials_for
 from hostler.github.client.budget import MAX_WAIT_S, Budget, Priority, Ticket
-from hostler.github.client.caches import ETags, Tagged
+from hostler.github.client.caches import ETags, Subject, Tagged
 from hostler.github.client.etags import etag_of, reusable_body
 from hostler.github.client.messages import Reply, Request
 from hostler.github.client.payloads import Identified
@@ -113,7 +113,12 @@ class Rest:
     async def get(
         self, operation: Operation, route: str, shape: type[T], **variables: str
     ) -> Seen[T]:
-        return await self._get(operation, self._request(operation, "GET", route, variables), shape)
+        request = self._request(operation, "GET", route, variables)
+        return await self._get(operation, request, shape, _subject(operation, route, variables))
+
+    def keep_only(self, repository: Scope, open_ids: Set[int]) -> None:
+        """Forget the replies about a repository's other runs and jobs."""
+        self._etags.keep_only(repository.path, open_ids)
 
     async def pages(
         self,
@@ -128,8 +133,9 @@ class Rest:
         request = self._request(operation, "GET", route, variables)
         url = request.url.with_query({**(query or {}), "per_page": PER_PAGE})
         shape = _page_shape(key, cast(Hashable, item))
+        subject = _subject(operation, route, variables)
         for _ in range(MAX_PAGES):
-            seen = await self._get(operation, replace(request, url=url), shape)
+            seen = await self._get(operation, replace(request, url=url), shape, subject)
             items, total = (seen.value.items, seen.value.total_count) if key else (seen.value, 0)
             yield Page(items, total, seen.at)
             if seen.next_page is None:
@@ -164,7 +170,9 @@ class Rest:
             route = f"{base}/{route}".removesuffix("/")
         return self.transport.request(method, route, {**of_scope, **variables}, body)
 
-    async def _get(self, operation: Operation, request: Request, shape: type[T]) -> Seen[T]:
+    async def _get(
+        self, operation: Operation, request: Request, shape: type[T], subject: Subject | None
+    ) -> Seen[T]:
         key = (operation.ticket.account, str(request.url))
         kind = (request.route, cast(Hashable, shape))
         known = self._etags.get(key) or self._guesses.get(kind)
@@ -178,7 +186,7 @@ class Rest:
         may_grow = isinstance(value, tuple) and len(value) == PER_PAGE and not reply.next_page
         if (etag := reply.headers.get("etag")) and not may_grow:
             tagged = Tagged(etag, value, reply.next_page, reusable_body(reply))
-            self._etags.put(key, tagged)
+            self._etags.put(key, tagged, subject)
             if tagged.body:
                 self._guesses[kind] = tagged
         return Seen(value, reply.sent_at, reply.next_page)
@@ -253,6 +261,11 @@ async def open_rest(
         budget, names = Budget(transport, clock), Names()
         credentials = credentials_for(settings, transport, budget, names)
         yield Rest(transport, credentials, budget, clock, names)
+
+
+def _subject(operation: Operation, route: str, variables: Mapping[str, str]) -> Subject | None:
+    about_one = route.startswith(("actions/runs/{id}", "actions/jobs/{id}"))
+    return Subject(operation.scope.path, int(variables["id"])) if about_one else None
 
 
 def _etag(known: Tagged | None, token: Secret) -> str:

@@ -118,7 +118,8 @@ class RestJobs:
     async def of_open_runs(self, repository: Repository) -> Sequence[JobFact]:
         operation = self._operation(repository, Priority.POLLING)
         parked = self._parked[repository.name.lower()]
-        runs = parked.due(await self._open_runs(operation), self._clock())
+        open_runs = await self._open_runs(operation)
+        runs = parked.due(open_runs, self._clock())
         facts: list[JobFact] = []
         for start in range(0, len(runs), RUNS_AT_ONCE):
             batch = runs[start : start + RUNS_AT_ONCE]
@@ -132,6 +133,8 @@ class RestJobs:
                     raise result
                 parked.note(run, result, self._clock())
                 facts += result
+        open_jobs = (fact.id for fact in facts if not fact.conclusion)
+        self._rest.keep_only(operation.scope, {*open_jobs, *(run.id for run in open_runs)})
         return facts
 
     def can_spare(self, repository: Repository) -> bool:

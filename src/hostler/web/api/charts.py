@@ -17,6 +17,7 @@ from msgspec import Struct
 
 from hostler.coordinator import Context
 from hostler.coordinator.runtime.history import History
+from hostler.coordinator.runtime.pacing import Pace
 from hostler.core.costs import lives, work
 from hostler.core.model.jobs import Job
 from hostler.core.model.machines import Machine
@@ -88,6 +89,14 @@ class _Sums:
         if job.started_at is not None and job.machine_id:
             self.waits[int(job.started_at // 60)].append(max(0, job.started_at - job.queued_at))
 
+    def absorb(self, other: "_Sums") -> None:
+        for ours, theirs in ((self.alive, other.alive), (self.busy, other.busy)):
+            for number, minute in theirs.minutes.items():
+                ours.minutes[number].change += minute.change
+                ours.minutes[number].seconds += minute.seconds
+        for number, waits in other.waits.items():
+            self.waits[number] += waits
+
     def forget(self, before: float) -> None:
         for minutes in (self.alive.minutes, self.busy.minutes, self.waits):
             for number in [number for number in minutes if number < before // 60]:
@@ -144,20 +153,26 @@ class Charts:
         stored_jobs = await self._ended(Job, since)
         stored_machines = await self._ended(Machine, since)
 
-        # Nothing is awaited from here on, so a request that is cut off counts nothing twice.
         now, records = self._ctx.clock(), self._ctx.records
-        old_jobs, new_jobs = _split([*stored_jobs, *records.jobs], since, settled_until)
+        begun = (job for job in records.jobs if job.started_at or job.runner_name)
+        old_jobs, new_jobs = _split([*stored_jobs, *begun], since, settled_until)
         old, new = _split([*stored_machines, *records.machines], since, settled_until)
         jobs_on = defaultdict(list)
         for job in (*self._jobs, *old_jobs, *new_jobs):
             if job.runner_name:  # Until a job has a runner, its machine is only a guess.
                 jobs_on[job.machine_id].append(job)
-        self._recent = _Sums()
-        for sums, machines, jobs in ((self._settled, old, old_jobs), (self._recent, new, new_jobs)):
+        settled, recent, pace = _Sums(), _Sums(), Pace()
+        for sums, machines, jobs in ((settled, old, old_jobs), (recent, new, new_jobs)):
             for machine in machines:
+                await pace.rest()
                 sums.add_machine(machine, jobs_on.get(machine.id, ()), now)
             for job in jobs:
+                await pace.rest()
                 sums.add_wait(job)
+
+        # Nothing is awaited from here on, so a request that is cut off counts nothing twice.
+        self._settled.absorb(settled)
+        self._recent = recent
         unsettled = {machine.id for machine in new}
         self._jobs = [
             job

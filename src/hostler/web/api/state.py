@@ -79,8 +79,9 @@ class Api:
         """The live ones; with `all`, the ended ones too, newest first and a page at a time."""
         ended = request.query.get("all", "").lower() not in ("", "0", "false")
         cursor = request.query.get("cursor", "") if ended else ""
-        records = [] if cursor else live()
+        records: list[_R] = [] if cursor else live()
         if ended:
+            page: Sequence[_R]
             try:
                 page, cursor = await self._views.ended(kind, PAGE, cursor)
             except ValueError:

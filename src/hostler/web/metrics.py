@@ -166,8 +166,8 @@ def _of_pools(pools: list[PoolView], waits_s: Mapping[str, float]) -> Iterator[M
     waits = GaugeMetricFamily(
         "hostler_longest_wait_seconds", "Of the jobs that are queued now.", None, ["pool"]
     )
-    for pool, seconds in waits_s.items():
-        waits.add_metric([pool], seconds)
+    for name, seconds in waits_s.items():
+        waits.add_metric([name], seconds)
     yield waits
 
 

@@ -25,7 +25,8 @@ class Matcher:
         self._pools = pools
         # These hold positions in the file, whose order settles ties.
         self._with_label: dict[str, list[int]] = defaultdict(list)
-        self._reusing = {pool.name.lower(): n for n, pool in enumerate(pools) if pool.reuse}
+        self._named = {pool.name.lower(): n for n, pool in enumerate(pools)}
+        self._reusing = [n for n, pool in enumerate(pools) if pool.reuse]
         self._not_reusing = [n for n, pool in enumerate(pools) if not pool.reuse]
         for position, pool in enumerate(pools):
             for label in set(pool.labels):
@@ -42,7 +43,7 @@ class Matcher:
     def why_unmatched(self, job: Job) -> str:
         """What `matching.why_unmatched` would say if it were given every pool."""
         owners = self._with_label.get(job.labels[0], [])[:1] if job.labels else []
-        positions = {self._nearest(job), *self._claimed(job)[:1], *owners}
+        positions = {self._nearest(job), *owners}
         pools = [self._pools[position] for position in sorted(positions)]
         return why_unmatched(pools, job.repository, job.labels, job.run_id)
 
@@ -70,18 +71,19 @@ class Matcher:
         return Match(best, plain, [pool for pool in sets if among([pool])])
 
     def _claimed(self, job: Job | JobFact) -> list[int]:
-        """The `reuse` pools that its labels ask for."""
+        """The pools that its labels ask to lend machines to its run."""
         run = str(job.run_id)
         if run in job.labels:
-            return list(self._reusing.values())
+            return self._reusing
         names = (each.removesuffix(f"-{run}") for each in job.labels if each.endswith(f"-{run}"))
-        return sorted(self._reusing[name] for name in names if name in self._reusing)
+        return sorted(self._named[name] for name in names if name in self._named)
 
     def _nearest(self, job: Job) -> int:
         """The first pool of the right kind with most of its labels, and open to it if any is."""
         names_run = any(label.endswith(str(job.run_id)) for label in job.labels)
-        kind = (self._claimed(job) or [*self._reusing.values()]) if names_run else self._not_reusing
-        positions = kind or range(len(self._pools))
+        claimed = self._claimed(job)
+        lending = [n for n in claimed if self._pools[n].reuse] or self._reusing or claimed
+        positions = (lending if names_run else self._not_reusing) or range(len(self._pools))
         shared = Counter(chain(*(self._with_label.get(label, ()) for label in set(job.labels))))
         counts = [shared.get(position, 0) for position in positions]
         most = max(counts)

@@ -1,0 +1,74 @@
+"""What a pass and a page leave alone, and that work which is cut short is finished later."""
+
+import asyncio
+
+import pytest
+
+from hostler.coordinator.runtime import pacing, records
+from hostler.coordinator.scaling import pools, queues
+from hostler.core.scheduler import plan
+from tests.fakes.world import World, pool
+from tests.support.virtual import virtual_time
+
+
+@pytest.fixture
+def planned(monkeypatch):
+    """For each plan that is made: its pool, and how many jobs it was shown."""
+    made = []
+
+    def noting(subject, seen, now):
+        made.append((subject.name, len(seen.queue)))
+        return plan.plan(subject, seen, now)
+
+    monkeypatch.setattr(pools, "plan", noting)
+    return made
+
+
+@virtual_time
+async def test_a_new_job_has_only_its_own_pool_planned_and_from_the_front_of_its_queue(planned):
+    async with World(*(pool(name, (name,), max=1) for name in "abc"), poll_s=3600) as world:
+        for name in "a" * 150 + "bbcc":
+            world.queue(3000, [name])
+        await asyncio.sleep(100)
+        planned.clear()
+        world.queue(3000, ["a"])
+        await asyncio.sleep(5)
+        assert set(planned) == {("a", plan.LOOK_AHEAD)}
+        assert [each.queued for each in world.views.pools()] == [150, 1, 1]
+
+
+@virtual_time
+async def test_a_slot_that_comes_free_goes_to_the_oldest_job_of_a_pool_that_has_not_changed():
+    async with World(*(pool(name, (name,)) for name in "abc"), slots=1) as world:
+        jobs = []
+        for name in "acb":
+            jobs.append(world.queue(30, [name]))
+            await asyncio.sleep(5)
+        await world.finish(*jobs)
+        assert jobs == sorted(jobs, key=lambda job: job.started_at)
+
+
+@virtual_time
+async def test_every_job_runs_though_all_work_is_cut_as_short_as_it_can_be(monkeypatch):
+    monkeypatch.setattr(pools, "PLAN_FOR_S", -1)
+    monkeypatch.setattr(records, "MAX_BACKLOG", 0)
+    monkeypatch.setattr(pacing, "SLICE_S", 0)
+    async with World(*(pool(name, (name, "any"), max=2) for name in "abcd")) as world:
+        jobs = [world.queue(20, [label]) for label in [*"abcd", "any"] * 3]
+        await asyncio.sleep(10)
+        await world.crash()
+        await world.start()
+        await world.finish(*jobs, within=400)
+
+
+@virtual_time
+async def test_a_paused_pool_hands_on_a_queue_that_is_too_long_for_one_pass(monkeypatch):
+    monkeypatch.setattr(queues, "MOVES_PER_PASS", 3)
+    monkeypatch.setattr("tests.fakes.audit.MOVES_PER_PASS", 3)
+    async with World(pool("a", max=0), pool("b", max=0)) as world:
+        for _ in range(10):
+            world.queue()
+        await asyncio.sleep(5)
+        await world.coordinator.control.pause("a")
+        await asyncio.sleep(1)
+        assert [each.queued for each in world.views.pools()] == [0, 10]

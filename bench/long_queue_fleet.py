@@ -92,7 +92,7 @@ class Fleet:
         self._matcher, self._numbers = Matcher(config.pools), count(1)
         self._matches = set()  # held, so that each is worked out once
         # No runner is idle, and the stand-in would look at all of them for each new job.
-        github._route = lambda: None
+        github._route = github._announce = lambda *_: None
         for number in range(REPOSITORIES):
             github.add_repository(f"acme/service-{number}")
         now = time.time()
@@ -145,7 +145,10 @@ class Fleet:
             on.RunnerAssigned(name, Need(pool.scopes[0], claim), False, Why.JOB_QUEUED()),
         ):
             machine = lifecycle.apply(machine, event, at)
+        others, github.registrations = github.registrations, {}  # or it compares every name
         runner = github.register("acme", machine.runner.name, theirs.labels)
+        others |= github.registrations
+        github.registrations = others
         github.connect(runner)
         del github._queue[theirs.id]
         github._assign(runner, theirs)

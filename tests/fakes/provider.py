@@ -81,6 +81,9 @@ class FakeProvider:
         self.guests.pop(instance_id).power_off()
         self._tell(Gone(instance_id))
 
+    def survey(self, unresolved):
+        return lambda pool: self.capacity(pool, unresolved)
+
     def capacity(self, pool, unresolved):
         promised = sum(launch.count for launch in unresolved if launch.id not in self._answers)
         free = self.slots - len(self.instances) - promised if self._since is not None else 0

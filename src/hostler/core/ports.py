@@ -198,6 +198,10 @@ class Provider(Protocol):
     def capacity(self, pool: Pool, unresolved: Collection[Launch]) -> Capacity:
         """Say what is left, once this provider's unresolved launches have had their share."""
 
+    def survey(self, unresolved: Collection[Launch]) -> Callable[[Pool], Capacity]:
+        """`capacity` for many pools at one moment. A provider may share the work among them."""
+        return lambda pool: self.capacity(pool, unresolved)
+
     def prepare(self, pool: Pool, count: int, unresolved: Collection[Launch]) -> Sequence[Request]:
         """Split `count` machines, no more than `capacity` allows, into launches.
 

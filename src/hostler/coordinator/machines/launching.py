@@ -1,7 +1,7 @@
 """Making machines, intent first: a launch is saved, then replayed until its answer is definite."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -43,7 +43,7 @@ class Launching:
 
         @cache
         def of_provider(name: str) -> Callable[[Pool], Capacity]:
-            return partial(self._ctx.providers[name].capacity, unresolved=self._unresolved(name))
+            return self._ctx.providers[name].survey(self._unresolved(name))
 
         return lambda pool: {name: of_provider(name)(pool) for name in pool.providers}
 

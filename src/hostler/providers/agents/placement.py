@@ -4,7 +4,7 @@ import asyncio
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
@@ -81,6 +81,11 @@ def _demands(docker: bool, public: bool) -> Iterator[tuple[Callable[[Offer], boo
             "the pool has allow_public, and every matching agent would need a privileged "
             "container for docker = true",
         )
+
+
+def demands_of(pool: Pool) -> Hashable:
+    """All that `matching` reads of a pool."""
+    return AgentNeeds.of(pool).labels, pool.docker, pool.allow_public
 
 
 def matching(pool: Pool, hosts: Iterable[Host]) -> tuple[Sequence[Host], str]:

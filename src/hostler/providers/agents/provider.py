@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Hashable, Sequence
 from functools import cached_property, partial
 
 import msgspec
@@ -35,6 +35,7 @@ from hostler.providers.agents.placement import (
     Placement,
     capacity_of,
     choose_hosts,
+    demands_of,
     free_slots,
     matching,
 )
@@ -157,6 +158,21 @@ class AgentsProvider:
         hosts, why_none = matching(pool, self._hosts.values())
         free = free_slots(pool, hosts, unresolved, self._installation)
         return capacity_of(pool, hosts, sum(free.values()), now) if hosts else Capacity(0, why_none)
+
+    def survey(self, unresolved: Collection[Launch]) -> Callable[[Pool], Capacity]:
+        """Pools that ask the same of a host have one answer, unless a host rests from one."""
+        gathering = self._clock() < self._began + GATHERING_S
+        resting = {each.pool for host in self._hosts.values() for each in host.backoffs.current()}
+        answers: dict[Hashable, Capacity] = {}
+
+        def capacity(pool: Pool) -> Capacity:
+            apart = pool.name in resting or (gathering and len(pool.providers) > 1)
+            key = pool.name if apart else demands_of(pool)
+            if (answer := answers.get(key)) is None:
+                answer = answers[key] = self.capacity(pool, unresolved)
+            return answer
+
+        return capacity
 
     def prepare(self, pool: Pool, count: int, unresolved: Collection[Launch]) -> Sequence[Request]:
         hosts, _ = matching(pool, self._hosts.values())

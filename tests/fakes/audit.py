@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from hostler.coordinator import Coordinator
 from hostler.coordinator.scaling.queues import MOVES_PER_PASS
 from hostler.core.model.jobs import JobStatus
+from hostler.core.model.machines import Runner
 from hostler.core.scheduler import assignment, held_jobs
 from hostler.core.scheduler.assignment import urgency
 from hostler.core.scheduler.matching import candidates, scope_for
@@ -150,5 +151,6 @@ def audit_plan(scaling, name, now):
     right, last, timer = plan(pool, seen, now), decision.plan, Timer(now)
     for field in ("actions", "target", "obstacle", "lacks_capacity", "standby_obstacle"):
         assert getattr(right, field) == getattr(last, field), f"{name} needs {right}, not {last}"
-    jobs = [job for job in demand(scaling, now) if job.pool == name]
-    assert not held_jobs.review(jobs, seen.machines, timer), f"{name} has jobs to hold or offer"
+    idle = scaling.offers.idle(name, scaling._liveness, timer)
+    stall = held_jobs.review(list(queue.line), idle, (), Runner.open_to, timer)
+    assert not stall.held, f"{name} has jobs to hold"

@@ -80,6 +80,7 @@ class FakeScaleSets:
                 if item.get("runnerName")
             ),
             offers=tuple(item["runnerRequestId"] for kind, item in items if kind == "JobAvailable"),
+            arrivals=sum(kind == "JobAssigned" for kind, _ in items),
         )
 
     async def acknowledge(self, session, message):

@@ -95,7 +95,7 @@ async def test_a_deleted_job_is_closed_once_an_idle_runner_has_passed_it_over():
         await asyncio.sleep(5)
         del world.github.jobs[job.id], world.github.runs[job.run_id]
         await world.all_gone(within=1500)
-        assert len(world.provider.made) <= 3
+        assert sum(machine.ended_at - machine.created_at for machine in world.ended) < 360
 
 
 @virtual_time
@@ -131,12 +131,14 @@ async def test_when_events_disagree_the_api_decides():
 
 
 @virtual_time
-async def test_a_held_job_is_offered_a_runner_every_five_minutes_until_it_runs():
+async def test_a_held_job_is_offered_a_runner_every_five_minutes_at_first():
     async with World(pool(idle_timeout_s=30)) as world:
         job = world.queue(held=True)
         await world.until(lambda: world.listening)
         await world.until(lambda: not world.listening, within=70)
-        assert "concurrency group" in await world.explain(job)
+        said = await world.explain(job)
+        assert "was idle beside it for 1m" in said
+        assert "next timed offer is in 4m" in said
         for _ in range(5):
             await world.until(lambda: world.listening, within=300)
             await world.until(lambda: not world.listening, within=70)

@@ -101,7 +101,7 @@ async def test_a_change_of_labels_waits_for_running_jobs_and_strands_none():
         await world.finish(running, added, within=600)
         assert (running.conclusion, added.conclusion) == ("success", "success")
         removed = world.queue(10, ["linux"])
-        await asyncio.sleep(200)
+        await asyncio.sleep(260)  # a spare that went with the old set is the sweep's to find
         assert (removed.status, world.views.problems(), len(world.listening)) == ("queued", [], 2)
 
 

@@ -32,7 +32,7 @@ async def test_job_timeout_runs_from_the_jobs_start_and_leaves_nothing():
         # This guest never cancels its job. A real one has had its minute to report by now.
         await world.until(lambda: world.provider.killed)
         assert clock() - job.started_at == pytest.approx(420, abs=1)
-        assert "over, though GitHub has yet to say so" in await world.explain(job)
+        assert "running, but its machine does not" in await world.explain(job)
         assert "job_timeout (5m)" in await world.explain(job)
         await world.until(lambda: job.runner not in world.github.runners, within=900)
         assert [m.status for m in world.ended] == [Status.TIMEOUT]

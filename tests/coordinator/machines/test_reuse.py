@@ -358,8 +358,10 @@ async def test_50_runs_racing_for_20_machines_all_finish_and_never_share_one(reg
 @virtual_time
 async def test_a_fork_whose_job_has_yet_to_start_leaves_no_machine_either(reuse):
     async with World(reuse(claim_timeout_s=30)) as world:
-        queue(world, 7, held=True)
+        job = queue(world, 7, held=True)
         world.github.runs[7].head = world.github.add_repository("someone/api")
+        await world.until(lambda: world.listening)
+        world.github.cancel_job(job)
         await world.until(lambda: world.ended, within=200)
         assert "from a fork" in str(world.ended[0].reason)
 

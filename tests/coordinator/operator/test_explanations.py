@@ -47,3 +47,23 @@ async def test_a_started_job_names_each_obstacle_that_it_waited_for_and_no_other
         assert "is paused; then pool linux is at its max of 1." in await story(world, second)
         await world.finish(later := world.queue())
         assert "The cause" not in await story(world, later)
+
+
+@virtual_time
+async def test_a_held_job_says_how_many_of_its_run_were_in_progress():
+    async with World() as world:
+        world.queue(600, run_id=7)
+        job = world.queue(run_id=7, held=True)
+        await asyncio.sleep(100)
+        assert "while its run had 1 in progress" in await story(world, job)
+
+
+@virtual_time
+async def test_a_broken_worker_is_not_called_a_failure_to_boot():
+    async with World(pool(max=3)) as world:
+        world.provider.fault = lambda number: "crash"
+        jobs = [world.queue() for _ in range(30)]
+        await asyncio.sleep(120)
+        said = await world.explain([job for job in jobs if job.status == "queued"][-1])
+        assert "“Runner.Worker could not start”" in said
+        assert "boot" not in said

@@ -12,9 +12,7 @@ from hostler.core.lifecycle import events as on
 from hostler.core.lifecycle import interruptions
 from hostler.core.model.jobs import Job, JobFact, JobStatus, fold
 from hostler.core.model.machines import Machine
-from hostler.core.scheduler import held_jobs
 from hostler.core.scheduler.matching import for_github
-from hostler.core.timer import Timer
 
 log = structlog.get_logger()
 
@@ -53,17 +51,10 @@ class Inbox:
         unknown = [key for key, job in in_memory.items() if job is None]
         history = await asyncio.gather(*(self._ctx.store.get(Job, key) for key in unknown))
         known = in_memory | dict(zip(unknown, history, strict=True))
-        advanced = set()
         for fact in facts:
             before = jobs.get(str(fact.id))
-            if before is None and known[str(fact.id)]:
-                continue
-            job = self._fold(before, fact)
-            began = job.status in (JobStatus.IN_PROGRESS, JobStatus.COMPLETED)
-            if began and (before is None or before.status is not job.status):
-                advanced.add(job.run_id)
-        if advanced:
-            self._offer_to(advanced)
+            if before is not None or not known[str(fact.id)]:
+                self._fold(before, fact)
 
     def _fold(self, before: Job | None, fact: JobFact) -> Job:
         fact = replace(fact, repository=self._ctx.names.resolve(fact.repository))
@@ -126,13 +117,3 @@ class Inbox:
 
     def _machine_of(self, job: Job) -> Machine | None:
         return self._ctx.records.machines.get(self._ctx.machine_id_in(job.runner_name))
-
-    def _offer_to(self, run_ids: set[int]) -> None:
-        timer = Timer(self._ctx.clock())
-        runs: dict[tuple[int, str], list[Job]] = {}
-        for run_id in sorted(run_ids):
-            for job in self._ctx.records.jobs_by_run.under(run_id, timer):
-                runs.setdefault((run_id, job.pool), []).append(job)
-        for jobs in runs.values():
-            for job in held_jobs.on_advance(jobs, timer.now):
-                self._ctx.records.put(job)

@@ -1,7 +1,8 @@
 """Listening to scale sets: one session for each such pool, for as long as this term lasts."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -14,7 +15,7 @@ from hostler.core.model import scale_sets
 from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.jobs import JobStatus
 from hostler.core.model.pools import Pool
-from hostler.core.model.scale_sets import Count, Message, Session
+from hostler.core.model.scale_sets import Count, Message, Session, Tally
 from hostler.core.ports import ScaleSets
 from hostler.core.timer import Timer
 
@@ -32,7 +33,7 @@ class ScaleSetListener:
         self._pools = {pool.name: pool for pool in ctx.config.pools if pool.scale_set}
         self._sessions: dict[str, Session] = {}  # these three by pool
         self._counts: dict[str, Count] = {}
-        self._waiting: dict[str, list[float]] = {name: [] for name in self._pools}
+        self._arrived: Counter[str] = Counter()
         self._openings: dict[str, asyncio.Task[tuple[Session, int]]] = {}  # By pool.
 
     @property
@@ -52,23 +53,13 @@ class ScaleSetListener:
         finally:
             await self._let_go()
 
-    def waiting(self, liveness: Mapping[str, Liveness], timer: Timer) -> dict[str, Sequence[float]]:
-        """By pool, since when each job has waited, taking it that the oldest start first."""
-        for name, count in self._counts.items():
-            times = self._waiting[name]
-            number = scale_sets.waiting(count, self._ctx.records.machines_in(name), liveness, timer)
-            times += [timer.now] * (number - len(times))
-            del times[: len(times) - number]
-        return dict(self._waiting)
-
-    def unoccupied(self, timer: Timer) -> set[str]:
-        """The sets that are heard and below their max, and had no job waiting at the last look."""
-        return {
-            name
-            for name, count in self._counts.items()
-            if not self._waiting[name] and count.assigned < self._ctx.pools[name].max
-            if not timer.reached(count.heard_at + scale_sets.STALE_AFTER_S)
-        }
+    def tally(self, name: str, liveness: Mapping[str, Liveness], timer: Timer) -> Tally | None:
+        """A set's count, or None while the set is not heard."""
+        count = self._counts.get(name)
+        if count is None or timer.reached(count.heard_at + scale_sets.STALE_AFTER_S):
+            return None
+        waiting = scale_sets.waiting(count, self._ctx.records.machines_in(name), liveness, timer)
+        return Tally(count.assigned, waiting, self._arrived.pop(name, 0))
 
     async def _listen(self, pool: Pool) -> None:
         while True:
@@ -115,6 +106,7 @@ class ScaleSetListener:
         ctx.records.put(session)
         over = (m.id for m in ctx.records.machines_in(pool.name) if scale_sets.job_is_over(m))
         self._counts[pool.name] = Count(assigned, ctx.clock(), frozenset(over))
+        self._arrived[pool.name] = assigned  # nothing says which jobs came while we were away
         ctx.work_queue.problems.pop(listening_work_key(pool.name), None)
         ctx.work_queue.ensure(("update the scale set", pool.name), self._align, pool)
         return session
@@ -135,6 +127,7 @@ class ScaleSetListener:
                     ended.add(machine.id)
         assigned = count.assigned if not message or message.assigned is None else message.assigned
         self._counts[pool.name] = Count(assigned, ctx.clock(), ended)
+        self._arrived[pool.name] += message.arrivals if message else 0
         ctx.wake.set()
 
     async def _close(self, session: Session) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
+from hostler.coordinator.demand.ended_runs import EndedRuns
 from hostler.coordinator.demand.inbox import Inbox
 from hostler.coordinator.runtime.context import Context
 from hostler.core.model.errors import Refused, Unavailable
@@ -27,11 +28,13 @@ OLD_JOBS_PER_REVIEW = 5
 PAUSE_PER_FAILING = 0.1
 MAX_PAUSE_S = 900
 
+# No run lasts this long, whatever GitHub goes on saying of its jobs.
+RUN_LIFE_S = 36 * DAY_S
 # GitHub's own limits, and a little more. Past them, an open record can only be a lost event.
 _EXPIRY_S = {
     JobStatus.QUEUED: 25 * 3600,
     JobStatus.IN_PROGRESS: 6 * DAY_S,
-    JobStatus.WAITING: 36 * DAY_S,
+    JobStatus.WAITING: RUN_LIFE_S,
 }
 
 
@@ -46,6 +49,7 @@ class Verifier:
     def __init__(self, ctx: Context, inbox: Inbox) -> None:
         self._ctx = ctx
         self._inbox = inbox
+        self._ended_runs = EndedRuns(ctx, inbox)
         self._sightings: defaultdict[str, _Sightings] = defaultdict(_Sightings)  # by job
         self._index = ctx.records.jobs.index(lambda job, _: job.unverified_since is not None)
 
@@ -78,7 +82,11 @@ class Verifier:
         live, now = self._ctx.records.jobs.live, self._ctx.clock()
         for key in self._sightings.keys() - live.keys():
             del self._sightings[key]
-        expired = [job for job in live.values() if now - self._seen_at(job) > _EXPIRY_S[job.status]]
+        expired = [
+            job
+            for job in live.values()
+            if now - self._seen_at(job) > _EXPIRY_S[job.status] or now - job.changed_at > RUN_LIFE_S
+        ]
         await self._inbox.learn(*(closing(job, "expired", now) for job in expired))
 
     def _mark_oldest(self) -> None:
@@ -108,6 +116,8 @@ class Verifier:
         await self.learn(fact)
         if key in live and live[key].unverified_since is not None:
             raise Unavailable(f"News of job {key} overtook GitHub's answer about it.")
+        if key in live:
+            self._ended_runs.check(live[key])
 
     async def _read(self, job: Job) -> JobFact | None:
         sightings = self._sightings[job.key]

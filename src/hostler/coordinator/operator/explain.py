@@ -15,10 +15,18 @@ from hostler.coordinator.scaling.sizing import Sizing
 from hostler.core.lifecycle.boot_backoff import Backoff
 from hostler.core.model.jobs import Job, JobStatus
 from hostler.core.model.machines import Status
+from hostler.core.quoting import named
 from hostler.core.timer import spoken
 
 # Why no booted machine is there for a queued job, to follow "because"; or "" if one is.
 Causes = Callable[[Job], str]
+
+# By conclusion. These are not GitHub's, which never said that the job had ended.
+_CLOSED_BY_US = {
+    "run_ended": "GitHub left it open, but said that its run had ended, so Hostler closed it.",
+    "missing": "GitHub kept answering that there is no such job, so Hostler closed it.",
+    "expired": "Its record expired: GitHub's limit for it passed, with no word of its end.",
+}
 
 
 class Explanations:
@@ -82,12 +90,14 @@ class Explanations:
         return cause
 
     def of_job(self, job: Job, causes: Causes) -> str:
-        where = f" on runner {job.runner_name}" if job.runner_name else ""
+        where = f" on runner {named(job.runner_name)}" if job.runner_name else ""
         if job.interruption:
             return (
-                f"It failed{where} through no fault of its steps. Its machine was lost: "
+                f"It failed{where}, though none of its steps did. Its machine was lost: "
                 f"{str(job.interruption).rstrip('.')}. {job.rerun}"
             ).rstrip()
+        if job.conclusion in _CLOSED_BY_US:
+            return _CLOSED_BY_US[job.conclusion]
         if job.status is JobStatus.COMPLETED:
             return f"It ended{where}: {job.conclusion or 'GitHub gave no conclusion'}."
         if job.status is JobStatus.IN_PROGRESS:
@@ -96,11 +106,12 @@ class Explanations:
         if not (matching := match.best):
             return self._scaling.matcher.why_unmatched(job)
         if job.status is JobStatus.WAITING:
-            return "GitHub is holding it, for an approval or a concurrency group."
+            return "GitHub has yet to queue it. Its page there shows whether it awaits an approval."
         if (own := self._ctx.pools.get(job.pool)) and not own.scale_set:
             matching = match.plain or matching  # a set may have passed it on
         if matching[0].scale_set:
-            return self._of_set(matching[0].name)
+            held = job.held_since is not None and not self._closed(job.pool)
+            return self._of_held(job) if held else self._of_set(matching[0].name)
         if not any(self._runner_groups.admits(pool, job.repository) for pool in matching):
             return (
                 f'The runner group "{matching[0].runner_group}" of pool {matching[0].name} does '
@@ -111,11 +122,7 @@ class Explanations:
             closed = (self._closed(pool.name) for pool in matching)
             return f"It is waiting because {' and '.join(closed)}."
         if job.held_since is not None:
-            return (
-                "GitHub did not give it to an idle runner. The likely cause is max-parallel, a "
-                "concurrency group, or a runner group that is closed to its repository. It is "
-                "offered a runner again when its run advances, and every five minutes."
-            )
+            return self._of_held(job)
         return self._of_wait(job, causes)
 
     def _of_running(self, job: Job, where: str) -> str:
@@ -123,11 +130,28 @@ class Explanations:
         machine = self._ctx.records.machines.get(job.machine_id)
         if machine and machine.job_id == job.id:
             if machine.termination and not machine.busy:
-                return f"It is over, though GitHub has yet to say so: {machine.termination.reason}."
+                reason = str(machine.termination.reason).rstrip(".")
+                return f"GitHub says that it is running, but its machine does not: {reason}."
             limit_s = machine.limits.job_timeout_s
             if self._ctx.clock() - (machine.job_started_at or math.inf) >= limit_s:
                 return f"It has reached job_timeout ({spoken(limit_s)}), and is being cancelled."
         return f"It is running{where}."
+
+    def _of_held(self, job: Job) -> str:
+        seen = job.held_for or "an idle runner was not given it"
+        if (pool := self._ctx.pools.get(job.pool)) and pool.runner_group:
+            seen = f"{seen}. Its pool's runner group is {named(pool.runner_group)}"
+        due_at = self._scaling.offers.next_at(job)
+        if due_at is None:
+            timed = "A job of its run is being offered a runner"
+        elif due_at == math.inf:
+            timed = "It was queued about a day ago, so it gets no more timed offers"
+        else:
+            timed = f"Its next timed offer is in {spoken(max(0, due_at - self._ctx.clock()))}"
+        return (
+            f"It is queued, but {seen}. GitHub gives no reason. {timed}. "
+            "It is also offered a new runner when its run advances."
+        )
 
     def _closed(self, pool_name: str) -> str:
         decision = self._scaling.decisions.get(pool_name)
@@ -151,8 +175,7 @@ class Explanations:
             )
         return (
             f"{start}, which has a machine, ready or on its way, for each job that GitHub has "
-            "assigned to it. GitHub holds a job back for the pool's max, max-parallel, a "
-            "concurrency group, or a runner group that is closed to its repository."
+            "assigned to it. GitHub does not say which jobs those are."
         )
 
     def _of_wait(self, job: Job, causes: Causes) -> str:
@@ -165,4 +188,5 @@ class Explanations:
             return f"It is waiting because {cause.rstrip('.')}."
         if backoff := self.backing_off(job.pool):
             return f"Pool {job.pool} is trying a machine for it. The last failed: {backoff.reason}"
-        return f"Pool {job.pool} has a machine for it, ready or on its way."
+        before = f" It was held because {job.held_for}." if job.held_for else ""
+        return f"Pool {job.pool} has a machine for it, ready or on its way.{before}"

@@ -11,11 +11,13 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 from msgspec.structs import replace
 
+from hostler.coordinator.demand.offers import Offers
 from hostler.coordinator.demand.polling import HURRY_EVERY_S, Polling
 from hostler.coordinator.demand.routing import Routing
 from hostler.coordinator.demand.runner_groups import RunnerGroups
 from hostler.coordinator.demand.runs import Runs
 from hostler.coordinator.demand.scale_sets import ScaleSetListener
+from hostler.coordinator.demand.set_demand import SetDemand
 from hostler.coordinator.machines.launching import Launching
 from hostler.coordinator.machines.recorder import Recorder
 from hostler.coordinator.machines.registering import Registering
@@ -40,7 +42,7 @@ from hostler.core.model.jobs import Job
 from hostler.core.model.machines import Machine
 from hostler.core.model.pools import Limits, Pool
 from hostler.core.ports import Capacity
-from hostler.core.scheduler import assignment, held_jobs
+from hostler.core.scheduler import assignment
 from hostler.core.scheduler.assignment import Line
 from hostler.core.scheduler.limits import LimitSource, PoolLimit, lowest
 from hostler.core.scheduler.plan import Plan, Snapshot, only_works, plan, reach_of, servable
@@ -106,7 +108,6 @@ class PoolScaling:
         self._recorder = recorder
         self._polling = polling
         self._runs = runs
-        self._listener = listener
         self._routing = Routing(ctx, runner_groups)
         self._limits = pool_limits
         self._liveness: Mapping[str, Liveness] = {}
@@ -120,6 +121,8 @@ class PoolScaling:
         self._crowded: frozenset[str] = frozenset()  # so far in this round
         self.matcher = self._routing.matcher
         self.queues = Queues(ctx, self._routing, self._touch)
+        self.offers = Offers(ctx, recorder, self.queues)
+        self._set_demand = SetDemand(ctx, listener, self.offers, self._routing)
         machines = ctx.records.machines
         self._machines = machines.index(self._group_of)
         self._machines.watch(lambda _, machine, __: self._touch(machine.pool))
@@ -139,10 +142,11 @@ class PoolScaling:
     def step(self, liveness: Mapping[str, Liveness], timer: Timer) -> None:
         self._liveness = liveness
         self._capacities = self._launching.survey()
+        self.offers.step(liveness, timer)
+        assigned = self._set_demand.step(liveness, timer)
         self._machines.by_group(timer)
         self._working_for.by_group(timer)
-        assigned = self._listener.waiting(liveness, timer)
-        self._routing.review(self._listener.unoccupied(timer), timer)
+        self._routing.review(set(self._set_demand.unoccupied_since), timer)
         self._backoffs.step(timer)
         self.queues.refresh(timer)
         self._review_terms(assigned, timer)
@@ -178,12 +182,10 @@ class PoolScaling:
     def _look_at_changed(self, timer: Timer) -> None:
         changed, self._changed = self._changed, {}
         for name in changed:
-            standing, own = self._standings[name], Timer(timer.now)
+            standing = self._standings[name]
             standing.seen = seen = self._snapshot(standing.terms, timer)
-            self._review_stalls(name, seen.machines, own)
             standing.precedence = self._precedence(standing)
-            standing.wake_at, standing.servable = own.wake_at, None
-            timer.set_alarm(own.wake_at)
+            standing.wake_at, standing.servable = math.inf, None
             (self._closed.add if seen.closed else self._closed.discard)(name)
         self._unplanned.update(changed)
         self.queues.refresh(timer)
@@ -218,18 +220,6 @@ class PoolScaling:
     def _only_works(self, machine: Machine, timer: Timer) -> bool:
         absences = self._ctx.presence.absences
         return machine.id not in self._liveness and only_works(machine, timer, absences)
-
-    def _review_stalls(self, name: str, machines: Sequence[Machine], timer: Timer) -> None:
-        """Only a run that is held, or that an idle runner could be passing over, can change."""
-        idle = [machine for machine in machines if machine.available and machine.runner]
-        jobs = list(self.queues.of[name].held.values())
-        if not (idle or jobs):
-            return
-        claims = [machine.claim.run_id for machine in idle if machine.claim]
-        jobs += self.queues.front(name, len(idle), claims, timer)
-        runs = self.queues.of_runs(name, (job.run_id for job in jobs), timer)
-        for job in held_jobs.review(runs, machines, timer):
-            self._ctx.records.put(job)
 
     def _presume(self, timer: Timer) -> None:
         self.queues.presume(self._takers.all(timer), timer)

@@ -40,7 +40,6 @@ class Queue:
         self.line = Line()  # those that want one of its machines now
         self.by_scope: dict[Scope, Line] = {}  # `line`, by where their runners must be registered
         self.captive = Line()  # the part of `line` that has no other pool to go to
-        self.held: dict[int, Job] = {}
 
     def wanted(self) -> dict[Scope, int]:
         """How many jobs each scope has, the scope with the most urgent one first."""
@@ -130,10 +129,7 @@ class Queues:
         self._on_change(job.pool)
         if not place.taken:
             queue.count += 1 if filed else -1
-        if not place.demand:
-            return
-        if job.held_since is not None:
-            _note(queue.held, job, filed)
+        if not place.demand or job.held_since is not None:
             return
         _file(self._by_labels, job.labels, job, filed)
         if place.taken or not names:

@@ -49,12 +49,19 @@ class Message(Struct, frozen=True, kw_only=True):
     assigned: int | None  # None where GitHub sent no statistics
     witnesses: tuple[Witness, ...] = ()
     offers: tuple[int, ...] = ()  # jobs that GitHub assigns only once they have been acquired
+    arrivals: int = 0  # how many jobs it says have been assigned
 
 
 class Count(Struct, frozen=True):
     assigned: int
     heard_at: float  # when its session last answered, if only to say that nothing had changed
     ended: Set[str] = frozenset()  # the machines whose jobs are known to have left it
+
+
+class Tally(Struct, frozen=True):
+    assigned: int
+    waiting: int  # those of them that have yet to start
+    arrived: int  # how many have been announced since the last tally
 
 
 def job_is_over(machine: Machine) -> bool:
@@ -67,8 +74,6 @@ def waiting(
     count: Count, machines: Iterable[Machine], liveness: Mapping[str, Liveness], timer: Timer
 ) -> int:
     """How many assigned jobs have yet to start. `machines` includes those that have just ended."""
-    if timer.reached(count.heard_at + STALE_AFTER_S):
-        return 0
     taken = sum(
         _stands_for_a_job(machine, liveness.get(machine.id), timer)
         for machine in machines

@@ -1,74 +1,169 @@
 """Jobs that stay queued beside an idle runner.
 
-GitHub calls a job queued while `max-parallel`, a concurrency group or a runner group's access
-list holds it, and sends no event when it lets go. Such a job is never dropped. It is held: it wants
-no machine, and is offered one again whenever its run advances, and at least every five minutes.
+GitHub calls a job queued while it holds the job back, and sends no event when it lets go. A runner
+that says it listens may be given nothing. Nothing tells these apart, so neither is believed: the
+runner is replaced, and the job is held. A held job wants no machine until it is offered one:
+
+    When                                     Bounded by
+    ---------------------------------------  -------------------------------------------------
+    its hold is over                         holds that grow, and end a day after it was queued
+    a job of its run starts or ends          three offers for each job of the run
+    something hints that it has been let go  an allowance that grows with the other offers
 """
 
+import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Container, Sequence
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from hostler.core.model.jobs import Job, JobStatus, mark_unverified
-from hostler.core.model.machines import Machine, Status
+from hostler.core.backoff import Exponential
+from hostler.core.model.actions import Retire
+from hostler.core.model.jobs import Job, JobStatus
+from hostler.core.model.machines import Machine, Runner, Status
+from hostler.core.model.reasons import Reason, Why
 from hostler.core.timer import Timer
 
 STALL_S = 60
-HOLD_S = 240
+# GitHub hands a job over within seconds. After this long, it is asked if the runner is online.
+DOUBT_S = 10
+QUICK_PASSES = 10  # how many holds are short
+_HOLD = Exponential(first_s=240, longest_s=3600)
+# GitHub cancels a job that has been queued for a day.
+OFFERS_END_S = 25 * 3600
+_OFFLINE_EXCUSES = 2
+_FIRST_HINTS, _PASSES_PER_HINT = 2, 4
+
+OpenTo = Callable[[Runner, Job], bool]
 
 
-def review(queued: Sequence[Job], machines: Iterable[Machine], timer: Timer) -> list[Job]:
-    """Return those of one pool's queued jobs that are held or offered a runner now, changed."""
-    return [*_passed_over(queued, machines, timer), *_held_long_enough(queued, timer)]
+class Stall(Struct):
+    """What one pool's idle runners and queued jobs show of each other."""
+
+    held: list[Job] = []  # changed
+    failed: list[Machine] = []  # their runners passed a job over; the longest idle first
+    doubted: list[tuple[Machine, float]] = []  # each with when it should have had a job
 
 
-def on_advance(run: Sequence[Job], now: float) -> list[Job]:
-    """Offers for a run's open jobs in one pool, when another of its jobs has started or ended.
+def listens(machine: Machine) -> bool:
+    return machine.status is Status.RUNNING and machine.available and machine.runner is not None
 
-    A run that is released all at once doubles with each round; one that is held keeps about as
-    many spare runners as it has jobs running.
+
+def review(
+    queued: Sequence[Job],
+    idle: Sequence[Machine],
+    offline: Container[str],
+    open_to: OpenTo,
+    timer: Timer,
+) -> Stall:
+    """Hold the jobs that idle runners have passed over. `offline` has runners' names.
+
+    Each runner holds one run at most, so one broken runner cannot hold a whole queue.
+    """
+    stall, taken = Stall(), set[int]()
+    queued = sorted(queued, key=_wanted_since)
+    for machine in sorted(idle, key=lambda machine: machine.since):
+        runner = machine.runner
+        assert runner is not None
+        jobs = (job for job in queued if open_to(runner, job))
+        if not (first := next(jobs, None)):
+            continue
+        is_offline = runner.name in offline
+        began = max(machine.since, _wanted_since(first))
+        if not (is_offline or timer.reached(began + STALL_S)):
+            if timer.reached(began + DOUBT_S):
+                stall.doubted.append((machine, began + DOUBT_S))
+            continue
+        stall.failed.append(machine)
+        latest = timer.now if is_offline else timer.now - STALL_S
+        left = [j for j in (first, *jobs) if j.id not in taken and _wanted_since(j) <= latest]
+        run = [job for job in left if job.run_id == left[0].run_id]
+        taken.update(job.id for job in run)
+        stall.held += (_passed_over(job, machine, is_offline, timer.now) for job in run)
+    return stall
+
+
+def replacements(stall: Stall, offline: Container[str], spares: int) -> list[Retire]:
+    """Retire enough runners that the pool must register a new one for each job's next offer.
+
+    `spares` is how many idle runners the pool keeps. The rest of those stay, so that one held job
+    does not empty a large pool.
+    """
+    online = [m for m in stall.failed if m.runner and m.runner.name not in offline]
+    staying = max(0, min(len(stall.failed) - len(stall.held), spares - 1, len(online)))
+    return [
+        Retire(machine.id, Status.RETIRED, Why.RUNNER_OFFLINE())
+        for machine in stall.failed
+        if machine.runner and machine.runner.name in offline
+    ] + [
+        Retire(machine.id, Status.RETIRED, Why.GIVEN_NOTHING(STALL_S))
+        for machine in online[: len(online) - staying]
+    ]
+
+
+def hold(job: Job, why: Reason, now: float) -> Job:
+    return replace(job, held_since=now, held_for=why)
+
+
+def next_offer_at(held: Sequence[Job]) -> float:
+    """When time alone brings an offer to one run's held jobs, or infinity if it never will."""
+    job = _speaker(held)
+    hold_s = _HOLD.delay_s(max(1, job.passes - QUICK_PASSES + 1)) if job.passes else 0
+    due_at = max(map(_held_since, held)) + hold_s
+    expired = job.passes > QUICK_PASSES and due_at > job.queued_at + OFFERS_END_S
+    return math.inf if expired else due_at
+
+
+def on_time(held: Sequence[Job], now: float) -> Job:
+    """One job speaks for its run: if it starts, the run has advanced and more follow."""
+    return _offer(_speaker(held), now)
+
+
+def on_advance(run: Sequence[Job], started: int, ended: int, now: float) -> list[Job]:
+    """Offers for a run's open jobs in one pool, when others of its jobs have started or ended.
+
+    Each end may let one more job go. Each start earns two offers, so that a run that is released
+    all at once doubles with each round.
     """
     held = sorted((job for job in run if job.held_since is not None), key=_held_since)
     statuses = Counter(job.status for job in run if job.held_since is None)
-    offers = statuses[JobStatus.IN_PROGRESS] + 1 - statuses[JobStatus.QUEUED]
-    return [_offer(job, now) for job in held[: max(0, offers)]]
+    room = max(statuses[JobStatus.IN_PROGRESS] + 1, ended) - statuses[JobStatus.QUEUED]
+    return [_offer(job, now) for job in held[: max(0, min(room, 2 * started + ended))]]
 
 
-def _passed_over(queued: Sequence[Job], machines: Iterable[Machine], timer: Timer) -> list[Job]:
-    # An idle runner holds one run a minute at most, so one broken runner cannot hold a whole queue.
-    last_held_at = max(map(_held_since, queued), default=0)
-    active = [job for job in queued if job.held_since is None]
-    held: list[Job] = []
-    for machine in machines:
-        if not (machine.status is Status.RUNNING and machine.available and machine.runner):
-            continue
-        job = next(filter(machine.runner.open_to, active), None)
-        if job and timer.reached(max(machine.since, _wanted_since(job), last_held_at) + STALL_S):
-            run = [
-                other
-                for other in active
-                if other.run_id == job.run_id and _wanted_since(other) + STALL_S <= timer.now
-            ]
-            active = [other for other in active if other not in run]
-            run[0] = mark_unverified(
-                run[0], timer.now
-            )  # one read tells whether the run is still there
-            held += (replace(other, held_since=timer.now) for other in run)
-    return held
+def on_hint(held: Sequence[Job], now: float) -> list[Job]:
+    """An early offer to one run's held jobs, if it has not had too many."""
+    job = _speaker(held)
+    allowed = job.hints < _FIRST_HINTS + job.passes // _PASSES_PER_HINT
+    return [replace(_offer(job, now), hints=job.hints + 1)] if allowed else []
 
 
-def _held_long_enough(queued: Sequence[Job], timer: Timer) -> list[Job]:
-    """One job speaks for its run: if it starts, the run has advanced and more follow."""
-    runs: dict[int, list[Job]] = {}
-    for job in queued:
-        runs.setdefault(job.run_id, []).append(job)
-    return [
-        _offer(min(jobs, key=_held_since), timer.now)
-        for jobs in runs.values()
-        if all(job.held_since is not None for job in jobs)
-        and timer.reached(max(map(_held_since, jobs)) + HOLD_S)
-    ]
+def may_have_held(ended: Job, held: Job) -> bool:
+    """Whether a job of its repository could have had the concurrency group that it waits for."""
+    earlier = ended.run_id < held.run_id or ended.created_at <= held.created_at + STALL_S
+    return earlier and ended.run_id != held.run_id
+
+
+def shows_recovery(started: Job) -> bool:
+    """Whether its start suggests the end of a long fault, which held its pool's other jobs too."""
+    return started.passes >= QUICK_PASSES
+
+
+def _passed_over(job: Job, machine: Machine, is_offline: bool, now: float) -> Job:
+    """Where the runner is the likelier fault, the pass does not count, so no hold follows it."""
+    assert machine.runner is not None
+    if is_offline:
+        why, excused = Why.OFFERED_OFFLINE(machine.runner.name), job.offers < _OFFLINE_EXCUSES
+    else:
+        why = Why.PASSED_OVER(machine.runner.name, STALL_S)
+        excused = job.offers == 0 and machine.since < job.queued_at
+    return replace(hold(job, why, now), passes=job.passes + (not excused))
+
+
+def _speaker(held: Sequence[Job]) -> Job:
+    """It is the same job each time, so a run of many jobs slows down as fast as a run of one."""
+    return min(held, key=lambda job: (-job.passes, -job.offers, job.id))
 
 
 def _wanted_since(job: Job) -> float:

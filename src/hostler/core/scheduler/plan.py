@@ -245,7 +245,7 @@ def _headroom(pool: Pool, seen: Snapshot, timer: Timer) -> tuple[_Bound, _Bound]
     if (backoff := seen.backoff) and backoff.holds:
         probing = any(backoff.waits_for(m, timer) and seen.counts_on(m) for m in seen.machines)
         may_probe = not probing and timer.reached(backoff.retry_at)
-        why = f"pool {pool.name} is backing off after a boot failure: {backoff.reason}"
+        why = f"pool {pool.name} is backing off after a machine failed: {backoff.reason}"
         slots = _Bound(int(may_probe), why) if may_probe <= free else slots
     return slots, _Bound(sum(capacity.count for capacity in capacities), limits, is_capacity=True)
 
@@ -256,7 +256,11 @@ def _about_to_go(machine: Machine, timer: Timer) -> bool:
 
 
 def _slow_to_leave(machine: Machine, timer: Timer) -> bool:
-    leaving = machine.status in _LEAVING and not machine.busy
+    if machine.busy:
+        return False
+    if machine.status not in _LEAVING and machine.termination:  # GitHub keeps its registration
+        return timer.reached(machine.termination.since + LEAVING_DEADLINE_S)
+    leaving = machine.status in _LEAVING
     return leaving and timer.reached(machine.since + LEAVING_DEADLINE_S)
 
 

@@ -239,4 +239,5 @@ def _message(envelope: _Envelope) -> Message:
             if item.runner_name and item.message_type in _WITNESSES
         ),
         offers=tuple(i.runner_request_id for i in items if i.message_type == "JobAvailable"),
+        arrivals=sum(item.message_type == "JobAssigned" for item in items),
     )

@@ -73,7 +73,6 @@ class Records:
         self.machines = Table[Machine]()
         self.launches = Table[Launch]()
         self.sessions = Table[Session]()
-        self.inherited: frozenset[str] = frozenset()  # machines that another replica may have led
         self.interruptions = Table[Interruption]()
         self.bindings = Table[Binding]()
         self.pauses = Table[Pause]()
@@ -112,8 +111,6 @@ class Records:
             for record in some:
                 self._versions[type(record), record.key] = record.version
                 self._file(record)
-        if self._store.shared:
-            self.inherited = frozenset(self.machines.live)
 
     async def last_moment(self) -> float | None:
         """The latest time that a leader has written down, by its own clock."""
@@ -126,8 +123,8 @@ class Records:
 
     def pull_back(self, now: float) -> None:
         """Bring forward what a clock that was ahead has put off."""
-        for table in (self.jobs, self.machines, self.launches, self.interruptions):
-            for record in list(table.live.values()):
+        for kind in (Job, Machine, Launch, Interruption):
+            for record in list(self._tables[kind].live.values()):
                 self.put(no_later_than(record, now))
 
     async def recall(self, kind: type[R], key: str, ended_after: float) -> R | None:

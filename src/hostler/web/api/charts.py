@@ -18,10 +18,11 @@ from msgspec import Struct
 from hostler.coordinator import Context
 from hostler.coordinator.runtime.history import History
 from hostler.coordinator.runtime.pacing import Pace
-from hostler.core.costs import lives, work
+from hostler.core.costs import lives, waited_s, work
 from hostler.core.model.jobs import Job
 from hostler.core.model.machines import Machine
 from hostler.core.percentiles import percentile
+from hostler.core.ports import Record
 from hostler.net.replies import reply
 from hostler.net.requests import whole_number
 
@@ -38,6 +39,7 @@ _R = TypeVar("_R", Job, Machine)
 
 class Point(Struct):
     at: float
+    length_s: float  # The last point is unfinished, and so shorter than `step_s`.
     jobs: int  # How many started.
     median_wait_s: float | None
     p95_wait_s: float | None
@@ -86,8 +88,8 @@ class _Sums:
             self.busy.add(start, min(end, now))
 
     def add_wait(self, job: Job) -> None:
-        if job.started_at is not None and job.machine_id:
-            self.waits[int(job.started_at // 60)].append(max(0, job.started_at - job.queued_at))
+        if job.started_at is not None and (wait_s := waited_s(job)) is not None:
+            self.waits[int(job.started_at // 60)].append(wait_s)
 
     def absorb(self, other: "_Sums") -> None:
         for ours, theirs in ((self.alive, other.alive), (self.busy, other.busy)):
@@ -112,6 +114,14 @@ class Charts:
         self._settled_until = 0.0
         self._settled, self._recent = _Sums(), _Sums()
         self._jobs: list[Job] = []  # Settled jobs are kept until their machines have settled too.
+        self._corrected = False
+        self._settling_until = 0.0  # as `_settled_until`, once the reading under way is over
+        ctx.records.revisers.append(self._note)
+
+    def _note(self, before: Record | None, after: Record) -> None:
+        """GitHub's word on a job can come after its machine has gone into the sums."""
+        if isinstance(before, Machine) and (before.ended_at or math.inf) < self._settling_until:
+            self._corrected = True
 
     def routes(self) -> list[web.RouteDef]:
         return [web.get("/api/v1/charts", self._handle)]
@@ -137,11 +147,12 @@ class Charts:
             points.append(
                 Point(
                     at=60 * start,
+                    length_s=round(length_s, 3),
                     jobs=len(waits),
                     median_wait_s=_quantile(waits, 0.5),
                     p95_wait_s=_quantile(waits, 0.95),
-                    busy=round(working, 3),
-                    idle=round(machines - working, 3),
+                    busy=round(working, 6),
+                    idle=round(machines - working, 6),
                 )
             )
         return [point for point in points if point.at >= self._known_from]
@@ -149,7 +160,10 @@ class Charts:
     async def _read(self) -> None:
         began = self._ctx.clock()
         horizon, settled_until = began - MAX_HOURS * 3600, began - SETTLED_S
-        since = max(horizon, self._settled_until)
+        if self._corrected:
+            self._corrected, self._settled_until, self._known_from = False, 0, 0
+            self._settled, self._jobs = _Sums(), []
+        since, self._settling_until = max(horizon, self._settled_until), settled_until
         stored_jobs = await self._ended(Job, since)
         stored_machines = await self._ended(Machine, since)
 

@@ -34,8 +34,8 @@ export function waitChart({ points }) {
   );
 }
 
-export function machineChart({ points, step_s }) {
-  const [busy, idle] = ["busy", "idle"].map((field) => duration(sum(points, field) * step_s));
+export function machineChart({ points }) {
+  const [busy, idle] = ["busy", "idle"].map((field) => points.reduce((total, point) => total + point[field] * point.length_s, 0));
   const most = Math.max(0, ...points.map((point) => point.busy + point.idle));
   if (!most) return card("Machine time", null, empty("No machine ran in this time", "Busy and idle machines are drawn here."));
   const top = roundUp(most);
@@ -44,12 +44,12 @@ export function machineChart({ points, step_s }) {
     return h("path", { class: kind, d: points.map(bar).join("") });
   };
   const describe = (point) => `${count(point.busy)} machines busy, ${count(point.idle)} idle`;
-  const share = Math.round((100 * sum(points, "busy")) / (sum(points, "busy") + sum(points, "idle")));
+  const share = Math.round((100 * busy) / (busy + idle));
   return card(
     "Machine time",
     legend(["busy", `Busy ${share}%`], ["idle", `Idle or booting ${100 - share}%`]),
     plot(
-      points, top, count, describe, `Machines were busy for ${busy} and idle for ${idle}.`,
+      points, top, count, describe, `Machines were busy for ${duration(busy)} and idle for ${duration(idle)}.`,
       bars("busy", () => 0, (point) => point.busy),
       bars("idle", (point) => point.busy, (point) => point.busy + point.idle),
     ),

@@ -132,7 +132,10 @@ async def test_a_browser_creates_and_installs_an_app_that_then_registers_a_runne
         "metadata": "read",
         "organization_self_hosted_runners": "write",
     }
-    assert (made.manifest.default_events, made.manifest.public) == (["workflow_job"], False)
+    assert (made.manifest.default_events, made.manifest.public) == (
+        ["workflow_job", "public"],
+        False,
+    )
     assert made.manifest.hook_attributes.url == "https://ci.test/webhook"
     assert load(init.path, {}).github.webhook_secret.reveal() == made.webhook_secret
     await init.says(r"installed on acme(?s:.*)runs-on: \[self-hosted\]")

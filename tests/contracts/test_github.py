@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from hostler import github
+from hostler.core.model.audience import Place
 from hostler.core.model.jobs import JobStatus, Run
 from hostler.core.model.machines import Claim, Runner
 from hostler.core.model.scope import Repository
@@ -31,7 +32,7 @@ async def gh():
 @pytest.fixture(params=["rest", "fake"])
 async def ports(request, gh):
     if request.param == "fake":
-        yield github.Connection(FakeRunners(Wire(gh)), FakeJobs(Wire(gh)), None, None, None, None)
+        yield github.Connection(FakeRunners(Wire(gh)), FakeJobs(Wire(gh)), None, None, None)
         return
     settings = GitHubSettings(url=gh.url, auth=TokenAuth(Secret(gh.token)), scopes=(ACME,))
     async with github.connect(settings, Network(), time.time) as connection:
@@ -140,7 +141,10 @@ async def test_a_group_says_whom_it_admits_only_if_it_has_a_list(ports, gh):
     gh.add_runner_group("acme", "closed", [])
     gh.add_runner_group("acme", "open")
     names = "restricted", "closed", "open", "unknown"
-    assert [await ports.jobs.admitted(ACME, n) for n in names] == [{"acme/api"}, set(), None, None]
+    read = [await ports.runners.audience(Place(ACME, name)) for name in names]
+    lists = [None if each.repositories is None else list(each.repositories) for each in read]
+    assert lists == [["acme/api"], [], None, None]
+    assert [each.missing for each in read] == [False, False, False, True]
 
 
 async def test_a_queued_job_is_listed_while_its_sibling_awaits_approval(ports, gh):

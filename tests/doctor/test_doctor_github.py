@@ -176,7 +176,12 @@ async def test_a_runner_group_must_exist_admit_the_pool_and_keep_the_public_out(
     deployment.github.add_runner_group("acme", "ci", ["acme/api"], allows_public=True)
     found = await deployment.examine(pool)
     assert "closed to acme/web, whose" in found.of("group access", "failure")
-    assert 'Clear "Allow public repositories"' in found.of("exposure", "failure")
+    assert "in each job's repository, as tried on acme/api" in found.of("exposure", "ok")
+
+    deployment.github.fail("POST", "acme/api/actions/runners/registration-token", 403)
+    mend = (await deployment.examine(pool)).of("exposure", "failure")
+    assert 'Clear "Allow public repositories"' in mend
+    assert "Administration: read and write" in mend
 
 
 async def test_a_public_repository_as_a_scope_needs_allow_public(deployment):

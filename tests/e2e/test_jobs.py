@@ -38,12 +38,12 @@ async def test_a_job_runs_for_one_call_and_leaves_nothing(serve):
     await serve.all_gone()
     assert "answer 42" in job.log
     assert "GH_OWNER=" not in job.log
-    assert [call.path for call in serve.github.requests] == [
-        "/orgs/acme/actions/runners/generate-jitconfig"
-    ]
+    # The runner group is read again too, but "not modified" costs no quota.
+    calls = [call for call in serve.github.requests if not call.path.endswith("/runner-groups")]
+    assert [call.path for call in calls] == ["/orgs/acme/actions/runners/generate-jitconfig"]
     (machine,) = [each for each in await serve.machines() if each["job_id"] == job.id]
     assert (machine["status"], machine["runner_name"]) == ("completed", job.runner_name)
-    jit_config = serve.github.requests[0].reply["encoded_jit_config"]
+    jit_config = calls[0].reply["encoded_jit_config"]
     for secret in (serve.github.token, SECRET, TOKEN, jit_config[:100]):
         assert secret not in job.log + serve.log
 

@@ -8,7 +8,7 @@ from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.jobs import JobStatus
 from hostler.core.model.machines import Status
 from tests.fakes.fleet import Fleet
-from tests.fakes.github import FakeJobs, FakeRunners
+from tests.fakes.github import FakeRunners
 from tests.fakes.world import World, pool
 from tests.support.virtual import clock, virtual_time
 
@@ -66,23 +66,21 @@ async def test_nothing_is_launched_for_a_repository_that_the_runner_group_leaves
 
 
 @virtual_time
-async def test_a_group_that_cannot_be_read_costs_few_machines_and_is_named(monkeypatch):
-    fail(monkeypatch, FakeJobs, "admitted", Refused("GitHub said 403"))
+async def test_a_group_that_cannot_be_read_costs_no_machine_and_is_named(monkeypatch):
+    fail(monkeypatch, FakeRunners, "audience", Refused("GitHub said 403"))
     async with World(pool(runner_group="restricted")) as world:
         await restrict(world)
         job = world.queue(repository="acme/site")
-        await asyncio.sleep(120)
-        assert "runner group" in await world.explain(job)
         await asyncio.sleep(1800)
-        assert world.provider.peak == 1
-        assert len(world.provider.made) <= 7
+        assert "GitHub said 403" in await world.explain(job)
+        assert not world.provider.made
 
 
 @virtual_time
-async def test_an_old_reading_of_a_group_strands_no_job(monkeypatch):
-    async with World(pool(runner_group="restricted")) as world:
+async def test_an_old_reading_of_a_group_that_github_enforces_strands_no_job(monkeypatch):
+    async with World(pool(runner_group="restricted", allow_public=True)) as world:
         group = await restrict(world)
-        fail(monkeypatch, FakeJobs, "admitted", Unavailable("GitHub said 502"))
+        fail(monkeypatch, FakeRunners, "audience", Unavailable("GitHub said 502"))
         group.repositories.add("acme/site")
         await world.finish(world.queue(repository="acme/site"), within=150)
 

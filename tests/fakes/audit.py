@@ -11,7 +11,7 @@ from hostler.core.model.jobs import JobStatus
 from hostler.core.model.machines import Runner
 from hostler.core.scheduler import assignment, held_jobs
 from hostler.core.scheduler.assignment import urgency
-from hostler.core.scheduler.matching import candidates, scope_for
+from hostler.core.scheduler.matching import candidates
 from hostler.core.scheduler.plan import plan, servable
 from hostler.core.timer import Timer
 
@@ -135,7 +135,8 @@ def audit_queues(scaling, right):
     for name, pool in scaling._ctx.pools.items():
         queue, jobs = scaling.queues.of[name], [live[str(job_id)] for job_id in right[name]]
         assert queue.line == jobs, f"{name} has {[job.id for job in queue.line]}, not {right[name]}"
-        wanted = Counter(scope_for(pool, job.repository) for job in jobs)
+        places = scaling._runner_groups.places(pool)
+        wanted = Counter(places.of_job(pool, job.repository) for job in jobs)
         assert list(queue.wanted().items()) == list(wanted.items())
         assert queue.count == counts[name]
 

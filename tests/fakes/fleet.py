@@ -111,7 +111,7 @@ class Fleet(World):
         await cancel([self._links.pop(name)])
 
     def place_of(self, job):
-        machines = (*self.ended, *self._context.records.machines.live.values())
+        machines = (*self.ended, *self._context.records.machines)
         machine = next(m for m in machines if m.job_id == job.id and m.job_status)
         return machine.instance.place if machine.provider == "agents" else machine.provider
 

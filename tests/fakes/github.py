@@ -137,21 +137,26 @@ class FakeRunners:
         return await self._wire.call("register", effect)
 
     async def audience(self, place):
+        def by_name(names):
+            known, resolve = self._github.repositories, self._wire.names.resolve
+            return {n: resolve(repository_of(known[n])) for n in names if n in known}
+
         def effect():
-            scope = place.scope
+            scope, path = place.scope, self._wire.path(place.scope)
             if scope.kind == "repository":
-                repository = self._github.repositories.get(scope.path)
-                return Audience(public=bool(repository and repository.public))
-            groups = self._github.groups.get(scope.path)
+                own = by_name([path])
+                return Audience(public=any(r.public for r in own.values()), repositories=own)
+            groups = self._github.groups.get(path)
             if not groups:  # A test may add a scope's first repository after the start.
                 return Audience()
             named = (each for each in groups if each.name.lower() == place.group.lower())
             if (group := next(named, None) if place.group else groups[0]) is None:
                 return Audience(missing=True)
-            listed = None if group.repositories is None else frozenset(group.repositories)
+            listed = None if group.repositories is None else by_name(group.repositories)
             return Audience(
                 public=group.allows_public,
                 repositories=listed if scope.kind == "organisation" else None,
+                chosen_workflows=group.chosen_workflows,
                 chosen_owners=scope.kind == "enterprise" and listed is not None,
             )
 
@@ -257,16 +262,6 @@ class FakeJobs:
                 return False
 
         return await self._wire.call("rerun", effect)
-
-    async def admitted(self, scope, runner_group):
-        def effect():
-            groups = (
-                self._github.groups[self._wire.path(scope)] if scope.kind == "organisation" else ()
-            )
-            names = next((g.repositories for g in groups if g.name == runner_group), None)
-            return None if names is None else frozenset(names)
-
-        return await self._wire.call("read group", effect)
 
     async def repositories(self, scope):
         def effect():

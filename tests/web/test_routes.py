@@ -197,13 +197,14 @@ async def test_a_delivery_to_another_path_is_told_the_right_one(http):
         assert (response.status, "/webhook" in await response.text()) == (404, True)
 
 
-async def test_an_open_runner_group_and_an_open_state_dir_are_warned_of_at_start(serve):
+async def test_a_pool_with_no_safe_place_and_an_open_state_dir_are_warned_of_at_start(serve):
     serve.configure(ON_DEMAND, slots=0)
     serve.github.groups["acme"][0].allows_public = True
+    serve.github.groups["acme"][0].chosen_workflows = True
     (serve.folder / ".hostler").mkdir()
     (serve.folder / ".hostler").chmod(0o755)
     await serve.start()
-    await until(lambda: "open to public repositories" in serve.log, timeout=10)
+    await until(lambda: "no safe place" in serve.log, timeout=10)
     [problem] = (await serve.get("/api/v1/status"))["problems"]
     assert "pool linux" in problem
     assert "hostler_problems 1.0" in await serve.get("/metrics")

@@ -16,7 +16,6 @@ from hostler.core.model.pools import Pool
 from hostler.core.model.settings import Config
 from hostler.core.ports import Provider, Store
 from hostler.core.profile import profile
-from hostler.github.watch import watching
 from hostler.guest.bundle import build_bundle
 from hostler.providers.leader import Leader
 from hostler.web import tls
@@ -78,7 +77,6 @@ async def term(replica: Replica, config: Config) -> AsyncIterator[Coordinator]:
         for name, part in with_routes.items():
             serving = part.serving(providers[name], leader, partial(_machines_of, context, name))
             providers_routes += await stack.enter_async_context(serving)
-        exposures = await stack.enter_async_context(watching(lambda: api.exposures(config.pools)))
 
         def problems() -> list[str]:
             own = [
@@ -88,7 +86,6 @@ async def term(replica: Replica, config: Config) -> AsyncIterator[Coordinator]:
                 *clock.problems(),
             ]
             return [
-                *exposures(),
                 *own,
                 *coordinator.naming.problems(),
                 *coordinator.views.problems(),

@@ -124,11 +124,6 @@ def _about_standbys(pool: Pool) -> Iterator[str]:
 def _about_privileges(pool: Pool) -> Iterator[str]:
     if pool.docker and not pool.sudo:
         yield "sudo = false does not keep jobs from root, because docker = true gives it to them"
-    if pool.reuse_across_repositories and pool.allow_public:
-        yield (
-            "with reuse_across_repositories and allow_public, a public repository's jobs get the "
-            "machines of private ones, and their caches; give public repositories their own pool"
-        )
 
 
 def _about_scripts(pool: Pool) -> Iterator[str]:
@@ -178,9 +173,4 @@ def _about_scopes(pool: Pool, config: Config) -> Iterator[str]:
         yield (
             "GitHub lists no repositories for an enterprise, so polling cannot find its jobs; set "
             'github.webhook_secret, or list them in repositories as "owner/name"'
-        )
-    if pool.repositories and kinds != {"repository"} and not pool.runner_group:
-        yield (
-            "repositories limits which jobs start machines, but other repositories' jobs can "
-            "still use its runners; to stop them, set runner_group to a group of only these"
         )

@@ -56,24 +56,30 @@ class Coordinator:
         self._forecasting = Forecasting(ctx)
         self._sizing = Sizing(ctx, self._forecasting)
         self.naming = Naming(ctx)
-        self._inbox = Inbox(ctx)
-        self._polling = Polling(ctx, self._inbox)
         self._backoffs = backoffs = Backoffs(ctx)
         recorder = Recorder(ctx, backoffs)
+        self._runner_groups = RunnerGroups(ctx, recorder)
+        self._inbox = Inbox(ctx, self._runner_groups.hear_public)
+        self._polling = Polling(ctx, self._inbox)
         twins = Twins(ctx, home)
         self._reports = Reports(ctx, recorder, twins)
         self._retiring = Retiring(ctx, recorder, self._reports.verifying)
         releases = Releases(ctx, self._reports, backoffs)
         self._ordering = Ordering(ctx, self._reports, releases)
         self._registering = Registering(
-            ctx, self._reports, releases, self._ordering, self._retiring, recorder
+            ctx,
+            self._reports,
+            releases,
+            self._ordering,
+            self._retiring,
+            recorder,
+            self._runner_groups,
         )
         self._launching = Launching(ctx, self._reports, self._registering, recorder)
         self._switching = Switching(ctx, recorder, self._reports.verifying)
         self._sweeping = Sweeping(ctx, self._reports, recorder, twins)
         self._runs = Runs(ctx, self._inbox)
         self._reruns = Reruns(ctx, recorder)
-        self._runner_groups = RunnerGroups(ctx)
         self._listener = ScaleSetListener(ctx)
         self.control = Control(ctx, recorder)
         self._budgeting = Budgeting(ctx)
@@ -87,7 +93,11 @@ class Coordinator:
             self._listener,
             self._runner_groups,
             backoffs,
-            pool_limits=[self.control.pool_limit, self._budgeting.pool_limit],
+            pool_limits=[
+                self.control.pool_limit,
+                self._budgeting.pool_limit,
+                self._runner_groups.pool_limit,
+            ],
         )
         self._delays = Delays(ctx)
         self.views = Views(
@@ -123,7 +133,6 @@ class Coordinator:
             tasks.create_task(self.naming.run())
             tasks.create_task(ctx.stay_present())
             tasks.create_task(self._inbox.run())
-            tasks.create_task(self._runner_groups.run())
             tasks.create_task(self._polling.run())
             tasks.create_task(self._listener.run())
             tasks.create_task(self._sweeping.run())
@@ -159,6 +168,7 @@ class Coordinator:
         # This may end a lost machine, which the plan can then replace in the same pass.
         self._reruns.step(liveness, timer)
         self._runs.step(timer)
+        self._runner_groups.step(timer)
         self._budgeting.step(timer)
         return liveness
 

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from hostler.core.forecast import ForecastState
 from hostler.core.lifecycle.interruptions import Interruption
-from hostler.core.model.audience import Audience, Place
+from hostler.core.model.audience import Audience, Fact, Place
 from hostler.core.model.errors import Unavailable
 from hostler.core.model.hosts import Host
 from hostler.core.model.jobs import Job, JobFact, Run
@@ -106,10 +106,10 @@ class Store(Protocol):
         "" proposes none, and is the answer of a store that has none.
         """
 
-    async def append(self, fact: JobFact) -> None:
+    async def append(self, fact: Fact) -> None:
         """Add a fact to the inbox. This needs no lease."""
 
-    async def read_inbox(self, limit: int) -> Sequence[tuple[str, JobFact]]:
+    async def read_inbox(self, limit: int) -> Sequence[tuple[str, Fact]]:
         """Return the oldest facts that have not been acknowledged, each with its receipt."""
 
     async def acknowledge(self, receipts: Collection[str]) -> None:
@@ -380,9 +380,6 @@ class Jobs(Protocol):
 
         False: not now, because the run is unfinished or has a later attempt than this id's.
         """
-
-    async def admitted(self, scope: Scope, runner_group: str) -> frozenset[str] | None:
-        """The only repositories, in lower case, whose jobs a group takes. None: no known list."""
 
     async def repositories(self, scope: Scope) -> Mapping[Repository, float]:
         """List the scope's repositories that can run jobs, each with its last push, or 0.

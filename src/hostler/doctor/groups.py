@@ -1,4 +1,4 @@
-"""Each pool's runner group: that it lets the pool's repositories in, and keeps the public out."""
+"""Each pool's runner group: that it lets the pool's repositories in, and keeps others out."""
 
 from collections.abc import Iterator
 from fnmatch import filter as matching
@@ -6,9 +6,13 @@ from fnmatch import fnmatchcase
 from functools import partial
 
 from hostler.core.checks import Check, Verdict, failure, ok, skipped, warning
+from hostler.core.model.audience import Reading
+from hostler.core.model.errors import Refused
 from hostler.core.model.pools import Pool
 from hostler.core.model.scope import Scope
 from hostler.core.model.settings import Config
+from hostler.core.scheduler import access as rules
+from hostler.core.scheduler.matching import why_refused
 from hostler.doctor.access import Access
 from hostler.github.inspection import Inspector
 
@@ -38,7 +42,7 @@ async def _exists(github: Inspector, pool: Pool, scope: Scope) -> Verdict:
 
 
 async def _admits(github: Inspector, pool: Pool, scope: Scope) -> Verdict:
-    if (admitted := await github.admitted(pool, scope)) is None:
+    if (admitted := (await github.audience(rules.place_of(pool, scope))).repositories) is None:
         return ok("The group is not limited to chosen repositories.")
     wanted = [each for each in pool.repositories if fnmatchcase(scope.owner, each.split("/")[0])]
     shut_out = [pattern for pattern in wanted if not matching(admitted, pattern)]
@@ -52,7 +56,33 @@ async def _admits(github: Inspector, pool: Pool, scope: Scope) -> Verdict:
 
 
 async def _exposure(github: Inspector, pool: Pool, scope: Scope) -> Verdict:
-    if pool.allow_public:
+    if not rules.is_guarded(pool, scope):
         return ok("The pool has `allow_public`, so public repositories may use it.")
-    await github.check_closed(pool, scope)
-    return ok("No public repository can use the pool.")
+    place = rules.place_of(pool, scope)
+    verdict = rules.judge(pool, scope, {place: Reading(audience=await github.audience(place))})
+    if verdict.way is rules.Way.IN_SCOPE:
+        return ok("Only repositories that the pool serves can use its runners.")
+    if verdict.way is rules.Way.BY_REPOSITORY:
+        if (sample := await _sample(github, pool, scope)) is None:
+            return skipped(
+                f"Runners are registered in each job's repository, because {verdict.cause}. No "
+                "repository came to hand to try that on."
+            )
+        try:
+            await github.check_manages_runners(sample)
+        except Refused as refusal:
+            verdict = verdict.refused(str(refusal))
+        else:
+            return ok(
+                f"Runners are registered in each job's repository, as tried on {sample}, because "
+                f"{verdict.cause}."
+            )
+    judge = failure if verdict.mend else warning
+    return judge(f"The pool gets no runners there, because {verdict.why}.")
+
+
+async def _sample(github: Inspector, pool: Pool, scope: Scope) -> Scope | None:
+    if named := rules.named_repositories(pool, scope):
+        return named[0]
+    seen = await github.some_repositories(scope) if scope.kind == "organisation" else []
+    return next((rules.own_scope(pool, each) for each in seen if not why_refused(pool, each)), None)

@@ -2,25 +2,23 @@
 
 - `client/` makes the calls: `transport` does one HTTP exchange, `budget` decides when it may,
   `auth` finds its token, and `rest` adds ETags and paging.
-- `runners` is the `Runners` port, and `lookups` caches what a registration needs. `groups` checks
-  who may use a runner group, and `watch` repeats that check.
+- `runners` is the `Runners` port, and `lookups` caches what a registration needs. `groups` reads
+  who may use a runner group.
 - `jobs/` is the `Jobs` port, and parses webhooks.
 - `directory` is the `Directory` port, which says what a name stands for.
 - `scale_sets/` is the `ScaleSets` port, which speaks to the Actions service and not to REST.
 - `inspection` serves `hostler doctor`, and `manifest` serves `hostler init`.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from hostler.core.model.pools import Pool
 from hostler.core.model.settings import GitHubSettings, Network
 from hostler.core.ports import Clock, Directory, Jobs, Runners, ScaleSets
 from hostler.github.client.budget import Quota, Usage
 from hostler.github.client.rest import open_rest
 from hostler.github.directory import RestDirectory
-from hostler.github.groups import Exposures
 from hostler.github.jobs.reading import RestJobs
 from hostler.github.lookups import Lookups
 from hostler.github.runners import RestRunners
@@ -37,7 +35,6 @@ class Connection:
     runners: Runners
     jobs: Jobs
     budget: Callable[[], Usage]
-    exposures: Callable[[Sequence[Pool]], Awaitable[list[str]]]
     scale_sets: ScaleSets
     directory: Directory
 
@@ -56,7 +53,6 @@ async def connect(
             runners=SetRunners(runners, service, sets, settings.set_scopes),
             jobs=RestJobs(rest, settings, clock),
             budget=rest.budget.usage,
-            exposures=Exposures(rest).find,
             directory=RestDirectory(rest),
             scale_sets=Sessions(service, sets),
         )

@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager
 from datetime import datetime
 
 from msgspec import Struct
-from msgspec.structs import replace
 
+from hostler.core.model.audience import Audience, Place
 from hostler.core.model.errors import Refused
 from hostler.core.model.pools import Pool
 from hostler.core.model.scope import Repository, Scope
@@ -27,7 +27,7 @@ from hostler.github.client.routes import (
     locate,
     repository_listing,
 )
-from hostler.github.groups import Exposures, Group, admitted, find_group, list_groups
+from hostler.github.groups import Group, find_group, list_groups, read_audience
 from hostler.github.jobs.deliveries import Hook, hooks_at
 from hostler.github.lookups import Lookups
 from hostler.github.runners import JIT_ROUTE, jit_failure
@@ -124,14 +124,8 @@ class Inspector:
         await self._lookups.group(operation, pool)
         return find_group(await list_groups(self._rest, operation), pool.runner_group)
 
-    async def admitted(self, pool: Pool, scope: Scope) -> frozenset[str] | None:
-        return await admitted(self._rest, scope, pool.runner_group)
-
-    async def check_closed(self, pool: Pool, scope: Scope) -> None:
-        """Raises if a public repository's jobs could reach the pool's runners in this scope."""
-        await self._lookups.check_visibility(self._operation(scope, READ_METADATA), pool)
-        for exposure in await Exposures(self._rest).find([replace(pool, scopes=(scope,))]):
-            raise Refused(exposure)
+    async def audience(self, place: Place) -> Audience:
+        return await read_audience(self._rest, place)
 
     async def hooks(self, url: str, owner: Scope) -> list[Hook]:
         """Those of a scope's own, or of `THE_APP`, that point at `url`."""

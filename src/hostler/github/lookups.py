@@ -108,7 +108,8 @@ class Lookups:
             public = not (await self._rest.get(operation, "", RepositoryPayload)).value.private
         except NotFound:
             public = False  # A 404 proves nothing, and the registration will say what is wrong.
-        return public, self._now() + LOOKUP_TTL_S
+        # A refusal is not kept, or it would outlast its mend.
+        return public, self._now() + (0 if public else LOOKUP_TTL_S)
 
     async def _fetch_group(self, operation: Operation, name: str) -> tuple[Group, float]:
         groups = await list_groups(self._rest, operation)

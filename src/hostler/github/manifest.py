@@ -69,7 +69,8 @@ def manifest(github: str, scope: Scope, *, redirect_url: str, webhook_url: str) 
         },
     }
     if webhook_url:  # GitHub refuses events without a hook, and a hook without an address
-        document |= {"hook_attributes": {"url": webhook_url}, "default_events": ["workflow_job"]}
+        events = ["workflow_job", "public"]
+        document |= {"hook_attributes": {"url": webhook_url}, "default_events": events}
     return document
 
 

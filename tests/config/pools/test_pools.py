@@ -160,7 +160,6 @@ GPU = '[[pools]]\nlabels = "self-hosted,linux,gpu"\n'
         (GPU + "warm = 1", 'pool "gpu-linux": its idle runners have all the labels of "linux"'),
         ('scope = "enterprises/acme"', "polling cannot find its jobs"),
         ('scope = "enterprises/e"\nrepositories = "api"\nrunner_group = "g"', "polling cannot"),
-        ('repositories = ["api"]', "set runner_group"),
         ("docker = true", "cannot give jobs a Docker daemon"),
         ("allow_public = true", "no security boundary"),
         ('agents.image = "gone"', "gone is not a folder"),

@@ -38,8 +38,3 @@ def test_a_reuse_pool_is_no_rival_for_a_plainer_pools_jobs(load):
     rival = '[[pools]]\nlabels = ["self-hosted", "linux", "big"]\nwarm = 1\n'
     assert load(pool=rival).warnings
     assert not load(pool=rival + "reuse = true").warnings
-
-
-def test_sharing_machines_between_public_and_private_repositories_is_warned_of(load):
-    keys = "reuse = true\nreuse_across_repositories = true\nallow_public = true"
-    assert "their own pool" in load(pool=keys).warnings[0]

@@ -239,14 +239,16 @@ async def test_a_forks_pull_request_gets_a_new_machine_and_leaves_none(reuse):
 async def test_a_machine_that_ran_a_job_from_outside_its_claim_is_never_reused(reuse, announced):
     async with World(reuse(), poll_s=3600) as world:
         await world.finish(queue(world, 7, more=True))
-        await asyncio.sleep(10)
+        held = queue(world, 7, more=True, held=True)  # Its runner waits, for any job to take.
+        await world.until(lambda: world.listening)
         (guest,) = world.provider.guests.values()
         world.delays = lambda action, job: [0.2] if announced or job.run_id == 7 else []
         await world.finish(intruder := queue(world, 8, 0.5, label="7"))
         await world.until(lambda: world.ended, within=90)
         assert ("outside its claim" if announced else "disagree") in str(world.ended[0].reason)
         assert guest.history[-1] is intruder
-        await world.finish(queue(world, 7))
+        world.github.release_job(held)
+        await world.finish(held)
 
 
 @virtual_time
@@ -403,8 +405,7 @@ async def test_with_no_webhooks_a_short_last_job_costs_no_machine(reuse):
     async with World(reuse(), poll_s=20) as world:
         world.delays = lambda action, job: []
         await world.finish(queue(world, 7, 30, more=True))
-        await world.until(lambda: world.listening)
-        await world.finish(queue(world, 7, 0.5))
+        await world.finish(queue(world, 7, 0.5), within=30)
         await all_idle(world, within=10)
 
 
@@ -425,6 +426,7 @@ async def test_a_guest_gets_no_new_runner_while_its_last_is_still_registered():
 
         guest.receive = note
         await world.finish(first)
+        queue(world, 7)
         await world.until(lambda: registered_at_each_order)
         assert registered_at_each_order == [[]]
 

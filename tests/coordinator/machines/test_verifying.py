@@ -105,6 +105,7 @@ async def test_a_later_runner_is_removed_from_whichever_scope_has_it_before_its_
         world.github.add_repository("umbrella/site")
         backups = Backups(world)
         await world.finish(queue(world, 7, repository="umbrella/site", more=True))
+        queue(world, 7, repository="umbrella/site", more=True, held=True)
         await world.until(lambda: world.listening)
         (guest,) = world.provider.guests.values()
         await restore(world, backups.first(MOMENTS["booting"]))

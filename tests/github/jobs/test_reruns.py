@@ -1,5 +1,6 @@
 import pytest
 
+from hostler.core.model.audience import Place
 from hostler.core.model.errors import Refused
 from tests.core.samples import ACME, API
 from tests.support.github.openapi import violations
@@ -27,5 +28,6 @@ async def test_reruns_and_group_lists_are_asked_for_as_github_describes(
     github.add_runner_group("acme", "restricted", ["acme/api"])
     assert await api.jobs.rerun(API, job.id)
     assert len(await api.jobs.of_attempts(API, job.run_id)) == 2
-    assert await api.jobs.admitted(ACME, "Restricted") == {"acme/api"}
+    audience = await api.runners.audience(Place(ACME, "Restricted"))
+    assert list(audience.repositories) == ["acme/api"]
     assert violations(shared_data, github.requests) == []

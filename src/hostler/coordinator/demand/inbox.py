@@ -1,6 +1,7 @@
 """Folding facts about jobs into the records of jobs, and of the machines that run them."""
 
 import asyncio
+from collections.abc import Callable
 
 import structlog
 from msgspec.structs import replace
@@ -10,8 +11,10 @@ from hostler.coordinator.runtime.work_queue import wait_up_to
 from hostler.core import lifecycle
 from hostler.core.lifecycle import events as on
 from hostler.core.lifecycle import interruptions
+from hostler.core.model.audience import MadePublic
 from hostler.core.model.jobs import Job, JobFact, JobStatus, fold
 from hostler.core.model.machines import Machine
+from hostler.core.model.scope import Repository
 from hostler.core.scheduler.matching import for_github
 
 log = structlog.get_logger()
@@ -21,8 +24,9 @@ LOOK_EVERY_S = 1  # for facts that other replicas have stored
 
 
 class Inbox:
-    def __init__(self, ctx: Context) -> None:
+    def __init__(self, ctx: Context, on_public: Callable[[Repository], None]) -> None:
         self._ctx = ctx
+        self._on_public = on_public
 
     async def run(self) -> None:
         ctx = self._ctx
@@ -35,7 +39,10 @@ class Inbox:
     async def _drain(self) -> None:
         store = self._ctx.store
         while batch := await store.read_inbox(BATCH):
-            await self.learn(*(fact for _, fact in batch))
+            for _, fact in batch:
+                if isinstance(fact, MadePublic):
+                    self._on_public(self._ctx.names.resolve(fact.repository))
+            await self.learn(*(fact for _, fact in batch if isinstance(fact, JobFact)))
             await self._ctx.records.saved()
             await store.acknowledge([receipt for receipt, _ in batch])
 

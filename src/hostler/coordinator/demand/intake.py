@@ -3,8 +3,8 @@
 import asyncio
 
 from hostler.coordinator.runtime.health import Health
+from hostler.core.model.audience import Fact
 from hostler.core.model.errors import Damaged, Refused, Unavailable
-from hostler.core.model.jobs import JobFact
 from hostler.core.ports import Clock, Store
 
 UNHEALTHY_FOR_S = 10
@@ -23,7 +23,7 @@ class Intake:
         """A failure lapses, or a load balancer would never send the webhook that ends it."""
         return self._clock() - self._failed_at > UNHEALTHY_FOR_S
 
-    async def receive(self, fact: JobFact) -> None:
+    async def receive(self, fact: Fact) -> None:
         """Store a fact. Once this returns, it survives a crash, and a leader acts on it."""
         if cause := self.health.cause:
             raise Unavailable(cause)

@@ -4,7 +4,7 @@ A scale set's job needs no pool, because it is in the set's count. But GitHub ma
 a job that it seems to match, so such a job is passed on to the plain pools that match it too.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
@@ -12,6 +12,7 @@ from hostler.coordinator.demand.runner_groups import RunnerGroups
 from hostler.coordinator.runtime.context import Context
 from hostler.core.model.jobs import Job, JobStatus
 from hostler.core.model.pools import Pool
+from hostler.core.model.scope import Scope
 from hostler.core.scheduler.matcher import Match
 from hostler.core.timer import Timer
 
@@ -25,6 +26,7 @@ class Route:
 
     pools: Sequence[Pool]  # the plain ones, best first
     names: tuple[str, ...]  # of those
+    scopes: Mapping[str, Scope | None]  # by each of those, where the job's runner is registered
     sets: tuple[str, ...]
     for_set: bool  # its best match is a scale set
 
@@ -61,11 +63,12 @@ class Routing:
     def route(self, job: Job) -> Route:
         match = self.matcher.match(job)
         if (route := self._routes.get(match)) is None:
-            admits = self._runner_groups.admits
+            admits, places = self._runner_groups.admits, self._runner_groups.places
             pools = [pool for pool in match.plain if admits(pool, job.repository)]
             route = self._routes[match] = Route(
                 pools=pools,
                 names=tuple(pool.name for pool in pools),
+                scopes={pool.name: places(pool).of_job(pool, job.repository) for pool in pools},
                 sets=tuple(pool.name for pool in match.sets if admits(pool, job.repository)),
                 for_set=bool(match.best) and match.best[0].scale_set,
             )

@@ -1,55 +1,217 @@
-"""Which repositories each pool's runner group admits, so that nothing is launched in vain.
+"""Holding each pool to `scheduler.access`: where its runners go, and which of them must leave."""
 
-Only a fresh reading holds a job back. Where GitHub will not say, the job is tried, and held if
-idle runners pass it over.
-"""
-
-import asyncio
 from collections.abc import Callable
 
 import structlog
+from msgspec import Struct
 
+from hostler.coordinator.demand.audiences import Audiences
+from hostler.coordinator.machines.recorder import Recorder
 from hostler.coordinator.runtime.context import Context
-from hostler.core.model.errors import HostlerError
+from hostler.core.lifecycle import events as on
+from hostler.core.model.actions import Need
+from hostler.core.model.audience import Place
+from hostler.core.model.errors import HostlerError, Unavailable
+from hostler.core.model.jobs import Job, JobStatus
+from hostler.core.model.machines import Machine, Status
 from hostler.core.model.pools import Pool
 from hostler.core.model.scope import Repository, Scope
-from hostler.core.scheduler.matching import scope_for
+from hostler.core.scheduler import access
+from hostler.core.scheduler.access import Places, Verdict, Way
+from hostler.core.scheduler.limits import PoolLimit
+from hostler.core.scheduler.matching import for_github, scope_for, why_refused
+from hostler.core.timer import Timer
 
 log = structlog.get_logger()
 
-READ_EVERY_S = 60
+SAMPLES = 3  # how many of a pool's repositories are tried for permission, before any has a job
+_PROBLEM = "register runners"
+
+
+class _Standing(Struct, frozen=True):
+    """What the present readings mean for one pool."""
+
+    verdicts: dict[Scope, Verdict]  # before permissions are counted
+    places: Places
+    limit: PoolLimit | None
 
 
 class RunnerGroups:
-    def __init__(self, ctx: Context) -> None:
+    def __init__(self, ctx: Context, recorder: Recorder) -> None:
         self.watchers: list[Callable[[], None]] = []  # told whenever `admits` may have changed
         self._ctx = ctx
-        self._admitted: dict[tuple[Scope | None, str], frozenset[str] | None] = {}
+        self._recorder = recorder
+        self._audiences = Audiences(ctx, self._outdate)
+        self._readings = self._audiences.readings
+        self._pools = {pool.name: pool for pool in ctx.config.pools}
+        self._groups = {
+            access.place_of(pool, scope): None
+            for pool in ctx.config.pools
+            for scope in pool.scopes
+            if scope.kind != "repository" and (pool.runner_group or access.is_guarded(pool, scope))
+        }
+        # By pool and scope, the repositories to try for permission; None while they are listed.
+        self._samples: dict[tuple[str, Scope], list[Scope] | None] = {}
+        self._standings: dict[str, _Standing] = {}
+        self._closing: dict[Place, None] = {}  # the places that keep a pool out of them
+        self._by_repository: list[tuple[Pool, Scope]] = []
+        self._outdated = True
+        self._basis: object = None  # what the watchers were last told of
+        self._waiting = ctx.records.machines.index(_waits_in)
+        self._queued = ctx.records.jobs.index(_queued_in)
+        ctx.records.watchers.append(self._note)
+        self._review()
 
     def admits(self, pool: Pool, repository: Repository) -> bool:
-        if not pool.runner_group:
+        return self.verdict(pool, repository).way is not Way.NONE
+
+    def verdict(self, pool: Pool, repository: Repository) -> Verdict:
+        """The pool must have a scope that covers the repository."""
+        scope = scope_for(pool, repository)
+        assert scope is not None
+        verdict = self._standings[pool.name].verdicts[scope]
+        return access.judge_job(pool, scope, verdict, repository, self._readings)
+
+    def places(self, pool: Pool) -> Places:
+        return self._standings[pool.name].places
+
+    def pool_limit(self, pool: Pool, _: Timer) -> PoolLimit | None:
+        return self._standings[pool.name].limit
+
+    def is_settled(self, pool: Pool, need: Need) -> bool:
+        """Whether GitHub has been asked about a need's place. Until then, nothing is launched."""
+        if not access.is_guarded(pool, need.scope):
             return True
-        admitted = self._admitted.get((scope_for(pool, repository), pool.runner_group))
-        return admitted is None or repository.name.lower() in admitted
+        asked = [access.place_of(pool, need.scope)]
+        self._audiences.want(asked[0])
+        if need.scope in self.places(pool).by_repository:
+            if (samples := self._samples.get((pool.name, need.scope))) is None:
+                return False
+            asked += map(Place, samples)
+        return all(place in self._readings for place in asked)
 
-    async def run(self) -> None:
-        pools = [pool for pool in self._ctx.config.pools if pool.runner_group]
-        groups = {(scope, pool.runner_group) for pool in pools for scope in pool.scopes}
-        while groups:
-            for scope, name in sorted(groups):
-                with self._ctx.work_queue.noting(("read runner group", scope.path, name)):
-                    await self._read(scope, name)
-            await asyncio.sleep(READ_EVERY_S)
+    async def confirm(self, pool: Pool, scope: Scope) -> None:
+        """Raise unless GitHub has just said that a runner of the pool is safe in this scope."""
+        if access.is_guarded(pool, scope):
+            await self._audiences.confirm(access.place_of(pool, scope))
+        if (verdict := access.judge(pool, scope, self._readings)).way is not Way.IN_SCOPE:
+            raise Unavailable(f"Its runner is not registered in {scope}, because {verdict.cause}.")
 
-    async def _read(self, scope: Scope, name: str) -> None:
-        admitted = None
-        try:
-            admitted = await self._ctx.jobs.admitted(scope, name)
-        except HostlerError as error:
-            log.debug("could not read a runner group", group=name, error=str(error))
-        finally:
-            if admitted != self._admitted.get((scope, name)):
-                self._admitted[scope, name] = admitted
-                for watcher in self.watchers:
-                    watcher()
-                self._ctx.wake.set()
+    def hear_public(self, repository: Repository) -> None:
+        self._audiences.hear_public(repository)
+
+    def step(self, timer: Timer) -> None:
+        if self._outdated:
+            self._review()
+        watched = dict(self._closing)
+        for (name, scope), machines in self._waiting.by_group(timer).items():
+            if pool := self._pools.get(name):
+                if access.is_guarded(pool, scope):
+                    watched[access.place_of(pool, scope)] = None
+                if (verdict := access.judge(pool, scope, self._readings)).cause:
+                    for machine in list(machines.values()):
+                        self._recorder.record(machine, on.Retired(Status.RETIRED, verdict.cause))
+        stand_ins = dict.fromkeys(map(Place, self._stand_ins(timer)))
+        for place in stand_ins:
+            self._audiences.want(place, stands_in=True)
+        self._audiences.keep(self._groups | stand_ins | watched, watched, timer)
+
+    def _stand_ins(self, timer: Timer) -> list[Scope]:
+        queued = self._queued.by_group(timer)
+        wanted: list[Scope] = []
+        for pool, scope in self._by_repository:
+            if (pool.name, scope) not in self._samples:
+                self._start_sampling(pool, scope)
+            wanted += self._samples[pool.name, scope] or ()
+        for repository in queued if self._by_repository else ():
+            wanted += (
+                access.own_scope(pool, repository)
+                for pool, scope in self._by_repository
+                if scope.covers(repository) and not why_refused(pool, repository)
+            )
+        return wanted
+
+    def _start_sampling(self, pool: Pool, scope: Scope) -> None:
+        async def list_some() -> None:
+            try:
+                listed = list(await self._ctx.jobs.repositories(scope))
+            except HostlerError:
+                listed = []  # The first job's repository will show whether we may register.
+            served = [e for e in map(self._ctx.names.resolve, listed) if not why_refused(pool, e)]
+            self._samples[pool.name, scope] = [access.own_scope(pool, e) for e in served[:SAMPLES]]
+
+        named = access.named_repositories(pool, scope)[:SAMPLES]
+        self._samples[pool.name, scope] = named or None
+        if not named:
+            self._ctx.work_queue.ensure(("sample repositories", pool.name, scope.path), list_some)
+
+    def _outdate(self) -> None:
+        self._outdated = True
+        self._ctx.wake.set()
+
+    def _review(self) -> None:
+        self._outdated = False
+        before, self._by_repository, self._closing = self._by_repository, [], {}
+        problems: dict[tuple[str, ...], str] = {}
+        for name, pool in self._pools.items():
+            verdicts = {scope: access.judge(pool, scope, self._readings) for scope in pool.scopes}
+            final = {
+                scope: access.with_permissions(pool, scope, verdict, self._readings)
+                for scope, verdict in verdicts.items()
+            }
+            for scope, verdict in final.items():
+                if verdicts[scope].way is Way.BY_REPOSITORY:
+                    self._by_repository.append((pool, scope))
+                if verdict.way is Way.NONE and verdict.mend:
+                    self._closing[access.place_of(pool, scope)] = None
+                    problems[_PROBLEM, name, scope.path] = (
+                        f"Pool {name} has no runners in {scope}, because {verdict.why}."
+                    )
+            places = access.places(pool, final, self._readings)
+            limit = None if places.spares or not final else PoolLimit(final[pool.scopes[0]].why)
+            self._standings[name] = _Standing(verdicts, places, limit)
+        known = {(pool.name, scope) for pool, scope in before}
+        for pool, scope in self._by_repository:
+            if (pool.name, scope) not in known:
+                why = str(self._standings[pool.name].verdicts[scope].cause)
+                log.info("registering in each job's repository", pool=pool.name, because=why)
+        self._list(problems)
+        self._tell_watchers()
+
+    def _tell_watchers(self) -> None:
+        """They look at every queued job again, so a reading that can change nothing is left out."""
+        readings = {
+            place: reading
+            for place, reading in self._readings.items()
+            if self._by_repository or place.scope.kind != "repository"
+        }
+        if (basis := (dict(self._standings), readings)) != self._basis:
+            self._basis = basis
+            for watcher in self.watchers:
+                watcher()
+
+    def _list(self, problems: dict[tuple[str, ...], str]) -> None:
+        listed = self._ctx.work_queue.problems
+        for key in [key for key in listed if key[0] == _PROBLEM and key not in problems]:
+            del listed[key]
+            log.info("a pool may have runners again", pool=key[1], scope=key[2])
+        for key, problem in problems.items():
+            if key not in listed:
+                log.warning("a pool has no safe place for its runners", why=problem)
+            listed[key] = problem
+
+    def _note(self, record: Job | Machine) -> None:
+        # A job's later steps repeat what was known of its repository when it was queued.
+        if isinstance(record, Job) and record.repository.public and record.ended_at is None:
+            self.hear_public(record.repository)
+            if not (record.pool or for_github(record.labels)):
+                self._audiences.suspect_groups(record.repository)
+
+
+def _waits_in(machine: Machine, _: Timer) -> tuple[str, Scope] | None:
+    """Its pool and its runner's scope, if that runner could yet be given a job."""
+    return (machine.pool, machine.runner.scope) if machine.runner and machine.available else None
+
+
+def _queued_in(job: Job, _: Timer) -> Repository | None:
+    return job.repository if job.pool and job.status is JobStatus.QUEUED else None

@@ -14,6 +14,7 @@ from hostler.coordinator.runtime.context import Context
 from hostler.core.lifecycle.claims import claim_of, settled
 from hostler.core.model.jobs import Job, Run
 from hostler.core.model.machines import Claim, Machine
+from hostler.core.scheduler.reuse import intrudes_on
 from hostler.core.timer import Timer
 
 # A run with no open job is read again after half the time that it has had none, within these.
@@ -37,6 +38,7 @@ class Runs:
         self._ctx = ctx
         self._inbox = inbox
         self._readings: dict[int, _Reading] = {}
+        self.intruders = ctx.records.jobs.index(lambda job, _: intrudes_on(job))
         # These three group their records by run id.
         self._holding = ctx.records.machines.index(_run_holding)
         self._asking = ctx.records.jobs.index(self._run_asking)

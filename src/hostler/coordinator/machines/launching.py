@@ -64,7 +64,9 @@ class Launching:
                     machine = lifecycle.launched(machine_id, launch, pool, spec_hash, action.reason)
                     self._ctx.records.put(machine)
                     need = needs.pop(0)
-                    if launch.id in self._first_orders_for:
+                    if need.unregistered:
+                        self._first_orders_for.pop(launch.id, None)
+                    elif launch.id in self._first_orders_for:
                         self._registering.register(machine, need, action.reason)
                     self._map(machine_id, next(jobs, None))
             if needs:

@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 from contextlib import suppress
 
+from hostler.coordinator.demand.runner_groups import RunnerGroups
 from hostler.coordinator.machines.liveness import Reports
 from hostler.coordinator.machines.orders import Ordering
 from hostler.coordinator.machines.recorder import Recorder
@@ -34,6 +35,7 @@ class Registering:
         ordering: Ordering,
         retiring: Retiring,
         recorder: Recorder,
+        runner_groups: RunnerGroups,
     ) -> None:
         self._ctx = ctx
         self._reports = reports
@@ -41,6 +43,7 @@ class Registering:
         self._retiring = retiring
         self._recorder = recorder
         self._releases = releases
+        self._runner_groups = runner_groups
         self._index = ctx.records.machines.index(lambda m, _: m.status is Status.REGISTERING)
         self._waiting = ctx.records.machines.index(_awaits_any_job)
 
@@ -131,6 +134,7 @@ class Registering:
     async def _issue(self, machine: Machine, download: Download | None) -> RunnerOrder:
         assert machine.runner is not None
         pool, records = self._ctx.pools[machine.pool], self._ctx.records
+        await self._runner_groups.confirm(pool, machine.runner.scope)
         registration = await self._ctx.runners.register(pool, machine.runner)
         if current := records.machines.get(machine.id):
             event = on.CredentialsIssued(machine.runner, registration.runner_id)

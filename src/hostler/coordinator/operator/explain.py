@@ -113,11 +113,8 @@ class Explanations:
             held = job.held_since is not None and not self._closed(job.pool)
             return self._of_held(job) if held else self._of_set(matching[0].name)
         if not any(self._runner_groups.admits(pool, job.repository) for pool in matching):
-            return (
-                f'The runner group "{matching[0].runner_group}" of pool {matching[0].name} does '
-                f"not admit {job.repository.name}, so nothing is launched. Add the repository to "
-                "that group on GitHub, or change the pool's runner_group."
-            )
+            why = self._runner_groups.verdict(matching[0], job.repository).why
+            return f"Nothing is launched for it, because {why}."
         if all(self._closed(pool.name) for pool in matching) and job.id not in self._scaling.taken:
             closed = (self._closed(pool.name) for pool in matching)
             return f"It is waiting because {' and '.join(closed)}."

@@ -43,6 +43,7 @@ from hostler.core.model.machines import Machine
 from hostler.core.model.pools import Limits, Pool
 from hostler.core.ports import Capacity
 from hostler.core.scheduler import assignment
+from hostler.core.scheduler.access import Places
 from hostler.core.scheduler.assignment import Line
 from hostler.core.scheduler.limits import LimitSource, PoolLimit, lowest
 from hostler.core.scheduler.plan import Plan, Snapshot, only_works, plan, reach_of, servable
@@ -70,6 +71,7 @@ class _Terms(Struct):
     backoff: Backoff | None
     standby_failures: Failures
     pool_limit: PoolLimit | None
+    places: Places
     assigned: Sequence[float] | None  # for a scale set, since when each of its jobs has waited
 
 
@@ -109,6 +111,7 @@ class PoolScaling:
         self._polling = polling
         self._runs = runs
         self._routing = Routing(ctx, runner_groups)
+        self._runner_groups = runner_groups
         self._limits = pool_limits
         self._liveness: Mapping[str, Liveness] = {}
         self._capacities = launching.survey()
@@ -126,6 +129,8 @@ class PoolScaling:
         machines = ctx.records.machines
         self._machines = machines.index(self._group_of)
         self._machines.watch(lambda _, machine, __: self._touch(machine.pool))
+        self._reusing = dict.fromkeys(pool.name for pool in ctx.config.pools if pool.reuse)
+        runs.intruders.watch(lambda *_: self._changed.update(self._reusing))
         self._working_for = machines.index(self._claim_worked_for)
         self._takers = machines.index(assignment.has_unnamed_job, lingering=True)
 
@@ -146,6 +151,7 @@ class PoolScaling:
         assigned = self._set_demand.step(liveness, timer)
         self._machines.by_group(timer)
         self._working_for.by_group(timer)
+        self._runs.intruders.by_group(timer)
         self._routing.review(set(self._set_demand.unoccupied_since), timer)
         self._backoffs.step(timer)
         self.queues.refresh(timer)
@@ -172,6 +178,7 @@ class PoolScaling:
                 backoffs.of_pool(name),
                 backoffs.of_standbys(name),
                 lowest(pool_limits) if pool_limits else None,
+                self._runner_groups.places(pool),
                 tuple(assigned[name]) if name in assigned else None,
             )
             standing = self._standings.get(name)
@@ -207,6 +214,8 @@ class PoolScaling:
             backoff=terms.backoff,
             standby_failures=terms.standby_failures,
             runs=self._runs.known,
+            intruders=self._runs.intruders.by_group(timer),
+            places=terms.places,
             pool_limit=terms.pool_limit,
         )
 
@@ -316,12 +325,13 @@ class PoolScaling:
         live = self._ctx.records.machines.live
         match action:
             case LaunchMachines():
-                self._launching.launch_machines(pool, action, queue, timer)
+                needs = tuple(n for n in action.needs if self._runner_groups.is_settled(pool, n))
+                self._launching.launch_machines(pool, replace(action, needs=needs), queue, timer)
             case LaunchStandby():
                 self._launching.launch_standbys(pool, action, timer)
             case StartStandby():
                 self._launching.start_standbys(action, queue)
-            case Register(machine_id, need, reason):
+            case Register(machine_id, need, reason) if self._runner_groups.is_settled(pool, need):
                 self._registering.register(live[machine_id], need, reason)
             case Continue(machine_id, reason):
                 self._registering.carry_on(live[machine_id], reason)

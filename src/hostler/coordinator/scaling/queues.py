@@ -16,7 +16,6 @@ from hostler.core.model.machines import Machine
 from hostler.core.model.scope import Scope
 from hostler.core.scheduler import assignment
 from hostler.core.scheduler.assignment import Lane, Line, urgency
-from hostler.core.scheduler.matching import scope_for
 from hostler.core.timer import Timer
 
 MOVES_PER_PASS = 500  # a pause can send a whole queue to another pool
@@ -141,7 +140,7 @@ class Queues:
         if job.pool in names:
             queue.line.file(job, filed)
             _note(self._joined, job, filed)
-            if scope := scope_for(self._ctx.pools[job.pool], job.repository):
+            if scope := place.route.scopes[job.pool]:
                 _file(queue.by_scope, scope, job, filed)
 
 

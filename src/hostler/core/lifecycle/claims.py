@@ -120,6 +120,7 @@ def _returned(machine: Machine, now: float) -> Machine:
         claims=use.claims + 1,
         runners=use.runners,
         repository=claim.repository.key if use.jobs_named else use.repository,
+        public=claim.repository.public if use.jobs_named else use.public,
         jobs_begun=use.jobs_begun,
         jobs_before=use.jobs_begun,
     )

@@ -1,10 +1,12 @@
 """Whose jobs GitHub may give a runner. That depends on where it is registered, not on its pool."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from hostler.core.model.scope import Scope
+from hostler.core.model.jobs import JobFact
+from hostler.core.model.scope import Repository, Scope
 
 
 class Place(NamedTuple):
@@ -16,7 +18,8 @@ class Place(NamedTuple):
 
 class Audience(Struct, frozen=True, kw_only=True):
     public: bool = False  # the repository is public, or the group allows those that are
-    repositories: frozenset[str] | None = None  # a group's own list, in lower case
+    # A group's own list, or the repository itself; by present name, in lower case.
+    repositories: Mapping[str, Repository] | None = None
     chosen_owners: bool = False  # an enterprise's group admits only some organisations
     chosen_workflows: bool = False
     missing: bool = False  # no group has that name
@@ -31,3 +34,12 @@ class Reading(Struct, frozen=True, kw_only=True):
     # These two are known only of a repository that stands in for a group.
     allowed: bool = False  # our credentials may register runners there
     refusal: str = ""  # why they may not
+
+
+class MadePublic(Struct, frozen=True, tag="public"):
+    """GitHub said that a repository has been made public."""
+
+    repository: Repository
+
+
+Fact = JobFact | MadePublic  # what a webhook leaves in the inbox

@@ -24,7 +24,7 @@ from hostler.core.model.actions import Need
 from hostler.core.model.audience import Audience, Place, Reading
 from hostler.core.model.pools import Pool
 from hostler.core.model.reasons import Coded, Why
-from hostler.core.model.scope import Repository, Scope
+from hostler.core.model.scope import Repository, Scope, is_wild
 from hostler.core.scheduler.matching import scope_for
 
 Readings = Mapping[Place, Reading]
@@ -77,7 +77,7 @@ class Places(Struct, frozen=True):
 
     def of_job(self, pool: Pool, repository: Repository) -> Scope | None:
         scope = scope_for(pool, repository)
-        return own_scope(repository) if scope in self.by_repository else scope
+        return own_scope(pool, repository) if scope in self.by_repository else scope
 
     def of_spares(self, pool: Pool) -> tuple[Need, ...]:
         return self.spares or tuple(map(Need, pool.scopes))
@@ -86,8 +86,10 @@ class Places(Struct, frozen=True):
 AS_CONFIGURED = Places()
 
 
-def own_scope(repository: Repository) -> Scope:
-    return Scope(repository.name.lower())
+def own_scope(pool: Pool, repository: Repository) -> Scope:
+    """By the file's name where it has one, so that a spare's runner counts for its jobs."""
+    named = (Scope(name) for name in repository.names if name in pool.repositories)
+    return next(named, repository.scope)
 
 
 def place_of(pool: Pool, scope: Scope) -> Place:
@@ -101,7 +103,7 @@ def is_guarded(pool: Pool, scope: Scope) -> bool:
 
 def named_repositories(pool: Pool, scope: Scope) -> list[Scope]:
     """Those that the pool lists in an organisation or enterprise, without wildcards."""
-    named = (Scope(name) for name in pool.repositories if not set(name) & set("*?["))
+    named = (Scope(name) for name in pool.repositories if not is_wild(name))
     return [each for each in named if scope.kind == "enterprise" or each.owner == scope.owner]
 
 
@@ -109,7 +111,7 @@ def judge(pool: Pool, scope: Scope, readings: Readings) -> Verdict:
     """A place that has not been read is taken for safe: it is read before any registration."""
     reading = readings.get(place_of(pool, scope), _UNREAD)
     audience = reading.audience
-    if scope.kind == "repository" and not _lists(pool, scope.path):
+    if scope.kind == "repository" and not _lists(pool, scope, reading):
         return Verdict(Way.NONE, Why.REPOSITORY_UNLISTED(pool.name, scope.path))
     if audience and audience.missing:
         return Verdict(Way.NONE, Why.GROUP_MISSING(scope.path, pool.runner_group), _NAME_GROUP)
@@ -137,7 +139,7 @@ def judge_job(
         return Verdict(Way.NONE, cause, _ADMIT)
     if verdict.way is Way.IN_SCOPE:
         return verdict
-    return judge_stand_in(pool, verdict, own_scope(repository), readings)
+    return judge_stand_in(pool, verdict, own_scope(pool, repository), readings)
 
 
 def judge_stand_in(pool: Pool, verdict: Verdict, own: Scope, readings: Readings) -> Verdict:
@@ -156,8 +158,8 @@ def with_permissions(pool: Pool, scope: Scope, verdict: Verdict, readings: Readi
     tried = [
         reading
         for (own, _), reading in readings.items()
-        if (reading.allowed or reading.refusal) and _lists(pool, own.path)
-        if scope.kind == "enterprise" or own.owner == scope.owner
+        if (reading.allowed or reading.refusal) and _lists(pool, own, reading)
+        if scope.kind == "enterprise" or any(map(scope.covers, _repositories_of(own, reading)))
     ]
     if tried and not any(reading.allowed for reading in tried):
         return verdict.refused(tried[0].refusal)
@@ -182,8 +184,7 @@ def _sole_repository(
 ) -> Scope | None:
     if len(pool.repositories) != 1 or not (named := named_repositories(pool, scope)):
         return None
-    audience = readings.get(Place(named[0]), _UNREAD).audience
-    repository = Repository(named[0].path, public=bool(audience and audience.public))
+    (repository,) = _repositories_of(named[0], readings.get(Place(named[0]), _UNREAD))
     usable = judge_job(pool, scope, verdict, repository, readings).way is not Way.NONE
     return named[0] if usable else None
 
@@ -194,8 +195,10 @@ def _leak(pool: Pool, scope: Scope, audience: Audience) -> tuple[Coded, str] | N
         if scope.kind == "repository":
             return Why.REPOSITORY_PUBLIC(scope.path, pool.name), _MAKE_PRIVATE
         return Why.GROUP_PUBLIC(_group_name(pool), scope.path, pool.name), _CLOSE_GROUP
+    if scope.kind == "repository" or _lists_all_of(pool, scope):
+        return None
     listed = audience.repositories
-    if _lists_all_of(pool, scope) or (listed is not None and all(_lists(pool, n) for n in listed)):
+    if listed is not None and all(each.listed_in(pool.repositories) for each in listed.values()):
         return None
     return Why.GROUP_WIDER(_group_name(pool), scope.path, pool.name), _NARROW_GROUP
 
@@ -205,24 +208,36 @@ def _may_stand_in(pool: Pool, scope: Scope, audience: Audience | None) -> bool:
         return False
     # By naming its repositories' owners, the file says which organisations are meant.
     owners = {pattern.partition("/")[0] for pattern in pool.repositories}
-    names_owners = bool(owners) and not any(set(owner) & set("*?[") for owner in owners)
+    names_owners = bool(owners) and not any(map(is_wild, owners))
     return not audience.chosen_workflows and (names_owners or not audience.chosen_owners)
 
 
 def _admits(audience: Audience | None, repository: Repository) -> bool:
     if audience is None:
         return True
-    listed = audience.repositories is None or repository.name.lower() in audience.repositories
-    return listed and (audience.public or not repository.public)
+    if audience.repositories is not None:
+        listed = audience.repositories.get(repository.name.lower())
+        if listed is None or (listed.id and repository.id and listed.id != repository.id):
+            return False
+    return audience.public or not repository.public
 
 
-def _lists(pool: Pool, name: str) -> bool:
-    return not pool.repositories or any(fnmatchcase(name, each) for each in pool.repositories)
+def _repositories_of(own: Scope, reading: Reading) -> list[Repository]:
+    """The one that a repository's scope means: as GitHub described it, or else by its name."""
+    described = reading.audience and reading.audience.repositories
+    return list(described.values()) if described else [Repository(own.path, public=False)]
+
+
+def _lists(pool: Pool, own: Scope, reading: Reading) -> bool:
+    # A scope with an id came from a job that the pool serves. Its name may not be the file's.
+    if not pool.repositories or (own.id and reading.audience is None):
+        return True
+    return all(each.listed_in(pool.repositories) for each in _repositories_of(own, reading))
 
 
 def _lists_all_of(pool: Pool, scope: Scope) -> bool:
     if not pool.repositories or scope.kind == "repository":
-        return _lists(pool, scope.path)
+        return not pool.repositories or scope.path in pool.repositories
     owners = [each.removesuffix("/*") for each in pool.repositories if each.endswith("/*")]
     if scope.kind == "enterprise":
         return "*" in owners

@@ -1,7 +1,7 @@
 """Sharing out the machines that could take a job: to queued jobs first, then as spares."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from hostler.core.model.actions import Action, Need, Register
 from hostler.core.model.machines import Machine, Status
@@ -21,19 +21,19 @@ class EphemeralAllocator:
         self.lacking: list[Need] = []
         self._runners: Counter[Scope] = Counter()
 
-    def fill(self, wanted: Mapping[Scope, int], slots: int) -> None:
+    def fill(self, wanted: Mapping[Scope, int], slots: int, spares: Sequence[Need]) -> None:
         unserved = Counter(wanted)
         slots -= self._keep_runners(slots, unserved)
         bare = [machine for machine in reversed(self.surplus) if machine.runner is None]
         self.surplus = [machine for machine in self.surplus if machine.runner is not None]
 
         for scope in list(unserved.elements())[:slots]:
-            self._supply(bare, scope, Why.JOB_QUEUED())
+            self._supply(bare, Need(scope), Why.JOB_QUEUED())
             slots -= 1
-        slots -= self._keep_runners(slots, Counter(dict.fromkeys(self._pool.scopes, slots)))
+        slots -= self._keep_runners(slots, Counter({need.scope: slots for need in spares}))
         for _ in range(slots):
-            scope = min(self._pool.scopes, key=self._runners.__getitem__)
-            self._supply(bare, scope, Why.SPARE_WANTED())
+            need = min(spares, key=lambda need: self._runners[need.scope])
+            self._supply(bare, need, Why.SPARE_WANTED())
         self.surplus += bare
 
     def _worth(self, machine: Machine) -> tuple[object, ...]:
@@ -61,12 +61,12 @@ class EphemeralAllocator:
         self.kept += kept
         return kept
 
-    def _supply(self, bare: list[Machine], scope: Scope, reason: Reason) -> None:
-        self._runners[scope] += 1
+    def _supply(self, bare: list[Machine], need: Need, reason: Reason) -> None:
+        self._runners[need.scope] += 1
         if not bare:
-            self.lacking.append(Need(scope))
+            self.lacking.append(need)
             return
         machine = bare.pop()
         self.kept += 1
-        if machine.status is Status.IDLE:
-            self.actions.append(Register(machine.id, Need(scope), reason))
+        if machine.status is Status.IDLE and not need.unregistered:
+            self.actions.append(Register(machine.id, need, reason))

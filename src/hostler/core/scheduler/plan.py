@@ -25,9 +25,10 @@ from hostler.core.model.reasons import Reason, Why
 from hostler.core.model.scope import Scope
 from hostler.core.ports import Capacity
 from hostler.core.scheduler import drift, standbys, surplus
+from hostler.core.scheduler.access import AS_CONFIGURED, Places
 from hostler.core.scheduler.ephemeral import EphemeralAllocator
 from hostler.core.scheduler.limits import PoolLimit
-from hostler.core.scheduler.reuse import ReuseAllocator
+from hostler.core.scheduler.reuse import Intruders, ReuseAllocator
 from hostler.core.scheduler.standbys import Failures, Stock
 from hostler.core.timer import Timer
 
@@ -49,6 +50,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     wanted: Mapping[Scope, int] = {}  # queued jobs, the scope with the most urgent one first
     queue: Sequence[Job] = ()  # the most urgent first; a long one is cut to what `reach_of` says
     runs: Mapping[int, Run] = {}  # by id, the runs with claims, as last read from GitHub
+    intruders: Intruders = {}
+    places: Places = AS_CONFIGURED
     capacities: Mapping[str, Capacity] = {}  # by provider
     spec_hashes: Mapping[str, str] = {}  # by provider, of the machines that it would make now
     crowded: Set[str] = frozenset()  # providers on which other pools' jobs wait for capacity
@@ -114,7 +117,15 @@ def plan(pool: Pool, seen: Snapshot, now: float) -> Plan:
     allocator: ReuseAllocator | EphemeralAllocator
     if pool.reuse:
         allocator = ReuseAllocator(
-            pool, staying, seen.runs, seen.liveness, timer, seen.working, seen.working_for
+            pool,
+            staying,
+            seen.runs,
+            seen.liveness,
+            timer,
+            seen.working,
+            seen.working_for,
+            seen.places,
+            seen.intruders,
         )
         allocator.fill(seen.queue, warm, reach)
         waiting = sum(need.claim is not None for need in allocator.lacking[reach:])
@@ -122,7 +133,7 @@ def plan(pool: Pool, seen: Snapshot, now: float) -> Plan:
         allocator.let_go(max(waiting, bool(seen.crowded & set(pool.providers))) - freeing)
     else:
         allocator = EphemeralAllocator(pool, [machine for machine in staying if machine.available])
-        allocator.fill(seen.wanted, slots=max(0, target - busy))
+        allocator.fill(seen.wanted, max(0, target - busy), seen.places.of_spares(pool))
     actions += allocator.actions
 
     reason = Why.DEMAND(queued, busy, target)

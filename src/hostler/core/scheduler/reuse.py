@@ -1,4 +1,9 @@
-"""Sharing out a `reuse` pool's machines: each claim's own first, then idle ones, then new ones."""
+"""Sharing out a `reuse` pool's machines: each claim's own first, then idle ones, then new ones.
+
+A machine that has run a job holds what that job left, so a fork's code must not get it. But any
+workflow can name a claim's label, and GitHub chooses which job a runner takes. So such a machine
+has a runner only while a job of its claim is queued, and no job from outside is known to want it.
+"""
 
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
@@ -6,11 +11,12 @@ from collections.abc import Container, Mapping, Sequence
 from hostler.core.lifecycle.claims import claim_of, settled
 from hostler.core.lifecycle.deadlines import Liveness
 from hostler.core.model.actions import Action, Continue, Need, Register, Release, Retire
-from hostler.core.model.jobs import Job, Run
+from hostler.core.model.jobs import Job, JobStatus, Run
 from hostler.core.model.machines import Machine, Status
 from hostler.core.model.pools import Pool
-from hostler.core.model.reasons import Why
-from hostler.core.scheduler.matching import scope_for
+from hostler.core.model.reasons import Coded, Why
+from hostler.core.scheduler.access import AS_CONFIGURED, Places
+from hostler.core.scheduler.matching import why_refused
 from hostler.core.timer import Timer
 
 # One job's end, the next one's start and the run's end are announced together, in any order.
@@ -21,6 +27,20 @@ BETWEEN_JOBS_S = 15
 CLEANING_S = 30
 # How long a machine waits for GitHub to say whether its run came from a fork.
 VERDICT_S = 120
+
+# Queued jobs that could take the runner of another run's claim: by their label, then by their key.
+Intruders = Mapping[str, Mapping[str, Job]]
+_ANY_LABEL = ""
+
+
+def intrudes_on(job: Job) -> str | None:
+    """Its key in `Intruders`. A job that names only a runner group can take any runner there."""
+    if job.status is not JobStatus.QUEUED or len(job.labels) > 1:
+        return None
+    if not job.labels:
+        return _ANY_LABEL
+    run_id = job.labels[0].rpartition("-")[2]
+    return job.labels[0] if run_id.isdigit() and run_id != str(job.run_id) else None
 
 
 class ReuseAllocator:
@@ -33,6 +53,8 @@ class ReuseAllocator:
         timer: Timer,
         working: int = 0,
         working_for: Container[str] = (),
+        places: Places = AS_CONFIGURED,
+        intruders: Intruders | None = None,
     ) -> None:
         self.actions: list[Action] = []
         self.lacking: list[Need] = []
@@ -41,6 +63,9 @@ class ReuseAllocator:
         self._runs = runs
         self._liveness = liveness
         self._timer = timer
+        self._places = places
+        self._intruders = intruders or {}
+        self._contests: dict[str, bool] = {}  # by label
         self._staying = working + sum(machine.termination is None for machine in machines)
         self._working_for = working_for
         self._working = {m.claim.label for m in machines if m.claim and m.busy}
@@ -64,7 +89,7 @@ class ReuseAllocator:
         staying = self._staying + len(self.lacking)
         spares = max(warm, self._pool.min - (staying - len(self._free)))
         wanted = min(spares - len(self._free), self._pool.max - staying)
-        self.lacking += [Need(self._pool.scopes[0])] * wanted
+        self.lacking += [self._places.of_spares(self._pool)[0]] * wanted
         self._free = self._free[spares:]
 
     def let_go(self, wanted_elsewhere: int) -> None:
@@ -78,8 +103,6 @@ class ReuseAllocator:
             if action := self._release(machine, wanted=wanted_elsewhere > 0):
                 self.actions.append(action)
                 wanted_elsewhere -= 1
-            elif (ended_at := machine.use.job_ended_at) and self._timer.reached(ended_at + GRACE_S):
-                self.actions.append(Continue(machine.id))
 
     def _serves_claim(self, machine: Machine) -> bool:
         use = machine.use
@@ -109,10 +132,21 @@ class ReuseAllocator:
             machine.id,
         )
 
+    def _is_contested(self, label: str) -> bool:
+        """Jobs of a repository that the pool does not serve cannot reach its runners."""
+        if label not in self._contests:
+            filed = (self._intruders.get(key, {}) for key in (label, _ANY_LABEL))
+            jobs = (job for each in filed for job in each.values())
+            self._contests[label] = any(not why_refused(self._pool, j.repository) for j in jobs)
+        return self._contests[label]
+
     def _from_claim(self, job: Job) -> bool:
-        if not (own := self._claimed.get(job.labels[0])):
+        own = self._claimed.get(job.labels[0], [])
+        contested = bool(own) and self._is_contested(job.labels[0])
+        fit = (m for m in reversed(own) if not (contested and m.use.jobs_begun))
+        if (machine := next(fit, None)) is None:
             return False
-        machine = own.pop()
+        own.remove(machine)
         if machine.use.job_ended_at and settled(machine):
             self.actions.append(Continue(machine.id))
         self.kept += 1
@@ -130,7 +164,7 @@ class ReuseAllocator:
         if machine := next((m for m in self._free if self._may_serve(m, job)), None):
             self._lend(machine, job)
             return
-        unsure = job.repository.public and job.run_id not in self._runs and self._free
+        unsure = job.run_id not in self._runs and self._free
         may_wait = unsure or job.labels[0] in self._working or job.labels[0] in self._working_for
         if may_wait and not self._timer.reached(job.queued_at + GRACE_S):
             self.kept += 1
@@ -143,7 +177,10 @@ class ReuseAllocator:
             return True
         # A fork's code could read what trusted jobs left in the caches.
         run = self._runs.get(job.run_id)
-        if run.fork if run else job.repository.public:
+        if run is None or run.fork or self._is_contested(job.labels[0]):
+            return False
+        # What a private repository's jobs left is secret, and what a public one's left is suspect.
+        if job.repository.public != (machine.claim.repository if machine.claim else use).public:
             return False
         last = machine.claim.repository.key if machine.claim else use.repository
         same = last == job.repository.key or last in job.repository.names  # A record may lack ids.
@@ -157,26 +194,39 @@ class ReuseAllocator:
             self.actions.append(Register(machine.id, self._need(job), reason))
 
     def _need(self, job: Job) -> Need:
-        scope = scope_for(self._pool, job.repository)
+        scope = self._places.of_job(self._pool, job.repository)
         assert scope is not None
         return Need(scope, claim_of(job))
+
+    def _why_exposed(self, machine: Machine) -> Coded | None:
+        """Why a used machine's runner, which no queued job counts on, must not go on waiting."""
+        assert machine.claim is not None
+        if not (machine.use.jobs_begun and machine.available):
+            return None
+        if self._is_contested(machine.claim.label):
+            return Why.CLAIM_CONTESTED(machine.claim.run_id)
+        return Why.RUNNER_UNWANTED() if self._timer.reached(machine.since + GRACE_S) else None
 
     def _release(self, machine: Machine, *, wanted: bool) -> Release | Retire | None:
         assert machine.claim is not None
         run_id, limits = machine.claim.run_id, machine.limits
-        run, due_at = self._runs.get(run_id), machine.since + limits.claim_timeout_s
+        run, ended_at = self._runs.get(run_id), machine.use.job_ended_at
+        due_at = (ended_at or machine.since) + limits.claim_timeout_s
+        exposed = self._why_exposed(machine)
         if run is None:
-            if not self._timer.reached(due_at + VERDICT_S):
+            # Between jobs its orders are not renewed, so it cannot wait beyond its claim.
+            if not (exposed or self._timer.reached(due_at + (0 if ended_at else VERDICT_S))):
                 return None
             reason = Why.FORK_UNKNOWN(run_id)
             return Retire(machine.id, Status.RETIRED, reason)
 
-        ended_at = machine.use.job_ended_at
         if run.completed:
             reason = Why.RUN_COMPLETED(run_id)
+        elif exposed:
+            reason = exposed
         elif wanted and self._timer.reached((ended_at or 0) + GRACE_S):
             reason = Why.WANTED_ELSEWHERE()
-        elif ended_at is None and self._timer.reached(due_at):
+        elif self._timer.reached(due_at):
             reason = Why.CLAIM_TIMEOUT(limits.claim_timeout_s)
         else:
             return None

@@ -22,6 +22,7 @@ class App:
     accounts: set[str] | None  # where it is installed, in lower case; None is everywhere
     key: rsa.RSAPrivateKey = field(repr=False)
     writes_actions: bool = False
+    administers: bool = True  # It may manage the runners of repositories.
 
     @property
     def client_id(self) -> str:

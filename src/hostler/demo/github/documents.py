@@ -110,7 +110,7 @@ def installation(site: str, it: Installation) -> Json:
         "events": ["workflow_job"],
         "permissions": {
             "actions": "write" if it.app.writes_actions else "read",
-            "administration": "write",
+            **({"administration": "write"} if it.app.administers else {}),
             "metadata": "read",
             "organization_self_hosted_runners": "write",
         },
@@ -127,7 +127,7 @@ def group(groups_url: str, it: Group) -> Json:
         "visibility": "all" if it.repositories is None else "selected",
         "allows_public_repositories": it.allows_public,
         "inherited": False,
-        "restricted_to_workflows": False,
+        "restricted_to_workflows": it.chosen_workflows,
         "runners_url": f"{groups_url}/{it.id}/runners",
     }
 

@@ -89,6 +89,7 @@ class Manifests:
             raise web.HTTPNotFound
         app, code = self._auth.add_app([]), secrets.token_hex(20)
         app.writes_actions = draft.manifest.default_permissions.get("actions") == "write"
+        app.administers = draft.manifest.default_permissions.get("administration") == "write"
         secret = secrets.token_hex(20) if draft.manifest.hook_attributes else None
         made = Registered(app, draft.manifest, draft.owner, secret, self._actions.clock())
         self._codes[code] = self.registered[_slug(app)] = made

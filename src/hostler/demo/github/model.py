@@ -62,6 +62,7 @@ class Group:
     name: str
     repositories: set[str] | None  # "owner/name" in lower case; None admits all
     allows_public: bool
+    chosen_workflows: bool = False  # Every job here counts as from a workflow that it allows.
 
     def admits(self, repository: Repository) -> bool:
         listed = self.repositories is None or repository.name.lower() in self.repositories

@@ -186,6 +186,8 @@ class Rest:
         scope = self._named_scope(request)
         if "repo" in request.parts:
             self._repository(request)
+            if isinstance(request.caller, Installation) and not request.caller.app.administers:
+                raise Refusal(403, _FORBIDDEN)
         # An enterprise has no owner, so no installation may manage it.
         if not _may_manage(request, request.parts.get("owner", "")):
             raise Refusal(403, _FORBIDDEN)

@@ -12,7 +12,6 @@ from hostler.core.model.jobs import JobFact, Run
 from hostler.core.model.scope import Repository, Scope
 from hostler.core.model.settings import AppAuth, GitHubSettings
 from hostler.core.ports import Clock
-from hostler.github import groups
 from hostler.github.client.budget import Priority
 from hostler.github.client.caches import Expiring
 from hostler.github.client.payloads import (
@@ -103,9 +102,6 @@ class RestJobs:
         if reply.ok or (reply.status == 403 and any(w in reply.complaint for w in _NOT_NOW)):
             return reply.ok
         raise self._rest.failure(operation, reply)
-
-    async def admitted(self, scope: Scope, runner_group: str) -> frozenset[str] | None:
-        return await groups.admitted(self._rest, scope, runner_group)
 
     async def repositories(self, scope: Scope) -> Mapping[Repository, float]:
         if scope.kind == "enterprise":

@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Struct
 from yarl import query_to_pairs
 
+from hostler.core.model.audience import Fact, MadePublic
 from hostler.core.model.errors import Malformed
-from hostler.core.model.jobs import JobFact
 from hostler.core.model.scope import Repository
 from hostler.core.model.secret import Secret
 from hostler.github.client.payloads import UNREADABLE, JobPayload, RepositoryPayload, printable
@@ -61,8 +61,10 @@ class _JobEvent(Origin):
     deployment: _Deployment | None = None
 
 
-def parse(event: str, content_type: str, body: bytes, now: float) -> JobFact | None:
+def parse(event: str, content_type: str, body: bytes, now: float) -> Fact | None:
     """Return the fact in a delivery whose signature matched, or None if it is of no interest."""
+    if event in ("public", "repository"):
+        return _made_public(event, _document(content_type, body))
     if event != "workflow_job":
         return None
     document = _document(content_type, body)
@@ -76,6 +78,13 @@ def parse(event: str, content_type: str, body: bytes, now: float) -> JobFact | N
         return None
     gated = payload.deployment is not None
     return payload.workflow_job.fact(payload.origin(), now, action=payload.action, gated=gated)
+
+
+def _made_public(event: str, document: bytes | str) -> MadePublic | None:
+    """GitHub has two events for it. A webhook may be subscribed to either."""
+    if event == "repository" and _decode(document, _Action).action != "publicized":
+        return None
+    return MadePublic(_decode(document, Origin).origin())
 
 
 def _decode(document: bytes | str, shape: type[T]) -> T:

@@ -16,8 +16,8 @@ from hostler.aws.batcher import Batcher
 from hostler.aws.calls import Json
 from hostler.aws.items import MAX_BODY_BYTES, WRITES_AT_ONCE, Items, item, key_of
 from hostler.aws.table import sortable
+from hostler.core.model.audience import Fact
 from hostler.core.model.errors import Refused
-from hostler.core.model.jobs import JobFact
 from hostler.core.ports import Clock
 
 log = structlog.get_logger()
@@ -39,21 +39,21 @@ class Inbox:
     async def close(self) -> None:
         await self._appends.close()
 
-    async def append(self, fact: JobFact) -> None:
+    async def append(self, fact: Fact) -> None:
         body = json.encode(fact)
         if len(body) > MAX_BODY_BYTES:  # it would take the rest of its batch down with it
-            raise Refused(f"Job {fact.id} is too large for DynamoDB, at {len(body)} bytes.")
+            raise Refused(f"An event is too large for DynamoDB, at {len(body)} bytes.")
         receipt = f"{sortable(self._clock())}_{self._writer}_{next(self._numbers):012}"
         await self._appends.submit(item((_PARTITION, receipt), body=body.decode()))
 
-    async def read(self, limit: int) -> list[tuple[str, JobFact]]:
+    async def read(self, limit: int) -> list[tuple[str, Fact]]:
         facts, unreadable = [], []
         async with aclosing(self._items.query(_PARTITION, limit)) as rows:
             async for row in rows:
                 _, receipt = key_of(row)
                 try:
                     body = row.get("body", {}).get("S", "")
-                    facts.append((receipt, json.decode(body, type=JobFact)))
+                    facts.append((receipt, json.decode(body, type=Fact)))
                 except DecodeError as error:
                     # Polling will find its job. If kept, the fact would hold up all later ones.
                     log.warning("dropped an unreadable fact", receipt=receipt, error=str(error))

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from hostler.aws import table, table_setup
 from hostler.aws.calls import Aws
 from hostler.aws.items import Items
-from hostler.core.model.jobs import JobFact
+from hostler.core.model.audience import Fact
 from hostler.core.ports import Clock, R, Record
 from hostler.stores.dynamodb.inbox import APPEND_WITHIN_S, Inbox
 from hostler.stores.dynamodb.lease import LeaseTiming, TableLease
@@ -54,10 +54,10 @@ class DynamoDbStore:
         found = (await self._items.get([key])).get(key)
         return str(found["value"]["S"]) if found else ""
 
-    async def append(self, fact: JobFact) -> None:
+    async def append(self, fact: Fact) -> None:
         await self._inbox.append(fact)
 
-    async def read_inbox(self, limit: int) -> Sequence[tuple[str, JobFact]]:
+    async def read_inbox(self, limit: int) -> Sequence[tuple[str, Fact]]:
         self._raise_if_lease_lost()
         return await self._inbox.read(limit)
 

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import structlog
 from msgspec import DecodeError, json
 
+from hostler.core.model.audience import Fact
 from hostler.core.model.errors import LeaseLost
-from hostler.core.model.jobs import JobFact
 from hostler.core.ports import KINDS, R, Record
 from hostler.stores.sqlite import integrity
 from hostler.stores.sqlite.database import Database
@@ -57,15 +57,15 @@ class SqliteStore:
         await self._database.checkpoint()
         return installation
 
-    async def append(self, fact: JobFact) -> None:
+    async def append(self, fact: Fact) -> None:
         await self._database.run_together(_append, json.encode(fact))
 
-    async def read_inbox(self, limit: int) -> Sequence[tuple[str, JobFact]]:
+    async def read_inbox(self, limit: int) -> Sequence[tuple[str, Fact]]:
         rows = await self._rows("SELECT receipt, fact FROM inbox ORDER BY receipt LIMIT ?", limit)
         facts = []
         for receipt, body in rows:
             try:
-                facts.append((str(receipt), json.decode(body, type=JobFact)))
+                facts.append((str(receipt), json.decode(body, type=Fact)))
             except DecodeError as error:
                 # Polling will find its job. If kept, the fact would hold up all later ones.
                 log.warning("dropped an unreadable fact", receipt=receipt, error=str(error))

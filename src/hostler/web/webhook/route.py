@@ -13,8 +13,8 @@ import structlog
 from aiohttp import web
 
 from hostler.coordinator.demand.intake import Intake
+from hostler.core.model.audience import Fact
 from hostler.core.model.errors import Malformed, Unavailable
-from hostler.core.model.jobs import JobFact
 from hostler.core.model.secret import Secret
 from hostler.core.ports import Clock
 from hostler.github.jobs.webhooks import Signature, parse
@@ -76,7 +76,7 @@ class Webhook:
             return error(503, "The webhook could not be stored. Polling will find its job.")
         return reply({"stored": fact is not None})
 
-    async def _read(self, request: web.Request, held: AsyncExitStack) -> JobFact | None:
+    async def _read(self, request: web.Request, held: AsyncExitStack) -> Fact | None:
         if (request.content_length or 0) > MAX_BODY_BYTES:
             raise _Rejected(413, _TOO_LARGE)
         if self._secret is None:
@@ -93,7 +93,7 @@ class Webhook:
             self._verify(request, signature)
             now = self._clock()
 
-            def decode() -> JobFact | None:
+            def decode() -> Fact | None:
                 body.seek(0)
                 return parse(event, request.content_type, body.read(), now)
 

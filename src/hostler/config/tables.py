@@ -217,8 +217,8 @@ class PoolKeys(Sizes):
     )
     repositories: Words = key(
         (),
-        'Launch only for these: `"acme/api"`, `"acme/web-*"`, or a bare `"api"` for any owner in '
-        "scope. Only a runner group stops other repositories' jobs from using the runners.",
+        'Serve only these: `"acme/api"`, `"acme/web-*"`, or a bare `"api"` for any owner in '
+        "scope. Other repositories' jobs [cannot take its runners](access.md).",
         shown="all",
     )
     allow_public: Flag = key(

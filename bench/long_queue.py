@@ -161,27 +161,26 @@ class _Run:
         yield
         self._phases[name] = began, time.monotonic()
 
-    async def settled(self):
+    async def settled(self, first_min=0):
         """Until every pool has been planned and every agent is back; and then for a heartbeat."""
 
         async def is_settled():
-            status = await self.serve.get("/api/v1/status")
-            connected = sum(agent["connected"] for agent in status["agents"])
-            return connected == self._shape.hosts and all(p["target"] for p in status["pools"])
+            async with self._http.get(f"{self.serve.url}/api/v1/status", ssl=False) as response:
+                if response.status == 503:  # The term has yet to begin.
+                    return False
+                status = await response.json()
+            pools, connected = status["pools"], sum(each["connected"] for each in status["agents"])
+            planned = pools[0]["min"] == first_min and all(pool["target"] for pool in pools)
+            return planned and connected == self._shape.hosts
 
-        await until(is_settled, timeout=60, interval=1)
+        await until(is_settled, timeout=120, interval=1)
         await asyncio.sleep(5)
 
     async def reload(self):
         first, *rest = self._shape.tables()
         _configure(self.serve, [f"{first}min = 1\n", *rest])
         self.serve.process.send_signal(signal.SIGHUP)
-
-        async def reloaded():
-            return (await self.serve.get("/api/v1/status"))["pools"][0]["min"]
-
-        await until(reloaded, timeout=60, interval=1)
-        await self.settled()
+        await self.settled(first_min=1)
 
     async def ask(self, path, at_most=float("inf")):
         took_ms, url = [], self.serve.url + path.format(**self._names)

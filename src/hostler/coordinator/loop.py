@@ -7,6 +7,7 @@ so each of its steps sees what the earlier ones wrote, and nothing else changes 
 import asyncio
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 from hostler.coordinator.demand.inbox import Inbox
 from hostler.coordinator.demand.naming import Naming
@@ -30,6 +31,7 @@ from hostler.coordinator.operator.delays import Delays
 from hostler.coordinator.operator.views import Views
 from hostler.coordinator.runtime import journal
 from hostler.coordinator.runtime.context import Context
+from hostler.coordinator.runtime.index import Index
 from hostler.coordinator.runtime.pacing import REST_S
 from hostler.coordinator.runtime.progress import follow_progress
 from hostler.coordinator.runtime.records import Reviser, Watcher
@@ -51,6 +53,7 @@ _PAUSE_S = 0.01, 1  # the shortest and the longest
 class Coordinator:
     def __init__(self, ctx: Context, home: Whereabouts | None = None) -> None:
         self._ctx = ctx
+        self._behind: list[Index[Any, Any]] = []  # those for which the last pass stopped short
         self.intake = ctx.intake
         self.follow_progress = partial(follow_progress, ctx)
         self._forecasting = Forecasting(ctx)
@@ -152,12 +155,18 @@ class Coordinator:
                 await wait_up_to(wait_s, ctx.wake)
 
     async def _catch_up(self) -> None:
-        for index in self._ctx.records.jobs.behind():
+        for index in (*self._behind, *self._ctx.records.jobs.behind()):
             await index.catch_up(self._ctx.clock)
             await asyncio.sleep(REST_S)
 
     def _pass(self, timer: Timer) -> None:
         liveness = self._observe(timer)
+        # Thousands of machines can go out of reach at once. That is taken in between two passes,
+        # but never twice running, so that no flood of news stops the planning.
+        self._behind = [] if self._behind else self._ctx.records.machines.behind()
+        if self._behind:
+            self._ctx.wake.set()
+            return
         self._plan(liveness, timer)
         self._act(liveness, timer)
 
@@ -165,6 +174,7 @@ class Coordinator:
         """Bring the plan's inputs up to date: sizes, liveness, runs and spending."""
         self._sizing.step(timer)  # It is first because the others read `ctx.pools`.
         liveness = self._reports.liveness(timer)
+        self._scaling.observe(liveness)
         # This may end a lost machine, which the plan can then replace in the same pass.
         self._reruns.step(liveness, timer)
         self._runs.step(timer)

@@ -144,8 +144,11 @@ class PoolScaling:
         self.queues.refresh(Timer(self._ctx.clock()))
         return self.queues.of[name].count
 
-    def step(self, liveness: Mapping[str, Liveness], timer: Timer) -> None:
+    def observe(self, liveness: Mapping[str, Liveness]) -> None:
+        """Call this whenever that changes, since the indexes here read it."""
         self._liveness = liveness
+
+    def step(self, liveness: Mapping[str, Liveness], timer: Timer) -> None:
         self._capacities = self._launching.survey()
         self.offers.step(liveness, timer)
         assigned = self._set_demand.step(liveness, timer)

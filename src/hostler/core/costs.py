@@ -118,9 +118,10 @@ class Tally:
 
     def add(self, machine: Machine, jobs: Iterable[Job]) -> None:
         """Count a machine, with the jobs that GitHub says it ran."""
-        if not (idle_s := alive_s(machine, self.period)):
+        idle_s, idle_cost = alive_s(machine, self.period), cost(machine, self.period)
+        if not (idle_s or idle_cost):  # A life of no known length still costs the minimum.
             return
-        pool, idle_cost = machine.pool or ORPHANS, cost(machine, self.period)
+        pool = machine.pool or ORPHANS
         rate = machine.price.hourly / 3600 if machine.price else 0
         for job, start, end in work(machine, jobs):
             if seconds := self.period.overlap_s(start, end):
@@ -168,6 +169,8 @@ class Tally:
 
 def work(machine: Machine, jobs: Iterable[Job]) -> Iterator[tuple[Job | None, float, float]]:
     """Spans inside the machine's life that do not overlap, however late GitHub's events came."""
+    if machine.instance is None:  # A job can be named on one whose launch was never answered.
+        return
     spans: list[tuple[Job | None, float, float]] = []
     latest_at = machine.job_started_at  # of its latest job, by whichever witness spoke first
     for job in sorted(jobs, key=lambda job: job.started_at or job.over_at or math.inf):

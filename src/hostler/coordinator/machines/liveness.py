@@ -8,13 +8,13 @@ import math
 
 from msgspec import Struct
 
-from hostler.coordinator.machines.recorder import OUTAGE_S, Recorder
+from hostler.coordinator.machines.recorder import Recorder
 from hostler.coordinator.machines.twins import Twins
 from hostler.coordinator.machines.verifying import Verifying
 from hostler.coordinator.runtime.context import Context
 from hostler.core.lifecycle import events as on
-from hostler.core.lifecycle.deadlines import Liveness, guest_wait_s
-from hostler.core.model.machines import Machine, Status, Unseen
+from hostler.core.lifecycle.deadlines import Liveness
+from hostler.core.model.machines import Machine, Status
 from hostler.core.ports import Gone, Heard
 from hostler.core.timer import Timer
 from hostler.guest.protocol import Report
@@ -23,8 +23,6 @@ MISSED_HEARTBEATS = 6
 MIN_SILENCE_S = 10
 # A guest whose reports change faster than this is heard at this pace: the latest one stands.
 CHANGE_EVERY_S, CHANGES_AT_ONCE = 0.5, 200
-# Reports that were kept for us arrive within this long of the first, and may be of any age.
-BACKLOG_S = 2
 
 
 class _Last(Struct):
@@ -33,8 +31,6 @@ class _Last(Struct):
     gone: Gone | None = None
     applied: Report | None = None
     paced_to: float = 0
-    alive_at: float = 0  # when a report last came that was surely new
-    resumed_at: float = 0  # when reports began to come, or came again after a silence
 
 
 class _Location(Struct, frozen=True):
@@ -69,13 +65,13 @@ class Reports:
 
     def _hear(self, event: Heard | Gone) -> None:
         now = self._ctx.clock()
-        last = self._last.setdefault(event.instance_id, _Last(now, resumed_at=now))
+        last = self._last.setdefault(event.instance_id, _Last(now))
         machine = self._ctx.records.machine_of(event.instance_id)
         if isinstance(event, Heard):
-            if now - last.at > self._silence_s:
-                last.resumed_at = now
-            elif now - last.resumed_at > BACKLOG_S and not event.report.ending:
-                last.alive_at = now
+            after_silence = now - last.at > self._silence_s
+            self._recorder.end_dates.hear(
+                event.instance_id, event.report, after_silence=after_silence
+            )
             before, last.at, last.report = last.applied, now, event.report
             plain = before and vars(before) | {"seq": event.report.seq} == vars(event.report)
             if plain and not (machine and machine.id in self._liveness):
@@ -98,32 +94,14 @@ class Reports:
         if last and last.report and not last.gone and (machine := machine_of(instance_id)):
             self.verifying.compare(machine, last.report)
         over = last and (last.gone or (last.report and last.report.ending))
-        if last and over and (machine := machine_of(instance_id)):
-            self._date_end(machine, last)
+        if over and (machine := machine_of(instance_id)):
+            self._recorder.date_end(machine)
         if last and last.report and (machine := machine_of(instance_id)):
             self._recorder.record(machine, on.Reported(last.report))
         if last and last.gone and (machine := machine_of(instance_id)):
             event = on.Vanished(last.gone.detail, last.gone.log, watched=last.report is not None)
             self._recorder.record(machine, event)
             self.verifying.note(machine, last.gone)
-
-    def _date_end(self, machine: Machine, last: _Last) -> None:
-        """News of an end that comes after a break in our listening does not say when it was."""
-        assert machine.instance is not None
-        ctx, now = self._ctx, self._ctx.clock()
-        absences = ctx.absences
-        # With no word in this term, it was on when the last term ended, unless that was now.
-        earliest = 0 if absences.returned_at >= self._began else self._began
-        alive_at = last.alive_at or max(machine.wanted_at, earliest)
-        left_at = absences.first_after(alive_at)
-        readable_since = ctx.providers[machine.provider].readable_since(machine.instance)
-        if left_at is None and (readable_since or now) > alive_at:
-            left_at = alive_at
-        if left_at and now - left_at > OUTAGE_S and not machine.unseen:
-            pool = ctx.pools.get(machine.pool)
-            wait_s = guest_wait_s(machine, fixed=bool(pool and pool.min))
-            wait_s = 0 if machine.status in (Status.DRAINING, Status.TERMINATING) else wait_s
-            self._recorder.record(machine, on.EndedUnseen(Unseen(left_at, wait_s, now)))
 
     def liveness(self, timer: Timer) -> dict[str, Liveness]:
         """By id, the machines that are not simply being heard."""
@@ -184,6 +162,7 @@ class Reports:
             for instance_id, last in self._last.items()
             if last.at > horizon or self._ctx.records.machine_of(instance_id)
         }
+        self._recorder.end_dates.keep_only(self._last)
 
 
 def _location_of(machine: Machine) -> tuple[str, str] | None:

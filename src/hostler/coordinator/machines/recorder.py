@@ -1,27 +1,26 @@
 """Recording what happens to a machine: apply the event, tell the back-offs, store the result."""
 
+from hostler.coordinator.machines.end_dates import OUTAGE_S, EndDates
 from hostler.coordinator.runtime.context import Context
 from hostler.coordinator.scaling.backoffs import Backoffs
 from hostler.core import lifecycle
 from hostler.core.lifecycle import events as on
 from hostler.core.lifecycle.events import Event, Reported, Retired, StandbyStopped, Terminated
-from hostler.core.model.machines import Machine, Unseen
-
-# A shorter absence is charged as it comes, since a guess at what happened in it is no better.
-OUTAGE_S = 30
+from hostler.core.model.machines import Machine
 
 
 class Recorder:
     def __init__(self, ctx: Context, backoffs: Backoffs) -> None:
         self._ctx = ctx
         self._backoffs = backoffs
+        self.end_dates = EndDates(ctx)
 
     def record(self, machine: Machine, event: Event) -> None:
         now = self._ctx.clock()
         if isinstance(event, on.InstanceBound) and self._outage_since(machine.created_at):
             event = on.InstanceBound(event.instance, late=True)
-        elif isinstance(event, on.Closed) and (left_at := self._outage_since(machine.since)):
-            machine = lifecycle.apply(machine, on.EndedUnseen(Unseen(left_at, 0, now)), now)
+        elif isinstance(event, on.Closed):
+            machine = self._dated(machine)
         changed = lifecycle.apply(machine, event, now)
         if isinstance(event, Retired | Terminated):
             self._backoffs.note_ending(machine, event.outcome, event.reason)
@@ -33,6 +32,16 @@ class Recorder:
         elif isinstance(event, Reported) and machine.starting and not changed.starting:
             self._backoffs.note_standby_started(machine.pool)
         self._ctx.records.put(changed)
+
+    def date_end(self, machine: Machine) -> None:
+        """Call this at the first news that its instance is off."""
+        self._ctx.records.put(self._dated(machine))
+
+    def _dated(self, machine: Machine) -> Machine:
+        unseen = None if machine.unseen else self.end_dates.unseen(machine)
+        if unseen is None:
+            return machine
+        return lifecycle.apply(machine, on.EndedUnseen(unseen), unseen.noticed_at)
 
     def _outage_since(self, moment: float) -> float | None:
         absences = self._ctx.absences

@@ -40,9 +40,13 @@ class Switching:
                 self._recorder.record(machine, on.Terminated(Status.FAILED, reason))
         else:
             if machine := self._still_due(machine_id, verb):
-                now = self._ctx.clock()
-                event = endings.stopped(machine, now) if verb == "stop" else on.StandbyStarted()
+                event = self._stopped(machine) if verb == "stop" else on.StandbyStarted()
                 self._recorder.record(machine, event)
+
+    def _stopped(self, machine: Machine) -> on.StandbyStopped | on.Terminated:
+        """An earlier call may have stopped it, before an outage."""
+        unseen, now = self._recorder.end_dates.unseen(machine), self._ctx.clock()
+        return endings.stopped(machine, min(now, unseen.since + unseen.wait_s) if unseen else now)
 
     def _still_due(self, machine_id: str, verb: orders.Switch) -> Machine | None:
         machine = self._ctx.records.machines.live.get(machine_id)

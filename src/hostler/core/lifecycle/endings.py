@@ -37,11 +37,11 @@ def vanished(machine: Machine, event: Vanished) -> Terminated:
     return Terminated(Status.COMPLETED if started else Status.RETIRED, Why.ENDED_UNWATCHED())
 
 
-def stopped(machine: Machine, now: float) -> StandbyStopped | Terminated:
+def stopped(machine: Machine, at: float) -> StandbyStopped | Terminated:
     """A standby that is already due for replacement fails, since each successor would be too."""
-    if now < replacement_due_at(machine):
-        return StandbyStopped()
-    took_s = now - machine.created_at
+    if at < replacement_due_at(machine):
+        return StandbyStopped(at)
+    took_s = at - machine.created_at
     return Terminated(Status.FAILED, Why.STANDBY_TOO_SLOW(took_s, machine.limits.max_age_s))
 
 

@@ -83,6 +83,8 @@ class InstanceBound(Struct, frozen=True):
 class StandbyStopped(Struct, frozen=True):
     """The standby's instance is off."""
 
+    since: float | None = None  # If that is earlier than the news of it.
+
 
 class StandbyStarted(Struct, frozen=True):
     """The provider has agreed to start the standby's instance."""

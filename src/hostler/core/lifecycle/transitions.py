@@ -138,8 +138,8 @@ def _from_provider(machine: Machine, event: on.FromProvider, now: float) -> Mach
             return replace(machine, instance=instance, made_at=now if late else None)
         case on.EndedUnseen(unseen):
             return replace(machine, unseen=machine.unseen or unseen)
-        case on.StandbyStopped():
-            return _with_standby(machine, Why.STOPPED(), stopped_at=now)
+        case on.StandbyStopped(since):
+            return _with_standby(machine, Why.STOPPED(), stopped_at=since or now)
         case on.StandbyStarted():
             return _with_standby(machine, machine.reason, started_at=now)
         case on.Vanished():

@@ -1,0 +1,70 @@
+"""When an instance went off, if the news of that came after a break in our listening.
+
+Neither a guest's last report nor a provider says when. And a call to end or stop an instance
+succeeds just as well if it has been off all night.
+"""
+
+from collections.abc import Container
+
+from msgspec import Struct
+
+from hostler.coordinator.runtime.context import Context
+from hostler.core.lifecycle.deadlines import guest_wait_s
+from hostler.core.model.machines import Machine, Unseen
+from hostler.guest.protocol import Report
+
+# A shorter absence is charged as it comes, since a guess at what happened in it is no better.
+OUTAGE_S = 30
+# Reports that were kept for us arrive within this long of the first, and may be of any age.
+BACKLOG_S = 2
+# An instance that went with no last word is found out by its silence, or by the sweeps.
+FINDS_OUT_WITHIN_S = 300
+
+
+class _Signs(Struct):
+    resumed_at: float  # when reports began to come, or came again after a silence
+    alive_at: float = 0  # when a report last came that was surely new
+
+
+class EndDates:
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self._began = ctx.clock()
+        self._signs: dict[str, _Signs] = {}  # by instance
+
+    def hear(self, instance_id: str, report: Report, *, after_silence: bool) -> None:
+        now = self._ctx.clock()
+        signs = self._signs.setdefault(instance_id, _Signs(now))
+        if after_silence:
+            signs.resumed_at = now
+        elif now - signs.resumed_at > BACKLOG_S and not report.ending:
+            signs.alive_at = now
+
+    def keep_only(self, instance_ids: Container[str]) -> None:
+        self._signs = {key: signs for key, signs in self._signs.items() if key in instance_ids}
+
+    def unseen(self, machine: Machine) -> Unseen | None:
+        """What is known of the end of an instance that is now off. None: it has just gone off."""
+        if machine.instance is None:
+            return None
+        ctx, now = self._ctx, self._ctx.clock()
+        signs = self._signs.get(machine.instance.id)
+        alive_at = (signs and signs.alive_at) or self._on_before_this_term(machine)
+        left_at = ctx.absences.first_after(alive_at)
+        readable_since = ctx.providers[machine.provider].readable_since(machine.instance)
+        if left_at is None and (readable_since or now) > alive_at:
+            left_at = alive_at
+        if not left_at or now - left_at <= OUTAGE_S:
+            return None
+        pool = ctx.pools.get(machine.pool)
+        was_leaving = machine.termination is not None and machine.termination.since <= left_at
+        wait_s = 0 if was_leaving else guest_wait_s(machine, fixed=bool(pool and pool.min))
+        return Unseen(left_at, wait_s, now)
+
+    def _on_before_this_term(self, machine: Machine) -> float:
+        """It was on when the last term ended, if that term had the time to find out."""
+        recent = self._ctx.absences.returned_at + FINDS_OUT_WITHIN_S >= self._began
+        # A standby that was called before it was known to have stopped may have been long gone.
+        restarted = machine.standby is not None and machine.standby.stopped_at is not None
+        wanted_at = machine.wanted_at if restarted else machine.created_at
+        return wanted_at if recent else max(wanted_at, self._began)

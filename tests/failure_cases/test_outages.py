@@ -1,0 +1,88 @@
+"""What a machine is charged when nobody saw it go off. All sleeps are on virtual time."""
+
+import asyncio
+
+import pytest
+from msgspec.structs import replace
+
+from hostler.core import lifecycle
+from hostler.core.costs import Period, Tally, alive_s, work
+from hostler.core.model.machines import Instance, Launch, Status
+from hostler.core.model.pools import Price
+from hostler.core.model.reasons import NO_REASON
+from hostler.providers.ec2.settings import Ec2Needs
+from tests.fakes.world import World, pool
+from tests.support.virtual import clock, virtual_time
+
+NIGHT_S = 8 * 3600
+
+
+def charged_s(machine):
+    return alive_s(machine, Period(0, clock()))
+
+
+def launched(**fields):
+    launch = Launch(id="a", pool="linux", provider="ec2", count=1, request={}, created_at=100)
+    return replace(lifecycle.launched("a-1", launch, pool(), "", NO_REASON), **fields)
+
+
+def machines(world):
+    return list(world.context.records.machines.live.values())
+
+
+@virtual_time
+async def test_an_instance_that_only_its_silence_gives_away_is_not_charged_for_the_night():
+    """A cloud's listing lags, so an absence from it proves nothing for minutes."""
+    async with World(pool()) as world:
+        world.provider.hidden.add("another")
+        job = world.queue(100)
+        await world.until(lambda: job.started_at)
+        await asyncio.sleep(5)
+        await world.crash()
+        await asyncio.sleep(NIGHT_S)
+        await world.start()
+        await world.until(lambda: world.ended)
+        await asyncio.sleep(5)
+        (machine,) = world.ended
+        assert charged_s(machine) == pytest.approx(job.completed_at - machine.created_at, abs=3)
+
+
+@virtual_time
+async def test_a_machine_that_outlasts_an_outage_is_charged_for_it_though_it_then_goes_at_once():
+    async with World(pool(min=1)) as world:
+        await world.until(lambda: world.listening)
+        await world.crash()
+        await asyncio.sleep(1000)
+        await world.start()
+        await world.coordinator.control.pause("linux")
+        await world.until(lambda: world.ended)
+        (machine,) = world.ended
+        assert charged_s(machine) == pytest.approx(machine.ended_at - machine.created_at, abs=3)
+
+
+@virtual_time
+async def test_a_standby_that_stopped_as_an_outage_began_is_not_charged_for_the_night():
+    keys = {"providers": ("ec2",), "ec2": Ec2Needs(launch_template="ci"), "boot_timeout_s": 120}
+    world = World(pool(standby=1, **keys))
+    world.providers = {"ec2": world.provider}
+    async with world:
+        await world.until(lambda: [m for m in machines(world) if m.status is Status.STANDBY])
+        await world.crash()
+        await world.provider.stop(*world.provider.instances.values())
+        on_s = clock() - world.provider.made[0]
+        await asyncio.sleep(NIGHT_S)
+        await world.start()
+        (standby,) = await world.until(lambda: [m for m in machines(world) if m.stopped])
+        assert charged_s(standby) <= on_s + 1.5 * 120  # Its guest would have waited that long.
+
+
+def test_a_machine_that_is_charged_no_time_has_no_busy_time():
+    """An older store can hold a launch with no answer, whose instance has since run a job."""
+    assert list(work(launched(job_started_at=130, ended_at=200), [])) == []
+
+
+def test_a_life_of_no_known_length_costs_the_minimum_in_costs_as_in_budgets():
+    price, instance = Price("ec2", 3600, minimum_s=60), Instance("i-1", "a", "here")
+    tally = Tally(Period(0, 1000))
+    tally.add(launched(price=price, instance=instance, made_at=200, ended_at=200), [])
+    assert tally.grouped("pool")["linux",].idle_cost == 60

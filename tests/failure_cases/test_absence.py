@@ -6,6 +6,7 @@ import pytest
 
 from hostler.core.absences import Absences, Presence
 from hostler.core.lifecycle.moments import moments
+from hostler.core.model.errors import Unavailable
 from hostler.core.model.machines import Status
 from hostler.providers.agents.peer import UNRESPONSIVE_AFTER_S, Peer
 from tests.fakes import world as fakes
@@ -104,3 +105,19 @@ async def test_what_piled_up_in_an_outage_teaches_the_forecast_no_burst():
         await asyncio.sleep(120)
         (experience,) = world.coordinator._forecasting.forecast.knowledge()
         assert experience.rhythm.mean_size <= 1
+
+
+@virtual_time
+async def test_a_queued_job_does_not_expire_while_nobody_looks_for_it():
+    async with World() as world:
+        world.provider.refusal = "no image"
+        job = world.queue()
+        await world.until(lambda: world.context.records.jobs.live)
+        await asyncio.sleep(1)
+        await world.crash()
+        world.delays = lambda action, job: []
+        freeze(26 * HOUR)
+        world.wire.outage = Unavailable("GitHub is down")
+        await world.start()
+        await asyncio.sleep(90)
+        assert str(job.id) in world.context.records.jobs.live

@@ -82,10 +82,12 @@ class Verifier:
         live, now = self._ctx.records.jobs.live, self._ctx.clock()
         for key in self._sightings.keys() - live.keys():
             del self._sightings[key]
+        due_at = self._ctx.absences.due_at  # No job could be seen while we were away.
         expired = [
             job
             for job in live.values()
-            if now - self._seen_at(job) > _EXPIRY_S[job.status] or now - job.changed_at > RUN_LIFE_S
+            if now > due_at(self._seen_at(job), _EXPIRY_S[job.status])
+            or now > due_at(job.changed_at, RUN_LIFE_S)
         ]
         await self._inbox.learn(*(closing(job, "expired", now) for job in expired))
 

@@ -183,6 +183,7 @@ class Gone(Struct, frozen=True):
     instance_id: str
     detail: str = ""
     log: str = ""  # its last log lines, where the provider has them
+    at: float | None = None  # when it went, if the provider saw that and could not say so then
 
 
 class Reconnected(Struct, frozen=True):

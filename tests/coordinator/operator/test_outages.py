@@ -9,6 +9,7 @@ from hostler.core.model.errors import Unavailable
 from hostler.core.model.machines import Status
 from hostler.core.model.pools import Price
 from hostler.core.model.schedules import DAY_S
+from hostler.core.ports import Gone
 from hostler.web.api.charts import Charts
 from hostler.web.api.costs import report
 from hostler.web.metrics import Metrics, ReplicaMetrics
@@ -101,3 +102,20 @@ async def test_an_end_that_is_corrected_late_counts_once_everywhere():
         await agreed(world, charts)
         (counted,) = metrics._ended.collect()
         assert sum(s.value for s in counted.samples if s.name.endswith("_total")) == 1
+
+
+@virtual_time
+async def test_a_spare_that_its_provider_saw_go_is_charged_until_then():
+    async with World(paid(min=1)) as world:
+        await world.until(lambda: world.listening)
+        (instance_id,) = world.provider.instances
+        await world.crash()
+        await asyncio.sleep(100)
+        world.provider.vanish(instance_id)
+        went_at = clock()
+        await asyncio.sleep(NIGHT_S)
+        await world.start(paid())
+        world.coordinator._reports.hear(Gone(instance_id, at=went_at))
+        await world.all_gone()
+        lived_s = went_at - world.provider.made[0]
+        assert (await agreed(world)).total_cost == pytest.approx(lived_s, abs=1)

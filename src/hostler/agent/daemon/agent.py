@@ -9,7 +9,7 @@ link: what happens without one is told by the next full status.
 import asyncio
 import contextlib
 import hashlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from functools import partial
 from typing import Any, TypeVar
 
@@ -88,7 +88,7 @@ class Daemon:
         self._remains: set[str] = set()
         # Ends that came while there was no link. There is at most one for each slot, because no
         # machine is made without a link.
-        self._unsent: list[RunnerEvent] = []
+        self._unsent: list[tuple[RunnerEvent, float]] = []  # each with the time at which it came
         self._left_behind: tuple[str, ...] = ()  # the machines of installations that it has left
         self._link: Link | None = None
         self._tasks: set[asyncio.Task[None]] = set()
@@ -104,7 +104,7 @@ class Daemon:
 
     async def serve(self, channel: Channel) -> str:
         """Obey a coordinator until the channel closes, and return why it did."""
-        events = (*(machine.event() for machine in self._machines.values()), *self._unsent)
+        events = (*(machine.event() for machine in self._machines.values()), *self._aged())
         machines = tuple(event for event in events if self._owns(event.id))
         self._unsent = []
         self._link = Link(channel)
@@ -113,6 +113,13 @@ class Daemon:
             return await self._link.run(self._handle)
         finally:
             self._link = None
+
+    def _aged(self) -> Iterator[RunnerEvent]:
+        """A machine that this agent never heard may have gone before it started, at any time."""
+        now = asyncio.get_running_loop().time()
+        for event, at in self._unsent:
+            age_s = round(now - at) if event.report else 0
+            yield replace(event, gone=event.gone and replace(event.gone, age_s=age_s))
 
     async def _adopt(self) -> None:
         orders, listed = await self._ledger.load(), await self._driver.list()
@@ -264,7 +271,7 @@ class Daemon:
         self._runners.dismiss(machine.id)
         del self._machines[machine.id]
         if self._link is None and isinstance(outcome, RunnerEvent):
-            self._unsent.append(outcome)
+            self._unsent.append((outcome, asyncio.get_running_loop().time()))
         self._post(outcome)
 
     def _settle(self, outcome: Outcome) -> None:

@@ -63,6 +63,7 @@ class Timeouts(Struct, frozen=True):
 class Departure(Struct, frozen=True):
     detail: str = ""
     log: str = ""  # its last lines, if its guest never reported an ending
+    age_s: float = 0  # how long the news waited for a link, if the agent saw the machine go
 
 
 class _Message(Struct, frozen=True, kw_only=True, tag_field="type"):

@@ -14,7 +14,7 @@ from hostler.coordinator.machines.verifying import Verifying
 from hostler.coordinator.runtime.context import Context
 from hostler.core.lifecycle import events as on
 from hostler.core.lifecycle.deadlines import Liveness
-from hostler.core.model.machines import Machine, Status
+from hostler.core.model.machines import Machine, Status, Unseen
 from hostler.core.ports import Gone, Heard
 from hostler.core.timer import Timer
 from hostler.guest.protocol import Report
@@ -95,7 +95,10 @@ class Reports:
             self.verifying.compare(machine, last.report)
         over = last and (last.gone or (last.report and last.report.ending))
         if over and (machine := machine_of(instance_id)):
-            self._recorder.date_end(machine)
+            if last and last.gone and (at := last.gone.at):
+                self._recorder.record(machine, on.EndedUnseen(Unseen(at, 0, at, dated=True)))
+            else:
+                self._recorder.date_end(machine)
         if last and last.report and (machine := machine_of(instance_id)):
             self._recorder.record(machine, on.Reported(last.report))
         if last and last.gone and (machine := machine_of(instance_id)):

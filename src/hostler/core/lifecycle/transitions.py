@@ -137,7 +137,7 @@ def _from_provider(machine: Machine, event: on.FromProvider, now: float) -> Mach
         case on.InstanceBound(instance, late):
             return replace(machine, instance=instance, made_at=now if late else None)
         case on.EndedUnseen(unseen):
-            return replace(machine, unseen=machine.unseen or unseen)
+            return replace(machine, unseen=unseen if unseen.dated else machine.unseen or unseen)
         case on.StandbyStopped(since):
             return _with_standby(machine, Why.STOPPED(), stopped_at=since or now)
         case on.StandbyStarted():

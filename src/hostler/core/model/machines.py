@@ -133,6 +133,7 @@ class Unseen(Struct, frozen=True):
     since: float  # when it was last known to be on
     wait_s: float  # how long its guest would have waited for orders, before it ended itself
     noticed_at: float
+    dated: bool = False  # its provider saw it go, so this is no estimate
 
 
 class Machine(Struct, frozen=True, kw_only=True):

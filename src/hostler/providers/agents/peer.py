@@ -170,7 +170,9 @@ class Peer:
             answer.set_result(Ack(instance_id))
         if instance_id in self.machines:
             self.machines.remove(instance_id)
-            self._tell(Gone(instance_id, gone.detail[:MAX_DETAIL_CHARS], gone.log[-MAX_LOG_CHARS:]))
+            at = self._clock() - gone.age_s if gone.age_s > 0 else None
+            detail, tail = gone.detail[:MAX_DETAIL_CHARS], gone.log[-MAX_LOG_CHARS:]
+            self._tell(Gone(instance_id, detail, tail, at))
 
 
 async def read_status(channel: Channel) -> Status:

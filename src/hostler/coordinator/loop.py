@@ -32,7 +32,7 @@ from hostler.coordinator.operator.views import Views
 from hostler.coordinator.runtime import journal
 from hostler.coordinator.runtime.context import Context
 from hostler.coordinator.runtime.index import Index
-from hostler.coordinator.runtime.pacing import REST_S
+from hostler.coordinator.runtime.pacing import REST_S, Pace
 from hostler.coordinator.runtime.progress import follow_progress
 from hostler.coordinator.runtime.records import Reviser, Watcher
 from hostler.coordinator.runtime.work_queue import wait_up_to
@@ -121,7 +121,7 @@ class Coordinator:
         self.naming.load()
         await self._catch_up()
         await self._budgeting.load()
-        self._forecasting.load()
+        await self._forecasting.load()
 
     async def save(self) -> None:
         """After `run`, so that the next term has less to work out again."""
@@ -161,9 +161,10 @@ class Coordinator:
 
     def _pass(self, timer: Timer) -> None:
         liveness = self._observe(timer)
-        # Thousands of machines can go out of reach at once. That is taken in between two passes,
-        # but never twice running, so that no flood of news stops the planning.
-        self._behind = [] if self._behind else self._ctx.records.machines.behind()
+        # News can concern thousands of machines or jobs at once. It is then taken in between two
+        # passes, but never twice running, so that no flood of it stops the planning.
+        jobs, machines = self._ctx.records.jobs, self._ctx.records.machines
+        self._behind = [] if self._behind else [*machines.behind(), *jobs.behind()]
         if self._behind:
             self._ctx.wake.set()
             return
@@ -203,8 +204,10 @@ class Coordinator:
         self._polling.step(timer)
 
     async def _listen(self, provider: str) -> None:
+        pace = Pace()
         async for event in self._ctx.providers[provider].events(self._ctx.instances_of(provider)):
             if isinstance(event, Reconnected):
                 self._sweeping.relist(provider)
             else:
                 self._reports.hear(event)
+            await pace.rest()  # A host that connects reports on all its machines at once.

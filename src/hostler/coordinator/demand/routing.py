@@ -6,10 +6,12 @@ a job that it seems to match, so such a job is passed on to the plain pools that
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 from weakref import WeakValueDictionary
 
 from hostler.coordinator.demand.runner_groups import RunnerGroups
 from hostler.coordinator.runtime.context import Context
+from hostler.coordinator.runtime.index import H, Index, Rule
 from hostler.core.model.jobs import Job, JobStatus
 from hostler.core.model.pools import Pool
 from hostler.core.model.scope import Scope
@@ -40,10 +42,16 @@ class Routing:
         self._routes: WeakValueDictionary[Match, Route] = WeakValueDictionary()
         self._unoccupied: Collection[str] = ()
         self._left_at: dict[str, float] = {}  # by job, when its sets first had nothing waiting
-        self._passable = self._jobs.index(self._sets_before_pools)
+        self._readers: list[Index[Job, Any]] = []
+        self._passable = self.index(self._sets_before_pools)
         self._refiled: set[str] = set()
         self._passable.watch(lambda _, job, __: self._refiled.add(job.key))
         runner_groups.watchers.append(self._start_afresh)
+
+    def index(self, rule: Rule[Job, H]) -> Index[Job, H]:
+        """An index of jobs whose rule may read their routes."""
+        self._readers.append(index := self._jobs.index(rule))
+        return index
 
     def review(self, unoccupied: Collection[str], timer: Timer) -> None:
         """`unoccupied` names the sets below their max, with no assigned job yet to start."""
@@ -95,5 +103,6 @@ class Routing:
 
     def _start_afresh(self) -> None:
         self._routes.clear()
-        for key in self._jobs.live:
-            self._jobs.invalidate(key)
+        for index in self._readers:
+            for key in self._jobs.live:
+                index.invalidate(key)

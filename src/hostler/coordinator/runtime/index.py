@@ -72,7 +72,7 @@ class Index(Generic[R, H]):
 
     async def catch_up(self, clock: Clock) -> None:
         """Work off the backlog in slices, so that the next look is short."""
-        async for keys in batches(list(self._invalid)):
+        async for keys in batches(list(self._invalid), 20):
             own = Timer(clock())
             for key in keys:
                 if key in self._invalid:

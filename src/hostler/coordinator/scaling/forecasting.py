@@ -6,6 +6,7 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from hostler.coordinator.runtime.context import Context
+from hostler.coordinator.runtime.pacing import batches
 from hostler.core.forecast import Forecast, ForecastState, Kind, Knowledge, Seen, subject
 from hostler.core.lifecycle import timeline
 from hostler.core.model.jobs import Job, JobStatus
@@ -25,24 +26,31 @@ class Forecasting:
         self._saved_at = self._stepped_at = ctx.clock()
         self.forecast = Forecast((), ctx.clock())  # until it is loaded
 
-    def load(self) -> None:
+    async def load(self) -> None:
         if self._wanted:
             states = sorted(self._ctx.records.forecasts.live.values(), key=attrgetter("learned_at"))
-            self._begin([state.knowledge for state in states])
+            async for jobs in batches(self._begin([state.knowledge for state in states])):
+                self._find(jobs)
             self._ctx.records.watchers.append(self._hear)
 
-    def _begin(self, known: list[Knowledge]) -> None:
+    def _begin(self, known: list[Knowledge]) -> list[Job]:
+        """Return the open jobs, which the new forecast has yet to be told of."""
         ctx, records = self._ctx, self._ctx.records
         self.forecast = Forecast(ctx.config.pools, now := ctx.clock(), known)
         self._saved_at = now
-        for job in sorted(records.jobs.live.values(), key=attrgetter("queued_at")):
+        return sorted(records.jobs.live.values(), key=attrgetter("queued_at"))
+
+    def _find(self, jobs: Iterable[Job]) -> None:
+        now = self._ctx.clock()
+        for job in jobs:
             if job.status is not JobStatus.WAITING:
                 self.forecast.found(_seen(job, min(job.queued_at, now), job.started_at))
 
     def step(self, routed: Iterable[Job], timer: Timer) -> None:
         """`routed` are the jobs that have joined a pool's queue since the last step."""
         if self._wanted and timer.now < self._stepped_at - _SET_BACK_S:
-            self._begin(self.forecast.knowledge())  # all that it has planned is for the wrong time
+            # All that it has planned is for the wrong time.
+            self._find(self._begin(self.forecast.knowledge()))
         self._stepped_at = timer.now
         for job in routed if self._wanted else ():
             if self.forecast.knows(job.id):

@@ -46,7 +46,15 @@ from hostler.core.scheduler import assignment
 from hostler.core.scheduler.access import Places
 from hostler.core.scheduler.assignment import Line
 from hostler.core.scheduler.limits import LimitSource, PoolLimit, lowest
-from hostler.core.scheduler.plan import Plan, Snapshot, only_works, plan, reach_of, servable
+from hostler.core.scheduler.plan import (
+    Plan,
+    Snapshot,
+    has_slots,
+    only_works,
+    plan,
+    reach_of,
+    servable,
+)
 from hostler.core.scheduler.standbys import Failures
 from hostler.core.timer import Timer
 
@@ -85,7 +93,8 @@ class _Standing:
     wake_at: float = math.inf
     capacities: Mapping[str, Capacity] | None = None
     crowded: frozenset[str] = frozenset()
-    servable: tuple[Mapping[str, Capacity], int] | None = None  # and with what capacities
+    # How many jobs it could serve, and with what capacities; with None, whatever they are.
+    servable: tuple[Mapping[str, Capacity] | None, int] | None = None
 
 
 class PoolScaling:
@@ -141,8 +150,7 @@ class PoolScaling:
 
     def queued_in(self, name: str) -> int:
         """How many queued jobs name the pool, less those that are presumed to have been taken."""
-        self.queues.refresh(Timer(self._ctx.clock()))
-        return self.queues.of[name].count
+        return self.queues.count(name)
 
     def observe(self, liveness: Mapping[str, Liveness]) -> None:
         """Call this whenever that changes, since the indexes here read it."""
@@ -242,10 +250,13 @@ class PoolScaling:
     def _servable(self, name: str, timer: Timer) -> int:
         standing = self._standings[name]
         pool = standing.terms.pool
+        if standing.servable and standing.servable[0] is None:
+            return standing.servable[1]
         capacities = self._capacities(pool)
         if standing.servable is None or standing.servable[0] != capacities:
             seen = replace(standing.seen, capacities=capacities)
-            standing.servable = capacities, servable(pool, seen, timer.now)
+            heeded = capacities if has_slots(pool, seen, timer.now) else None
+            standing.servable = heeded, servable(pool, seen, timer.now)
         return standing.servable[1]
 
     def _precedence(self, standing: _Standing) -> tuple[bool, float]:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from hostler.coordinator.demand.routing import Route, Routing
 from hostler.coordinator.runtime.context import Context
+from hostler.coordinator.runtime.records import MAX_BACKLOG
 from hostler.core.model.jobs import Job, JobStatus
 from hostler.core.model.machines import Machine
 from hostler.core.model.scope import Scope
@@ -57,11 +58,17 @@ class Queues:
         self._lanes: dict[Lane, Line] = {}  # the jobs that may have to change pools
         self._by_labels: dict[tuple[str, ...], Line] = {}  # the jobs that a runner may take
         self._joined: dict[int, Job] = {}
-        self._index = ctx.records.jobs.index(self._place_of)
+        self._index = routing.index(self._place_of)
         self._index.watch(self._refile)
 
     def refresh(self, timer: Timer) -> None:
         self._index.by_group(timer)
+
+    def count(self, pool: str) -> int:
+        """For a request, which leaves a long backlog to the loop and goes by the last look."""
+        if self._index.backlog <= MAX_BACKLOG:
+            self.refresh(Timer(self._ctx.clock()))
+        return self.of[pool].count
 
     def joined(self) -> Sequence[Job]:
         """The jobs in a pool's line that have joined it, or changed, since the last call."""

@@ -23,16 +23,18 @@ class Sizing:
         self._ctx = ctx
         self._forecasting = forecasting
         self._filed = {pool.name: pool for pool in ctx.config.pools}
+        self._varying = [pool for pool in ctx.config.pools if pool.schedules or pool.forecast]
         self._schedules: dict[str, Schedule | None] = {}  # by pool, as last logged
 
     def step(self, timer: Timer) -> None:
         pools, forecast = self._ctx.pools, self._forecasting.forecast
         forecast.advance(timer)
-        for name, pool in self._filed.items():
+        for pool in self._varying:
             schedule = schedules.in_force(pool, timer)
             self._note(pool, schedule)
-            if (sized := forecast.sized(schedules.sized_by(pool, schedule), timer)) != pools[name]:
-                pools[name] = sized
+            sized = forecast.sized(schedules.sized_by(pool, schedule), timer)
+            if sized != pools[pool.name]:
+                pools[pool.name] = sized
 
     def in_force(self, pool_name: str) -> InForce | None:
         turns = schedules.turns(self._filed[pool_name], self._ctx.clock())

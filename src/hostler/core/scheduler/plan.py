@@ -242,6 +242,11 @@ def servable(pool: Pool, seen: Snapshot, now: float) -> int:
     return ready + stock.reach(slots.count, capacity.count)
 
 
+def has_slots(pool: Pool, seen: Snapshot, now: float) -> bool:
+    """Whether its own limits allow another machine. If not, capacity makes no difference to it."""
+    return _headroom(pool, seen, Timer(now))[0].count > 0
+
+
 def _headroom(pool: Pool, seen: Snapshot, timer: Timer) -> tuple[_Bound, _Bound]:
     """What the pool's own limits allow, and what its providers' capacity does."""
     if seen.closed:

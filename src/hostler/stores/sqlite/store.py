@@ -24,6 +24,7 @@ log = structlog.get_logger()
 
 # Retention deletes this many rows at a time, so that webhooks never wait long behind it.
 _FORGET_AT_ONCE = 1000
+_DECODED_AT_ONCE = 1000  # between turns of the event loop, which also answers webhooks
 _ROWS_AT_ONCE = 100  # an old SQLite takes 999 values in a statement
 
 
@@ -118,7 +119,14 @@ class SqliteStore:
     async def _select(self, kind: type[R], condition: str, *values: object) -> list[R]:
         query = f"SELECT body FROM records WHERE kind = ? AND {condition}"
         rows = await self._rows(query, KINDS[kind], *values)
-        return [self._decode(kind, body) for (body,) in rows]
+        records: list[R] = []
+        for start in range(0, len(rows), _DECODED_AT_ONCE):
+            if start:
+                await asyncio.sleep(0)
+            records += (
+                self._decode(kind, body) for (body,) in rows[start : start + _DECODED_AT_ONCE]
+            )
+        return records
 
     def _decode(self, kind: type[R], body: bytes) -> R:
         """SQLite's own check cannot see damage inside a value."""

@@ -104,7 +104,7 @@ class Search:
         if statuses := set(request.query.get("status", "").split(",")) - {"", _ENDED}:
             rows = [row for row in rows if status(row) in statuses]
         if words := request.query.get("q", "")[:MAX_QUERY_CHARS].casefold().split():
-            rows = await collect(partial(_mentioning, words, text), rows, 1000)
+            rows = await collect(partial(_mentioning, words, text), rows, 250)
         # A list can shrink under the page that someone is on.
         offset = min(offset, max(0, len(rows) - 1) // limit * limit)
         page = await collect(view, rows[offset : offset + limit], 50)

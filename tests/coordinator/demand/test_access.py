@@ -7,7 +7,7 @@ import pytest
 from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.machines import Status
 from tests.fakes.github import FakeRunners
-from tests.fakes.world import World, pool
+from tests.fakes.world import INSTALLATION, World, pool
 from tests.support.virtual import virtual_time
 
 SIZES = [{}, {"warm": 2}, {"min": 2, "max": 2}]
@@ -224,3 +224,36 @@ async def test_a_claim_is_registered_in_its_repository_too():
         job = world.queue(labels=["7"], run_id=7)
         await world.finish(job)
         assert job.runner.scope == "acme/api"
+
+
+@virtual_time
+async def test_a_registration_with_no_record_is_swept_from_a_repository_too():
+    async with world_with(pool(repositories=("acme/api",))) as world:
+        world.github.register("acme/api", f"{INSTALLATION}-forgotten-1", ["linux"])
+        await world.until(lambda: not world.github.runners, within=900)
+
+
+@virtual_time
+async def test_no_repository_stands_in_for_a_group_of_chosen_workflows():
+    world = world_with(pool(warm=1), open_in="acme")
+    world.github.groups["acme"][0].chosen_workflows = True
+    async with world:
+        job = world.queue()
+        await asyncio.sleep(300)
+        assert not world.provider.made
+        assert 'Clear "Allow public repositories"' in await world.explain(job)
+
+
+@pytest.mark.parametrize("listed", [("acme/api",), ("acme/api", "acme/web")])
+@virtual_time
+async def test_a_listed_repository_keeps_its_runners_under_a_new_name(listed):
+    world = world_with(pool(warm=1, repositories=listed))
+    world.follows_names = True
+    async with world:
+        await asyncio.sleep(60)
+        world.github.rename_repository("acme/api", "acme/core")
+        world.github.add_repository("acme/api")
+        usurper = world.queue()
+        await world.finish(world.queue(repository="acme/core"), within=180)
+        await asyncio.sleep(300)
+        assert usurper.status == "queued"

@@ -175,6 +175,7 @@ class RunnerGroups:
             if (pool.name, scope) not in known:
                 why = str(self._standings[pool.name].verdicts[scope].cause)
                 log.info("registering in each job's repository", pool=pool.name, because=why)
+        self._ctx.stand_ins = [place.scope for place, r in self._readings.items() if r.allowed]
         self._list(problems)
         self._tell_watchers()
 

@@ -129,7 +129,7 @@ class Sweeping:
         """Return the launches whose orphans still have a runner; None if GitHub has not said."""
         ctx = self._ctx
         in_use = (machine.runner.scope for machine in ctx.records.machines if machine.runner)
-        unswept = sorted({*ctx.config.github.scopes, *in_use})
+        unswept = sorted({*ctx.config.github.scopes, *ctx.stand_ins, *in_use})
         self._sizes = {scope: self._sizes.get(scope, 0) for scope in unswept}
         left: list[str] = []
         for scope in list(unswept):

@@ -107,7 +107,7 @@ class Verifying:
     def scopes_of(self, machine: Machine) -> list[Scope]:
         """Where a runner could be that the machine's record knew nothing of."""
         pool = self._ctx.pools.get(machine.pool)
-        scopes = pool.scopes if pool else self._ctx.config.github.scopes
+        scopes = [*(pool.scopes if pool else self._ctx.config.github.scopes), *self._ctx.stand_ins]
         return list(dict.fromkeys([machine.runner.scope, *scopes] if machine.runner else scopes))
 
     def _as_last_known(self, machine: Machine) -> Machine:

@@ -16,6 +16,7 @@ from hostler.coordinator.runtime.work_queue import WorkQueue
 from hostler.core.absences import LOOK_EVERY_S, Absences, Presence
 from hostler.core.model.machines import Instance
 from hostler.core.model.names import Names
+from hostler.core.model.scope import Scope
 from hostler.core.model.settings import Config
 from hostler.core.ports import (
     Clock,
@@ -60,6 +61,8 @@ class Context:
         }
         self.names = self.directory.names if self.directory else Names()  # `Naming` writes it.
         self.matcher = Matcher(self.config.pools)
+        # The repositories that take runners in place of a group. Only `RunnerGroups` writes it.
+        self.stand_ins: list[Scope] = []
         self.wake = asyncio.Event()  # asks for a pass
         self.records = Records(self.store, self.clock, self.wake.set)
         self.work_queue = WorkQueue(self.random, self.wake.set)

@@ -32,7 +32,9 @@ FULL_FOR_S = 15
 TIMEOUT_S = 180  # for anything to recover
 SAMPLE_EVERY_S = 3
 
-AGENT = '[agent]\ndriver = "process"\nimage = "../runner"\nslots = 12\n'
+AGENT = (
+    '[agent]\ndriver = "process"\nprocess.expose_secrets = true\nimage = "../runner"\nslots = 12\n'
+)
 TABLES = """
 [timing]
 poll = "5s"

@@ -15,7 +15,9 @@ from hostler.cli.operate.agent import agent
 
 @pytest.fixture
 def host_file(tmp_path):
-    (path := tmp_path / "host.toml").write_text('[agent]\ndriver = "process"\n')
+    (path := tmp_path / "host.toml").write_text(
+        '[agent]\ndriver = "process"\nprocess.expose_secrets = true\n'
+    )
     return str(path)
 
 

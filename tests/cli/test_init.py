@@ -36,7 +36,7 @@ def written(result, path="hostler.toml"):
     ("machines", "driver"),
     [
         ("container", "container"),
-        ("process", "process"),
+        ("process --expose-secrets", "process"),
         ("qemu --image disk.qcow2", "qemu"),
         ("tart --image sequoia", "tart"),
         (
@@ -131,6 +131,7 @@ def test_labels_stay_text_in_the_file_and_the_workflow_line():
         ("--scope enterprises/big --token-file -", "--repositories is missing"),
         ("--scope acme --token-file - --public", "--runner-group is missing"),
         ("--scope https://ghe.test/acme --github-url other.test", "is not on https://other.test"),
+        (f"{USUAL} --machines process", "--expose-secrets is needed for the process driver"),
         (f"{USUAL} --public --machines process", "cannot be process for a public repository"),
         (f"{USUAL} --machines qemu --image absent", "is not a file"),
         (f"{USUAL} --webhook-url localhost:8080", "GitHub cannot reach"),

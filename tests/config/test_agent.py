@@ -20,7 +20,8 @@ PROXMOX = f'proxmox.url = "pve"\nproxmox.node = "n1"\nproxmox.token = "{TOKEN}"\
 
 
 def table(driver, lines=""):
-    return f'[agent]\ndriver = "{driver}"\n{lines}\n'
+    consent = "process.expose_secrets = true\n" if driver == "process" else ""
+    return f'[agent]\ndriver = "{driver}"\n{consent}{lines}\n'
 
 
 def revealed(settings):

@@ -32,7 +32,7 @@ VALID = {
     "": {},
     "[github]": {"scope": '"acme"', "token": '"t"'},
     "[store]": {"kind": '"dynamodb"'},
-    "[agent]": {"driver": '"process"'},
+    "[agent]": {"driver": '"container"'},
     "[[pools]]": {"labels": '"a"'},
     "[pools.ec2]": {"launch_template": '"ci-1"'},
     "[[pools.schedules]]": SCHEDULE,

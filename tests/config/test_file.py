@@ -102,7 +102,8 @@ def test_a_bad_variable_is_explained(refusal, line, env, expected):
 def test_an_inline_script_keeps_what_is_meant_for_its_shell(load):
     shell = "${HOME} ${PATH} ${INSTANCE_ID} ${GH_REPO} ${X:-y} ${#X} ${1} ${A[0]} $X $$"
     env = {"HOME": "/root", "GH_REPO": "other", "X": "x", "MIRROR": "m"}
-    (pool,) = load(pool=f"pre_runner_script = '{shell} ${{MIRROR}} $${{X}}'", env=env).pools
+    script = f"pre_runner_script = '{shell} ${{MIRROR}} $${{X}}'"
+    (pool,) = load(pool=f"{script}\nscript_variables = ['MIRROR']", env=env).pools
     assert pool.pre_runner_script == shell + " m ${X}"
 
 

@@ -34,7 +34,7 @@ def test_every_example_is_valid():
 
 
 def test_the_other_spellings_that_load_are_valid(load, path):
-    pool = 'max = "${MAX}"\nsudo = "False"\nregistration = " JIT"\njob_timeout = 60\nscope = "a, b"'
+    pool = 'max = "${MAX}"\nsudo = "False"\nregistration = " JIT"\nidle_timeout = 0\nscope = "a, b"'
     load(pool=pool, env={"MAX": "3"})
     assert complaints(path.read_text()) == []
 

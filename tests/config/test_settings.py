@@ -149,7 +149,7 @@ def test_only_the_certificates_of_a_ca_file_are_kept(load, refusal, tmp_path):
     ],
 )
 def test_durations(load, typed, seconds):
-    assert load(f"[store]\nretention = {typed}").store.retention_s == seconds
+    assert load(f"[timing]\nsweep = {typed}").timing.sweep_s == seconds
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,10 @@ GPU = '[[pools]]\nname = "gpu"\nlabels = ["gpu"]\nagents.labels = ["gpu"]\n'
 
 async def test_a_host_and_its_coordinator_from_joining_to_revocation(deployment):
     path = deployment.folder / "host.toml"
-    path.write_text('state_dir = "host"\n[agent]\ndriver = "process"\nlabels = ["linux"]\n')
+    path.write_text(
+        'state_dir = "host"\n[agent]\ndriver = "process"\nprocess.expose_secrets = true\n'
+        'labels = ["linux"]\n'
+    )
     host, config = load_host(path), deployment.write(GPU)
 
     async def on_host():
@@ -79,7 +82,9 @@ async def test_a_missing_engine_fails_and_an_images_tag_gives_its_runner(deploym
 
 async def test_an_image_without_a_runner_fails_the_process_driver(deployment):
     (deployment.folder / "empty").mkdir()
-    found = await deployment.examine('[agent]\ndriver = "process"\nimage = "empty"\n')
+    found = await deployment.examine(
+        '[agent]\ndriver = "process"\nprocess.expose_secrets = true\nimage = "empty"\n'
+    )
     assert "folder with an unpacked runner" in found.of("driver", "failure")
 
 

@@ -7,7 +7,7 @@ from hostler.demo.runner import install
 from tests.support.github.proxy import GITHUB_URL, Proxy
 from tests.support.serve import free_port
 
-AGENT = '[agent]\ndriver = "process"\nimage = "runner"\n'
+AGENT = '[agent]\ndriver = "process"\nprocess.expose_secrets = true\nimage = "runner"\n'
 
 
 def put_runner(deployment, version):

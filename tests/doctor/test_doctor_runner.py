@@ -11,7 +11,7 @@ from tests.support.serve import free_port
 
 pytestmark = pytest.mark.system
 
-NO_IMAGE = '[agent]\ndriver = "process"\n'
+NO_IMAGE = '[agent]\ndriver = "process"\nprocess.expose_secrets = true\n'
 AGENT = NO_IMAGE + 'image = "runner"\n'
 
 

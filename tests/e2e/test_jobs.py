@@ -67,7 +67,7 @@ async def test_an_app_with_several_scopes_groups_tokens_and_a_download(serve, sh
     serve.env["KEY"] = base64.b64encode(app.private_key.encode()).decode()
     serve.use_proxy()
     serve.configure(
-        '[agent]\ndriver = "process"\nslots = 4',
+        '[agent]\ndriver = "process"\nprocess.expose_secrets = true\nslots = 4',
         ON_DEMAND + 'runner_group = "builders"\nregistration = "token"',
         github={
             "token": None,

@@ -7,7 +7,7 @@ from tests.support.runners import OLD_RUNNER, RUNNER
 from tests.support.serve import ON_DEMAND
 from tests.support.waiting import until
 
-NO_IMAGE = '[agent]\ndriver = "process"\nslots = 4'
+NO_IMAGE = '[agent]\ndriver = "process"\nprocess.expose_secrets = true\nslots = 4'
 
 
 def release(serve, runner, sha256=None):

@@ -9,11 +9,19 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 SOURCE = Path(__file__).with_name("data") / "configs"
 NAMES = sorted(str(path.relative_to(SOURCE)) for path in SOURCE.rglob("*.toml"))
+# The changelog's upgrade steps, as edits to a released file.
+UPGRADE = {
+    "idle_timeout = 90\n": 'idle_timeout = "90s"\n',
+    'driver = "process"\n': 'driver = "process"\nprocess.expose_secrets = true\n',
+}
 
 
 def lay_out(folder):
     """Return their variables. What counts towards a spec hash must be the same every time."""
     shutil.copytree(SOURCE, folder, dirs_exist_ok=True)
+    for path in (folder / name for name in NAMES):
+        for old, new in UPGRADE.items():
+            path.write_text(path.read_text().replace(old, new))
     key = rsa.generate_private_key(65537, 2048).private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )

@@ -63,7 +63,7 @@ class ProcessSite(Site):
         self._gates_inside = self._gates
 
     def _agent(self, runner, alter):
-        table = '[agent]\ndriver = "process"\nslots = 4\n'
+        table = '[agent]\ndriver = "process"\nprocess.expose_secrets = true\nslots = 4\n'
         if runner:
             subprocess.run(
                 alter, shell=True, check=True, cwd=runner.install(self.serve.folder / "runner")

@@ -13,7 +13,10 @@ class Agent:
         self.folder = serve.folder / name
         self.folder.mkdir()
         self.config = self.folder / "hostler.toml"
-        self.config.write_text('[agent]\ndriver = "process"\nimage = "../runner"\nslots = 2\n')
+        self.config.write_text(
+            '[agent]\ndriver = "process"\nprocess.expose_secrets = true\n'
+            'image = "../runner"\nslots = 2\n'
+        )
         self.process = None
 
     async def cli(self, *words, stdin=""):

@@ -19,7 +19,10 @@ from tests.support.waiting import until
 SECRET = "webhook-secret-8c1f"
 TOKEN = "admin-token-5d2a"
 
-AGENT = '[agent]\ndriver = "process"\nimage = "runner"\nslots = {slots}\n'
+AGENT = (
+    '[agent]\ndriver = "process"\nprocess.expose_secrets = true\n'
+    'image = "runner"\nslots = {slots}\n'
+)
 ON_DEMAND = '[[label_mappings]]\nname = "linux"\nlabels = ["self-hosted", "linux"]\n'
 
 

@@ -13,7 +13,7 @@ from pydantic import create_model
 from hostler import registry
 from hostler.agent.destinations import parse_destination
 from hostler.config import values
-from hostler.config.errors import ConfigError, at, listed
+from hostler.config.errors import ConfigError, at, listed, raise_all
 from hostler.config.fields import Kind, List, Scalar, Source, Table, choice, key, keys_of
 from hostler.core.model.pools import Pool
 from hostler.core.model.settings import AgentSettings
@@ -107,6 +107,10 @@ class DriverSettings(Table):
         """The version of an image's runner, if that shows without starting it. This may block."""
         return ""
 
+    def unaccepted(self) -> Iterable[ConfigError]:
+        """The risks of this driver that the file must accept by a key, and has not."""
+        return ()
+
     def breach(self) -> str:
         """What lets a job reach the host or other jobs under any firewall, and the mend."""
         return ""
@@ -190,6 +194,8 @@ class AgentTable(Table):
 
     def resolved(self, source: Source) -> AgentSettings:
         driver = driver_settings(self.driver)
+        with at(self.driver):
+            raise_all((getattr(self, self.driver, None) or driver.model_construct()).unaccepted())
         with at("image"):
             image = str(source.path(self.image)) if self.image and driver.image_is_a else self.image
             if problem := image_problem(self.driver, image):

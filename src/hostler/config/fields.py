@@ -197,7 +197,16 @@ class Twinned(Kind):
 
 
 class Shell(Twinned):
-    """A script, which keeps the variables that are meant for its shell."""
+    """A script, which keeps the variables that are meant for its shell.
+
+    Its table must declare `script_variables` before it.
+    """
+
+    def _validate(self, raw: object, info: ValidationInfo) -> object:
+        if isinstance(raw, str) and isinstance(info.context, Source):
+            shared = (info.data or {}).get("script_variables", ())
+            variables.check_shared(raw, info.context.environ, shared)
+        return super()._validate(raw, info)
 
     def expand(self, text: str, environ: Mapping[str, str]) -> str:
         return variables.expand_script(text, environ)
@@ -212,7 +221,11 @@ DURATION = Scalar(values.duration_s)
 Flag = Annotated[bool, Scalar(values.flag, choices=(True, False))]
 Size = Annotated[int, Scalar(values.size)]
 Duration = Annotated[float, DURATION]
-Delay = Annotated[float, Scalar(partial(values.duration_s, may_be_zero=True))]
+# These end jobs, machines or history, so they need a unit: workflows count in minutes and days.
+_limit_s = partial(values.duration_s, mistaken_for="minutes")
+TimeLimit = Annotated[float, Scalar(_limit_s)]
+Delay = Annotated[float, Scalar(partial(_limit_s, may_be_zero=True))]
+Period = Annotated[float, Scalar(partial(values.duration_s, mistaken_for="days"))]
 Line = Annotated[str, Kind(values.line)]
 Name = Annotated[str, Kind(values.name)]
 Words = Annotated[tuple[str, ...], List(values.words)]

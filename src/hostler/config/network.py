@@ -28,8 +28,15 @@ def _read_ca_file(source: Source, text: str) -> str:
 class NetworkTable(Table):
     proxy: Annotated[Secret | None, Twinned(addresses.proxy_url)] = key(
         None,
-        'An `http` or `https` URL, which may hold a password. `""` means no proxy.',
+        "An `http` or `https` URL, for Hostler and its machines. Jobs can read a password in it, "
+        'unless you set `machine_proxy`. `""` means no proxy.',
         shown="`$https_proxy` (`$http_proxy` if `github.url` is `http`), then `$all_proxy`",
+    )
+    machine_proxy: Annotated[Secret | None, Twinned(addresses.proxy_url)] = key(
+        None,
+        'The proxy that machines and their jobs get, with any password. `""` means none. Only a '
+        "coordinator reads it.",
+        shown="`proxy`; one from the environment loses its user and password",
     )
     no_proxy: Annotated[tuple[str, ...] | None, List(values.words)] = key(
         None,
@@ -51,7 +58,24 @@ def resolve_network(table: NetworkTable, scheme: str, environ: Mapping[str, str]
     if no_proxy is None:
         _, listed = _first_variable(environ, "no_proxy")
         no_proxy = tuple(dict.fromkeys(listed.lower().replace(",", " ").split()))
-    return Network(proxy=proxy if proxy.reveal() else None, no_proxy=no_proxy, ca_pem=table.ca_pem)
+    return Network(
+        proxy=proxy if proxy.reveal() else None,
+        no_proxy=no_proxy,
+        ca_pem=table.ca_pem,
+        machine_proxy=table.machine_proxy or (None if table.proxy else _without_login(proxy)),
+    )
+
+
+def withholds_login(table: NetworkTable, network: Network) -> bool:
+    """Whether machines get the environment's proxy without the log-in that it may ask for."""
+    return bool(network.machine_proxy) and not table.machine_proxy
+
+
+def _without_login(proxy: Secret) -> Secret | None:
+    """Return the proxy less its user and password, or None if it has neither."""
+    if "@" not in proxy.reveal():
+        return None
+    return Secret(str(URL(proxy.reveal()).with_user(None)))
 
 
 def check_private(url: str, network: Network) -> None:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from hostler.config import addresses, secrets
 from hostler.config.document import Document
 from hostler.config.errors import ConfigError, at, gather
-from hostler.config.network import check_private, check_tls_pair, resolve_network
+from hostler.config.network import check_private, check_tls_pair, resolve_network, withholds_login
 from hostler.config.pools import resolve_pools, resolve_scopes
 from hostler.config.tables import (
     POLL_WITHOUT_WEBHOOKS_S,
@@ -35,6 +35,10 @@ from hostler.core.model.settings import (
 
 _TOKENS = ("GITHUB_TOKEN", "GH_TOKEN")
 _ADDRESSES = ("GH_HOST", "GITHUB_SERVER_URL")  # `gh` and Actions set these.
+_LOGIN_WITHHELD = (
+    "machines get the environment's proxy without its user and password, which jobs could read; "
+    "if the proxy asks for them, set network.machine_proxy, with an account that jobs may have"
+)
 
 
 def resolve(document: Document, text: str) -> Config:
@@ -69,7 +73,8 @@ def resolve(document: Document, text: str) -> Config:
         agent=sections.pop("agent"),
         sections=sections,
     )
-    return replace(config, warnings=warnings_about(config))
+    withheld = (_LOGIN_WITHHELD,) if withholds_login(document["network"], network) else ()
+    return replace(config, warnings=withheld + warnings_about(config))
 
 
 def resolve_host(document: Document) -> HostConfig:

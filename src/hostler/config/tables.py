@@ -15,6 +15,7 @@ from hostler.config import addresses, scripts, secrets, values
 from hostler.config.errors import ConfigError, listed
 from hostler.config.fields import (
     DURATION,
+    Arguments,
     Delay,
     Duration,
     Env,
@@ -30,6 +31,7 @@ from hostler.config.fields import (
     Shell,
     Size,
     Table,
+    TimeLimit,
     Token,
     Twinned,
     Words,
@@ -238,10 +240,10 @@ class PoolKeys(Sizes):
         "runner in the scope for an hour. Not with a port in `github.url`, which the runner would "
         "drop.",
     )
-    boot_timeout_s: Duration = key(
+    boot_timeout_s: TimeLimit = key(
         _LIMITS.boot_timeout_s, "How long a machine has to become ready."
     )
-    job_timeout_s: Duration = key(
+    job_timeout_s: TimeLimit = key(
         _LIMITS.job_timeout_s,
         "How long a job may run, from its start. The default is an hour more than the 5 days that "
         "GitHub allows, so the limit that applies is the workflow's `timeout-minutes`.",
@@ -250,7 +252,13 @@ class PoolKeys(Sizes):
         _LIMITS.idle_timeout_s,
         "How long a surplus machine is kept, counted from when it became ready.",
     )
-    max_age_s: Duration = key(_LIMITS.max_age_s, "The age at which a waiting machine is replaced.")
+    max_age_s: TimeLimit = key(_LIMITS.max_age_s, "The age at which a waiting machine is replaced.")
+    script_variables: Arguments = key(
+        (),
+        "The coordinator's variables that its inline scripts may use as `${NAME}`. Jobs can read "
+        "their values.",
+        launch_only=True,
+    )
     pre_runner_script: Script = key(
         "",
         "Runs on each machine before its runner registers. See [Scripts](#scripts).",

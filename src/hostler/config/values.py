@@ -69,14 +69,19 @@ def disk_gb(text: str) -> int:
     return int(found[1])
 
 
-def duration_s(text: str, *, may_be_zero: bool = False) -> float:
+def duration_s(text: str, *, may_be_zero: bool = False, mistaken_for: str = "") -> float:
+    """A bare number is seconds. It is refused if it could be `mistaken_for` another unit."""
     text = trim(text)
     if re.fullmatch(_NUMBER, text):
+        if mistaken_for and float(text):
+            raise ConfigError(
+                f'needs a unit; write "{text}s" for {text} seconds, or "{text}{mistaken_for[0]}" '
+                f"for {text} {mistaken_for}"
+            )
         text += "s"
     if not text or _DURATION_PART.sub("", text):
-        raise ConfigError(
-            'must be a positive number of seconds, or a duration such as "1h30m" or "7d"'
-        )
+        bare = "" if mistaken_for else "a positive number of seconds, or "
+        raise ConfigError(f'must be {bare}a duration such as "1h30m" or "7d"')
     total_s = sum(float(number) * _UNITS_S[unit] for number, unit in _DURATION_PART.findall(text))
     if not (0 if may_be_zero else 0.001) <= total_s <= 3650 * DAY_S:
         raise ConfigError(f"must be from {0 if may_be_zero else '1ms'} to 3650d")

@@ -5,7 +5,7 @@ form but a plain name, and the names that describe the machine that the script r
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from hostler.config.errors import ConfigError
 from hostler.guest.settings import FILLED_IN_ON_THE_MACHINE
@@ -52,6 +52,17 @@ def expand_for_jobs(text: str, environ: Mapping[str, str]) -> str:
     # Braces keep the text that follows from becoming part of the name.
     parts[1::2] = [f"${{{part.strip('${}')}}}" for part in parts[1::2]]
     return "".join(parts)
+
+
+def check_shared(script: str, environ: Mapping[str, str], shared: Collection[str]) -> None:
+    """Jobs can read a script, so it gets only the variables that the file lists for that."""
+    for name in names_in(script):
+        if name in environ and name not in (*shared, *LEFT_FOR_THE_SHELL):
+            raise ConfigError(
+                f"would copy the coordinator's variable {name} to machines, where jobs can read "
+                f'it; if that is meant, add script_variables = ["{name}"] to the pool, and if it '
+                f"is the script's own, write $${{{name}}}"
+            )
 
 
 def expand_script(text: str, environ: Mapping[str, str]) -> str:

@@ -58,7 +58,7 @@ def _about_no_proxy(config: Config) -> Iterator[str]:
     """Only a name in no_proxy holds for all the calls that GitHub's runner makes."""
     no_proxy, url = config.network.no_proxy, URL(config.github.url)
     ignored = list(filter(_is_remote_address, no_proxy))
-    if not (config.network.proxy and ignored) or "*" in no_proxy:
+    if not (config.network.for_machines().proxy and ignored) or "*" in no_proxy:
         return
     if bypasses_proxy(url, ignored) and not is_loopback(url.raw_host or ""):
         yield (

@@ -38,15 +38,14 @@ def _scope_variables(pool: Pool) -> dict[str, str]:
 
 
 def _proxy_variables(pool: Pool, config: Config) -> dict[str, str]:
-    if config.network.proxy is None:
+    if (proxy := config.network.for_machines().proxy) is None:
         return {}
     if "*" in config.network.no_proxy:
         # Not every client heeds the star, and the runner's own polls do not, so name no proxy.
         return {"no_proxy": "*", "NO_PROXY": "*"}
-    proxy = config.network.proxy.reveal()
     lower = {
-        "http_proxy": proxy,
-        "https_proxy": proxy,
+        "http_proxy": proxy.reveal(),
+        "https_proxy": proxy.reveal(),
         "no_proxy": ",".join(_no_proxy(pool, config)),
     }
     return lower | {name.upper(): value for name, value in lower.items()}

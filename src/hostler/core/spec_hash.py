@@ -22,7 +22,7 @@ _POOL_DEFAULTS = {field.name: field.default for field in fields(Pool) if field.n
 
 def spec_hash(pool: Pool, provider: str, config: Config) -> str:
     """Return the hash of the machines that a provider would make for a pool now."""
-    network = config.network
+    network = config.network.for_machines()
     parts = {
         key: _unordered(value)
         for key, default in _POOL_DEFAULTS.items()

@@ -41,6 +41,7 @@ webhook_secret = "{secret}"
 
 [agent]
 driver = "process"
+process.expose_secrets = true
 image = "runner"
 slots = 12
 

@@ -7,7 +7,7 @@ from pydantic import Field, create_model
 
 from hostler import registry
 from hostler.config.errors import ConfigError, raise_all
-from hostler.config.fields import Duration, Source, Table, choice, key
+from hostler.config.fields import Period, Source, Table, choice, key
 from hostler.config.tables import model_of
 from hostler.core.model.settings import StoreSettings
 
@@ -16,7 +16,7 @@ class StoreTable(Table):
     """The table is flat, so it takes the keys of all the stores until `kind` has been read."""
 
     kind: str
-    retention_s: Duration = key(
+    retention_s: Period = key(
         StoreSettings().retention_s, "How long ended machines and jobs are kept."
     )
 

@@ -9,7 +9,7 @@ from hostler.stores.dynamodb.settings import DynamoDbSettings
 from tests.config.conftest import GITHUB, POOL
 
 DYNAMODB = '[store]\nkind = "dynamodb"\n'
-AGENT = '[agent]\ndriver = "process"\nlabels = "linux"\nslots = 1\n'
+AGENT = '[agent]\ndriver = "process"\nprocess.expose_secrets = true\nlabels = "linux"\nslots = 1\n'
 EC2 = 'ec2.launch_template = "ci-1"\n'
 
 

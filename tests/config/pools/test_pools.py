@@ -6,7 +6,10 @@ from hostler.core.model.pools import Limits, Pool
 from hostler.core.model.scope import Scope
 from hostler.providers.agents.settings import AgentNeeds
 
-AGENT = '[agent]\ndriver = "process"\nlabels = ["linux", "x64"]\nslots = 4\n'
+AGENT = (
+    '[agent]\ndriver = "process"\nprocess.expose_secrets = true\n'
+    'labels = ["linux", "x64"]\nslots = 4\n'
+)
 
 
 def test_a_pool_needs_only_labels(load):
@@ -31,10 +34,10 @@ def test_each_key_reaches_its_setting(load):
         warm = 2
         registration = "token"
         allow_public = true
-        boot_timeout = 1
-        job_timeout = 2
+        boot_timeout = "1s"
+        job_timeout = "2s"
         idle_timeout = 0
-        max_age = 4
+        max_age = "4s"
         scope = ["other", "enterprises/all"]
         runner_group = "Build Farm"
         repositories = ["Other/Web-*", "api"]

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from hostler.cli import main
 from hostler.core.model.schedules import when
 
-AGENT = '[agent]\ndriver = "process"\nlabels = "linux"\nslots = 4'
+AGENT = '[agent]\ndriver = "process"\nprocess.expose_secrets = true\nlabels = "linux"\nslots = 4'
 
 
 def schedule(header="pools", **keys):

@@ -32,10 +32,11 @@ def _seconds(_context: click.Context, _option: click.Parameter, text: str) -> fl
     from hostler.core.model.hosts import MAX_TOKEN_TTL_S
 
     try:
-        if (seconds := duration_s(text)) <= MAX_TOKEN_TTL_S:
+        if (seconds := duration_s(text, mistaken_for="minutes")) <= MAX_TOKEN_TTL_S:
             return seconds
-    except ConfigError:
-        pass
+    except ConfigError as error:
+        if text.strip().isdigit() and int(text):
+            raise click.BadParameter(error.problem) from None
     raise click.BadParameter('must be a duration such as "10m" or "1h", up to "30d"')
 
 

@@ -23,7 +23,7 @@ _PARTS = ("busy", "idle", "total")
     "length_s",
     default="7d",
     metavar="DURATION",
-    callback=read_as("duration_s"),
+    callback=read_as("duration_s", mistaken_for="days"),
     help="How far back to count. Default: 7d.",
 )
 @click.option(
@@ -54,7 +54,7 @@ def _fetch(path: Path, length_s: float, by: str) -> Any:
 
     client = Client(path)
     for attempt in range(MAX_REQUESTS):
-        document = client.get(f"costs?since={length_s:.3f}&by={by}")
+        document = client.get(f"costs?since={length_s:.3f}s&by={by}")
         if "unfinished" not in document:
             return document
         if not attempt and sys.stderr.isatty():

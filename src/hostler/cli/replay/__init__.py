@@ -76,7 +76,7 @@ def _spare(option: str, output: Path | None, others: Sequence[Path]) -> None:
     "--since",
     "length_s",
     metavar="DURATION",
-    callback=read_as("duration_s"),
+    callback=read_as("duration_s", mistaken_for="days"),
     help="How far back to fetch from history or GitHub. Default: 14d.",
 )
 @click.option(

@@ -57,7 +57,7 @@ def _server(answers: Answers) -> Iterator[str]:
 
 def _network(answers: Answers, keep: Keep) -> Iterator[str]:
     if "@" in answers.proxy:
-        yield _key("proxy_file", keep("proxy", Secret(answers.proxy)))
+        yield _key("proxy_file", keep("proxy", Secret(answers.proxy)), "jobs can read its password")
     elif answers.proxy:
         yield _key("proxy", answers.proxy, "for machines and their jobs too")
     if answers.ca_file:

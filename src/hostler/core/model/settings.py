@@ -51,6 +51,13 @@ class Network(Struct, frozen=True, kw_only=True):
     proxy: Secret | None = None  # a URL, which may hold a password
     no_proxy: tuple[str, ...] = ()
     ca_pem: str = ""  # trusted as well as the system's authorities
+    machine_proxy: Secret | None = None  # for machines, in place of `proxy`; an empty one is none
+
+    def for_machines(self) -> "Network":
+        """Return the settings that may travel to a machine, where jobs can read them."""
+        proxy = self.machine_proxy or self.proxy
+        shown = proxy if proxy and proxy.reveal() else None
+        return Network(proxy=shown, no_proxy=self.no_proxy, ca_pem=self.ca_pem)
 
 
 class StoreSettings(Struct, frozen=True, kw_only=True):

@@ -18,8 +18,9 @@ def open_provider(leader: Leader) -> AbstractAsyncContextManager[Provider]:
 
 def endpoints(config: Config) -> tuple[str, ...]:
     """The proxy and the GitHub server that jobs must reach, which may be on a private network."""
-    github, proxy = URL(config.github.url), config.network.proxy
+    network = config.network.for_machines()
+    github, proxy = URL(config.github.url), network.proxy
     urls = [URL(proxy.reveal())] if proxy else []
-    if not proxy_for(github, config.network):
+    if not proxy_for(github, network):
         urls.append(github)
     return tuple(f"{url.host_subcomponent}:{url.port}" for url in urls)

@@ -56,7 +56,7 @@ class UserData:
         )
 
     def _ec2(self, mailbox: str) -> Ec2:
-        aws, network = self._aws, self._config.network
+        aws, network = self._aws, self._config.network.for_machines()
         proxy = proxy_for(URL(aws.dynamodb.url), network)
         return Ec2(
             region=aws.region,

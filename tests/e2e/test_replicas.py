@@ -59,7 +59,7 @@ async def test_jobs_on_every_agent_outlast_a_frozen_leader_and_a_killed_one(pair
     go = first.folder / "go"
     jobs = [second.queue(f"until [ -e '{go}' ]; do sleep 0.3; done") for _ in names]
     await until(lambda: all(job.status == "in_progress" for job in jobs))
-    assert (await second.get("/api/v1/status"))["leader"] == first.url
+    assert (await second.get("/api/v1/status"))["leader"] == f"https://127.0.0.1:{first.port}"
     assert "hostler_leading 1.0" in await second.get("/metrics")
     assert 'webhooks_total{code="200"}' in await second.get("/metrics/replica")
     assert not await leads(second)
@@ -69,7 +69,7 @@ async def test_jobs_on_every_agent_outlast_a_frozen_leader_and_a_killed_one(pair
     first.process.send_signal(signal.SIGCONT)
     await until(lambda: first.logged("no longer leading"))
     assert [agent["used"] for agent in await online(first, 3)] == [1, 1, 1]
-    assert (await first.get("/api/v1/status"))["leader"] == second.url
+    assert (await first.get("/api/v1/status"))["leader"] == f"https://127.0.0.1:{second.port}"
 
     await second.kill()
     with pytest.raises(aiohttp.ClientResponseError) as refusal:

@@ -14,7 +14,7 @@ from aiohttp import web
 from hostler.core.model.secret import Secret
 from hostler.core.model.settings import ServerSettings
 from hostler.web import tls
-from hostler.web.replicas import forwarding, router
+from hostler.web.replicas import forwarding, router, shared_port
 from hostler.web.replicas.addresses import LeaderAddress
 from hostler.web.server import listening
 from tests.support.serve import free_port
@@ -26,19 +26,21 @@ async def start(tmp_path, monkeypatch):
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
 
-        async def start(*routes, **keys):
+        async def start(*routes, replicas=True, **keys):
             server = ServerSettings(port=free_port(), **keys)
-            certificate = tls.certificate(server, tmp_path)
+            certificate = tls.certificate(server, tmp_path / str(server.port), replicas=replicas)
             here = LeaderAddress(server, Secret("t"), certificate.sha256 if certificate else bytes)
-            desk = router.LeaderRouter(here.url, await enter(forwarding.forwarder("")))
+            desk = router.LeaderRouter(here.url, await enter(forwarding.forwarder()))
             app = web.Application()
             app.router.add_route("*", "/{_:.*}", desk.handle)
             await enter(listening(app, server, certificate and certificate.context))
             if routes:
                 stack.enter_context(desk.held(routes))
             connector = aiohttp.TCPConnector(ssl=False)
+            url = here.url if keys else f"http://127.0.0.1:{server.port}"
             return SimpleNamespace(
-                http=await enter(aiohttp.ClientSession(here.url, connector=connector)),
+                port=server.port,
+                http=await enter(aiohttp.ClientSession(url, connector=connector)),
                 address=here.encoded,
                 follow=lambda other: desk.follow(other.address()),
             )
@@ -101,6 +103,40 @@ async def test_a_change_of_leader_frees_those_who_wait_on_a_frozen_one(start):
     thawed.set()
 
 
+async def test_plain_listeners_pass_requests_on_by_pinned_tls(start):
+    async def scheme(request):
+        return web.Response(text=request.scheme)
+
+    follower, leader = await start(), await start(web.get("/new/x", scheme))
+    follower.follow(leader)
+    assert await (await leader.http.get("/new/x")).text() == "http"
+    assert await (await follower.http.get("/new/x")).text() == "https"
+
+    # Another listener answers at the address that the lease gives.
+    other = await start(ECHO)
+    moved = leader.address().replace(f":{leader.port}", f":{other.port}")
+    follower.follow(SimpleNamespace(address=lambda: moved))
+    assert "Fingerprint" in await refusal(follower)
+
+
+@pytest.mark.parametrize("sent", [b"", b"\x16 is no handshake"])
+async def test_a_caller_that_is_silent_or_garbled_is_dropped(start, monkeypatch, sent):
+    monkeypatch.setattr(shared_port, "FIRST_BYTE_WITHIN_S", 0.05)
+    leader = await start(ECHO)
+    reader, writer = await asyncio.open_connection("127.0.0.1", leader.port)
+    writer.write(sent)
+    assert b"HTTP" not in await asyncio.wait_for(reader.read(), 10)
+    writer.close()
+    monkeypatch.undo()
+    assert (await leader.http.get("/new/x")).status == 418
+
+
+@pytest.mark.parametrize(("given", "port"), [("http://one:81", 81), ("http://one", 80)])
+def test_a_plain_replica_url_is_called_by_tls_on_its_port(given, port):
+    here = LeaderAddress(ServerSettings(replica_url=given), Secret("t"), lambda: bytes(32))
+    assert here.url == f"https://one:{port}"
+
+
 async def test_what_came_by_tls_goes_only_to_the_certificate_on_the_leaders_address(
     start, tmp_path
 ):
@@ -110,7 +146,7 @@ async def test_what_came_by_tls_goes_only_to_the_certificate_on_the_leaders_addr
     pem = tmp_path / "leader.pem"
     renew()
     follower, leader = await start(self_signed=True), await start(ECHO, tls_cert=pem, tls_key=pem)
-    follower.follow(await start(ECHO))
+    follower.follow(await start(ECHO, replicas=False))
     assert "has no TLS" in await refusal(follower)
     follower.follow(leader)
     renew()

@@ -86,9 +86,9 @@ async def assemble(config: Config) -> AsyncIterator[Replica]:
             stack.enter_context(home.alone_on_this_host())
 
         token = admin_token.ensure(server, state_dir)
-        certificate = tls.certificate(server, state_dir)
+        certificate = tls.certificate(server, state_dir, replicas=store.shared)
         here = LeaderAddress(server, token, certificate.sha256 if certificate else bytes)
-        router = LeaderRouter(here.url, await enter(forwarder(config.network.ca_pem)))
+        router = LeaderRouter(here.url, await enter(forwarder()))
         reload_problems: list[str] = []
         replica = Replica(
             clock=clock,

@@ -72,7 +72,8 @@ class ServerTable(Table):
     url: ServerUrl = key("", "How others reach the server.", shown="from `listen`")
     replica_url: ServerUrl = key(
         "",
-        "How other [replicas](replicas.md) reach this one alone: never a load balancer.",
+        "How other [replicas](replicas.md) reach this one alone: never a load balancer, or a proxy "
+        "that ends TLS.",
         shown="from `listen`, with this host's address for a wildcard",
     )
     admin_token: Token = key(

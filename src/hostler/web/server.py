@@ -21,9 +21,11 @@ from hostler.web.auth.sessions import Sessions
 from hostler.web.in_flight import InFlight
 from hostler.web.metrics import ReplicaMetrics
 from hostler.web.replicas.router import LeaderRouter
+from hostler.web.replicas.shared_port import SharedPortSite
 from hostler.web.webhook.refusals import Refusals
 from hostler.web.webhook.route import EVENT_HEADER, Webhook
 
+BACKLOG = 1024
 DELIVERIES_WITHIN_S = 5
 SHUTDOWN_TIMEOUT_S = 2
 
@@ -122,7 +124,7 @@ def _closed(login: Login, public: list[web.RouteDef]) -> Middleware:
 async def listening(
     app: web.Application, settings: ServerSettings, tls: ssl.SSLContext | None
 ) -> AsyncIterator[int]:
-    """Serve `app`, and give the port."""
+    """Serve `app`, and give the port. Unless `settings` ask for TLS, plain HTTP is served too."""
     # A signature covers the bytes as sent, and a small compressed body can be a huge one.
     runner = web.AppRunner(
         app,
@@ -133,7 +135,12 @@ async def listening(
     )
     await runner.setup()
     try:
-        site = web.TCPSite(runner, settings.host, settings.port, ssl_context=tls, backlog=1024)
+        host, port = settings.host, settings.port
+        site: web.BaseSite
+        if tls and not (settings.self_signed or settings.tls_cert):
+            site = SharedPortSite(runner, host, port, tls, BACKLOG)
+        else:
+            site = web.TCPSite(runner, host, port, ssl_context=tls, backlog=BACKLOG)
         try:
             await site.start()
         except OSError as cause:

@@ -15,9 +15,12 @@ from hostler.core.model.settings import Config, ServerSettings
 log = structlog.get_logger()
 
 
-def certificate(server: ServerSettings, state_dir: Path) -> "Certificate | None":
+def certificate(
+    server: ServerSettings, state_dir: Path, *, replicas: bool = False
+) -> "Certificate | None":
+    """Among `replicas`, even a plain listener has one, which only they are told of."""
     if (pair := certificates.of_listener(server, state_dir)) is None:
-        return None
+        return _for_replicas(state_dir / "replica") if replicas else None
     try:
         if server.self_signed:
             certificates.ensure(state_dir)
@@ -26,6 +29,15 @@ def certificate(server: ServerSettings, state_dir: Path) -> "Certificate | None"
         raise Refused(
             f"Cannot serve TLS with {pair[0]} and {pair[1]}: {error}. Restore them from a backup: "
             "agents may have pinned that certificate."
+        ) from None
+
+
+def _for_replicas(folder: Path) -> "Certificate":
+    try:
+        return Certificate(*certificates.ensure(folder))
+    except (OSError, ValueError) as error:
+        raise Refused(
+            f"Cannot serve TLS to other replicas: {error}. Remove {folder}, which is made again."
         ) from None
 
 

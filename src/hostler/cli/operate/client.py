@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import socket
 import ssl
 from collections.abc import Iterator
 from contextlib import closing
@@ -10,10 +11,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unwrap
 
+import psutil
+
 from hostler.agent.link import certificates
 from hostler.config import load_access
 from hostler.config.addresses import LOOPBACK_FOR
 from hostler.core.model.errors import Refused, Unavailable
+from hostler.core.network import is_loopback
 from hostler.net.tls import client_context
 from hostler.web.auth import admin_token
 
@@ -71,6 +75,8 @@ class Client:
 
     def _connection(self) -> http.client.HTTPConnection:
         if self._tls_files is None:
+            for *_, (address, *_) in socket.getaddrinfo(self._host, None):
+                check_on_this_host(str(address))
             return http.client.HTTPConnection(self._host, self._server.port, TIMEOUT_S)
         # The certificate names the public address, not this one, so trust that certificate alone.
         leaf, end, _ = self._tls_files[0].read_text().partition("-----END CERTIFICATE-----")
@@ -79,4 +85,16 @@ class Client:
         pinned.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         return http.client.HTTPSConnection(
             self._host, self._server.port, timeout=TIMEOUT_S, context=pinned
+        )
+
+
+def check_on_this_host(address: str) -> None:
+    """Plain HTTP must not carry the admin token over a network, as from a copy of the file."""
+    if is_loopback(address):
+        return
+    interfaces = psutil.net_if_addrs().values()
+    if address not in {each.address.partition("%")[0] for found in interfaces for each in found}:
+        raise Refused(
+            f"server.listen is on another host, {address}, and has no TLS, so the admin token "
+            'would travel in the clear. Run this command there, or set server.tls = "self-signed".'
         )

@@ -42,6 +42,8 @@ class LeaderAddress:
         self._pin = pin
         self._token_sha256 = "" if server.admin_token else digest(token.reveal())
         self.url = server.replica_url or self._url_at(_reachable(server.host))
+        if pin() and (url := URL(self.url)).scheme == "http":  # The same port answers TLS.
+            self.url = str(url.with_scheme("https").with_port(url.port))
 
     def encoded(self) -> str:
         return msgspec.json.encode(self.info()).decode()

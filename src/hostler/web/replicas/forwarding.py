@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import functools
 import re
-import ssl
 from collections.abc import AsyncIterator, Mapping
 from typing import NoReturn
 
@@ -12,7 +10,7 @@ import aiohttp
 from aiohttp import ClientWebSocketResponse, WSMsgType, web
 from yarl import URL
 
-from hostler.agent.link import trust, websocket
+from hostler.agent.link import websocket
 from hostler.agent.link.joining import Address
 from hostler.agent.tasks import race
 from hostler.core.model.errors import Unavailable
@@ -49,22 +47,17 @@ class _Answered(Exception):
 
 
 class Forwarder:
-    def __init__(self, session: aiohttp.ClientSession, ca_pem: str) -> None:
+    def __init__(self, session: aiohttp.ClientSession) -> None:
         self._session = session
-        self._ca_pem = ca_pem
         self._at_once = asyncio.Semaphore(MAX_AT_ONCE)
-
-    @functools.cached_property
-    def _authorities(self) -> ssl.SSLContext:
-        return trust.context(trust.Trust(), self._ca_pem)
 
     async def forward(
         self, request: web.Request, leader: Address, replaced: asyncio.Event
     ) -> web.StreamResponse:
-        if request.secure and leader.plain:
+        if leader.plain or not leader.trust.sha256:
             raise Unreachable(
-                f"The leader, {leader.url}, has no TLS, so this was not passed to it. "
-                "Give every replica the same TLS settings."
+                f"The leader, {leader.url}, has no TLS that can be pinned, so this was not passed "
+                "to it. Run the same release on every replica."
             )
         if self._at_once.locked():
             raise Unreachable(f"{MAX_AT_ONCE} requests are already waiting for the leader.")
@@ -97,8 +90,7 @@ class Forwarder:
         """Return the leader's WebSocket. Any other answer is raised, as `_Answered`."""
         url = URL(leader.url + request.rel_url.raw_path_qs, encoded=True)
         headers = [*_end_to_end(request.headers), (FORWARDED_HEADER, "1")]
-        pin = leader.trust.sha256
-        tls = aiohttp.Fingerprint(pin) if pin else leader.plain or self._authorities
+        tls = aiohttp.Fingerprint(leader.trust.sha256)
         if upgrade:
             return await self._session.ws_connect(
                 url,
@@ -113,7 +105,7 @@ class Forwarder:
 
 
 @contextlib.asynccontextmanager
-async def forwarder(ca_pem: str) -> AsyncIterator[Forwarder]:
+async def forwarder() -> AsyncIterator[Forwarder]:
     """Replicas call one another directly, never through `network.proxy`."""
     async with aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, use_dns_cache=False),
@@ -123,7 +115,7 @@ async def forwarder(ca_pem: str) -> AsyncIterator[Forwarder]:
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
         middlewares=[_answering],
     ) as session:
-        yield Forwarder(session, ca_pem)
+        yield Forwarder(session)
 
 
 async def _answering(

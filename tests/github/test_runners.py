@@ -309,14 +309,15 @@ async def test_registration_keeps_the_last_of_the_quota(github, api, clock):
 
     async def spend(count):
         for _ in range(count):
-            await api.runners.remove(Runner("gone", ACME))
+            await api.jobs.read(repository, 1)
 
     await spend(16)
     for polling in (api.jobs.of_open_runs(repository), api.jobs.repositories(ACME)):
         with pytest.raises(Unavailable, match="too few for polling"):
             await polling
     await spend(3)
-    for clean_up in (spend(1), api.runners.list(ACME), api.jobs.read(repository, 1)):
+    removal = api.runners.remove(Runner("gone", ACME, id=1))
+    for clean_up in (removal, api.runners.list(ACME), spend(1)):
         with pytest.raises(Unavailable, match="too few for clean-up") as caught:
             await clean_up
     assert (await register(api, scope="acme/api")).runner_id

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from random import Random
 from statistics import mean
 from zoneinfo import ZoneInfo
 
@@ -33,10 +34,10 @@ def states(world):
 
 
 async def bursts(world, count, size=3):
-    jobs = []
+    jobs, gaps = [], Random(0)  # The world's own source would change with the coordinator's draws.
     for _ in range(count):
         jobs += [world.queue(10) for _ in range(size)]
-        await asyncio.sleep(world.random.uniform(50, 70))
+        await asyncio.sleep(gaps.uniform(50, 70))
     return jobs
 
 
@@ -52,11 +53,18 @@ async def test_it_starts_with_no_spares_learns_and_says_why():
         assert "too few jobs" in view(world).forecast.explanation
         jobs = await bursts(world, 20)
         assert await mean_wait_s(world, jobs[30:]) < 10
-        forecast = view(world).forecast
+
+        # The rate rises as each burst comes due, so one look at it would be a matter of luck.
+        more, seen = asyncio.ensure_future(bursts(world, 5)), []
+        while not more.done():
+            seen.append(view(world))
+            await asyncio.sleep(2)
+        assert mean(each.forecast.bursts_an_hour for each in seen) == pytest.approx(60, rel=0.3)
+        assert all(each.warm == each.forecast.spares for each in seen)
+        assert any(each.warm for each in seen)
+        jobs, forecast = more.result(), view(world).forecast
         assert forecast.boot_s == pytest.approx(21, abs=2)
         assert forecast.jobs_a_burst == 3
-        assert forecast.bursts_an_hour == pytest.approx(60, rel=0.3)
-        assert view(world).warm == forecast.spares > 0
         assert "for a mean wait of 5s" in forecast.explanation
         assert (await world.views.job(jobs[-1].id)).forecast == forecast
 

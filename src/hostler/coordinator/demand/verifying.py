@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from hostler.coordinator.demand.ended_runs import EndedRuns
 from hostler.coordinator.demand.inbox import Inbox
 from hostler.coordinator.runtime.context import Context
+from hostler.coordinator.runtime.pacing import batches, collect
 from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.jobs import Job, JobFact, JobStatus, closing, mark_unverified
 from hostler.core.model.schedules import DAY_S
@@ -58,7 +59,7 @@ class Verifier:
             await asyncio.sleep(REVIEW_EVERY_S)  # first, so that after a restart polls have a say
             with self._ctx.work_queue.noting(("review old jobs",)):
                 await self._expire()
-                self._mark_oldest()
+                await self._mark_oldest()
 
     def step(self, timer: Timer) -> None:
         for job in self._index.all(timer):
@@ -83,15 +84,17 @@ class Verifier:
         for key in self._sightings.keys() - live.keys():
             del self._sightings[key]
         due_at = self._ctx.absences.due_at  # No job could be seen while we were away.
-        expired = [
-            job
-            for job in live.values()
-            if now > due_at(self._seen_at(job), _EXPIRY_S[job.status])
-            or now > due_at(job.changed_at, RUN_LIFE_S)
-        ]
-        await self._inbox.learn(*(closing(job, "expired", now) for job in expired))
+        async for keys in batches(list(live)):
+            expired = [
+                job
+                for job in filter(None, map(live.get, keys))
+                if now > due_at(self._seen_at(job), _EXPIRY_S[job.status])
+                or now > due_at(job.changed_at, RUN_LIFE_S)
+            ]
+            if expired:
+                await self._inbox.learn(*(closing(job, "expired", now) for job in expired))
 
-    def _mark_oldest(self) -> None:
+    async def _mark_oldest(self) -> None:
         """No poll speaks for a job whose repository is gone, shut to us or far down the line."""
 
         def checked_at(job: Job) -> float:
@@ -99,10 +102,11 @@ class Verifier:
 
         records, now = self._ctx.records, self._ctx.clock()
         horizon = now - max(OLD_AFTER_S, 2 * self._ctx.config.timing.poll_s)
-        unmarked = (job for job in records.jobs.live.values() if job.unverified_since is None)
-        old = [job for job in unmarked if checked_at(job) < horizon]
-        for job in heapq.nsmallest(OLD_JOBS_PER_REVIEW, old, key=checked_at):
-            records.put(mark_unverified(job, now))
+        unmarked = [job for job in records.jobs.live.values() if job.unverified_since is None]
+        checked = await collect(lambda jobs: ((checked_at(job), job.id) for job in jobs), unmarked)
+        for at, job_id in heapq.nsmallest(OLD_JOBS_PER_REVIEW, checked):
+            if at < horizon and (job := records.jobs.live.get(str(job_id))):
+                records.put(mark_unverified(job, now))
 
     def _seen_at(self, job: Job) -> float:
         return max(job.changed_at, self._sightings[job.key].seen_at)

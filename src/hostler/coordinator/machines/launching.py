@@ -20,6 +20,7 @@ from hostler.core.model.reasons import Why
 from hostler.core.ports import Capacity, Launched, Request
 from hostler.core.timer import Timer
 
+MACHINES_PER_PASS = 500  # for one pool; its next plan, which these bring on, asks for the rest
 ASK_AGAIN_S = 0.25  # how soon to ask a provider that has put a launch off
 ASK_AGAIN_FOR_STANDBYS_S = 2
 
@@ -52,7 +53,7 @@ class Launching:
     ) -> None:
         """Each claim has launches of its own, so that its instances can carry its run's id."""
         by_run: dict[int | None, list[Need]] = {}
-        for need in action.needs:
+        for need in action.needs[:MACHINES_PER_PASS]:
             by_run.setdefault(need.claim.run_id if need.claim else None, []).append(need)
         provider = self._ctx.providers[action.provider]
         spec_hash = self._ctx.spec_hashes[pool.name][action.provider]

@@ -137,7 +137,9 @@ class Reports:
     def _liveness_of(self, machine: Machine, timer: Timer) -> Liveness | None:
         if not (machine.instance and (key := _location_of(machine))):
             return None
-        location, last = self._locations[key], self._last.get(machine.instance.id)
+        location, last = self._locations.get(key), self._last.get(machine.instance.id)
+        if location is None:
+            return None  # The next review finds it, and has its machines looked at again.
         if not location.readable:
             lasting = timer.reached(location.since + self._silence_s)
             return Liveness.UNREACHABLE if lasting else Liveness.AWAITED

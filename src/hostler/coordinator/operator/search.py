@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 from functools import partial
+from heapq import nlargest
+from itertools import takewhile
+from operator import eq
 
 from hostler.coordinator.runtime.context import Context
 from hostler.coordinator.runtime.pacing import collect
@@ -13,6 +16,7 @@ from hostler.core.model.pools import Pool
 # The store has no index by instance, so only the latest of the ended machines are searched.
 _PAGE, _PAGES = 200, 5
 _MAX_NAME_CHARS = 200
+_SHORTLIST = 100
 
 
 def pool(ctx: Context, name: str) -> Pool:
@@ -27,8 +31,9 @@ async def machine(ctx: Context, name: str) -> Machine:
     """By its id, its instance's id, or the name of any runner that it has had."""
     if found := len(name) <= _MAX_NAME_CHARS and await _search(ctx, name.lower()):
         return found
-    nearest = await collect(partial(_nearest, name), list(ctx.records.machines), 10)
-    hint = _did_you_mean(name, await collect(partial(_close, name), nearest, 30)) or (
+    typed = name[:_MAX_NAME_CHARS].lower()
+    scored = await collect(partial(_scored, typed), list(ctx.records.machines))
+    hint = _did_you_mean(name, (each for _, each in nlargest(_SHORTLIST, scored))) or (
         f"`hostler machines --all` lists them. An instance id finds only a live machine, or one "
         f"of the last {_PAGE * _PAGES} to end."
     )
@@ -59,15 +64,18 @@ def _names(machine: Machine) -> list[str]:
     return [name.lower() for name in names if name]
 
 
-def _nearest(name: str, machines: Iterable[Machine]) -> list[str]:
-    return _close(name, (each for machine in machines for each in _names(machine)))
+def _scored(typed: str, machines: Iterable[Machine]) -> list[tuple[int, str]]:
+    """Their names, each with how much of its two ends was typed: `difflib` is too slow for all."""
+    names = (name for machine in machines for name in _names(machine))
+    return [(_shared(typed, name) + _shared(typed[::-1], name[::-1]), name) for name in names]
 
 
-def _close(name: str, known: Iterable[str]) -> list[str]:
-    # Names of one installation share a long start, so only a near miss is worth offering.
-    return get_close_matches(name[:_MAX_NAME_CHARS].lower(), list(known), n=1, cutoff=0.75)
+def _shared(one: str, other: str) -> int:
+    """How many characters they begin with in common."""
+    return sum(takewhile(bool, map(eq, one, other)))
 
 
 def _did_you_mean(name: str, known: Iterable[str]) -> str:
-    close = _close(name, known)
+    # Names of one installation share a long start, so only a near miss is worth offering.
+    close = get_close_matches(name[:_MAX_NAME_CHARS].lower(), list(known), n=1, cutoff=0.75)
     return f"Did you mean {close[0]}?" if close else ""

@@ -8,7 +8,7 @@ such machine stands in for one queued job that it could have taken.
 import heapq
 from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, filterfalse, islice
 
 from msgspec import Struct
@@ -66,7 +66,7 @@ def has_unnamed_job(machine: Machine, timer: Timer) -> bool:
 
 
 def presumed_taken(
-    within_reach: Callable[[Machine, Set[str]], Iterable[Job]],
+    within_reach: Callable[[Machine, set[str]], Iterable[Job]],
     machines: Iterable[Machine],
     pools: Mapping[str, Pool],
     timer: Timer,

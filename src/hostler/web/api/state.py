@@ -87,7 +87,8 @@ class Api:
             except ValueError:
                 return error(400, "That cursor is not from a Link header of this API.")
             # A record that ended while the store was being read is in both. The later copy wins.
-            records = list({record.id: record for record in (*records, *page)}.values())
+            records += page
+            records = list({record.key: record for record in records}.values())
         # Each batch is encoded as it is made, less its brackets, so no step handles every row.
         rows = await collect(lambda some: [json.encode(view(some))[1:-1]], records, 50)
         response = reply({name: [Raw(each) for each in rows]})

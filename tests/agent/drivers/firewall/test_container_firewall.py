@@ -124,6 +124,26 @@ async def test_root_reaches_the_internet_and_what_is_named_and_nothing_else(
     assert (net.reached(output), confined.breach) == (set(wanted), "")
 
 
+@pytest.mark.parametrize("engine", [dockerd.for_privileged()], indirect=True)
+async def test_the_rules_cover_a_privileged_machines_own_containers(opener):
+    # This is the network that Docker would make: a private link, with NAT to the outside.
+    script = """
+    ip netns add inner; ip link add inner0 type veth peer name eth0 netns inner
+    ip address add 172.29.0.1/24 dev inner0; ip link set inner0 up
+    ip -n inner address add 172.29.0.2/24 dev eth0; ip -n inner link set eth0 up
+    ip -n inner route add default via 172.29.0.1
+    echo 1 >/proc/sys/net/ipv4/ip_forward
+    iptables -t nat -A POSTROUTING -s 172.29.0.0/24 -j MASQUERADE
+    """
+    script += f"sleep 60 3>&- | python3 -c '{net.LISTEN}' 3>&- &\n"
+    script += "until ss -ltn | grep -q :8081; do sleep 0.1; done\nip netns exec inner "
+    targets = {"host": (net.HOST, 8080), "lan": (net.LAN, 8080), "machine": ("172.29.0.1", 8080)}
+    script += net.probe(targets)
+    for setting, expected in (("off", set(targets)), ("on", {"machine"})):
+        output = await run(await opener(firewall=setting), script, docker=True)
+        assert net.reached(output) == expected
+
+
 async def test_a_machine_that_gets_no_firewall_runs_nothing(opener, monkeypatch):
     monkeypatch.setattr(firewall, "_LOAD", "raise SystemExit('no nf_tables here')")
     opened = await opener()

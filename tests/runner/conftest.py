@@ -10,8 +10,10 @@ from tests.runner.sites import ContainerSite, ProcessSite
 from tests.support.machines import dockerd
 from tests.support.runners import RUNNER
 
+CONTAINER = pytest.param("container", marks=pytest.mark.system)
 
-@pytest.fixture(params=["process", "container"] if RUNNER.is_real else ["process"])
+
+@pytest.fixture(params=["process", CONTAINER] if RUNNER.is_real else ["process"])
 async def site(request, serve):
     serve.use_proxy()
     if request.param == "process":

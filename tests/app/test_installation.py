@@ -30,15 +30,21 @@ async def test_an_emptied_table_is_reported_and_keeps_its_installation(start):
     assert (await start(emptied)).problems == []
 
 
-async def test_another_table_is_another_installation_because_the_first_may_be_in_use(start):
-    first, second = await start(Disk()), await start(Disk(), table="staging")
-    assert (second.id != first.id, second.problems) == (True, [])
+async def test_a_new_table_keeps_the_installation_and_looks_for_the_old_tables_leader(start):
+    first, second = await start(Disk()), await start(new := Disk(), table="new")
+    assert (second.id, first.moved, second.moved) == (first.id, False, True)
+    assert "[store] has changed" in second.problems[0]
+    assert (third := await start(new, table="new")).moved
+    third.settle()
+    fourth = await start(new, table="new")
+    assert (fourth.moved, fourth.problems) == (False, [])
 
 
-async def test_a_foreign_store_is_refused_and_changes_nothing(start):
+@pytest.mark.parametrize("table", ["hostler", "another"])
+async def test_a_foreign_store_is_refused_and_changes_nothing(start, table):
     first = await start(own := Disk())
     with pytest.raises(WrongInstallation, match=f"other-abc123, but .* to {first.id}"):
-        await start(Disk(installation="other-abc123"))
+        await start(Disk(installation="other-abc123"), table)
     assert (await start(own)).id == first.id
 
 

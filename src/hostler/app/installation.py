@@ -55,14 +55,6 @@ class Installation:
         mark, stored = self._read(), await store.installation("")
         # The first release wrote no such file, so only what else it left shows that it ran here.
         used = mark is None and any((self._path.parent / name).exists() for name in _TRACES)
-        if mark and mark.store != self._here.store:
-            if mark.installation != stored:
-                log.warning(
-                    "[store] has changed, and so has the installation",
-                    earlier=mark.installation,
-                    so="hosts must join again, and then see that one's machines out",
-                )
-            mark = None
         fresh = f"{self._config.name}-{random_id(SystemRandom(), 6)}"
         self.id = stored or await store.installation(mark.installation if mark else fresh)
         if mark and mark.installation != self.id:
@@ -72,8 +64,11 @@ class Installation:
                 f"{self.id}, delete {self._path}."
             )
         if not stored and (mark or used):
-            self._report_loss(kept_id=mark is not None)
-        self.moved = bool(mark and mark.host != self._here.host and not store.shared)
+            self._report_loss(mark)
+        # The store or the host that it has left may still have a coordinator.
+        self.moved = mark is not None and (
+            mark.store != self._here.store or (mark.host != self._here.host and not store.shared)
+        )
         if not self.moved:
             self.settle()
 
@@ -111,16 +106,20 @@ class Installation:
         except (OSError, msgspec.DecodeError):
             return None  # The store has the id too, and the file is written again from that.
 
-    def _report_loss(self, *, kept_id: bool) -> None:
+    def _report_loss(self, mark: _Mark | None) -> None:
+        cause = f"The store was empty or missing, though Hostler has run in {self._path.parent}"
+        mend = "restore a backup"
+        if mark and mark.store != self._here.store:
+            cause = f"[store] has changed from {mark.store} to an empty store"
+            mend = "put [store] back"
         sequel = (
             f"Installation {self.id} goes on, and clears its old machines once their jobs finish"
-            if kept_id
+            if mark
             else f"This is a new installation, {self.id}, whose agents see the old machines out"
         )
         problem = (
-            f"The store was empty or missing, though Hostler has run in {self._path.parent}. Its "
-            f"history, pauses and joined hosts are lost. {sequel}. Stop `serve` and restore a "
-            "backup; or join the hosts again, and restart `serve` to dismiss this."
+            f"{cause}. It has none of the history, pauses and joined hosts. {sequel}. Stop `serve` "
+            f"and {mend}; or join the hosts again, and restart `serve` to dismiss this."
         )
         log.warning("the store was lost", because=problem)
         self.problems.append(problem)

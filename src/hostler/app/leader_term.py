@@ -68,7 +68,7 @@ async def term(replica: Replica, config: Config) -> AsyncIterator[Coordinator]:
             presence=replica.presence,
             random=SystemRandom(),
         )
-        coordinator = Coordinator(context, None if store.shared else replica.home)
+        coordinator = Coordinator(context, replica.home)
         await coordinator.load()
 
         stack.push_async_callback(replica.router.clear)

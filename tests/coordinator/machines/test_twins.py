@@ -9,7 +9,8 @@ import pytest
 
 from hostler.coordinator import Coordinator
 from hostler.coordinator.demand.intake import Intake
-from hostler.core.model.errors import WrongInstallation
+from hostler.coordinator.machines.twins import Twins
+from hostler.core.model.errors import LeaseLost, WrongInstallation
 from tests.fakes.provider import FakeProvider
 from tests.fakes.store import Disk, MemoryStore
 from tests.fakes.world import World, config, pool
@@ -87,3 +88,42 @@ async def test_a_restore_on_a_new_host_serves_at_once_and_then_clears_what_was_l
             assert home.moved
             await world.until(lambda: not (home.moved or world.github.runners or here.instances))
             assert (job.conclusion, running.done()) == ("success", False)
+
+
+@virtual_time
+async def test_its_own_probe_in_a_stale_listing_is_no_twin(monkeypatch):
+    async with World(pool()) as world:
+        await world.crash()
+        home, runners = Whereabouts(True), world.scale_sets.runners
+        fresh, seen = runners.list, {}
+
+        async def stale(scope):
+            seen.update((runner.name, runner) for runner in await fresh(scope))
+            return list(seen.values())
+
+        monkeypatch.setattr(runners, "list", stale)
+        async with coordinator_on(world, {}, home, world.provider, pool()) as (coordinator, _):
+            await world.until(lambda: not home.moved, within=300)
+            await asyncio.sleep(130)
+            assert (len(seen), coordinator.views.problems()) == (1, [])
+
+
+@pytest.mark.parametrize("deposed_asked", [True, False])
+@virtual_time
+async def test_a_deposed_leader_and_its_successor_are_not_twins(deposed_asked):
+    async with World(pool()) as world:
+        await world.crash()
+        scope = world.context.config.pools[0].scopes[0]
+        store = MemoryStore(Disk())
+        deposed, leader = (
+            replace(world.context, store=each, runners=world.scale_sets.runners)
+            for each in (store, MemoryStore(Disk()))
+        )
+        await leader.store.lease.take()
+        asker, other = (deposed, leader) if deposed_asked else (leader, deposed)
+        asking, answering = Twins(asker, Whereabouts(True)), Twins(other, Whereabouts(False))
+        await asking.step()
+        with pytest.raises(LeaseLost):  # noqa: PT012
+            for twins in (answering, asking):
+                await twins.review(scope, await leader.runners.list(scope), 60)
+                await twins.step()

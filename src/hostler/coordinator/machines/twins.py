@@ -30,23 +30,25 @@ _PROBLEM = ("run alone",)
 
 
 class Whereabouts(Protocol):
-    """Where a store with no lease between hosts is kept."""
+    """Which store and host an installation is run from. No lease reaches a copy of a store."""
 
     @property
     def moved(self) -> bool:
-        """Whether it was last used from elsewhere, where its coordinator may still run."""
+        """Whether it was last run from elsewhere, where its coordinator may still run."""
 
     def settle(self) -> None:
-        """Remember that it is used from here now."""
+        """Remember that it is run from here now."""
 
 
 class Twins:
     def __init__(self, ctx: Context, home: Whereabouts | None) -> None:
-        """With no `home`, the store's own lease keeps a second coordinator out."""
+        """With no `home`, it neither asks nor answers."""
         self.unsure = bool(home and home.moved)
         self._ctx = ctx
         self._home = home
+        # A stale listing may show an earlier probe of this term, so all its nonces begin alike.
         self._nonce = ctx.new_id()
+        self._own = self._nonce[: len(self._nonce) // 2]
         self._probe: Runner | None = None
         self._asked_at = 0.0
         self._found = False
@@ -77,6 +79,7 @@ class Twins:
         """Ask, if there is cause. Raise `WrongInstallation` once a twin has answered."""
         ctx = self._ctx
         if self._found:
+            await ctx.store.lease.confirm()  # A deposed leader is answered by its own successor.
             with suppress(HostlerError):  # Otherwise the twin clears the probe as an orphan.
                 if self._probe:
                     await ctx.runners.remove(self._probe)
@@ -99,24 +102,27 @@ class Twins:
 
     def _carry_on(self) -> None:
         assert self._home is not None
-        self.unsure, self._probe, self._nonce = False, None, self._ctx.new_id()
+        self.unsure, self._probe = False, None
+        self._nonce = self._own + self._ctx.new_id()[len(self._own) :]
         self._home.settle()
         self._ctx.wake.set()
 
     async def _answer(self, scope: Scope, ids: Collection[str]) -> None:
         problems = self._ctx.work_queue.problems
-        nonces = {id_.removeprefix(PROBE) for id_ in ids if id_.startswith(PROBE)} - {self._nonce}
+        probes = (id_.removeprefix(PROBE) for id_ in ids if id_.startswith(PROBE))
+        nonces = {nonce for nonce in probes if not nonce.startswith(self._own)}
         # A probe in a term's first listing may be one that our own last term left.
         is_first, answered = scope not in self._answered, self._answered.get(scope, set())
         if not (nonces or any(id_.startswith(ALIVE) for id_ in ids)):
             problems.pop((*_PROBLEM, scope.path), None)
         for nonce in sorted(nonces - answered):
+            await self._ctx.store.lease.confirm()  # Otherwise the probe may be our successor's.
             await self._register(scope, ALIVE + nonce)
             if not is_first:
-                log.warning("another coordinator runs on a copy of state_dir, and is told to stop")
+                log.warning("another coordinator runs on a copy of the store, and is told to stop")
                 problems[*_PROBLEM, scope.path] = (
-                    "Another coordinator was started on a copy of this state_dir, and has been "
-                    "told to stop. See that it is not started again."
+                    "Another coordinator was started as this installation, on another store, and "
+                    "has been told to stop. See that it is not started again."
                 )
         self._answered[scope] = nonces
 
@@ -134,7 +140,7 @@ class Twins:
 
 def twin_found(installation: str, where: str) -> str:
     return (
-        f"Another coordinator is running {where} as installation {installation}, on a copy of this "
-        "state_dir or on its original. Each would remove the other's runners, so this one stops. "
-        "Stop the other first, or give this one an empty state_dir."
+        f"Another coordinator is running {where} as installation {installation}, on another copy "
+        "of the store. Each would remove the other's runners, so this one stops. Stop the other "
+        "first, or give this one an empty state_dir and store."
     )

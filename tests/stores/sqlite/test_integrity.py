@@ -2,6 +2,7 @@
 
 import shutil
 import sqlite3
+import threading
 from contextlib import closing
 
 import pytest
@@ -10,7 +11,9 @@ from hostler.core.model.errors import Damaged, LeaseLost
 from hostler.core.model.jobs import JobFact, JobStatus
 from hostler.core.model.scope import Repository
 from hostler.core.scheduler.limits import Pause
+from hostler.stores.sqlite import integrity
 from hostler.stores.sqlite.store import open_store
+from tests.support.waiting import until
 
 FACT = JobFact(
     id=1,
@@ -78,3 +81,41 @@ async def test_zeros_inside_a_record_are_damage(store, path):
     execute(path, "INSERT INTO records VALUES ('pause', 'p', 1, NULL, zeroblob(50))")
     with pytest.raises(Damaged, match="a pause cannot be read"):
         await store.live(Pause)
+
+
+@pytest.fixture
+def large(monkeypatch):
+    """Every store counts as large, and no reading of one ends until this event is set."""
+    go, verify = threading.Event(), integrity.verify
+    monkeypatch.setattr(integrity, "READ_AT_ONCE_BYTES", 0)
+    monkeypatch.setattr(integrity, "REST_PER_S_READ", 0)
+    monkeypatch.setattr(integrity, "verify", lambda *given: go.wait(30) and verify(*given))
+    return go
+
+
+@pytest.mark.parametrize("harmed", ["before it is opened", "while it is open"])
+async def test_a_large_store_works_while_it_is_read_whole(path, request, harmed):
+    def harm():
+        with path.open("r+b") as file:
+            file.seek(path.stat().st_size // 2)
+            file.write(bytes(16384))
+
+    async def damage():
+        try:
+            await store.lease.confirm()
+        except Damaged as error:
+            return str(error)
+
+    async with open_store(path):
+        execute(path, "INSERT INTO records VALUES ('job', '1', 1, 1, randomblob(1000000))")
+    go = request.getfixturevalue("large")
+    if "before" in harmed:
+        harm()
+    async with open_store(path) as store:
+        await store.lease.take()
+        if "while" in harmed:
+            harm()
+        await store.append(FACT)
+        assert (len(await store.read_inbox(10)), await damage()) == (1, None)
+        go.set()
+        assert "is damaged" in await until(damage, interval=0.1)

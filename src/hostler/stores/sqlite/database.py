@@ -76,6 +76,8 @@ class Database:
         await self.drain()
         if self._next_checkpoint:
             self._next_checkpoint.cancel()
+        if self._integrity:
+            await self._on_thread(self._integrity.close)
         if self._connection:
             await self._on_thread(self._connection.close)
         self._thread.shutdown()

@@ -1,16 +1,22 @@
 """Noticing that the file under an open connection is damaged, gone, or another one.
 
 SQLite itself may not: it reads from its cache, and writes to its log or to a file with no name.
-All of this runs on the connection's thread.
+All of this runs on the connection's thread, except the reading of a large file.
 """
 
 import sqlite3
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from hostler.agent import pinned
 from hostler.core.model.errors import Damaged
+
+# Nothing else can use the store while its connection reads it whole, so a larger one is read aside.
+READ_AT_ONCE_BYTES = 16 * 2**20
+REST_PER_S_READ = 10  # A program such as a replicator may write to the store all the time.
 
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _Stamp = tuple[int, int]  # A file's size, and when it was last written.
@@ -36,9 +42,44 @@ def verify(connection: sqlite3.Connection, path: Path) -> None:
         raise damaged(path, f"is damaged ({verdict.splitlines()[-1]})")
 
 
+class _Reader:
+    """Reads a store whole, on a thread and a connection of its own."""
+
+    def __init__(self, path: Path) -> None:
+        self.damage = ""
+        self._path = path
+        uri = f"{path.absolute().as_uri()}?mode=ro"
+        self._connection = sqlite3.connect(uri, uri=True, check_same_thread=False)
+        self._due, self._closed = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._run, name="sqlite-check", daemon=True)
+        self._thread.start()
+
+    def ask(self) -> None:
+        self._due.set()
+
+    def close(self) -> None:
+        self._closed.set()
+        while self._thread.is_alive():  # An interruption is lost if no statement has begun.
+            self._due.set()
+            self._connection.interrupt()
+            self._thread.join(0.05)
+        self._connection.close()
+
+    def _run(self) -> None:
+        while not self.damage and self._due.wait() and not self._closed.is_set():
+            self._due.clear()
+            began = time.monotonic()
+            try:
+                verify(self._connection, self._path)
+            except Damaged as damage:
+                self.damage = str(damage)
+            except sqlite3.Error as error:  # Any other failure shows in the store's own work.
+                self.damage = str(damage_in(error, self._path) or "")
+            self._closed.wait(REST_PER_S_READ * (time.monotonic() - began))
+
+
 class Integrity:
     def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
-        verify(connection, path)
         self._connection = connection
         self._path = path
         files = (path, path.resolve().with_name(f"{path.resolve().name}-wal"))
@@ -46,13 +87,19 @@ class Integrity:
         self._stamps = self._stamped()
         self._checkpointed = self._in_main_file()
         self._corrupt = ""  # A file that was moved can be put back, but this lasts.
+        self._reader: _Reader | None = None
+        self._verify()
+
+    def close(self) -> None:
+        if self._reader:
+            self._reader.close()
 
     @contextmanager
     def around_work(self) -> Iterator[None]:
         """Raise `Damaged` unless the work was done in the store that a restart would find."""
         self._check_in_place()
-        if self._corrupt:
-            raise Damaged(self._corrupt)
+        if corrupt := self._corrupt or (self._reader and self._reader.damage):
+            raise Damaged(corrupt)
         try:
             self._check_others_writes()
             try:
@@ -73,11 +120,18 @@ class Integrity:
             return
         if stamps and not stamps[0][0]:  # To SQLite, that is a sound store with nothing in it.
             raise damaged(self._path, "has been emptied")
-        verify(self._connection, self._path)
+        self._verify()
         # Another program's checkpoint only brings the file forward. A copy over it takes it back.
         before, now = self._checkpointed, self._in_main_file()
         if before and now and (now[0] != before[0] or now[1] < before[1] or now[2] < before[2]):
             raise damaged(self._path, "has been overwritten with an older or another store")
+
+    def _verify(self) -> None:
+        if sum(size for size, _ in self._stamped()) <= READ_AT_ONCE_BYTES:
+            verify(self._connection, self._path)
+        else:
+            self._reader = self._reader or _Reader(self._path)
+            self._reader.ask()
 
     def _note_own_writes(self) -> None:
         before, self._stamps = self._stamps, self._stamped()

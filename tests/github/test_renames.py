@@ -2,12 +2,14 @@
 
 import aiohttp
 import pytest
+from msgspec.structs import replace
 
 from hostler.core.model.errors import Refused
 from hostler.core.model.machines import Runner
 from hostler.core.model.names import Binding
 from hostler.core.model.scope import Repository, Scope
 from hostler.core.ports import Removal
+from hostler.github.client.transport import Transport
 from tests.fakes.world import pool
 
 
@@ -97,3 +99,23 @@ async def test_a_runner_that_has_our_old_id_is_not_removed(github, api):
     github.register("acme", "ours", ["linux"])
     assert await api.runners.remove(Runner("ours", Scope("acme"), theirs.id)) is Removal.GONE
     assert github.runners == [theirs]
+
+
+@pytest.mark.parametrize("status", [400, 403, 405])
+async def test_a_proxy_that_lets_only_documented_paths_through_stops_no_runner(
+    github, api, monkeypatch, status
+):
+    send = Transport.send
+
+    async def filtered(self, request, *rest):
+        if "/organizations/" not in request.url.path:
+            return await send(self, request, *rest)
+        return replace(await send(self, replace(request, method="GET"), *rest), **refusal)
+
+    refusal = {"status": status, "headers": {}, "body": b"Blocked by policy"}
+    await bind(api, "acme")
+    monkeypatch.setattr(Transport, "send", filtered)
+    made = await api.runners.register(pool(), Runner("ours", Scope("acme")))
+    assert [runner.name for runner in await api.runners.list(Scope("acme"))] == ["ours"]
+    assert await api.runners.remove(Runner("ours", Scope("acme"), made.runner_id)) is Removal.GONE
+    assert not github.runners

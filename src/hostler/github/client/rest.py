@@ -204,7 +204,7 @@ class Rest:
         reply = await self._send_in_share(operation, replace(request, url=url), known)
         if reply.ok and request.route != locate(scope)[0]:
             self._takes_ids[scope.kind] = True
-        elif reply.status == 404 and await self._may_try_name(operation):
+        elif _may_be_unrouted(reply) and await self._may_try_name(operation):
             reply = await self._send_in_share(operation, request, known)
             if reply.ok:
                 self._takes_ids.setdefault(scope.kind, False)
@@ -220,7 +220,7 @@ class Rest:
         reply = await self._send_in_share(operation, probe, None)
         if reply.ok:
             self._takes_ids[scope.kind] = True
-        return reply.status == 404 and await self._name_holds(operation)
+        return _may_be_unrouted(reply) and await self._name_holds(operation)
 
     async def _name_holds(self, operation: Operation) -> bool:
         reply = await self._send_in_share(operation, self._request(operation, "GET", "", {}), None)
@@ -261,6 +261,12 @@ async def open_rest(
         budget, names = Budget(transport, clock), Names()
         credentials = credentials_for(settings, transport, budget, names)
         yield Rest(transport, credentials, budget, clock, names)
+
+
+def _may_be_unrouted(reply: Reply) -> bool:
+    """GitHub answers 404 to a path that it lacks. A proxy may refuse one with any 4xx."""
+    by_proxy = "x-github-request-id" not in reply.headers
+    return reply.status == 404 or (by_proxy and 400 <= reply.status < 500)
 
 
 def _subject(operation: Operation, route: str, variables: Mapping[str, str]) -> Subject | None:

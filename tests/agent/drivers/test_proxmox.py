@@ -6,6 +6,7 @@ import traceback
 import pytest
 from msgspec.structs import replace
 
+from hostler.agent.daemon.host import hosting
 from hostler.agent.drivers import handover
 from hostler.agent.drivers.port import State
 from hostler.agent.drivers.proxmox.driver import open_driver
@@ -369,3 +370,15 @@ async def test_guests_are_given_the_agents_address_which_cannot_be_guessed_from_
 async def test_it_needs_its_own_table(pve, tmp_path):
     with pytest.raises(Refused, match=r"needs \[agent\.proxmox\]"):
         await open_driver(replace(settings_for(pve), own=None), tmp_path, NETWORK).__aenter__()
+
+
+async def test_an_agent_with_no_ledger_clears_its_own_vm_and_not_another_agents(
+    pve, opened, tmp_path
+):
+    for folder, name in (("other", "theirs"), ("state/agent/proxmox", "ours")):
+        async with opened(folder=folder) as driver:
+            await driver.create(name, Shape(), LASTING)
+        await pve.stop(pve.named(name)[0])
+    async with hosting(settings_for(pve), NETWORK, "hostler-abc123", tmp_path / "state"):
+        await until(lambda: len(pve.vms) == 2)
+    assert pve.named("theirs")

@@ -22,7 +22,7 @@ from hostler.agent.daemon.hosted_machine import HostedMachine
 from hostler.agent.daemon.ledger import Ledger, Outcome, unrecorded
 from hostler.agent.daemon.mailbox import Mailbox, Mailboxes
 from hostler.agent.daemon.runner_cache import RunnerCache
-from hostler.agent.drivers.port import Driver, ListsOnlyItsOwn, State
+from hostler.agent.drivers.port import Driver, ListsOnlyItsOwn, RecordsItsOwn, State
 from hostler.agent.link.channel import Channel, Link
 from hostler.agent.link.messages import (
     MAX_BREACH_CHARS,
@@ -124,8 +124,7 @@ class Daemon:
     async def _adopt(self) -> None:
         orders, listed = await self._ledger.load(), await self._driver.list()
         # The ledger may have been lost, or be an older copy.
-        if isinstance(self._driver, ListsOnlyItsOwn) and self._driver.lists_only_its_own:
-            orders = {id_: unrecorded(id_) for id_ in listed} | orders
+        orders = {id_: unrecorded(id_) for id_ in listed if self._made_here(id_)} | orders
         earlier = [id_ for id_ in (*self._ledger.ended(), *orders) if not self._owns(id_)]
         self._left_behind = tuple(earlier[-MAX_MACHINES:])
         for instance_id, state in listed.items():
@@ -145,6 +144,11 @@ class Daemon:
             self._spawn(self._watch_and_destroy(machine))
         for instance_id in orders:
             await self._ledger.drop(instance_id)
+
+    def _made_here(self, listed_id: str) -> bool:
+        if isinstance(self._driver, RecordsItsOwn):
+            return self._driver.has_record_of(listed_id)
+        return isinstance(self._driver, ListsOnlyItsOwn) and self._driver.lists_only_its_own
 
     def _handle(self, message: Message) -> None:
         match message:

@@ -97,6 +97,14 @@ class ListsOnlyItsOwn(Protocol):
 
 
 @runtime_checkable
+class RecordsItsOwn(Protocol):
+    """A driver whose `list` may have other agents' machines too."""
+
+    def has_record_of(self, instance_id: str) -> bool:
+        """Whether a machine was made from this driver's folder. The agent adopts those."""
+
+
+@runtime_checkable
 class SharesFiles(Protocol):
     """A driver whose machines can read a folder of the host's, and so need unpack no runner."""
 

@@ -184,6 +184,9 @@ class ProxmoxDriver:
                 states[name] = State.ENDED if await self._ending(name, vms) else State.RUNNING
         return states
 
+    def has_record_of(self, instance_id: str) -> bool:
+        return instance_id in self._records.all
+
     async def ended(self, instance_id: str) -> str:
         waiter: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._waiters[waiter] = instance_id

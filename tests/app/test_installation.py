@@ -34,7 +34,8 @@ async def test_a_new_table_keeps_the_installation_and_looks_for_the_old_tables_l
     first, second = await start(Disk()), await start(new := Disk(), table="new")
     assert (second.id, first.moved, second.moved) == (first.id, False, True)
     assert "[store] has changed" in second.problems[0]
-    assert (third := await start(new, table="new")).moved
+    third = await start(new, table="new")
+    assert third.moved
     third.settle()
     fourth = await start(new, table="new")
     assert (fourth.moved, fourth.problems) == (False, [])

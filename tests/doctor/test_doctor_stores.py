@@ -8,6 +8,7 @@ import pytest
 from botocore.loaders import JSONFileLoader
 
 from hostler.aws import items, table
+from hostler.stores.sqlite import doctor, integrity, schema
 from hostler.stores.sqlite import store as sqlite
 from tests.fakes.ec2 import launching
 from tests.providers.ec2.rig import _load_model, ec2_rig
@@ -32,6 +33,15 @@ async def test_sqlite_is_read_in_use_or_not_and_left_as_it_was(deployment):
     found = await deployment.examine()
     assert "Restore it" in found.of("store", "failure")
     assert "chmod 700" in found.of("state_dir", "warning")
+
+
+async def test_a_store_that_takes_too_long_to_read_is_no_failure(deployment, monkeypatch):
+    endless = "WITH RECURSIVE s(i) AS (SELECT 1 UNION ALL SELECT i FROM s) SELECT count(*) FROM s"
+    (state := deployment.folder / ".hostler").mkdir(mode=0o700)
+    schema.connect(state / "hostler.db").close()
+    monkeypatch.setattr(integrity, "verify", lambda store, _: store.execute(endless))
+    monkeypatch.setattr(doctor, "READ_FOR_S", 0.5)
+    assert "too large to read whole" in (await deployment.examine()).of("store", "ok")
 
 
 async def test_state_dir_must_be_a_folder_with_free_space(deployment, monkeypatch):

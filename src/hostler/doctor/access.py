@@ -1,9 +1,12 @@
 """The way to GitHub, the clock, the credentials, and what they may do in each scope."""
 
+import asyncio
 from collections.abc import Iterator
 from functools import partial
 
 from hostler.core.checks import Check, Verdict, failure, ok, skipped, warning
+from hostler.core.model.errors import Refused
+from hostler.core.model.names import named_in
 from hostler.core.model.pools import Pool
 from hostler.core.model.scope import Scope
 from hostler.core.model.settings import Config
@@ -15,6 +18,7 @@ from hostler.github.inspection import Inspector, Installation, classic_scopes, t
 SKEW_WARNING_S = 30
 SKEW_FAILURE_S = 300  # AWS refuses a signature when the clock is about this far off.
 EXPIRY_WARNING_S = 14 * 24 * 3600
+MAX_NAMES = 50  # Each costs a call.
 
 
 class Access:
@@ -37,6 +41,8 @@ class Access:
         yield (reached := Check("github", "", self._reach))
         yield Check("clock", "", self._compare_clocks, [reached])
         yield (accepted := Check("credentials", "", self._credentials, [reached]))
+        if names := named_in(self._config):
+            yield Check("names", "", partial(self._names, names[:MAX_NAMES]), [accepted])
         for scope in self._config.github.scopes:
             if not (pools := self.pools_in(scope)):
                 continue
@@ -78,6 +84,24 @@ class Access:
         if expiry.timestamp() - self.github.github_time() < EXPIRY_WARNING_S:
             return warning(f"The token expires on {expiry:%F}. Replace `github.token` by then.")
         return ok(f"GitHub accepts the token until {expiry:%F}.")
+
+    async def _names(self, names: list[str]) -> Verdict:
+        """Only `serve` has the ids, so a name that another has taken is not noticed here."""
+        if changes := [*filter(None, await asyncio.gather(*map(self._change_of, names)))]:
+            return warning(
+                f"{' '.join(changes)} Write the present names in the file. If `serve` is following "
+                "a rename, `hostler status` gives the new name."
+            )
+        return ok(f"Those looked up ({len(names)}) are unchanged on GitHub.")
+
+    async def _change_of(self, name: str) -> str:
+        try:
+            found = await self.github.identify(Scope(name))
+        except Refused:
+            found = None
+        if found is None:
+            return f"{name} is renamed, deleted or hidden from the credentials."
+        return "" if found.name.lower() == name else f"{name} is now called {found.name}."
 
     async def _installed(self, scope: Scope) -> Verdict:
         self.installations[scope] = await self.github.installation(scope)

@@ -27,6 +27,7 @@ from hostler.github.client.routes import (
     locate,
     repository_listing,
 )
+from hostler.github.directory import RestDirectory
 from hostler.github.groups import Group, find_group, list_groups, read_audience
 from hostler.github.jobs.deliveries import Hook, hooks_at
 from hostler.github.lookups import Lookups
@@ -62,6 +63,7 @@ class Inspector:
     def __init__(self, settings: GitHubSettings, rest: Rest) -> None:
         self._rest = rest
         self._lookups = Lookups(rest, rest.transport.github_time)
+        self.identify = RestDirectory(rest).identify
         self.as_app = isinstance(settings.auth, AppAuth)
         self.github_time = rest.transport.github_time
 

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from hostler.guest.deadlines import MachineDeadline
+from hostler.guest.protocol import Times
 from hostler.guest.runner.process import Progress
 from tests.guest.clocks import VirtualClock
 from tests.guest.rig import PROFILE
@@ -59,3 +60,15 @@ def test_the_watchdog_takes_the_guests_deadline_but_not_its_slack(machine):
     machine.clock.sleep(30)
     watchdogs.take(json.loads(json.dumps(machine.deadline.note())))
     assert (watchdogs.left_s(), machine.deadline.left_s()) == (60, 62)
+
+
+@pytest.mark.parametrize(("new_s", "running_s"), [(100, 3600), (9000, 9000)])
+def test_a_new_job_timeout_holds_for_the_next_job_and_shortens_none(machine, new_s, running_s):
+    watchdogs = MachineDeadline(machine.clock, LIMITS, machine.runner, wait_s=60)
+    machine.runner.progress = Progress().with_job(machine.clock.monotonic())
+    for _ in range(2):
+        machine.deadline.follow(Times(new_s, 300, 5, 15))
+    watchdogs.take(json.loads(json.dumps(machine.deadline.note())))
+    assert (machine.deadline.left_s(), watchdogs.left_s()) == (running_s, running_s)
+    machine.runner.progress = Progress(jobs=1).with_job(machine.clock.monotonic())
+    assert (machine.deadline.left_s(), watchdogs.left_s()) == (new_s, new_s)

@@ -68,7 +68,7 @@ class Coordinator:
         self._reports = Reports(ctx, recorder, twins)
         self._retiring = Retiring(ctx, recorder, self._reports.verifying)
         releases = Releases(ctx, self._reports, backoffs)
-        self._ordering = Ordering(ctx, self._reports, releases)
+        self._ordering = Ordering(ctx, self._reports, releases, recorder)
         self._registering = Registering(
             ctx,
             self._reports,

@@ -2,9 +2,10 @@
 
 from yarl import URL
 
-from hostler.core.model.pools import Pool
-from hostler.core.model.settings import Config
+from hostler.core.model.pools import Limits, Pool
+from hostler.core.model.settings import Config, Timing
 from hostler.core.network import bypasses_proxy, is_loopback
+from hostler.guest.protocol import Times
 from hostler.guest.settings import Profile
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -25,6 +26,11 @@ def profile(pool: Pool, config: Config) -> Profile:
         sudo=pool.sudo,
         docker=pool.docker,
     )
+
+
+def times(limits: Limits, timing: Timing) -> Times:
+    """The part of a profile that orders keep up to date."""
+    return Times(limits.job_timeout_s, limits.boot_timeout_s, timing.heartbeat_s, timing.watchdog_s)
 
 
 def _scope_variables(pool: Pool) -> dict[str, str]:

@@ -76,6 +76,10 @@ class Life:
 
     def _on_orders(self, orders: Orders) -> None:
         with self._ordering:
+            if orders.times:
+                self._machine.follow(orders.times)
+                self._machine.deadline.follow(orders.times)
+                self._machine.deadline.slack_s = self._machine.grace_s
             # Standby orders on a second boot are left over from before the stop.
             if not (orders.standby and self._resumed):
                 self._machine.deadline.renew(orders.wait_s)

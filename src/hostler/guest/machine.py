@@ -5,7 +5,7 @@ processes is left to do it. So that is the only place that has to spare a runnin
 """
 
 import threading
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Callable, NamedTuple, Optional
 
@@ -16,7 +16,7 @@ from hostler.guest.mail.aws import Aws
 from hostler.guest.mail.ec2 import SPOT_POLL_S, TableMailbox, await_spot_notice
 from hostler.guest.mail.mailbox import AgentMailbox, Mailbox, Reporter
 from hostler.guest.processes import Family, Wakeup
-from hostler.guest.protocol import MAX_DETAIL_CHARS, MAX_LOG_CHARS, Ending, Signal
+from hostler.guest.protocol import MAX_DETAIL_CHARS, MAX_LOG_CHARS, Ending, Signal, Times
 from hostler.guest.provisioning.environment import proxy_passwords
 from hostler.guest.runner import console
 from hostler.guest.runner.process import Runner, describe_exit
@@ -40,16 +40,21 @@ INTERRUPTED = Outcome(Ending.STOPPED, "EC2 gave notice that it will take the spo
 TERMINATED = Outcome(Ending.STOPPED, "the machine was told to terminate")
 
 
+def _grace_s(profile: Profile) -> float:
+    return max(2 * profile.watchdog_s, 2.0)
+
+
 class Machine:
     """One process's view of the machine. The guest and the watchdog each have their own."""
 
     def __init__(self, settings: Settings, profile: Profile, family: Family, clock: Clock) -> None:
         self.settings = settings
         self.profile = profile
+        self.times: Optional[Times] = None  # the latest that orders have given
         self.clock = clock
         # How long a fallback waits for whoever should act first, as the guest does for the
         # watchdog, and the watchdog for the coordinator.
-        self.grace_s = max(2 * profile.watchdog_s, 2.0)
+        self.grace_s = _grace_s(profile)
         self.wakeup = Wakeup()
         self.runner = Runner(Path(settings.home, "runner.log"), family, clock)
         self.family = family
@@ -75,6 +80,12 @@ class Machine:
         """Whether this is the shutdown that a standby waits for, which must not end it."""
         report = self.reporter.report
         return self.wakeup.terminated and report.prepared and not report.ending
+
+    def follow(self, times: Times) -> None:
+        self.times = times
+        self.profile = replace(self.profile, **asdict(times))
+        self.grace_s = _grace_s(self.profile)
+        self.reporter.heartbeat_s = times.heartbeat_s
 
     def start_reporting(self, on_update: Callable[[], None] = lambda: None) -> None:
         self.reporter.start(on_update)
@@ -146,7 +157,7 @@ class Machine:
 
     def _cancel_job(self) -> Outcome:
         """Cancel the job so that GitHub hears of it: through the listener, or else the worker."""
-        limit, grace_s = f"{self.profile.job_timeout_s:g} s", self.profile.report_grace_s
+        limit, grace_s = f"{self.deadline.job_timeout_s:g} s", self.profile.report_grace_s
         halfway, grace = Deadline(self.clock, grace_s / 2), Deadline(self.clock, grace_s)
         log(f"the job has reached job_timeout ({limit}), and is being cancelled")
         if self.runner.interrupt_listener():

@@ -85,6 +85,16 @@ class RunnerOrder:
 
 
 @dataclass(frozen=True)
+class Times:
+    """The file's present values, in place of the profile's. A running job's limit only rises."""
+
+    job_timeout_s: float
+    boot_timeout_s: float
+    heartbeat_s: float
+    watchdog_s: float
+
+
+@dataclass(frozen=True)
 class Orders:
     """What the coordinator wants now.
 
@@ -100,6 +110,7 @@ class Orders:
     release: int = 0  # when it is above the report's `released`: deregister, and clean
     standby: bool = False  # get ready to be stopped and started; later orders without it undo that
     download: Optional[Download] = None  # with `standby`, as in `RunnerOrder`
+    times: Optional[Times] = None
     version: int = VERSION
 
 

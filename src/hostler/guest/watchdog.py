@@ -19,7 +19,7 @@ from hostler.guest.deadlines import Deadline
 from hostler.guest.logs import log
 from hostler.guest.machine import TERMINATED, Machine, Outcome
 from hostler.guest.processes import send
-from hostler.guest.protocol import Ending, Report, Signal
+from hostler.guest.protocol import Ending, Report, Signal, Times
 from hostler.guest.runner.process import Progress
 
 _GUEST_DIED = Outcome(Ending.FAILED, "the guest died")
@@ -42,6 +42,7 @@ class Notes:
             note = {
                 "report": asdict(replace(machine.reporter.report, log="")),
                 "deadline": machine.deadline.note(),
+                "times": machine.times and asdict(machine.times),
                 "progress": machine.runner.progress,
                 "pid": machine.runner.pid,
                 "secrets": machine.secrets,
@@ -134,6 +135,8 @@ class Watchdog:
             signal=report.signal and Signal(report.signal),
             ending=report.ending and Ending(report.ending),
         )
+        if note["times"]:
+            machine.follow(Times(**note["times"]))
         machine.deadline.take(note["deadline"])
         machine.runner.pid = note["pid"]
         # The watchdog reads the runner's output on from where the guest has got to. A stuck guest

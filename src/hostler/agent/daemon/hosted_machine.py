@@ -1,15 +1,24 @@
 """A machine as its agent holds it, and the two reasons to end one that still runs."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass, field
 
+import msgspec
+
 from hostler.agent.daemon.mailbox import Mailbox
-from hostler.agent.link.messages import Departure, RunnerEvent, Timeouts
+from hostler.agent.link.messages import Departure, Document, RunnerEvent, Timeouts
 from hostler.core.absences import STALL_S
 from hostler.core.timer import spoken
+from hostler.guest.protocol import REPORT_GRACE_S, Times
 
 # An absence that falls within one such pause goes unnoticed.
 LOOK_EVERY_S = 10
+
+
+class _Allowance(msgspec.Struct):
+    wait_s: float
+    times: Times
 
 
 @dataclass
@@ -19,11 +28,20 @@ class HostedMachine:
     timeouts: Timeouts
     started: bool = False
     had_orders: bool = False  # A guest with no orders has no runner, and so no job.
+    ordered_s: float = 0  # the longest that any orders have let its guest wait and then work
     heard_at: float = 0
     doomed: asyncio.Event = field(default_factory=asyncio.Event)
 
     def event(self, gone: Departure | None = None) -> RunnerEvent:
         return RunnerEvent(self.id, self.mailbox.report, gone)
+
+    def note_orders(self, orders: Document) -> None:
+        """Orders may give the guest longer than its launch did, and then the agent waits too."""
+        self.had_orders = True
+        with suppress(msgspec.ValidationError):
+            given = msgspec.convert(orders, _Allowance)
+            allowed_s = given.wait_s + given.times.job_timeout_s + 2 * REPORT_GRACE_S
+            self.ordered_s = max(self.ordered_s, allowed_s)
 
     async def until_doomed(self) -> str:
         await self.doomed.wait()
@@ -38,7 +56,8 @@ class HostedMachine:
         now, timeouts = asyncio.get_running_loop().time, self.timeouts
         self.heard_at = now()
         while True:
-            limit_s = timeouts.with_orders_s if self.had_orders else timeouts.without_orders_s
+            with_orders_s = max(timeouts.with_orders_s, self.ordered_s)
+            limit_s = with_orders_s if self.had_orders else timeouts.without_orders_s
             if (left_s := self.heard_at + limit_s - now()) <= 0:
                 return f"its guest was silent for {spoken(limit_s)}"
             pause_s = min(max(left_s, 1), LOOK_EVERY_S)

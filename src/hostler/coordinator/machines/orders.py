@@ -1,24 +1,35 @@
-"""Keeping each guest's orders in step with its machine's record, and renewing its deadline."""
+"""Keeping each guest's orders in step with its machine's record, and both with the file."""
 
 from dataclasses import replace
 
+import structlog
+
 from hostler.coordinator.machines.liveness import Reports
+from hostler.coordinator.machines.recorder import Recorder
 from hostler.coordinator.machines.runner_releases import Releases
 from hostler.coordinator.runtime.context import Context
 from hostler.coordinator.runtime.index import SideTable
-from hostler.core.lifecycle.orders import Sent, are_due, wanted
+from hostler.core.lifecycle.events import LimitsChanged
+from hostler.core.lifecycle.orders import Sent, are_due, limits_for, wanted
 from hostler.core.model.jobs import Job
 from hostler.core.model.machines import Instance, Machine
+from hostler.core.profile import times
 from hostler.core.timer import Timer
-from hostler.guest.protocol import Download, Report, RunnerOrder
+from hostler.guest.protocol import Download, Report, RunnerOrder, Times
+
+log = structlog.get_logger()
 
 
 class Ordering:
-    def __init__(self, ctx: Context, reports: Reports, releases: Releases) -> None:
+    def __init__(
+        self, ctx: Context, reports: Reports, releases: Releases, recorder: Recorder
+    ) -> None:
+        self._recorder = recorder
         self._ctx = ctx
         self._reports = reports
         self._releases = releases
         self._index = ctx.records.machines.index(self._due)
+        self._outdated = ctx.records.machines.index(lambda m, _: bool(self._new_limits(m)))
         # Credentials are never stored on a machine's record: a restart mints them again.
         self._credentials = SideTable[RunnerOrder](self._index)
         self._sent = SideTable[Sent](self._index)
@@ -34,6 +45,10 @@ class Ordering:
     def step(self, timer: Timer) -> None:
         self._drop_spent_credentials()
         self._review_fixed_pools()
+        for machine in list(self._outdated.all(timer)):
+            if change := self._new_limits(machine):
+                self._recorder.record(machine, change)
+                log.info("a machine took its pool's new limits", machine=machine.id)
         for machine in self._index.all(timer):
             if machine.leaving and self._reports.verifying.may_be_a_twins(machine):
                 continue
@@ -58,6 +73,17 @@ class Ordering:
             for machine in self._ctx.records.machines_in(name):
                 self._index.invalidate(machine.id)
 
+    def _new_limits(self, machine: Machine) -> LimitsChanged | None:
+        if not (pool := self._ctx.pools.get(machine.pool)) or pool.limits == machine.limits:
+            return None
+        report, sent = self._reports.latest(machine), self._sent.get(machine.id)
+        limits = limits_for(machine, pool.limits, report, sent)
+        return None if limits == machine.limits else LimitsChanged(limits)
+
+    def _times(self, machine: Machine) -> Times:
+        pool = self._ctx.pools.get(machine.pool)
+        return times(pool.limits if pool else machine.limits, self._ctx.config.timing)
+
     def _due(self, machine: Machine, timer: Timer) -> bool:
         report = self._reports.latest(machine)
         return report is not None and are_due(
@@ -68,6 +94,7 @@ class Ordering:
             timer,
             fixed=machine.pool in self._fixed,
             heartbeat_s=self._ctx.config.timing.heartbeat_s,
+            times=self._times(machine),
         )
 
     async def _send(self, machine_id: str, instance: Instance, report: Report) -> None:
@@ -79,12 +106,14 @@ class Ordering:
         # Counting from the clock keeps a restarted coordinator ahead of its own earlier orders.
         seq = max(int(now * 1000), report.orders_seq + 1, sent.orders.seq + 1 if sent else 0)
         credentials = self._credentials.get(machine_id)
-        orders = wanted(machine, seq, credentials, fixed=machine.pool in self._fixed)
+        fixed = machine.pool in self._fixed
+        orders = wanted(machine, seq, credentials, fixed=fixed, times=self._times(machine))
         await self._ctx.providers[machine.provider].send(
             instance, replace(orders, download=download)
         )
         if machine_id in self._ctx.records.machines.live:
             self._sent.put(machine_id, Sent(orders, now))
+            self._outdated.invalidate(machine_id)
 
     async def _download_for(self, machine_id: str, report: Report) -> Download | None:
         """A standby fetches the runner before it is stopped, so that no job waits for that."""

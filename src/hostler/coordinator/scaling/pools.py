@@ -40,7 +40,8 @@ from hostler.core.model.actions import (
 )
 from hostler.core.model.jobs import Job
 from hostler.core.model.machines import Machine
-from hostler.core.model.pools import Limits, Pool
+from hostler.core.model.pools import Pool
+from hostler.core.model.reasons import Why
 from hostler.core.ports import Capacity
 from hostler.core.scheduler import assignment
 from hostler.core.scheduler.access import Places
@@ -58,7 +59,6 @@ from hostler.core.scheduler.plan import (
 from hostler.core.scheduler.standbys import Failures
 from hostler.core.timer import Timer
 
-_NO_IDLING = Limits(idle_timeout_s=0)
 # After this long, a pass leaves the other pools to the next, so that webhooks are answered.
 PLAN_FOR_S = 0.03
 
@@ -323,8 +323,10 @@ class PoolScaling:
             if not (machines := self._machines.under((name, None), timer)):
                 self._unlisted.discard(name)
                 continue
-            closed = Pool(name=name, labels=(), scopes=(), max=0, providers=(), limits=_NO_IDLING)
-            self._plan(closed, Snapshot(machines=machines, liveness=self._liveness), timer)
+            closed = Pool(name=name, labels=(), scopes=(), max=0, providers=())
+            removed = PoolLimit(Why.POOL_REMOVED(name))
+            seen = Snapshot(machines=machines, liveness=self._liveness, pool_limit=removed)
+            self._plan(closed, seen, timer)
 
     def _plan(self, pool: Pool, snapshot: Snapshot, timer: Timer) -> Plan:
         decided = plan(pool, replace(snapshot, absences=self._ctx.presence.absences), timer.now)

@@ -5,6 +5,7 @@ from msgspec import Struct
 from hostler.core.model.actions import Need
 from hostler.core.model.jobs import Job, JobFact, JobStatus
 from hostler.core.model.machines import Instance, Runner, Status, Unseen
+from hostler.core.model.pools import Limits
 from hostler.core.model.reasons import Reason
 from hostler.guest.protocol import Report
 
@@ -39,6 +40,12 @@ class Released(Struct, frozen=True):
     """The claim is over. The runner is to be removed, and the guest is to clean the machine."""
 
     reason: Reason
+
+
+class LimitsChanged(Struct, frozen=True):
+    """The machine takes its pool's present limits, but for any that could cut a job short."""
+
+    limits: Limits
 
 
 class Retired(Struct, frozen=True):
@@ -158,6 +165,7 @@ Decision = (
     | RunnerAssigned
     | FirstOrdersPlanned
     | Released
+    | LimitsChanged
     | Retired
     | Terminated
     | LostWithJob

@@ -3,11 +3,13 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from hostler.core.lifecycle.deadlines import guest_wait_s
 from hostler.core.model.machines import Machine, Status
+from hostler.core.model.pools import Limits
 from hostler.core.timer import Timer
-from hostler.guest.protocol import Orders, Report, RunnerOrder, Signal
+from hostler.guest.protocol import Orders, Report, RunnerOrder, Signal, Times
 
 RESEND_AFTER_HEARTBEATS = 2
 RENEWALS = 6  # in the time that one set of orders lasts
@@ -20,7 +22,14 @@ class Sent(Struct, frozen=True):
     at: float
 
 
-def wanted(machine: Machine, seq: int, credentials: RunnerOrder | None, *, fixed: bool) -> Orders:
+def wanted(
+    machine: Machine,
+    seq: int,
+    credentials: RunnerOrder | None,
+    *,
+    fixed: bool,
+    times: Times | None = None,
+) -> Orders:
     """`fixed` says that its pool has a `min`."""
     draining = machine.status is Status.DRAINING
     return Orders(
@@ -30,7 +39,25 @@ def wanted(machine: Machine, seq: int, credentials: RunnerOrder | None, *, fixed
         stop=machine.termination is not None and draining,
         release=machine.use.claims + (draining and machine.termination is None),
         standby=machine.in_stock,
+        times=times,
     )
+
+
+def limits_for(machine: Machine, pools: Limits, report: Report | None, sent: Sent | None) -> Limits:
+    """The limits that a machine's record should have, given its pool's and this term's orders.
+
+    A higher `job_timeout` applies at once. A lower one waits until no earlier job can be running:
+    the machine has no runner, or its guest has read the new limit and has no job.
+    """
+    if machine.limits == pools or machine.in_stock or machine.status is Status.TERMINATING:
+        return machine.limits
+    longest_s = max(machine.limits.job_timeout_s, pools.job_timeout_s)
+    if machine.termination:  # The other limits say how late an unseen job could have begun.
+        return replace(machine.limits, job_timeout_s=longest_s)
+    told = report and sent and report.orders_seq >= sent.orders.seq and not report.busy
+    if not machine.busy and (told or machine.runner is None):
+        return pools
+    return replace(pools, job_timeout_s=longest_s)
 
 
 def are_due(
@@ -42,6 +69,7 @@ def are_due(
     *,
     fixed: bool,
     heartbeat_s: float,
+    times: Times | None = None,
 ) -> bool:
     """Orders go out when they change, when the guest has missed them, and to renew its deadline."""
     if not _takes_orders(machine, report):
@@ -50,7 +78,7 @@ def are_due(
     waits = machine.available or machine.in_stock or machine.status is Status.DRAINING
     if sent is None:
         return waits or machine.busy  # its mailbox may still hold its runner's credentials
-    if sent.orders != wanted(machine, sent.orders.seq, credentials, fixed=fixed):
+    if sent.orders != wanted(machine, sent.orders.seq, credentials, fixed=fixed, times=times):
         return True
     if report.orders_seq < sent.orders.seq:
         return waits and timer.reached(sent.at + max(1, RESEND_AFTER_HEARTBEATS * heartbeat_s))

@@ -19,7 +19,7 @@ _LATE = (on.JobNamed, on.JobWitnessed, on.CredentialsIssued, on.RunnerRemoved)
 # These can show that a machine ended otherwise than it seemed to.
 _CORRECTIONS = (on.JobConcluded, on.BlamedForJob)
 _LIVE = (*_LATE, *_CORRECTIONS, on.JobWentElsewhere, on.Reported, on.Vanished, on.EndedUnseen)
-_IN_SERVICE = (*_LIVE, on.Retired, on.LostWithJob)
+_IN_SERVICE = (*_LIVE, on.Retired, on.LostWithJob, on.LimitsChanged)
 
 
 def _stay(status: Status, *events: type) -> dict[type, Target]:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Limits(Struct, frozen=True):
-    """A machine keeps the limits that it was launched with, so no edit shortens a running job."""
+    """A machine follows its pool's, but no edit shortens a running job: see `lifecycle.orders`."""
 
     boot_timeout_s: float = 600
     # GitHub cancels a self-hosted job after 5 days. The hour beyond lets that job clean up.

@@ -76,6 +76,8 @@ class Why(Enum):
     REUSE_CHANGED = "its pool's `reuse` has changed"
     DEMAND_CHANGED = "its pool's `demand` has changed"
     LIMITS_CHANGED = "its pool's time limits have changed"
+    PRICE_CHANGED = "its pool's hourly_price has changed"
+    POOL_REMOVED = "pool {} has left the file"
     RUNNER_OUTDATED = "runner {} was released"
     PAUSED = "pool {} is paused"
     BUDGET_SPENT = "pool {} has spent its daily_budget of {:.10g} for today (UTC)"

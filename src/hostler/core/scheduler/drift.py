@@ -17,7 +17,10 @@ def check(pool: Pool, machine: Machine, spec_hash: str) -> Retire | None:
     unused = machine.in_stock or (machine.available and machine.claim is None)
     if unused and drifted(machine.spec_hash, spec_hash):
         return Retire(machine.id, Status.RETIRED, Why.DRIFTED())
-    # A machine keeps the limits of its launch, which a standby would bring to a job a day later.
+    # A record has one price for its whole life, so a new price needs a new machine.
+    if unused and machine.price != pool.price_on(machine.provider):
+        return Retire(machine.id, Status.RETIRED, Why.PRICE_CHANGED())
+    # A stopped standby reads no orders, so it would start under the limits of its launch.
     if machine.in_stock and standbys.wanted(pool) and machine.limits != pool.limits:
         return Retire(machine.id, Status.RETIRED, Why.LIMITS_CHANGED())
     return None

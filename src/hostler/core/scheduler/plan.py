@@ -179,8 +179,9 @@ def _partition(
     staying, in_stock, failures = [], [], seen.standby_failures
     for machine in seen.machines:
         action = overdue(machine, seen.liveness.get(machine.id), timer, seen.absences)
-        action = action or drift.check(pool, machine, seen.spec_hashes.get(machine.provider, ""))
-        if action := action or _shut_out(machine, seen.limit_on(machine.provider)):
+        action = action or _shut_out(machine, seen.limit_on(machine.provider))
+        spec_hash = seen.spec_hashes.get(machine.provider, "")
+        if action := action or drift.check(pool, machine, spec_hash):
             actions.append(action)
             # Count the failure now, or a replacement standby would be launched in this same pass.
             if standbys.fails(machine, action.outcome):

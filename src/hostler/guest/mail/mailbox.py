@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 from hostler.guest.clock import Clock
 from hostler.guest.logs import log
 from hostler.guest.mail.dial import dial
-from hostler.guest.protocol import VERSION, Download, HostRunner, Orders, Report, RunnerOrder
+from hostler.guest.protocol import VERSION, Download, HostRunner, Orders, Report, RunnerOrder, Times
 
 _LONG_POLL_S = 25
 _ANSWER_S = 10
@@ -111,7 +111,17 @@ def decode_orders(document: dict[str, Any]) -> Orders:
         )
     stop, release = bool(document.get("stop")), int(document.get("release", 0))
     standby, download = bool(document.get("standby")), _download_in(document)
-    return Orders(int(document["seq"]), wait_s, runner, stop, release, standby, download)
+    times = _times_in(document)
+    return Orders(int(document["seq"]), wait_s, runner, stop, release, standby, download, times)
+
+
+def _times_in(document: dict[str, Any]) -> Optional[Times]:
+    if not (given := document.get("times")):
+        return None
+    seconds = {name: float(value) for name, value in known_fields(Times, given).items()}
+    if not all(0 < each < math.inf for each in seconds.values()):
+        raise ValueError("a time is not positive and finite")
+    return Times(**seconds)
 
 
 def _download_in(document: dict[str, Any]) -> Optional[Download]:
@@ -161,7 +171,7 @@ class Reporter:
     def __init__(self, mailbox: Mailbox, heartbeat_s: float, clock: Clock) -> None:
         self.report = Report(seq=0)
         self._mailbox = mailbox
-        self._heartbeat_s = heartbeat_s
+        self.heartbeat_s = heartbeat_s
         self._clock = clock
         self._on_update: Callable[[], None] = lambda: None
         self._delivered_seq = 0
@@ -195,10 +205,10 @@ class Reporter:
             try:
                 self._mailbox.put_report(report)
             except MailboxAway:
-                self._wait_to_resend(report, min(next(pauses), self._heartbeat_s))
+                self._wait_to_resend(report, min(next(pauses), self.heartbeat_s))
             else:
                 self._delivered_seq, pauses = report.seq, _pauses()
-                self._wait_to_resend(report, self._heartbeat_s)
+                self._wait_to_resend(report, self.heartbeat_s)
 
     def _wait_to_resend(self, sent: Report, pause_s: float) -> None:
         with self._changed:

@@ -1,6 +1,7 @@
 """`hostler`, noting the CPU time of each pass, and of each long turn of its event loop."""
 
 import asyncio
+import gc
 import sys
 import time
 from pathlib import Path
@@ -12,6 +13,7 @@ LONG_TURN_MS = 5
 
 # Beside the configuration. A line is: kind, when it ended, milliseconds, what it was.
 notes = Path(sys.argv[-1]).with_name("timings").open("a", buffering=1)
+collecting = {}  # the CPU time at each phase of the last collection
 
 
 def timed(kind, call, least_ms=0):
@@ -34,6 +36,17 @@ def _where(handle):
     return "/".join(names[-4:]) or "-"
 
 
+def _note_collection(phase, info):
+    """The garbage collector's share of a turn would otherwise be laid on whatever it interrupts."""
+    collecting[phase] = time.thread_time()
+    if (
+        phase == "stop"
+        and (took_ms := 1000 * (collecting["stop"] - collecting["start"])) >= LONG_TURN_MS
+    ):
+        print("gc", time.monotonic(), took_ms, info["generation"], file=notes)
+
+
+gc.callbacks.append(_note_collection)
 Coordinator._pass = timed("pass", Coordinator._pass)
 asyncio.Handle._run = timed("turn", asyncio.Handle._run, LONG_TURN_MS)
 main()

@@ -5,6 +5,7 @@ import sys
 from asyncio import sslproto
 
 COLLECT_EVERY = 20_000  # objects made and not yet freed; Python 3.11's own is 700
+MIDDLE_AFTER, FULL_AFTER = 1, 40  # collections of the generation below; Python's own are 10
 SWITCH_EVERY_S = 0.001  # between threads; Python's own is 0.005
 TLS_BUFFER_BYTES = 32 * 1024  # A TLS record is about half of this.
 
@@ -14,7 +15,8 @@ def tune_python() -> None:
     # A full collection visits every record and module, and stops the loop meanwhile. Left to
     # itself, Python makes one for every thousand or so changes, and finds next to nothing.
     gc.freeze()
-    gc.set_threshold(COLLECT_EVERY)
+    # The middle generation is kept small too, or loading a long queue fills it for one long stop.
+    gc.set_threshold(COLLECT_EVERY, MIDDLE_AFTER, FULL_AFTER)
     # Answering a webhook gives up the GIL dozens of times, and each time waits this long for a
     # thread that is writing metrics or reading the configuration.
     sys.setswitchinterval(SWITCH_EVERY_S)

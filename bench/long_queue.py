@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import math
 import signal
 import sys
 import time
@@ -19,6 +20,7 @@ from bench.scale_fleet import peak_mb
 from hostler.agent.tasks import cancel
 from hostler.config import load
 from hostler.demo.github import GitHub
+from hostler.net.replies import API_TIMEOUT_S
 from hostler.stores.sqlite import schema
 from hostler.stores.sqlite.store import open_store
 from tests.support.serve import TOKEN, Serve
@@ -182,13 +184,15 @@ class _Run:
         self.serve.process.send_signal(signal.SIGHUP)
         await self.settled(first_min=1)
 
-    async def ask(self, path, at_most=float("inf")):
+    async def ask(self, path, at_most=1000 * API_TIMEOUT_S):
         took_ms, url = [], self.serve.url + path.format(**self._names)
         for _ in range(ASKS):
             began = time.perf_counter()
             async with self._http.get(url, ssl=False) as response:
                 body = await response.read()
             took_ms.append(1000 * (time.perf_counter() - began))
+            if response.status == 503:  # It ran out of time.
+                return Figure(path.removeprefix("/api/v1"), math.inf, "ms", at_most)
             assert response.status in ((404,) if path.endswith("}x") else (200, 202)), body
         return Figure(path.removeprefix("/api/v1"), median(took_ms), "ms", at_most)
 

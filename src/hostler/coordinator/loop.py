@@ -48,12 +48,14 @@ from hostler.core.timer import Timer
 # Changes gather while the loop pauses, so that no flood of them takes over a third of the CPU.
 _PAUSE_PER_PASS = 2
 _PAUSE_S = 0.01, 1  # the shortest and the longest
+_MAX_PUT_OFF = 5  # passes in a row, so that no flood of news stops the planning
 
 
 class Coordinator:
     def __init__(self, ctx: Context, home: Whereabouts | None = None) -> None:
         self._ctx = ctx
         self._behind: list[Index[Any, Any]] = []  # those for which the last pass stopped short
+        self._put_off = 0  # how many passes in a row have
         self.intake = ctx.intake
         self.follow_progress = partial(follow_progress, ctx)
         self._forecasting = Forecasting(ctx)
@@ -161,10 +163,10 @@ class Coordinator:
 
     def _pass(self, timer: Timer) -> None:
         liveness = self._observe(timer)
-        # News can concern thousands of machines or jobs at once. It is then taken in between two
-        # passes, but never twice running, so that no flood of it stops the planning.
+        # News can concern thousands of machines or jobs at once. That is taken in between passes.
         jobs, machines = self._ctx.records.jobs, self._ctx.records.machines
-        self._behind = [] if self._behind else [*machines.behind(), *jobs.behind()]
+        self._behind = [*machines.behind(), *jobs.behind()] if self._put_off < _MAX_PUT_OFF else []
+        self._put_off = self._put_off + 1 if self._behind else 0
         if self._behind:
             self._ctx.wake.set()
             return

@@ -63,8 +63,9 @@ class EndDates:
 
     def _on_before_this_term(self, machine: Machine) -> float:
         """It was on when the last term ended, if that term had the time to find out."""
-        recent = self._ctx.absences.returned_at + FINDS_OUT_WITHIN_S >= self._began
         # A standby that was called before it was known to have stopped may have been long gone.
         restarted = machine.standby is not None and machine.standby.stopped_at is not None
         wanted_at = machine.wanted_at if restarted else machine.created_at
-        return wanted_at if recent else max(wanted_at, self._began)
+        returned_at = self._ctx.absences.returned_at
+        in_doubt = wanted_at < returned_at and self._began <= returned_at + FINDS_OUT_WITHIN_S
+        return wanted_at if in_doubt else max(wanted_at, self._began)

@@ -5,10 +5,12 @@ import math
 from collections import deque
 from dataclasses import dataclass
 
+from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.machines import Instance
 from hostler.core.ports import Gone, Listing, Reconnected
 from tests.fakes.provider import FakeProvider
 from tests.simulation.ports import Remote
+from tests.simulation.processes import outside
 from tests.support.virtual import clock
 
 KNOWS_AFTER_S = 0.05, 0.18  # from a runner's acquiring a job to the line that tells its guest
@@ -65,13 +67,18 @@ class Cloud(FakeProvider):
     def _boot(self, instance, **options):
         simulation, pool = self._simulation, self.pool_of[instance.launch_id]
         guest = super()._boot(instance, **options)
-        guest.knows_after_s = lambda: simulation.random.uniform(*self.knows_after_s)
+        guest.knows_after_s = self._draw_delay
         guest.job_timeout_s = simulation.operator.pools[pool].limits.job_timeout_s
         guest._deadline = min(guest._deadline, clock() + BOOT_DEADLINE_S)
         self.on[instance.id] = Life(instance, pool, self.name, guest, clock())
         self.lives.append(self.on[instance.id])
         simulation.note(f"{instance.id} is on, for {pool}")
         return guest
+
+    def _draw_delay(self):
+        if (delay_s := self._simulation.random.uniform(*self.knows_after_s)) > 5:
+            self._simulation.note_once("a guest's heartbeat denies a job that it has acquired")
+        return delay_s
 
     def _switch_off(self, instance_id):
         if life := self.on.pop(instance_id, None):
@@ -84,16 +91,29 @@ class Cloud(FakeProvider):
         super().vanish(instance_id)
 
     async def stop(self, instance):
-        await super().stop(instance)
-        self._switch_off(instance.id)
+        """It goes on if its caller dies."""
+
+        async def stop():
+            try:
+                await FakeProvider.stop(self, instance)
+            except (Refused, Unavailable) as error:
+                return error
+            return self._switch_off(instance.id)
+
+        if error := await asyncio.shield(outside(stop())):
+            raise error
 
     async def launch(self, launch):
         self.pool_of[launch.id] = launch.pool
         self._simulation.operator.see(launch)
+        if self._since is None:
+            self._simulation.note_once("a call finds its provider out of reach")
         return await super().launch(launch)
 
     async def list(self):
         listing = await super().list()
+        if not listing.places:
+            self._simulation.note_once("a call finds its provider out of reach")
         if not (self.lags and listing.places):
             return listing
         then = clock() - self.stale_s

@@ -1,11 +1,13 @@
 """GitHub: its webhooks and their log, its scale sets, and its API when that is out of date."""
 
 import asyncio
+import math
 from random import Random
 from uuid import UUID
 
 from msgspec.structs import replace
 
+from hostler.core.model.scope import Scope
 from hostler.core.ports import Removal
 from hostler.demo.github import Actions
 from hostler.demo.github.scale_sets import ScaleSets
@@ -32,10 +34,16 @@ def set_up(simulation):
         for number in range(DORMANT_REPOSITORIES):
             github.add_repository(f"acme/r{number}").pushed_at += 1
     simulation.webhooks = Webhooks(simulation)
-    simulation.sets = Sets(wire, _SetState(github))
+    simulation.sets = Sets(wire, simulation.note_once)
     simulation.sets.state.must_acquire = random.random() < 0.5
     simulation.sets.state.session_life_s = random.choice([90, 90, 300])  # GitHub does not say.
-    simulation.runners = UnreliableRunners(wire, simulation.sets)
+    simulation.runners = UnreliableRunners(wire, simulation.sets, simulation.note_once)
+
+
+def _timed(fact):
+    """GitHub's times have whole seconds."""
+    began, ended = (at and math.floor(at) for at in (fact.started_at, fact.finished_at))
+    return replace(fact, started_at=began, finished_at=ended)
 
 
 class Webhooks:
@@ -51,8 +59,11 @@ class Webhooks:
         simulation = self._simulation
         simulation.note(f"GitHub: job {job.id} {action}", job.runner_name)
         delays = self.faults[-1](simulation.random) if self.faults else [0.2]
+        if len(delays) != 1 or delays[0] > 1:
+            fate = "lost" if not delays else "late" if len(delays) == 1 else "repeated"
+            simulation.note_once(f"a webhook is {fate}")
         for delay_s in delays:
-            outside(self._deliver(job, fact_of(job, 0, status=action), delay_s))
+            outside(self._deliver(job, _timed(fact_of(job, 0, status=action)), delay_s))
         # In a small organisation, some are lost with no trace, and polling has to find those.
         if not delays and not (simulation.wire.spare and simulation.random.random() < 0.5):
             self._log(job, action)
@@ -78,12 +89,25 @@ class _SetState(ScaleSets):
 
 
 class Sets(FakeScaleSets):
+    def __init__(self, wire, note_once):
+        super().__init__(wire, _SetState(wire.github))
+        self._note_once = note_once
+
+    async def receive(self, session, capacity):
+        if (message := await super().receive(session, capacity)) and self.lag_s:
+            self._note_once("a scale set's message is late")
+        return message
+
     async def open(self, pool, owner):
         """Jobs that were on offer before the session are acquired, as the real adapter does."""
         session, _ = await super().open(pool, owner)
         found = self.set_of(pool)
         self.state.acquire(found, list(found.available))
         return session, len(found.assigned)
+
+    def set_of(self, pool):
+        """A set stays with its organisation, whatever that is called."""
+        return super().set_of(replace(pool, scopes=(Scope(self._wire.path(pool.scopes[0])),)))
 
     def tick(self):
         """No event tells the stand-in's sets that a held job has been let go."""
@@ -98,6 +122,7 @@ class RemoteJobs(Remote):
         self._clock = own_clock
         self._failed = simulation.webhooks.failed
         self._bookmarks = {}
+        self._note_once = simulation.note_once
 
     async def read(self, repository, job_id):
         fact = await self._route.call(self._port.read, repository, job_id)
@@ -123,24 +148,29 @@ class RemoteJobs(Remote):
         unread, self._bookmarks[scope] = failed[self._bookmarks.get(scope, 0) :], len(failed)
         path = scope and self._port._wire.path(scope)
         named = dict.fromkeys(job.repository for job in unread if path in job.repository.scopes)
+        if named:
+            self._note_once("the delivery log names a repository")
         return [*map(repository_of, named)]
 
     def _stamped(self, fact):
-        return replace(fact, seen_at=self._clock() - (clock() - fact.seen_at))
+        seen_at = self._clock() - (clock() - fact.seen_at)
+        return replace(_timed(fact), seen_at=seen_at)
 
 
 class UnreliableRunners(_Runners):
     """GitHub, when its listings are old or its `busy` is wrong."""
 
-    def __init__(self, wire, sets):
+    def __init__(self, wire, sets, note_once):
         super().__init__(wire, sets)
         self.stale = 0
         self.busy_is = []  # what it says of every runner, while it is wrong
         self._listings = {}
+        self._note_once = note_once
 
     async def remove(self, runner):
         if self.busy_is == []:
             return await super().remove(runner)
+        self._note_once("a removal goes by a false `busy`")
         if self.busy_is[-1]:
             return Removal.BUSY
         for found in self._in(runner.scope):
@@ -151,5 +181,7 @@ class UnreliableRunners(_Runners):
     async def list(self, scope):
         if not (self.stale and scope in self._listings):
             self._listings[scope] = await super().list(scope)
+        else:
+            self._note_once("a listing is stale")
         listed = self._listings[scope]
         return [replace(each, busy=self.busy_is[-1]) for each in listed] if self.busy_is else listed

@@ -59,6 +59,12 @@ class Operator:
         self.paused.pop(name, None)
         await self._insist(lambda term: term.coordinator.control.resume(name))
 
+    async def watch(self):
+        """Keep the charts open, so that they add up what they see as it happens."""
+        while True:
+            await self._insist(lambda term: term.charts.points(1))
+            await asyncio.sleep(30)
+
     async def undo_restored_pauses(self):
         """A pause is a record, so an older store may have lost one, or brought one back."""
         self.paused.clear()
@@ -95,7 +101,7 @@ def _pools(simulation):
             "boot_timeout_s": 60,
             "job_timeout_s": random.choice([120] * 9 + [3000]),
             "rerun_interrupted": random.random() < 0.7,
-            "max_age_s": random.choice([100, 3600]),
+            "max_age_s": random.choice([100, 3600, 3600]),
             "scopes": scopes,
             "prices": prices,
             "daily_budget": AMPLE_BUDGET,

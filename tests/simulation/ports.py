@@ -7,6 +7,7 @@ from inspect import iscoroutinefunction
 
 from hostler.core.model.errors import LeaseLost, Unavailable
 from tests.fakes.store import MemoryStore
+from tests.simulation.processes import has_died
 from tests.support.virtual import clock
 
 ACTS = (
@@ -29,20 +30,25 @@ EXPIRY_S = 10
 class Route:
     """From one replica to one service. Its faults begin and end as the schedule says."""
 
-    def __init__(self, replica):
+    def __init__(self, replica, to):
         self.cut = 0  # partitions that are in force
         self.mishaps = []  # each is (kind, its share of calls)
         self.whole_since = clock()
         self._replica = replica
+        self._to = to
 
     async def call(self, work, *args, **kwargs):
         replica = self._replica
+        if has_died():  # Its tasks take a few turns of the loop to be cancelled.
+            await asyncio.Event().wait()
         if work.__name__ in ACTS:
             replica.check_leads(work.__name__)
         if replica.trap:
             await replica.checkpoint()
         roll = replica.random.random() if self.mishaps else 1
         kind = "time-out" if self.cut else next((k for k, odds in self.mishaps if roll < odds), "")
+        if kind:
+            replica.note_once(f"a call to {self._to} meets: {'partition' if self.cut else kind}")
         if kind == "5xx":
             await asyncio.sleep(0.1)
             raise Unavailable("502")
@@ -78,10 +84,14 @@ class Remote:
 
 
 class _QuickStore(MemoryStore):
+    def __init__(self, disk, on_saved):
+        super().__init__(disk)
+        self._on_saved = on_saved
+
     async def put(self, records):
-        await super().put(records)
-        for record in records:
-            self.disk.on_saved(record)
+        for record in sorted(records, key=lambda record: record.key[::-1]):
+            await super().put([record])
+            self._on_saved(record)
 
     async def _call(self):
         """Its route has the delays, but another task can still come between two writes."""
@@ -94,8 +104,8 @@ class LeasedStore(Remote):
 
     shared = True
 
-    def __init__(self, disk, route):
-        super().__init__(_QuickStore(disk), route)
+    def __init__(self, disk, route, on_saved):
+        super().__init__(_QuickStore(disk, on_saved), route)
         self.lease = ExpiringLease(self._port, route)
 
     def halt(self):
@@ -106,8 +116,8 @@ class LeasedStore(Remote):
 class LockedStore(Remote):
     """As SQLite: its lease outlasts any freeze, and dies with its process."""
 
-    def __init__(self, disk, route):
-        super().__init__(_QuickStore(disk), route)
+    def __init__(self, disk, route, on_saved):
+        super().__init__(_QuickStore(disk, on_saved), route)
 
 
 class ExpiringLease:

@@ -14,12 +14,20 @@ def outside(coroutine):
     return asyncio.get_running_loop().create_task(coroutine, context=contextvars.Context())
 
 
+def has_died():
+    """Whether the calling task's process has."""
+    process = _PROCESS.get()
+    return process is not None and process.dead
+
+
 class Process:
     """Owns the task that it starts, and every task and timer that descends from that."""
 
-    def __init__(self):
+    def __init__(self, on_change):
+        self._on_change = on_change  # It is told of each freeze and thaw.
         self.parked = None  # while it is frozen, the callbacks that were due
         self.thawed_at = 0
+        self.dead = False
         self._context = contextvars.Context()
         self._context.run(_PROCESS.set, self)
 
@@ -27,13 +35,15 @@ class Process:
         return asyncio.get_running_loop().create_task(coroutine, context=self._context.copy())
 
     def freeze(self):
-        if self.parked is None:
+        if self.parked is None and not self.dead:
             self.parked = []
+            self._on_change()
 
     def thaw(self):
         parked, self.parked = self.parked or [], None
         self.thawed_at = clock()
         asyncio.get_running_loop()._ready.extend(parked)
+        self._on_change()
 
 
 class _Ready(deque):

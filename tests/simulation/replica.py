@@ -7,18 +7,25 @@ from random import Random
 from types import SimpleNamespace
 
 from msgspec.structs import replace
+from prometheus_client import CollectorRegistry
 
 from hostler.app.service import Service
 from hostler.app.timekeeper import Timekeeper
 from hostler.coordinator import Context
 from hostler.coordinator.demand.intake import Intake
+from hostler.coordinator.operator.usage import Accounting
 from hostler.core.absences import Presence
 from hostler.core.model.errors import HostlerError, Unavailable
+from hostler.core.model.machines import Machine
 from hostler.core.timekeeping import SteadyClock
 from hostler.github import dates
+from hostler.web.api.charts import Charts
+from hostler.web.metrics import Metrics
 from tests.fakes.audit import Audited
 from tests.fakes.github import FakeDirectory
 from tests.fakes.world import INSTALLATION
+from tests.simulation.checks import promises
+from tests.simulation.checks.ledger import CLOCKS_AGREE_S
 from tests.simulation.clouds import RemoteCloud
 from tests.simulation.github import RemoteJobs
 from tests.simulation.ports import LeasedStore, LockedStore, Remote, Route
@@ -26,6 +33,7 @@ from tests.simulation.processes import Process
 from tests.support.virtual import clock
 
 ANSWER_WITHIN_S = 30  # An operator's command gives up after this long.
+_NO_REPLICA_METRICS = SimpleNamespace(registry=CollectorRegistry())
 
 
 class Term:
@@ -35,6 +43,15 @@ class Term:
         self.context = context
         self.coordinator = Audited(context)
         self.requests = []
+
+    async def load(self, disk):
+        """Open what `app.leader_term` does, of all that shows machine time."""
+        await self.coordinator.load()
+        self.accounting, self.charts = Accounting(self.context), Charts(self.context)
+        usage = SimpleNamespace(calls={}, quotas=())
+        self.metrics = Metrics(self.coordinator, lambda: usage, list, _NO_REPLICA_METRICS)
+        machines = (each for each in disk.records.values() if isinstance(each, Machine))
+        self.ended_before = sum(machine.ended_at is not None for machine in machines)
 
 
 class _Router:
@@ -46,11 +63,12 @@ class Replica:
     def __init__(self, simulation, name, *, shared):
         self.name = name
         self.random = Random(simulation.random.random())
-        self.routes = {to: Route(self) for to in ("store", "github", *simulation.clouds)}
+        self.routes = {to: Route(self, to) for to in ("store", "github", *simulation.clouds)}
         self.wall_s = 0  # How far its host's wall clock is out.
         self.process = None
         self.term = None
         self.trap = None
+        self.note_once = simulation.note_once
         self._simulation = simulation
         self._shared = shared
 
@@ -61,15 +79,18 @@ class Replica:
         self._clock = SteadyClock(lambda: clock() + self.wall_s, asyncio.get_running_loop().time)
         self._presence = Presence()
         kind = LeasedStore if self._shared else LockedStore
-        self._store = store = kind(simulation.disk, self.routes["store"])
+        self._store = store = kind(simulation.disk, self.routes["store"], self._on_saved)
+        self._dated = False
         self._intake = Intake(store, self._clock)
-        self.process, self._tasks, self._service = Process(), {}, None
+        self.process, self._tasks, self._service = Process(simulation.ledger.look), {}, None
         self._spawn(self._serve()).add_done_callback(simulation.note_failure)
 
     def crash(self):
         if self.process:
             process, self.process, self.term = self.process, None, None
+            process.dead = True
             self._store.halt()
+            self._simulation.ledger.look()
             process.thaw()
             for task in self._tasks:
                 task.cancel()
@@ -98,6 +119,8 @@ class Replica:
         """A webhook. Return a task that says whether it was stored, or None if nobody listens."""
 
         async def receive(intake, own_clock):
+            ledger = self._simulation.ledger
+            ledger.stamp_error_s = max(ledger.stamp_error_s, abs(own_clock() - clock()))
             try:
                 await intake.receive(replace(fact, seen_at=own_clock()))
             except Unavailable:
@@ -157,8 +180,19 @@ class Replica:
     async def _ask_the_date(self):
         with suppress(Unavailable, TimeoutError):
             async with asyncio.timeout(dates.ANSWER_WITHIN_S):
-                return await self.greet()
+                date = await self.greet()
+            self._dated = True
+            return date
         return None
+
+    def _on_saved(self, record):
+        simulation, error_s = self._simulation, self._clock() - clock()
+        if self._dated and abs(error_s) > CLOCKS_AGREE_S:
+            simulation.bugs.append(f"clock misled: {self.name} saves by one {error_s:+.0f} s out")
+        if abs(self.wall_s) > 3600:
+            simulation.note_once("a leader saves while its host's clock is hours out")
+        simulation.bugs.extend(promises.as_saved(simulation, record))
+        simulation.ledger.note(record, error_s)
 
     def _spawn(self, coroutine):
         task = self.process.start(coroutine)
@@ -187,8 +221,9 @@ class Replica:
             random=self.random,
         )
         term = Term(context)
-        await term.coordinator.load()
+        await term.load(simulation.disk)
         self.term = term
+        simulation.ledger.look()
         try:
             yield term.coordinator
         finally:
@@ -196,3 +231,4 @@ class Replica:
                 request.cancel()
             if self.term is term:
                 self.term = None
+                simulation.ledger.look()

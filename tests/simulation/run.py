@@ -4,8 +4,9 @@ Everything is drawn from the seed and runs on virtual time, so a seed replays ex
 """
 
 import asyncio
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from random import Random
 from unittest import mock
@@ -14,11 +15,14 @@ import structlog
 
 from hostler.app import service, watching
 from hostler.coordinator import loop
+from hostler.core.model.errors import Unavailable
 from hostler.core.model.names import Binding
+from hostler.web.api import charts
 from tests.fakes.store import Disk
 from tests.fakes.world import INSTALLATION
 from tests.simulation import clouds, github
-from tests.simulation.checks import promises
+from tests.simulation.checks import money, promises
+from tests.simulation.checks.ledger import Ledger
 from tests.simulation.checks.waste import Waste
 from tests.simulation.faults import FAULTS
 from tests.simulation.operator import Operator
@@ -82,6 +86,7 @@ class Simulation:
         self.waste = None  # It is counted once the faults have stopped.
         self.greeters = {}  # By a process's clock, how it tries whether GitHub answers.
         self.bugs = []
+        self._noted = set()
 
     async def run(self):
         self._set_up()
@@ -91,15 +96,17 @@ class Simulation:
             for task in storm:
                 task.result()
             self.note("the faults have stopped")
-            self.waste = Waste(self)
+            self.calm_at, self.waste = clock(), Waste(self)
             await self._until(lambda: clock() >= self.workload.held_until)
             await self._until_none(lambda: promises.unfinished(self), RUN_WITHIN_S)
             await self._until_none(lambda: promises.believed(self), RUN_WITHIN_S)
             await self._until_none(lambda: promises.unstocked(self), RUN_WITHIN_S)
             await self._until_none(self.waste.unwanted, RUN_WITHIN_S)
             self.waste = None
+            await self._check_money()
             await self._close_pools()
             await self._until_none(lambda: promises.leftovers(self), GO_WITHIN_S)
+            await self._check_money()
         except Broken as broken:
             return str(broken)
         finally:
@@ -131,6 +138,12 @@ class Simulation:
     def note(self, text, fields=None):
         self.trace.append((clock() - self.began, text, fields))
 
+    def note_once(self, text):
+        """Show that a fault has bitten, without a line for every call that it spoils."""
+        if text not in self._noted:
+            self._noted.add(text)
+            self.note(f"  {text}")
+
     def log(self, _, level, fields):
         if error := fields.pop("exc_info", None):
             self.bugs.append(f"bug: {fields} {error!r}")
@@ -147,18 +160,22 @@ class Simulation:
 
     def _set_up(self):
         self.began = clock()
+        if self.has("midnight in the storm", 0.15):
+            asyncio.get_running_loop().skip(-clock() % 86400 - self.random.uniform(0, STORM_S))
+            self.began = clock()
         self.operator = Operator(self)
         github.set_up(self)
         clouds.set_up(self)
         names = "laptop", "hostler-other1-abcdefghij-1", f"{INSTALLATION}x-abcdefghij-1"
         self.foreign = [self.github.register("acme", n, ["linux"], ephemeral=False) for n in names]
         self.disk = Disk()
-        self.disk.on_saved = lambda record: self.bugs.extend(promises.as_saved(self, record))
+        self.ledger = Ledger(self)
         alone = self.has("one replica, as on SQLite", 0.5)
         self.replicas = [Replica(self, name, shared=not alone) for name in "AB"[: 2 - alone]]
         for replica in self.replicas:
             replica.start()
         self.workload = Workload(self, STORM_S)
+        self._dashboard = self.has("an open dashboard", 0.3) and outside(self.operator.watch())
 
     def _storm(self):
         random = self.random
@@ -173,6 +190,18 @@ class Simulation:
         async with FAULTS[name](self):
             await asyncio.sleep(length_s)
         self.note(f"END of {name}")
+
+    async def _check_money(self):
+        if self._dashboard and self._dashboard.cancel():
+            await asyncio.sleep(charts.FRESH_S)
+        while True:
+            await self._until_none(lambda: iter(["nobody leads"] * (not self.term)), RUN_WITHIN_S)
+            with suppress(Unavailable):
+                leader = next(replica for replica in self.replicas if replica.term)
+                wrong = await leader.ask(partial(money.wrong_figures, self))
+                break
+        if wrong:
+            raise Broken(wrong[0])
 
     async def _close_pools(self):
         """As an operator takes it all down: edit the file, and restart."""

@@ -140,7 +140,7 @@ class Waste:
             holds += 1
             hold_s = SHORT_HOLD_S * 2 ** max(0, holds - SHORT_HOLDS)
             left_s -= STALL_S + min(hold_s, LONGEST_HOLD_S)
-        return FIRST_OFFERS + holds + holds // 4  # A hint earns one in four.
+        return FIRST_OFFERS + holds + 2 + holds // 4  # The last two terms are for hints.
 
 
 def _is_upkeep(machine):

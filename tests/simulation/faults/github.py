@@ -87,11 +87,13 @@ async def _spoiled_runners(simulation, spoil):
     left = 0
 
 
+@fault
 def runners_that_get_nothing(simulation):
     """They are online and idle, and are never given a job."""
     return _spoiled_runners(simulation, lambda runner: setattr(runner, "suits", lambda job: False))
 
 
+@fault
 def runners_listed_as_offline(simulation):
     """Their listeners notice nothing."""
     return _spoiled_runners(simulation, simulation.github.disconnect)
@@ -101,15 +103,17 @@ class _EndedRun(Run):
     status, conclusion = "completed", "failure"
 
 
+@fault
 async def job_of_a_dead_run(simulation):
     """Its run fails as it starts, and no event or read ever says that the job is over."""
     job = simulation.workload.queue_held(simulation.random)
-    simulation.note(f"  {job.id}")
+    simulation.note(f"  dead job {job.id}")
     simulation.workload.dead.append(job)
     simulation.github.runs[job.run_id].__class__ = _EndedRun
     yield
 
 
+@fault
 async def job_held_for_long(simulation):
     """A concurrency group holds it for minutes, or for hours until somebody cancels it."""
     workload, random = simulation.workload, simulation.random
@@ -117,11 +121,16 @@ async def job_held_for_long(simulation):
     held_s = 3 * 3600 if for_hours else random.uniform(60, 300)
     simulation.note(f"  {job.id}, for {held_s:.0f} s")
     workload.held_until = max(workload.held_until, clock() + held_s)
-    let_go = workload.cancel if for_hours else simulation.github.release_job
-    asyncio.get_running_loop().call_later(held_s, let_go, job)
+
+    def let_go():
+        simulation.note(f"held job {job.id} is let go, still {job.status}")
+        (workload.cancel if for_hours else simulation.github.release_job)(job)
+
+    asyncio.get_running_loop().call_later(held_s, let_go)
     yield
 
 
+@fault
 async def rename(simulation):
     """It is for good, and the file keeps the old name. A stranger may take that name at once."""
     github, random = simulation.github, simulation.random

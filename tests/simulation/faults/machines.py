@@ -89,8 +89,11 @@ async def silent_guest(simulation):
         simulation.note(f"  {instance_id}")
         guest.mute = cloud.on[instance_id].muted = True
         simulation.unheard.add(instance_id)
+    said = guest and guest.report
     yield
     if guest:
+        if guest.report is not said:
+            simulation.note_once("a guest's reports are lost")
         guest.mute = False
 
 

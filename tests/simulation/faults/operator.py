@@ -85,6 +85,7 @@ async def restored_backup(simulation):
     disk.records, disk.inbox = backup
     simulation.note("  the older store is in place")
     simulation.lose_sight()
+    simulation.ledger.restored()
     for cloud in simulation.clouds.values():
         simulation.predating.update(life.instance.id for life in cloud.lives)
     simulation.wire.spare = True  # Webhooks that it had stored are in no log, so polls must do.

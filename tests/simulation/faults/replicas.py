@@ -103,6 +103,8 @@ async def frozen_coordinator(simulation):
     yield
     simulation.lose_sight()
     for process in processes:
+        if process.parked and not process.dead:
+            simulation.note_once("a coordinator wakes with work overdue")
         process.thaw()
 
 

@@ -1,0 +1,148 @@
+"""What each machine may be charged: its true time, give or take what nobody could have known.
+
+Hostler has no bill to read, so it is right only as far as it can see. By the design:
+
+    A machine is charged                     At most
+    ---------------------------------------  -----------------------------------------------------
+    from when its launch was decided         the time until its instance was made
+    until a leader learned that it was off   `NOTICE_S` after the faults stop
+    by a guess, if it ended in an outage     its guest's wait for orders; nothing after its one job
+    by a clock that GitHub has not set       that clock's error, at each end
+
+None of an outage's own length is allowed, so a night's outage can cost no more than a short one.
+"""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from hostler.core.model.machines import Machine
+from tests.simulation.checks.waste import ORPHAN_GRACE_S, RECOVER_S, STEP_S, SWEEP_S
+from tests.support.virtual import clock
+
+# GitHub's times have whole seconds, news within 1.5 s is taken as prompt, and a call takes 0.2 s.
+EXACT_S = 3
+OUTAGE_S = 30  # A shorter absence is charged as it comes.
+# An instance that left no last word must be missing from listings for `orphan_grace`.
+NOTICE_S = RECOVER_S + SWEEP_S + ORPHAN_GRACE_S + SWEEP_S + STEP_S
+SURE_AFTER_S = 2 * 5  # After an absence, a first heartbeat may be old. The second is not.
+CLOCKS_AGREE_S = 5 + 1  # A clock that is this near GitHub's whole seconds is left as it is.
+
+
+@dataclass
+class Saves:
+    """When, in true time, the store was told each thing about one machine."""
+
+    asked_at: float
+    times: list
+    bound_at: float = math.inf
+    stopped_at: float = math.inf
+    called_at: float = math.inf
+    started_at: float = math.inf
+    closed_at: float = math.inf
+    clock_error_s: float = 0
+
+
+class Ledger:
+    def __init__(self, simulation):
+        self.saves = {}  # By machine.
+        self.stamp_error_s = 0  # Of the worst clock to have dated a webhook, leader's or not.
+        self._simulation = simulation
+        self._absences, self._outages = [], []
+        self._away_since = clock()
+
+    def look(self):
+        """Call this whenever a term begins or ends, and a process freezes or thaws."""
+        now, replicas = clock(), self._simulation.replicas
+        if not any(each.term and each.process.parked is None for each in replicas):
+            self._away_since = self._away_since or now
+        elif self._away_since:
+            self._absences.append((self._away_since, now))
+            if now - self._away_since > OUTAGE_S + EXACT_S:
+                self._outages.append((self._away_since, now))
+            self._away_since = None
+
+    def note(self, record, clock_error_s):
+        if not isinstance(record, Machine):
+            return
+        now, standby = clock(), record.standby
+        saves = self.saves.setdefault(record.id, Saves(record.created_at - clock_error_s, []))
+        saves.times.append(now)
+        saves.clock_error_s = max(saves.clock_error_s, abs(clock_error_s))
+        for name, told in (
+            ("bound_at", record.instance),
+            ("stopped_at", standby and standby.stopped_at),
+            ("called_at", standby and standby.called_at),
+            ("started_at", standby and standby.started_at),
+            ("closed_at", record.ended_at),
+        ):
+            setattr(saves, name, min(getattr(saves, name), now) if told else math.inf)
+
+    def restored(self):
+        for key, saves in self.saves.items():
+            record = self._simulation.disk.records.get((Machine, key))
+            if record and record.ended_at is None:
+                saves.closed_at = math.inf
+
+    def lives(self):
+        """By instance."""
+        lives = defaultdict(list)
+        for cloud in self._simulation.clouds.values():
+            for life in cloud.lives:
+                lives[life.instance.id].append(life)
+        return lives
+
+    def most_s(self, machine, lives, *, spent):
+        """`spent`: the store has GitHub's word that the machine's one job is over."""
+        saves, now = self.saves[machine.id], clock()
+        closed_at, last = min(saves.closed_at, now), lives[-1]
+        open_spans = [(saves.asked_at, closed_at)]
+        if saves.stopped_at < min(saves.called_at, closed_at):
+            open_spans = [(saves.asked_at, saves.stopped_at), (saves.called_at, closed_at)]
+        most_s = sum(self._listened_s(*span) for span in open_spans)
+        most_s += sum(self._away_s(life.start, min(life.end, now)) for life in lives)
+        guessed = [] if spent else [(last.end, closed_at)]
+        if saves.stopped_at < math.inf:
+            guessed = [(lives[0].end, saves.stopped_at), *(guessed if lives[1:] else ())]
+        most_s += sum(min(self._away_s(*span), self._wait_s(machine, last)) for span in guessed)
+        return most_s + self.slack_s(machine) * len(lives)
+
+    def least_s(self, machine, lives, job_ended_at):
+        """For each life. An end that nobody watched is dated from the last that the store knew."""
+        saves, now = self.saves[machine.id], clock()
+        for life, on_at in zip(lives, (saves.bound_at, saves.started_at), strict=False):
+            until = min(life.end, now)
+            unsure = [since for since, end in self._absences if since < until < end + SURE_AFTER_S]
+            if unsure or (life is lives[-1] and self._unwatched(life, saves)):
+                known = [at for at in saves.times if at < min([until, *unsure])]
+                until = max([*known, min(job_ended_at, until)])
+            yield max(0, until - max(life.start, on_at) - self.slack_s(machine))
+
+    def slack_s(self, machine):
+        return EXACT_S + 2 * self.saves[machine.id].clock_error_s
+
+    def late_s(self, machine, life):
+        """For how long, with no fault in force, its record outlasted its instance."""
+        closed_at = min(self.saves[machine.id].closed_at, clock())
+        return closed_at - max(life.end, self._simulation.calm_at)
+
+    def _unwatched(self, life, saves):
+        """No leader heard of its end at once, or one had heard nothing from it for a while."""
+        unheard = life.muted or life.instance.id in self._simulation.unheard
+        return unheard or saves.closed_at - life.end > EXACT_S
+
+    def _wait_s(self, machine, life):
+        """Orders last half as long again as the wait that they are for."""
+        pool, limits = self._simulation.operator.pools[life.pool], machine.limits
+        return 1.5 * max(
+            3600 if pool.min else 10,
+            limits.idle_timeout_s,
+            limits.claim_timeout_s * pool.reuse,
+            limits.boot_timeout_s * bool(machine.standby),
+        )
+
+    def _away_s(self, start, end):
+        return sum(max(0, min(end, until) - max(start, since)) for since, until in self._outages)
+
+    def _listened_s(self, start, end):
+        return max(0, end - start) - self._away_s(start, end)

@@ -1,0 +1,181 @@
+"""Proof that each of the simulation's checks can fail."""
+
+import pytest
+from msgspec.structs import replace
+
+from hostler.coordinator.demand.ended_runs import EndedRuns
+from hostler.coordinator.demand.inbox import Inbox
+from hostler.coordinator.machines.end_dates import EndDates
+from hostler.coordinator.operator.control import Control
+from hostler.coordinator.runtime.context import Context
+from hostler.coordinator.scaling.budgets import Budgeting
+from hostler.core.absences import NEVER_AWAY, Presence
+from hostler.core.lifecycle import deadlines, retirement
+from hostler.core.model.actions import Register
+from hostler.core.model.machines import Status
+from hostler.core.scheduler import plan, reuse
+from hostler.core.timekeeping import SteadyClock
+from tests.fakes.github import FakeJobs
+from tests.simulation import run
+from tests.simulation.checks import money
+from tests.simulation.checks.waste import Waste
+from tests.simulation.clouds import Cloud
+from tests.simulation.faults import FAULTS
+from tests.simulation.github import UnreliableRunners
+from tests.simulation.ports import ExpiringLease
+from tests.simulation.run import simulate
+
+
+def ending_without_asking(patch):
+    patch.setattr(retirement, "can_have_no_job", lambda machine: True)
+
+
+def ignoring_max(patch):
+    real = plan._headroom
+    patch.setattr(plan, "_headroom", lambda pool, *rest: real(replace(pool, max=99), *rest))
+
+
+def passing_a_machine_on_uncleaned(patch):
+    real = reuse.ReuseAllocator._from_pool
+
+    def from_pool(self, job):
+        for machines in self._claimed.values():
+            if machines and machines[-1].status is Status.RUNNING and machines[-1].available:
+                return self.actions.append(Register(machines.pop().id, self._need(job), "bug"))
+        return real(self, job)
+
+    patch.setattr(reuse.ReuseAllocator, "_from_pool", from_pool)
+
+
+def owning_every_runner(patch):
+    real = Context.machine_id_in
+    patch.setattr(Context, "machine_id_in", lambda self, name: real(self, name) or name)
+
+
+def deaf_to_one_repository(patch):
+    real = Inbox.learn
+
+    async def learn(self, *facts):
+        await real(self, *(fact for fact in facts if fact.repository.name != "acme/site"))
+
+    patch.setattr(Inbox, "learn", learn)
+
+
+def never_removing_a_registration(patch):
+    async def remove(self, runner):
+        return None
+
+    patch.setattr(UnreliableRunners, "remove", remove)
+
+
+def never_ending_an_instance(patch):
+    async def end(self, instance):
+        return None
+
+    patch.setattr(Cloud, "end", end)
+
+
+def never_ending_a_standby(patch):
+    real = Cloud.end
+
+    async def end(self, instance):
+        if instance.id not in self.stopped:
+            await real(self, instance)
+
+    patch.setattr(Cloud, "end", end)
+
+
+def trusting_an_old_lease(patch):
+    async def confirm(self):
+        return None
+
+    patch.setattr(ExpiringLease, "confirm", confirm)
+
+
+def rerunning_the_wrong_job(patch):
+    real = FakeJobs.rerun
+
+    async def rerun(self, repository, job_id):
+        run = self._github.runs[self._github.jobs[job_id].run_id]
+        return await real(
+            self, repository, next((j.id for j in run.jobs if j.id != job_id), job_id)
+        )
+
+    patch.setattr(FakeJobs, "rerun", rerun)
+
+
+def launching_while_paused(patch):
+    patch.setattr(Control, "pool_limit", lambda self, pool, timer: None)
+
+
+def overlooking_our_own_absence(patch):
+    patch.setattr(Presence, "look", lambda self, now: NEVER_AWAY)
+
+
+def going_by_the_wall_clock(patch):
+    patch.setattr(SteadyClock, "__call__", lambda self: self._wall())
+
+
+def charging_for_an_outage(patch):
+    patch.setattr(EndDates, "unseen", lambda self, machine: None)
+
+
+def adding_a_corrected_machine_again(patch):
+    real = Budgeting._note
+    patch.setattr(Budgeting, "_note", lambda self, before, after: real(self, None, after))
+
+
+def believing_a_dead_runs_job(patch):
+    patch.setattr(EndedRuns, "check", lambda self, job: None)
+
+
+def waiting_for_a_stuck_runner(patch):
+    patch.setattr(deadlines, "OVERSTAY_S", 3600)
+
+
+# These bugs are rare, so the search starts at a seed that has shown them. If a change to the
+# coordinator spoils that seed, the test only gets slower.
+FIRST_SEED = {
+    passing_a_machine_on_uncleaned: 12,
+    ending_without_asking: 7,
+    trusting_an_old_lease: 22,
+    rerunning_the_wrong_job: 2,
+}
+
+
+@pytest.mark.parametrize(
+    ("plant", "fault", "complaint"),
+    [
+        (ending_without_asking, "silent guest", "busy machine ended"),
+        (ignoring_max, "lost webhooks", "limit passed"),
+        (passing_a_machine_on_uncleaned, "lost webhooks", "machine in two claims"),
+        (owning_every_runner, "failing github", "foreign runner touched"),
+        (deaf_to_one_repository, "lost webhooks", "job stranded"),
+        (never_removing_a_registration, "lost webhooks", "registration left"),
+        (never_ending_an_instance, "boot failures", "instance left"),
+        (never_ending_a_standby, "lost webhooks", "standby left"),
+        (trusting_an_old_lease, "freeze", "deposed leader acted"),
+        (rerunning_the_wrong_job, "vanished machine", "job wrongly re-run"),
+        (launching_while_paused, "paused pool", "paused pool launched"),
+        (overlooking_our_own_absence, "frozen coordinator", "healthy machine blamed"),
+        (going_by_the_wall_clock, "clock step", "clock misled"),
+        (charging_for_an_outage, "outage", "money wrong: machine"),
+        (adding_a_corrected_machine_again, "vanished machine", "money wrong: the spent budget"),
+        (believing_a_dead_runs_job, "job of a dead run", "idle time wasted"),
+        (waiting_for_a_stuck_runner, "runners that never exit", "idle time wasted"),
+    ],
+)
+def test_a_planted_bug_is_caught(monkeypatch, plant, fault, complaint):
+    """Only the fault that brings the bug out is injected, so that a few seeds are enough."""
+    plant(monkeypatch)
+    monkeypatch.setattr(run, "FAULTS", {fault: FAULTS[fault]})
+    if complaint == "idle time wasted":  # It adds up slowly, and is shared by the jobs that wait.
+        monkeypatch.setattr(run, "FAULT_COUNTS", (1, 1))
+    else:
+        monkeypatch.setattr(run, "RUN_WITHIN_S", 400)
+    if complaint.endswith(" left"):  # A leak is also waste and money, which are checked first.
+        monkeypatch.setattr(Waste, "_shares", lambda *_: ())
+        monkeypatch.setattr(money, "_of_machines", lambda *_: ())
+    monkeypatch.setattr(run, "GO_WITHIN_S", 400)
+    seeds = sorted(range(30), key=lambda seed: seed != FIRST_SEED.get(plant))
+    assert any(simulate(seed).broken.startswith(complaint) for seed in seeds)

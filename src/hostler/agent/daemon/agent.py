@@ -157,7 +157,7 @@ class Daemon:
             case DestroyRunner():
                 self._on_destroy(message.id)
             case SendOrders() if machine := self._machines.get(message.id):
-                machine.had_orders = True
+                machine.note_orders(message.orders)
                 machine.mailbox.put_orders(message.seq, message.orders)
 
     def _on_create(self, order: CreateRunner) -> None:

@@ -42,14 +42,17 @@ class SteadyClock:
     @property
     def in_doubt(self) -> bool:
         """Whether GitHub's date could change anything."""
-        doubted = not self.confirmed or abs(self._wall() - self()) > AGREE_WITHIN_S
+        doubted = not self.confirmed or not self.agrees_with(self._wall())
         if not doubted:
             self._outvoted_at = None
         return doubted
 
+    def agrees_with(self, time: float) -> bool:
+        return abs(time - self()) <= AGREE_WITHIN_S
+
     def witness(self, github_time: float) -> bool:
         """Weigh GitHub's date. If that sets the clock, say so: every timer is then out of date."""
-        if not self.in_doubt or abs(github_time - self()) <= AGREE_WITHIN_S:
+        if not self.in_doubt or self.agrees_with(github_time):
             self.confirmed, self._outvoted_at = True, None
             return False
         if self.confirmed:

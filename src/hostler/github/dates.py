@@ -3,6 +3,8 @@
 import asyncio
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from hostler.core.model.errors import HostlerError
 from hostler.core.model.settings import Network
 from hostler.core.ports import Clock
@@ -18,7 +20,8 @@ async def github_time(web_url: str, network: Network, clock: Clock) -> float | N
         async with open_transport(web_url, network, clock) as transport:
             asked_at = clock()
             async with asyncio.timeout(ANSWER_WITHIN_S):
-                await transport.send(transport.request("GET", "/rate_limit", {}), None)
+                request = transport.request("GET", "/rate_limit", {})
+                await transport.send(replace(request, headers={"cache-control": "no-cache"}), None)
             if transport.dated and clock() - asked_at <= ANSWER_WITHIN_S:
                 return transport.github_time()
     return None

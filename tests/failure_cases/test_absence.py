@@ -31,7 +31,7 @@ def test_a_reload_is_no_absence():
     presence.resume(100, last_stored=40)
     presence.look(101)
     presence.resume(102, last_stored=40)
-    assert presence.absences == Absences(((40, 100),), timed_since=100)
+    assert presence.absences == Absences(((40, 100),), timed_since=100, resumed_at=100)
 
 
 @pytest.mark.parametrize("seconds", [36, 900])
@@ -121,3 +121,68 @@ async def test_a_queued_job_does_not_expire_while_nobody_looks_for_it():
         await world.start()
         await asyncio.sleep(90)
         assert str(job.id) in world.context.records.jobs.live
+
+
+async def stall_often(world, for_s):
+    """A loaded coordinator. Like the real ones, its provider takes each stall for a break."""
+    until = clock() + for_s
+    while clock() < until:
+        await asyncio.sleep(20)
+        freeze(7)
+        world.provider.readable_since = lambda _: None
+        world.context.wake.set()
+        await asyncio.sleep(0.5)
+        world.provider.readable_since = lambda _, since=clock(): since  # noqa: B008
+
+
+@virtual_time
+async def test_frequent_stalls_hide_no_dead_guest_and_fail_no_live_one():
+    async with World(pool(min=2, max=2)) as world:
+        await world.until(lambda: len(world.listening) == 2)
+        dead, _ = world.context.records.machines.live.values()
+        tell, lost = world.provider._tell, dead.instance.id
+        world.provider._tell = lambda e: getattr(e, "instance_id", "") == lost or tell(e)
+        await stall_often(world, 300)
+        assert [machine.id for machine in world.ended] == [dead.id]
+
+
+@virtual_time
+async def test_frequent_stalls_keep_no_orphan():
+    async with World() as world:
+        world.provider.plant("lost")
+        await stall_often(world, 900)
+        assert not world.provider.instances
+
+
+def test_a_long_wait_ends_however_many_stalls_it_meets():
+    presence = Presence()
+    for now in range(10 * HOUR):
+        if now % 60 < 51:
+            absences = presence.look(now)
+    assert absences.due_at(3 * HOUR, 5 * HOUR) == pytest.approx(9 * HOUR, abs=HOUR / 4)
+
+
+@virtual_time
+async def test_frequent_restarts_do_not_put_off_a_boots_deadline_for_good():
+    async with World(pool(boot_timeout_s=300), boot_s=10 * HOUR) as world:
+        job = world.queue(5)
+        await world.until(lambda: world.provider.made)
+        world.provider.boot_s = 20
+        for _ in range(5):
+            await asyncio.sleep(120)
+            await world.crash()
+            await asyncio.sleep(10)
+            await world.start()
+        assert job.conclusion == "success"
+
+
+@virtual_time
+async def test_a_boot_that_could_not_be_heard_is_not_held_against_its_pool():
+    async with World(pool(boot_timeout_s=120)) as world:
+        world.queue(5)
+        await world.until(lambda: world.context.instances_of("agents"))
+        world.provider.cut_off()
+        await asyncio.sleep(125)
+        (machine, *_) = world.context.records.machines
+        assert str(machine.termination.reason) == "its host went out of reach"
+        assert not any(each.backing_off for each in await world.views.pools_in_slices())

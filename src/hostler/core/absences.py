@@ -10,6 +10,11 @@ from msgspec import Struct
 LOOK_EVERY_S = 1
 # A gap that is shorter than this cannot use up the shortest wait for a heartbeat.
 STALL_S = 4
+# After a longer absence, what was seen before it is out of date. A shorter one is a mere stall,
+# which a loaded host has so often that no wait may begin again for it.
+LONGEST_STALL_S = 30
+# Links and mailboxes may seem to be out of reach for this long after a stall of our own.
+SETTLE_S = 2
 MAX_SPANS = 50
 
 
@@ -18,6 +23,7 @@ class Absences(Struct, frozen=True):
     # Earlier times in the records are by another process's clock, and of its absences nothing is
     # known. So they are never the reason to end a job.
     timed_since: float = -math.inf
+    resumed_at: float = -math.inf  # when the last absence ended that was no mere stall
 
     @property
     def returned_at(self) -> float:
@@ -30,6 +36,14 @@ class Absences(Struct, frozen=True):
             if since < end and start < due_at:
                 due_at += end - max(start, since)
         return due_at
+
+    def listened_s(self, since: float, now: float) -> float:
+        return now - since - sum(max(0, end - max(start, since)) for start, end in self.spans)
+
+    def stalled_at(self, moment: float) -> bool:
+        """Whether a mere stall of ours explains a break that a provider saw at this moment."""
+        after_stall = (start < moment <= end + SETTLE_S for start, end in self.spans)
+        return moment > self.resumed_at + SETTLE_S and any(after_stall)
 
     def first_after(self, moment: float) -> float | None:
         """When we first were not listening, from `moment` on."""
@@ -53,15 +67,31 @@ class Presence:
         """Begin a term. Whoever led before was still there at the last time that it stored."""
         if not 0 <= now - self._seen_at <= STALL_S:
             left_at = min(max(self._seen_at, last_stored), now)
-            self.absences = Absences(((left_at, now),), timed_since=now)
+            self.absences = Absences(((left_at, now),), timed_since=now, resumed_at=now)
         self._seen_at = now
 
     def look(self, now: float) -> Absences:
         """Call it every `LOOK_EVERY_S`, and before any judgement."""
         seen_at, self._seen_at = self._seen_at, now
         if now - seen_at > STALL_S and seen_at > -math.inf:
-            spans = [*self.absences.spans, (seen_at, now)]
-            if len(spans) > MAX_SPANS:  # Joining the two oldest errs on the side of patience.
-                spans[:2] = [(spans[0][0], spans[1][1])]
-            self.absences = Absences(tuple(spans), self.absences.timed_since)
+            known = self.absences
+            spans = _shortened([*known.spans, (seen_at, now)], now)
+            resumed_at = now if now - seen_at > LONGEST_STALL_S else known.resumed_at
+            self.absences = Absences(tuple(spans), known.timed_since, resumed_at)
         return self.absences
+
+
+def _shortened(spans: list[tuple[float, float]], now: float) -> list[tuple[float, float]]:
+    """Make room by moving one span up to the next, where that matters least for its age.
+
+    The time that we listened is kept, or no wait that outlasts `MAX_SPANS` stalls would end.
+    """
+    if len(spans) > MAX_SPANS:
+        ends = [end for _, end in spans]
+        at = min(
+            range(1, len(spans) - 2),
+            key=lambda i: (ends[i + 1] - ends[i - 1]) / (now - ends[i + 1]),
+        )
+        (start, end), (next_start, next_end) = spans[at : at + 2]
+        spans[at : at + 2] = [(next_start - (end - start), next_end)]
+    return spans

@@ -12,6 +12,7 @@ from hostler.coordinator.machines.recorder import Recorder
 from hostler.coordinator.machines.twins import Twins
 from hostler.coordinator.machines.verifying import Verifying
 from hostler.coordinator.runtime.context import Context
+from hostler.core.absences import NEVER_AWAY, SETTLE_S
 from hostler.core.lifecycle import events as on
 from hostler.core.lifecycle.deadlines import Liveness
 from hostler.core.model.machines import Machine, Status, Unseen
@@ -53,6 +54,7 @@ class Reports:
         self._unheard = ctx.records.machines.index(self._liveness_of)
         self._liveness: dict[str, Liveness] = {}
         self._began = ctx.clock()
+        self._absences = NEVER_AWAY  # as of the last pass
 
     def latest(self, machine: Machine) -> Report | None:
         last = self._last.get(machine.instance.id) if machine.instance else None
@@ -119,18 +121,23 @@ class Reports:
     def _review_locations(self, timer: Timer) -> None:
         """No event says that a location has gone out of reach, so every pass asks about each."""
         before, self._locations = self._locations, {}
-        listening_since = max(self._began, self._ctx.presence.absences.returned_at)
+        earlier, self._absences = self._absences, self._ctx.presence.absences
+        listening_since = max(self._began, self._absences.resumed_at)
         for key, machines in self._by_location.by_group(timer).items():
             machine, known = next(iter(machines.values())), before.get(key)
             assert machine.instance is not None
             since = self._ctx.providers[machine.provider].readable_since(machine.instance)
-            if since is not None:
+            if known and known.readable and self._absences.stalled_at(since or timer.now):
+                self._locations[key] = _Location(True, max(known.since, listening_since))
+                if since is None:
+                    timer.set_alarm(timer.now + SETTLE_S)
+            elif since is not None:
                 self._locations[key] = _Location(True, max(since, listening_since))
             else:
                 self._locations[key] = (
                     known if known and not known.readable else _Location(False, timer.now)
                 )
-            if self._locations[key] != known:
+            if self._locations[key] != known or self._absences is not earlier:
                 for machine_id in machines:
                     self._unheard.invalidate(machine_id)
 
@@ -145,8 +152,8 @@ class Reports:
             return Liveness.UNREACHABLE if lasting else Liveness.AWAITED
         heard_at = last.at if last else machine.since
         # Rounding up lets one pass check many machines, nearly all of which are heard by then.
-        due_at = math.ceil(max(location.since, heard_at) + self._silence_s)
-        if heard_at < location.since and not timer.reached(due_at):
+        due_at = math.ceil(self._absences.due_at(max(location.since, heard_at), self._silence_s))
+        if heard_at < max(location.since, self._absences.returned_at) and not timer.reached(due_at):
             return Liveness.AWAITED
         return (
             Liveness.SILENT if _owes_heartbeats(machine, last) and timer.reached(due_at) else None

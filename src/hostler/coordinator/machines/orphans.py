@@ -43,11 +43,10 @@ class _Suspects:
         self._since: dict[str, dict[str, float]] = {}
 
     def ages(self, group: str, names: Collection[str]) -> dict[str, float]:
-        """Our own absence is a break: what we saw before it may have changed, and changed back."""
-        before, returned_at = self._since.get(group, {}), self._ctx.absences.returned_at
-        now = self._ctx.clock()
-        self._since[group] = {name: max(before.get(name, now), returned_at) for name in names}
-        return {name: now - since for name, since in self._since[group].items()}
+        """An outage of ours is a break: what we saw before it may have changed, and back."""
+        before, absences, now = self._since.get(group, {}), self._ctx.absences, self._ctx.clock()
+        self._since[group] = {n: max(before.get(n, now), absences.resumed_at) for n in names}
+        return {name: absences.listened_s(since, now) for name, since in self._since[group].items()}
 
 
 class Sweeping:

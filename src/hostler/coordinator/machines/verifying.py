@@ -97,8 +97,11 @@ class Verifying:
             return timer.reached(self._began + UNREADABLE_FOR_S)
         # Nobody listens for an instance until its launch has been answered.
         listening_from = self._began if loaded.instance else machine.since
-        returned_at = self._ctx.absences.returned_at
-        return timer.reached(max(since, listening_from, returned_at) + self._silence_s)
+        absences = self._ctx.absences
+        listening_from = max(listening_from, absences.resumed_at)
+        if not absences.stalled_at(since):
+            listening_from = max(listening_from, since)
+        return timer.reached(absences.due_at(listening_from, self._silence_s))
 
     def may_be_a_twins(self, machine: Machine) -> bool:
         """Whether to leave a machine and its runner alone, until no twin has claimed them."""

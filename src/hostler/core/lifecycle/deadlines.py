@@ -88,7 +88,11 @@ def overdue(
     if (closed_at := machine.overstays_since) and waited(closed_at, OVERSTAY_S):
         return _overstayed(machine, heard=liveness is None)
     if machine.termination is None:
-        return _time_to_retire(machine, silent, timer, waited)
+        retire = _time_to_retire(machine, silent, timer, waited)
+        retire = retire or _unless_booted_unwatched(machine, absences, timer, waited)
+        if retire and retire.outcome is Status.TIMEOUT and liveness is Liveness.UNREACHABLE:
+            return Retire(machine.id, Status.RETIRED, Why.UNREACHABLE())  # It may be in time.
+        return retire
 
     draining = machine.status is Status.DRAINING
     abandoned = draining and silent and machine.job_status is not JobStatus.IN_PROGRESS
@@ -152,6 +156,19 @@ def _time_to_retire(machine: Machine, silent: bool, timer: Timer, waited: _Waite
             return Retire(machine.id, Status.TIMEOUT, Why.REGISTER_AGAIN_TIMEOUT(REGISTER_AGAIN_S))
         return _unless_done("register", machine, began, waited)
     return _if_aged(machine, timer)
+
+
+def _unless_booted_unwatched(
+    machine: Machine, absences: Absences, timer: Timer, waited: _Waited
+) -> Retire | None:
+    """An instance boots while we are stopped, so a string of restarts cannot keep a dead one."""
+    made_at, limit_s = machine.made_at or machine.created_at, machine.limits.boot_timeout_s
+    booting = machine.status is Status.PENDING and machine.instance and not machine.starting
+    if machine.busy or not (booting and made_at < absences.timed_since):
+        return None
+    if timer.reached(made_at + limit_s) and waited(absences.timed_since, _FIRST_CHANCE_S):
+        return Retire(machine.id, Status.TIMEOUT, Why.STEP_TIMEOUT("boot", limit_s))
+    return None
 
 
 def _if_aged(machine: Machine, timer: Timer) -> Retire | None:

@@ -232,3 +232,20 @@ async def test_a_count_that_stays_too_high_buys_little_and_holds_up_no_job():
         found.assigned.clear()  # the next job takes its place, so the count does not change
         await world.finish(queue(world, run_id=9), within=40)
         await world.until(lambda: not world.views.problems(), within=60)
+
+
+@pytest.mark.parametrize("kind", ["on demand", "reuse"])
+@pytest.mark.parametrize(("late_s", "within_s"), [(90, 1200), (240, 4000)])
+@virtual_time
+async def test_a_github_that_is_slow_to_use_each_new_runner_strands_no_job(
+    kind, late_s, within_s, monkeypatch
+):
+    suits, seen_at = Runner.suits, {}
+
+    def once_known(runner, job):
+        return seen_at.setdefault(runner.name, clock()) + late_s <= clock() and suits(runner, job)
+
+    monkeypatch.setattr(Runner, "suits", once_known)
+    async with World(pool(**KINDS[kind]), **SLOW) as world:
+        job = queue(world)
+        await world.until(lambda: world.github.release_job(job) or job.started_at, within_s)

@@ -26,6 +26,9 @@ from hostler.core.model.reasons import Reason, Why
 from hostler.core.timer import Timer
 
 STALL_S = 60
+# By a job's passes so far. In an incident GitHub can take minutes to use any new runner, and
+# replacing each after a minute would then strand the job.
+_LONGER_STALLS_S = {3: 180, 10: 300}
 # GitHub hands a job over within seconds. After this long, it is asked if the runner is online.
 DOUBT_S = 10
 QUICK_PASSES = 10  # how many holds are short
@@ -71,7 +74,8 @@ def review(
             continue
         is_offline = runner.name in offline
         began = max(machine.since, _wanted_since(first))
-        if not (is_offline or timer.reached(began + STALL_S)):
+        stall_s = _LONGER_STALLS_S.get(first.passes, STALL_S)
+        if not (is_offline or timer.reached(began + stall_s)):
             if timer.reached(began + DOUBT_S):
                 stall.doubted.append((machine, began + DOUBT_S))
             continue

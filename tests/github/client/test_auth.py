@@ -1,11 +1,13 @@
 import asyncio
 
 import pytest
+from msgspec.structs import replace
 
 from hostler.core.model.errors import Refused, Unavailable
 from hostler.core.model.scope import Repository, Scope
 from hostler.core.model.secret import Secret
 from hostler.core.model.settings import AppAuth, TokenAuth
+from hostler.github.client.transport import Transport
 
 ACME = Scope("acme")
 FIND, MINT, LIST = "GET installation 200", "POST access_tokens 201", "GET runners 200"
@@ -119,7 +121,13 @@ async def test_a_missing_permission_is_named_and_a_new_token_soon_tried(
 
 
 @pytest.mark.parametrize(
-    ("status", "said"), [(403, "acme has an IP allow list enabled"), (422, "Validation Failed")]
+    ("status", "said"),
+    [
+        (403, "acme has an IP allow list enabled"),
+        (403, "acme forbids access via this kind of token"),
+        (403, "Repository access blocked"),
+        (422, "Validation Failed"),
+    ],
 )
 async def test_a_refusal_that_names_its_own_cause_gets_no_other_mend(
     github, log_in, app, status, said
@@ -171,3 +179,15 @@ async def test_a_token_has_one_quota_for_all_its_scopes(api, clock):
     [quota] = api.budget().quotas
     assert (quota.resource, quota.remaining, quota.limit) == ("core", 4997, 5000)
     assert quota.reset_at == clock() + 3600
+
+
+async def test_a_proxys_refusal_is_not_laid_on_a_permission(log_in, app, monkeypatch):
+    api, exchange = await log_in(app), Transport._exchange
+    await api.runners.list(ACME)
+
+    async def refused_on_the_way(*arguments):
+        return replace(await exchange(*arguments), status=403, headers={}, body=b"<html>")
+
+    monkeypatch.setattr(Transport, "_exchange", refused_on_the_way)
+    with pytest.raises(Refused, match=r"check any proxy on the way\.$"):
+        await api.runners.list(ACME)

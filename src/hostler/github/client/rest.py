@@ -32,7 +32,18 @@ T = TypeVar("T")
 PER_PAGE = 100
 MAX_PAGES = 200
 # A 403 that has these words is not for a lack of permission.
-_OWN_CAUSES = ("ip allow list", "saml", "suspended", "archived", "disabled")
+_OWN_CAUSES = (
+    "ip allow list",
+    "saml enforcement",
+    "forbids access",  # an owner's policy on kinds of token, or on their lifetime
+    "login attempts",
+    "access blocked",
+    "must be verified",
+    "billing issue",
+    "suspended",
+    "archived",
+    "disabled",
+)
 
 
 class NotFound(Refused):
@@ -150,6 +161,8 @@ class Rest:
         own_cause = reply.status == 403 and any(w in reply.complaint.lower() for w in _OWN_CAUSES)
         if own_cause or reply.status in (409, 422):  # no mend of ours fits what GitHub says
             return reply.failure("")
+        if reply.status == 403 and "x-github-request-id" not in reply.headers:
+            return reply.failure("That answer is not GitHub's own, so check any proxy on the way.")
         if reply.status not in (401, 403, 404, 410):
             return reply.failure(f"Check `github.url`, and the settings of {operation.scope}.")
         error = reply.failure(

@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from random import Random
 
 import pytest
+from msgspec import structs
+from structlog.testing import capture_logs
 
 from hostler.coordinator import Coordinator
 from hostler.coordinator.demand.intake import Intake
 from hostler.coordinator.machines.twins import Twins
-from hostler.core.model.errors import LeaseLost, WrongInstallation
+from hostler.core.model.errors import LeaseLost, Refused, WrongInstallation
 from tests.fakes.provider import FakeProvider
 from tests.fakes.store import Disk, MemoryStore
 from tests.fakes.world import World, config, pool
@@ -26,12 +28,13 @@ class Whereabouts:
 
 
 @asynccontextmanager
-async def coordinator_on(world, records, home, provider, *pools):
+async def coordinator_on(world, records, home, provider, *pools, **timing):
     store = MemoryStore(Disk(records=dict(records)))
     await store.lease.take()
+    usual = config(*pools)
     context = replace(
         world.context,
-        config=config(*pools),
+        config=structs.replace(usual, timing=structs.replace(usual.timing, **timing)),
         store=store,
         intake=Intake(store, clock),
         providers={"agents": provider},
@@ -127,3 +130,34 @@ async def test_a_deposed_leader_and_its_successor_are_not_twins(deposed_asked):
             for twins in (answering, asking):
                 await twins.review(scope, await leader.runners.list(scope), 60)
                 await twins.step()
+
+
+@virtual_time
+async def test_a_plain_reboot_warns_of_nothing():
+    async with World(pool()) as world:
+        await world.crash()
+        home = Whereabouts(True)
+        with capture_logs() as logs:
+            async with coordinator_on(world, {}, home, world.provider, pool(), orphan_grace_s=0):
+                await world.until(lambda: not home.moved, within=300)
+                await asyncio.sleep(130)
+        assert [each for each in logs if each["log_level"] != "info"] == world.github.runners == []
+
+
+@virtual_time
+async def test_a_scope_that_refuses_the_probe_does_not_end_the_search(monkeypatch):
+    async with World(pool()) as world:
+        await world.crash()
+        runners, gone = world.scale_sets.runners, pool(name="gone", scopes=("gone",))
+        register = runners.register
+
+        async def refusing(wanted, runner):
+            if runner.scope in gone.scopes:
+                raise Refused("It has been deleted.")
+            return await register(wanted, runner)
+
+        monkeypatch.setattr(runners, "register", refusing)
+        context = replace(world.context, config=config(gone, pool()), runners=runners)
+        twins = Twins(context, Whereabouts(True))
+        await twins.step()
+        assert (twins.unsure, len(world.github.runners)) == (True, 1)

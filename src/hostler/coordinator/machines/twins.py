@@ -51,7 +51,7 @@ class Twins:
         self._own = self._nonce[: len(self._nonce) // 2]
         self._probe: Runner | None = None
         self._asked_at = 0.0
-        self._found = False
+        self._found = self._unanswered = False
         # By where they were seen: the orphans of the last sweep, and those that were asked about.
         self._orphans: dict[str, set[str]] = {}
         self._asked_about: dict[str, set[str]] = {}
@@ -72,11 +72,10 @@ class Twins:
         await self._answer(scope, ids)
         due_at = self._asked_at + ANSWER_WITHIN_SWEEPS * interval_s + CALLS_S
         if self._probe and self._probe.scope == scope and self._ctx.clock() >= due_at:
-            await self._ctx.runners.remove(self._probe)
-            self._carry_on()
+            self._unanswered = True
 
     async def step(self) -> None:
-        """Ask, if there is cause. Raise `WrongInstallation` once a twin has answered."""
+        """Begin or end a search. Raise `WrongInstallation` once a twin has answered."""
         ctx = self._ctx
         if self._found:
             await ctx.store.lease.confirm()  # A deposed leader is answered by its own successor.
@@ -84,25 +83,30 @@ class Twins:
                 if self._probe:
                     await ctx.runners.remove(self._probe)
             raise WrongInstallation(twin_found(ctx.installation, "elsewhere"))
-        if self.unsure and not self._probe:
-            with ctx.work_queue.noting(("look for another coordinator",)):
+        with ctx.work_queue.noting(("look for another coordinator",)):
+            # This waits for the sweep's end, since that would take the probe for an orphan.
+            if self._probe and self._unanswered:
+                await ctx.runners.remove(self._probe)
+                self._carry_on()
+            elif self.unsure and not self._probe:
                 await self._ask()
 
     async def _ask(self) -> None:
         self._asked_about = dict(self._orphans)
-        scope = self._ctx.config.pools[0].scopes[0]
-        try:
-            self._probe = await self._register(scope, PROBE + self._nonce)
-        except Refused as refusal:
-            log.warning("cannot look for another coordinator", because=str(refusal))
-            self._carry_on()
-        else:
-            log.info("looking for another coordinator", runner=self._probe.name)
-            self._asked_at = self._ctx.clock()
+        for scope in dict.fromkeys(s for pool in self._ctx.config.pools for s in pool.scopes):
+            try:
+                self._probe = await self._register(scope, PROBE + self._nonce)
+            except Refused as refusal:
+                log.warning("cannot look for another coordinator", because=str(refusal))
+            else:
+                log.info("looking for another coordinator", runner=self._probe.name)
+                self._asked_at = self._ctx.clock()
+                return
+        self._carry_on()
 
     def _carry_on(self) -> None:
         assert self._home is not None
-        self.unsure, self._probe = False, None
+        self.unsure, self._unanswered, self._probe = False, False, None
         self._nonce = self._own + self._ctx.new_id()[len(self._own) :]
         self._home.settle()
         self._ctx.wake.set()

@@ -9,8 +9,8 @@ from collections.abc import Container, Iterable, Sequence
 
 from msgspec.structs import replace
 
-from hostler.coordinator.machines.presence import Presence
 from hostler.coordinator.machines.recorder import Recorder
+from hostler.coordinator.machines.runner_checks import RunnerChecks
 from hostler.coordinator.runtime.context import Context
 from hostler.coordinator.scaling.queues import Queues
 from hostler.core.lifecycle import events as on
@@ -31,7 +31,7 @@ class Offers:
         self._ctx = ctx
         self._recorder = recorder
         self._queues = queues
-        self._presence = Presence(ctx, recorder)
+        self._runner_checks = RunnerChecks(ctx, recorder)
         self._idle = ctx.records.machines.index(lambda m, _: held_jobs.listens(m) and m.pool)
         self._held = ctx.records.jobs.index(
             lambda job, _: job.held_since is not None and (job.pool, job.run_id)
@@ -46,7 +46,7 @@ class Offers:
 
     def step(self, unheard: Container[str], timer: Timer) -> None:
         """Review the plain pools. The records of `unheard` machines may be out of date."""
-        self._presence.step(timer)
+        self._runner_checks.step(timer)
         moved, self._moved = self._moved, []
         if moved and self._held.by_group(timer):
             self._follow_runs(moved, timer)
@@ -70,10 +70,10 @@ class Offers:
         self, name: str, jobs: Sequence[Job], idle: Sequence[Machine], open_to: OpenTo, timer: Timer
     ) -> list[Job]:
         """Return the jobs to hold, changed, and retire the runners that passed them over."""
-        offline = self._presence.offline(timer.now)
+        offline = self._runner_checks.offline(timer.now)
         stall = held_jobs.review(jobs, idle, offline, open_to, timer)
         for machine, since in stall.doubted:
-            self._presence.doubt(machine, since, timer)
+            self._runner_checks.doubt(machine, since, timer)
         if stall.failed:
             pool, live = self._ctx.pools[name], self._ctx.records.machines.live
             busy = sum(machine.busy for machine in self._ctx.records.machines_in(name))
@@ -127,8 +127,12 @@ class Offers:
         for run_id in dict.fromkeys(job.run_id for job in moved):
             started, ended = (steps[run_id, status] for status in _BEGUN)
             by_pool = defaultdict[str, list[Job]](list)
-            for job in records.jobs_by_run.under(run_id, timer):
-                by_pool[job.pool].append(job)
+            run = records.jobs_by_run.under(run_id, timer)
+            # A started job counts where jobs with its labels are held, whichever pool ran it.
+            held_in = {job.labels: job.pool for job in run if job.held_since is not None}
+            for job in run:
+                begun = job.status is JobStatus.IN_PROGRESS
+                by_pool[held_in.get(job.labels, job.pool) if begun else job.pool].append(job)
             for jobs in by_pool.values():
                 for job in held_jobs.on_advance(jobs, started, ended, timer.now):
                     records.put(job)

@@ -39,7 +39,7 @@ class _Listing(Struct):
     offline: Set[str] = frozenset()
 
 
-class Presence:
+class RunnerChecks:
     def __init__(self, ctx: Context, recorder: Recorder) -> None:
         self._ctx = ctx
         self._recorder = recorder

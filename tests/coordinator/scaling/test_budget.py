@@ -107,3 +107,19 @@ async def test_jobs_spill_from_a_spent_pool_to_the_next():
         await world.finish(world.queue(20))
         await world.all_gone()
         assert [machine.pool for machine in world.ended] == ["linux", "large"]
+
+
+@virtual_time
+async def test_a_machine_that_is_yet_to_be_missed_after_an_outage_closes_no_pool():
+    await asyncio.sleep(DAY_S - clock() % DAY_S)
+    async with World(pool(prices=PAID, daily_budget=1000)) as world:
+        world.provider.hidden.add("another")  # Its listings then lag, as a cloud's do.
+        job = world.queue(100)
+        await world.until(lambda: job.started_at)
+        await asyncio.sleep(5)
+        await world.crash()
+        await asyncio.sleep(8 * 3600)
+        await world.start()
+        await world.until(lambda: budget(world).stops or world.ended)
+        assert budget(world).stops is None
+        assert budget(world).spent < 200

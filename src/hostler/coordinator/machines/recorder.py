@@ -20,7 +20,7 @@ class Recorder:
         if isinstance(event, on.InstanceBound) and self._outage_since(machine.created_at):
             event = on.InstanceBound(event.instance, late=True)
         elif isinstance(event, on.Closed):
-            machine = self._dated(machine)
+            machine = self.dated(machine)
         changed = lifecycle.apply(machine, event, now)
         if isinstance(event, Retired | Terminated):
             self._backoffs.note_ending(machine, event.outcome, event.reason)
@@ -35,9 +35,10 @@ class Recorder:
 
     def date_end(self, machine: Machine) -> None:
         """Call this at the first news that its instance is off."""
-        self._ctx.records.put(self._dated(machine))
+        self._ctx.records.put(self.dated(machine))
 
-    def _dated(self, machine: Machine) -> Machine:
+    def dated(self, machine: Machine) -> Machine:
+        """Its record as it would be if its instance turned out to be off. Nothing is stored."""
         unseen = None if machine.unseen else self.end_dates.unseen(machine)
         if unseen is None:
             return machine

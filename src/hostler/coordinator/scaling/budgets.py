@@ -9,6 +9,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from hostler.coordinator.machines.end_dates import FINDS_OUT_WITHIN_S
+from hostler.coordinator.machines.recorder import Recorder
 from hostler.coordinator.runtime.context import Context
 from hostler.coordinator.runtime.history import History
 from hostler.core.costs import Period, cost, per_second
@@ -42,8 +44,9 @@ class _Meter(Struct, gc=False):
 
 
 class Budgeting:
-    def __init__(self, ctx: Context) -> None:
+    def __init__(self, ctx: Context, recorder: Recorder) -> None:
         self._ctx = ctx
+        self._recorder = recorder
         self._wanted = any(pool.daily_budget for pool in ctx.config.pools)
         self._midnight = 0.0
         self._reviewed_at = -math.inf
@@ -103,7 +106,10 @@ class Budgeting:
         self._reviewed_at = today.end
         self._spent, self._per_second = self._ended.copy(), defaultdict(float)
         before, self._meters = self._meters, {}
-        for key, machine in self._ctx.records.machines.live.items():
+        # A machine that may have gone off in an outage is charged for it only once it is heard.
+        in_doubt = today.end < self._ctx.absences.resumed_at + FINDS_OUT_WITHIN_S
+        for key, record in self._ctx.records.machines.live.items():
+            machine = self._recorder.dated(record) if in_doubt else record
             meter = before.get(key)
             if meter is None or meter.machine is not machine or meter.read_at > today.end:
                 meter = _Meter(machine, today.end, cost(machine, today), per_second(machine))

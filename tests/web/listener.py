@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
+from unittest.mock import patch
 
 from hostler import app
 from hostler.config import load
@@ -10,7 +11,9 @@ from hostler.core.model.jobs import Job, JobStatus
 from hostler.core.model.machines import Machine
 from hostler.core.model.pools import Limits
 from hostler.core.model.scope import Repository
+from hostler.web import tls
 from hostler.web.replicas.addresses import LeaderAddress
+from hostler.web.tls import certificate
 from tests.support.serve import free_port
 
 ADMIN, READER = "admin-token-71c3", "read-token-09be"
@@ -42,11 +45,18 @@ def configure(folder, admin=ADMIN, reader=READER):
     return load(folder / "hostler.toml", environ={})
 
 
+def _as_among_replicas(server, state_dir, **_):
+    """A follower calls only by TLS, which a listener with a store of its own does not serve."""
+    return certificate(server, state_dir, replicas=True)
+
+
 @asynccontextmanager
 async def leading(config):
     """Give the term's `Context`."""
-    async with app.assemble(config) as replica, app.term(replica, config) as coordinator:
-        context = coordinator._ctx
+    async with AsyncExitStack() as stack:
+        with patch.object(tls, "certificate", _as_among_replicas):
+            replica = await stack.enter_async_context(app.assemble(config))
+        context = (await stack.enter_async_context(app.term(replica, config)))._ctx
         saving = asyncio.create_task(context.records.write_through(context.work_queue))
         try:
             yield context
@@ -57,7 +67,8 @@ async def leading(config):
 @asynccontextmanager
 async def following(config, leaders_config):
     server = leaders_config.server
-    leader = LeaderAddress(server, server.admin_token, bytes)
+    pin = _as_among_replicas(server, leaders_config.state_dir).sha256
+    leader = LeaderAddress(server, server.admin_token, pin)
     async with app.assemble(config) as replica:
         replica.router.follow(leader.encoded())
         yield replica

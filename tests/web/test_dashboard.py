@@ -1,5 +1,6 @@
 """The dashboard in Chromium, behind a proxy that adds a prefix, and through a follower."""
 
+import re
 import time
 from contextlib import AsyncExitStack
 from types import SimpleNamespace
@@ -75,6 +76,7 @@ async def test_an_operator_and_then_a_reader_use_it(site):
         await a_pool_is_paused_by_keyboard_and_an_agent_drained(page, site)
         await a_large_fleet_is_paged_and_filtered(page, site)
         await force_needs_a_confirmation(page, site)
+        await the_chart_counts_an_unfinished_point_by_its_length(page)
         await a_reader_is_offered_no_change(page)
         assert browser.errors == []
 
@@ -178,6 +180,19 @@ async def force_needs_a_confirmation(page, site):
     site.records.put(machine("dead", status=Status.FAILED, ended_at=time.time(), log=HOSTILE))
     await go(page, "/machines/dead")
     await expect(page.get_by_role("region", name="Last lines")).to_have_text(HOSTILE)
+
+
+async def the_chart_counts_an_unfinished_point_by_its_length(page):
+    points = [
+        {"at": 0, "length_s": 1440, "busy": 0, "idle": 1},
+        {"at": 1440, "length_s": 60, "busy": 2, "idle": 0},
+    ]
+    draw = """async points => {
+        const { machineChart } = await import(new URL("assets/charts.js", location));
+        return machineChart({ points }).querySelector(".chart").ariaLabel;
+    }"""
+    summary = await page.evaluate(draw, points)
+    assert re.fullmatch(r"Machines were busy for 2m( 0+s)? and idle for 24m( 0+s)?\.", summary)
 
 
 async def a_reader_is_offered_no_change(page):

@@ -7,6 +7,7 @@ import aiohttp
 import jwt
 import pytest
 
+from hostler.app import timekeeper
 from hostler.config import ConfigError
 from hostler.core.model.secret import Secret
 from hostler.web.auth.login import COOKIE, CSRF_HEADER, FREE_GUESSES, GUESS_EVERY_S
@@ -18,8 +19,8 @@ PAUSE = "/api/v1/pools/linux/pause"
 
 @pytest.fixture
 async def site(tmp_path, monkeypatch):
-    site, real = SimpleNamespace(config=configure(tmp_path), ahead_s=0), time.time
-    monkeypatch.setattr(time, "time", lambda: real() + site.ahead_s)
+    site, real = SimpleNamespace(config=configure(tmp_path), ahead_s=0), timekeeper.elapsed
+    monkeypatch.setattr(timekeeper, "elapsed", lambda: real() + site.ahead_s)
     async with (
         leading(site.config) as site.context,
         aiohttp.ClientSession(site.config.server.url) as site.http,

@@ -1,4 +1,4 @@
-"""What a machine is charged when nobody saw it go off. All sleeps are on virtual time."""
+"""Times and charges after an outage, or by a wrong clock. All sleeps are on virtual time."""
 
 import asyncio
 
@@ -11,6 +11,7 @@ from hostler.core.model.machines import Instance, Launch, Status
 from hostler.core.model.pools import Price
 from hostler.core.model.reasons import NO_REASON
 from hostler.providers.ec2.settings import Ec2Needs
+from tests.fakes.github import fact_of
 from tests.fakes.world import World, pool
 from tests.support.virtual import clock, virtual_time
 
@@ -86,3 +87,16 @@ def test_a_life_of_no_known_length_costs_the_minimum_in_costs_as_in_budgets():
     tally = Tally(Period(0, 1000))
     tally.add(launched(price=price, instance=instance, made_at=200, ended_at=200), [])
     assert tally.grouped("pool")["linux",].idle_cost == 60
+
+
+@pytest.mark.parametrize("out_s", [-365 * 86400, 365 * 86400])
+@virtual_time
+async def test_a_followers_wrong_clock_does_not_date_a_job(out_s):
+    async with World(pool()) as world:
+        world.delays = lambda action, job: []
+        await asyncio.sleep(5)
+        job = world.queue(10)
+        await world.coordinator.intake.receive(fact_of(job, clock() + out_s))
+        record = await world.until(lambda: world.context.records.jobs.get(str(job.id)))
+        assert record.queued_at == pytest.approx(job.created_at, abs=1)
+        await world.finish(job)

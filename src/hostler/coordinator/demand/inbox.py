@@ -21,6 +21,7 @@ log = structlog.get_logger()
 
 BATCH = 500
 LOOK_EVERY_S = 1  # for facts that other replicas have stored
+CLOCKS_DIFFER_S = 60  # Up to this, the time that another replica put on a fact is left alone.
 
 
 class Inbox:
@@ -42,7 +43,8 @@ class Inbox:
             for _, fact in batch:
                 if isinstance(fact, MadePublic):
                     self._on_public(self._ctx.names.resolve(fact.repository))
-            await self.learn(*(fact for _, fact in batch if isinstance(fact, JobFact)))
+            facts = [fact for _, fact in batch if isinstance(fact, JobFact)]
+            await self.learn(*(_in_our_time(fact, self._ctx.clock()) for fact in facts))
             await self._ctx.records.saved()
             await store.acknowledge([receipt for receipt, _ in batch])
 
@@ -124,3 +126,14 @@ class Inbox:
 
     def _machine_of(self, job: Job) -> Machine | None:
         return self._ctx.records.machines.get(self._ctx.machine_id_in(job.runner_name))
+
+
+def _in_our_time(fact: JobFact, now: float) -> JobFact:
+    """A follower that has never reached GitHub stamps webhooks by a clock that may be years out.
+
+    No webhook arrives before what it tells of, or after it is read.
+    """
+    earliest = min(now, max(fact.created_at, fact.started_at or 0, fact.finished_at or 0))
+    if earliest - CLOCKS_DIFFER_S <= fact.seen_at <= now + CLOCKS_DIFFER_S:
+        return fact
+    return replace(fact, seen_at=min(now, max(earliest, fact.seen_at)))

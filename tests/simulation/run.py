@@ -18,6 +18,7 @@ from hostler.coordinator import loop
 from hostler.core.model.errors import Unavailable
 from hostler.core.model.names import Binding
 from hostler.web.api import charts
+from tests.fakes import audit
 from tests.fakes.store import Disk
 from tests.fakes.world import INSTALLATION
 from tests.simulation import clouds, github
@@ -36,6 +37,7 @@ STORM_S = 90  # jobs and faults begin within this time
 # Once faults stop. A job must not be rescued by a machine's last deadline; a leftover may be.
 RUN_WITHIN_S = 1500
 GO_WITHIN_S = 10_000
+AUDIT_EVERY = 25  # Passes. An audit costs as much as a pass.
 CHECK_EVERY_S = 5
 CHECK_IN_OUTAGE_EVERY_S = 300
 
@@ -62,6 +64,7 @@ def simulate(seed, *, traced=False):
         pause_s = simulation.random.choice([0.01, 0.3, *[1] * 18])
         with (
             mock.patch.object(loop, "_PAUSE_S", (pause_s, 1)),
+            mock.patch.object(audit, "EVERY", AUDIT_EVERY),
             mock.patch.object(service, "term", lambda parts, config: parts.open_term(config)),
             mock.patch.object(
                 watching, "probing", lambda _, c: nullcontext(simulation.greeters[c])

@@ -10,12 +10,12 @@ from hostler.coordinator.operator.control import Control
 from hostler.coordinator.runtime.context import Context
 from hostler.coordinator.scaling.budgets import Budgeting
 from hostler.core.absences import NEVER_AWAY, Presence
+from hostler.core.backoff import Exponential
 from hostler.core.lifecycle import deadlines, retirement
-from hostler.core.model.actions import Register
-from hostler.core.model.machines import Status
-from hostler.core.scheduler import plan, reuse
+from hostler.core.scheduler import held_jobs, plan
 from hostler.core.timekeeping import SteadyClock
 from tests.fakes.github import FakeJobs
+from tests.fakes.guest import SimulatedGuest
 from tests.simulation import run
 from tests.simulation.checks import money
 from tests.simulation.checks.waste import Waste
@@ -36,15 +36,15 @@ def ignoring_max(patch):
 
 
 def passing_a_machine_on_uncleaned(patch):
-    real = reuse.ReuseAllocator._from_pool
+    real = SimulatedGuest._clean
 
-    def from_pool(self, job):
-        for machines in self._claimed.values():
-            if machines and machines[-1].status is Status.RUNNING and machines[-1].available:
-                return self.actions.append(Register(machines.pop().id, self._need(job), "bug"))
-        return real(self, job)
+    async def clean(self, release):
+        used = self.history[:]
+        ending = await real(self, release)
+        self.history = used
+        return ending
 
-    patch.setattr(reuse.ReuseAllocator, "_from_pool", from_pool)
+    patch.setattr(SimulatedGuest, "_clean", clean)
 
 
 def owning_every_runner(patch):
@@ -126,20 +126,26 @@ def adding_a_corrected_machine_again(patch):
 
 
 def believing_a_dead_runs_job(patch):
+    """Its holds are short too, so that the waste shows in minutes and not in half an hour."""
     patch.setattr(EndedRuns, "check", lambda self, job: None)
+    patch.setattr(held_jobs, "_HOLD", Exponential(first_s=10, longest_s=10))
 
 
 def waiting_for_a_stuck_runner(patch):
+    """No short `job_timeout` comes to the rescue, as none would by default."""
     patch.setattr(deadlines, "OVERSTAY_S", 3600)
+    patch.setattr(deadlines, "GUEST_CANCELS_WITHIN_S", 3600)
+    patch.setattr("tests.fakes.guest.REPORT_GRACE_S", 3600)
 
 
 # These bugs are rare, so the search starts at a seed that has shown them. If a change to the
 # coordinator spoils that seed, the test only gets slower.
 FIRST_SEED = {
-    passing_a_machine_on_uncleaned: 12,
+    ignoring_max: 2,
+    passing_a_machine_on_uncleaned: 2,
+    overlooking_our_own_absence: 6,
     ending_without_asking: 7,
-    trusting_an_old_lease: 22,
-    rerunning_the_wrong_job: 2,
+    trusting_an_old_lease: 2,
 }
 
 
@@ -169,10 +175,9 @@ def test_a_planted_bug_is_caught(monkeypatch, plant, fault, complaint):
     """Only the fault that brings the bug out is injected, so that a few seeds are enough."""
     plant(monkeypatch)
     monkeypatch.setattr(run, "FAULTS", {fault: FAULTS[fault]})
-    if complaint == "idle time wasted":  # It adds up slowly, and is shared by the jobs that wait.
+    if fault == "job of a dead run":  # Several such jobs would share the idle time.
         monkeypatch.setattr(run, "FAULT_COUNTS", (1, 1))
-    else:
-        monkeypatch.setattr(run, "RUN_WITHIN_S", 400)
+    monkeypatch.setattr(run, "RUN_WITHIN_S", 700 if complaint == "idle time wasted" else 400)
     if complaint.endswith(" left"):  # A leak is also waste and money, which are checked first.
         monkeypatch.setattr(Waste, "_shares", lambda *_: ())
         monkeypatch.setattr(money, "_of_machines", lambda *_: ())

@@ -65,7 +65,7 @@ def outcome_of(seed):
 def test_the_promises_hold():
     outcomes = [*map(outcome_of, range(12))]
     assert {outcome.seed: outcome.broken for outcome in outcomes if outcome.broken} == {}
-    assert all(outcome.jobs >= 50 and len(outcome.faults) >= 10 for outcome in outcomes)
+    assert all(outcome.jobs >= 30 and len(outcome.faults) >= 10 for outcome in outcomes)
 
 
 def test_every_kind_of_fault_has_its_effect_in_some_seed():

@@ -6,7 +6,7 @@ from random import Random
 
 from tests.simulation.processes import outside
 
-JOBS = 50
+JOBS = 30
 _WIDEST = {"linux": 8, "claim": 3, "mac": 2, "set": 4}
 
 

@@ -67,7 +67,7 @@ class Ledger:
             return
         now, standby = clock(), record.standby
         saves = self.saves.setdefault(record.id, Saves(record.created_at - clock_error_s, []))
-        saves.times.append(now)
+        saves.times.append(record.since - clock_error_s)  # A slow write says nothing newer.
         saves.clock_error_s = max(saves.clock_error_s, abs(clock_error_s))
         for name, told in (
             ("bound_at", record.instance),

@@ -118,7 +118,7 @@ async def job_held_for_long(simulation):
     """A concurrency group holds it for minutes, or for hours until somebody cancels it."""
     workload, random = simulation.workload, simulation.random
     job, for_hours = workload.queue_held(random), random.random() < ODDS_OF_HOURS
-    held_s = 3 * 3600 if for_hours else random.uniform(60, 300)
+    held_s = 3 * 3600 if for_hours else random.uniform(60, 180)
     simulation.note(f"  {job.id}, for {held_s:.0f} s")
     workload.held_until = max(workload.held_until, clock() + held_s)
 

@@ -101,6 +101,9 @@ class Ledger:
             open_spans = [(saves.asked_at, saves.stopped_at), (saves.called_at, closed_at)]
         most_s = sum(self._listened_s(*span) for span in open_spans)
         most_s += sum(self._away_s(life.start, min(life.end, now)) for life in lives)
+        # GitHub ends the job of a lost machine only when it gives up on the runner.
+        ran = [job for job in last.guest.history if job != "clean" and job.completed_at]
+        most_s += self._away_s(last.end, ran[-1].completed_at) if ran else 0
         guessed = [] if spent else [(last.end, closed_at)]
         if saves.stopped_at < math.inf:
             guessed = [(lives[0].end, saves.stopped_at), *(guessed if lives[1:] else ())]

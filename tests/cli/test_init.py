@@ -133,6 +133,7 @@ def test_labels_stay_text_in_the_file_and_the_workflow_line():
         ("--scope https://ghe.test/acme --github-url other.test", "is not on https://other.test"),
         (f"{USUAL} --machines process", "--expose-secrets is needed for the process driver"),
         (f"{USUAL} --public --machines process", "cannot be process for a public repository"),
+        (f"{USUAL} --public --machines tart --image a", "cannot be tart for a public repository"),
         (f"{USUAL} --machines qemu --image absent", "is not a file"),
         (f"{USUAL} --webhook-url localhost:8080", "GitHub cannot reach"),
         (f"{USUAL} --proxy http://me:{TOKEN}@proxy.test", "use --proxy-file"),

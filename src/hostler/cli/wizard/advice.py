@@ -34,16 +34,17 @@ def _tasks(answers: Answers, path: Path, has_webhook: bool) -> Iterator[str]:
         secret = tomllib.loads(path.read_text("utf-8"))["github"]["webhook_secret_file"]
         where = f"Add a webhook to {answers.scope}" if answers.auth else "Set the App's webhook"
         yield (
-            f'{where} on GitHub: the payload URL is {answers.webhook_url}, the event is "Workflow '
-            f'jobs", and the secret is in {path.parent / secret}.'
+            f"{where} on GitHub: the payload URL is {answers.webhook_url}, the events are "
+            '"Workflow jobs" and "Visibility changes", and the secret is in '
+            f"{path.parent / secret}."
         )
     if answers.setup.advice:
         yield answers.setup.advice
     if answers.public:
         yield (
             "Anyone can open a pull request on a public repository. In GitHub's settings, under "
-            "Actions, require approval for all external contributors. Jobs can reach whatever "
-            "their machine's network can: see docs/security.md."
+            "Actions, require approval for all external contributors. For what a job can reach, "
+            "see docs/security.md."
         )
 
 

@@ -170,11 +170,14 @@ def _audience(asker: Asker, scope: Scope) -> tuple[bool, str]:
 
 def _machines(kinds: tuple[str, ...], public: bool, text: str) -> str:
     kind = values.one_of(*kinds)(text)
-    if public and not driver_settings(kind).isolates:
+    driver = driver_settings(kind)
+    if public and not driver.isolates:
         raise ConfigError(
             f"cannot be {kind} for a public repository, because anyone's pull request would run "
             "on this host as you; choose container or a VM"
         )
+    if public and (obstacle := driver.model_construct().firewall_obstacle()):
+        raise ConfigError(f"cannot be {kind} for a public repository, because {obstacle}")
     return kind
 
 

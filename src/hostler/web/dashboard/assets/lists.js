@@ -92,10 +92,14 @@ export async function agents({ query }) {
   const found = (await get(["agents"])).agents.filter((agent) => wanted.every((word) => text(agent).includes(word)));
   const offset = Number(query.offset) < found.length ? Math.max(0, Number(query.offset)) : 0;
   const slots = (agent) => [meter(agent.slots, ["busy", agent.used]), h("div", { class: "sub" }, `${agent.used} of ${agent.slots} used`)];
+  const state = (agent) => [
+    stacked(badge(agent.state), agent.error),
+    agent.breach && h("div", { class: "sub" }, `Not isolated, so it serves no allow_public pool: ${agent.breach}`),
+  ];
   const draw = ({ rows }) =>
     table("Agents", rows, (agent) => agent.name, [
       ["Agent", "name", (agent) => stacked(h("strong", {}, agent.name), labels(agent.labels))],
-      ["State", "wide", (agent) => stacked(badge(agent.state), agent.error)],
+      ["State", "wide", state],
       ["Driver", "short", (agent) => stacked(agent.driver, agent.version)],
       ["Slots", "use", slots],
       mayAct() && ["Actions", "act", drainButton],

@@ -82,3 +82,17 @@ async def test_a_job_runs_although_its_machine_is_retired_while_acquiring_it(sit
     acquiring.end()
     await site.finish(job)
     await site.nothing_left()
+
+
+async def test_no_step_of_a_public_job_starts_before_the_coordinator_knows(site, serve):
+    """The group is opened just after it was read, so only the guest can turn the job away."""
+    group = serve.github.add_runner_group("acme", "ci")
+    serve.github.add_repository("acme/site", public=True)
+    await site.start(LABELS + 'runner_group = "ci"\nwarm = 1')
+    await site.until(lambda: [each for each in serve.github.runners if each.online])
+    serve.webhook.drop = lambda _: True
+    group.allows_public = True
+    job = serve.github.queue_job("acme/site", ["linux"], ["echo ran", Always("echo ran")])
+    await site.until(lambda: job.status == "completed")
+    assert (job.conclusion, job.log.count("ran\n")) == ("failure", 0)
+    assert "serves no public repository" in job.uploaded_log

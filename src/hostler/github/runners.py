@@ -66,6 +66,7 @@ class RestRunners:
             url=self.url_of(runner.scope),
             labels=(runner.claim.label,) if runner.claim else pool.labels,
             reuse=runner.claim is not None,
+            private_only=not pool.allow_public,
         )
 
     async def audience(self, place: Place) -> Audience:

@@ -82,6 +82,7 @@ class RunnerOrder:
     group: str = ""
     download: Optional[Download] = None  # the current release, for a machine that lacks it
     reuse: bool = False  # the machine outlives this runner and its one job
+    private_only: bool = False  # a public repository's job is turned away
 
 
 @dataclass(frozen=True)

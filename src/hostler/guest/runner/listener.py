@@ -6,7 +6,7 @@ from hostler.guest.logs import last_lines, log
 from hostler.guest.machine import Machine, Outcome
 from hostler.guest.protocol import Ending, RunnerOrder, Signal
 from hostler.guest.provisioning.account import LISTENER, Account
-from hostler.guest.runner import claim_guard
+from hostler.guest.runner import job_guard
 from hostler.guest.runner.process import describe_exit
 from hostler.guest.steps import Ended, Over, Steps, failure
 
@@ -65,9 +65,13 @@ class Listener:
         env = {"ACTIONS_RUNNER_RETURN_VERSION_DEPRECATED_EXIT_CODE": "1"}
         if order.jit_config:
             env["ACTIONS_RUNNER_INPUT_JITCONFIG"] = order.jit_config
-        if order.reuse and order.labels and self._runner.progress.jobs:
-            inherited = self._steps.runners_environment(self._user)
-            env |= claim_guard.install(self._steps.folder, order.labels[0], inherited)
+        used = order.reuse and order.labels and self._runner.progress.jobs
+        env |= job_guard.install(
+            self._steps.folder,
+            self._steps.runners_environment(self._user),
+            private_only=order.private_only,
+            claim_label=order.labels[0] if used else "",
+        )
         while not self._superseded():
             env |= self._runner.ask_for_steps(self._steps.folder)
             self._steps.start("the runner", self._steps.command(argv, env, user=self._user))

@@ -59,7 +59,7 @@ def _github(site: str, job: Job) -> Json:
         "run_attempt": str(job.attempt),
         "workflow": documents.WORKFLOW,
         "event_name": "push",
-        "event": _context({}),
+        "event": _context({"repository": _context({"private": not job.repository.public})}),
         "ref": f"refs/heads/{documents.BRANCH}",
         "sha": documents.head_sha(job.run_id),
     }

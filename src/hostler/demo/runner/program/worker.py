@@ -17,7 +17,7 @@ import signal
 import sys
 import threading
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from . import settings
 from .client import web
@@ -120,10 +120,15 @@ class Worker:
         for folder in (workspace, tools):
             folder.mkdir(parents=True, exist_ok=True)
         os.chdir(workspace)
+        event = self._temp / "_github_workflow" / "event.json"
+        event.parent.mkdir()
+        context = _plain(self._job.message["contextData"]["github"])
+        event.write_text(json.dumps(context.get("event", {}), indent=2), "utf-8")
         os.environ.update(
             {f"GITHUB_{key.upper()}": value for key, value in github.items()},
             CI="true",
             GITHUB_ACTIONS="true",
+            GITHUB_EVENT_PATH=str(event),
             GITHUB_JOB=self._job.variable("system.github.job"),
             GITHUB_WORKSPACE=str(workspace),
             RUNNER_ARCH=platform()[1],
@@ -195,6 +200,13 @@ class Worker:
         report = {"external_id": step_id, "conclusion": result.name.lower()}
         self._reports.append(report | {"annotations": annotations(self._errors)})
         self._errors = []
+
+
+def _plain(data: Any) -> Any:
+    """Turn context data into the JSON that it stands for."""
+    if isinstance(data, dict) and "d" in data:
+        return {pair["k"]: _plain(pair["v"]) for pair in data["d"]}
+    return data
 
 
 def _empty(folder: Path) -> None:

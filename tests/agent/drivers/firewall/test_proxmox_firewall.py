@@ -44,6 +44,7 @@ async def test_a_clone_has_its_rules_ahead_of_the_templates_before_it_starts(
 
     monkeypatch.setattr(handover, "hand_over", hand_over)
     monkeypatch.setattr(firewall.firewall, "host_interfaces", list)
+    monkeypatch.setattr(firewall, "PRINT_NAME_SERVERS", "true")
     pve.vms[9000].config["net1"] = "virtio=BC:24:11:00:00:02,firewall=0,bridge=vmbr1"
     pve.vms[9000].rules.append({"type": "out", "action": "ACCEPT", "enable": 1})
     async with opened(firewall_allow=("10.8.0.0/16",)) as driver:
@@ -63,6 +64,31 @@ async def test_a_clone_has_its_rules_ahead_of_the_templates_before_it_starts(
         assert action(vm, to) == "REJECT", to
     handlers = [call[0] for call in pve.calls]
     assert not {"rule", "firewall"} & set(handlers[handlers.index("start") :])
+
+
+@pytest.mark.parametrize("name_server", ["192.168.1.1", "203.0.113.2", "fe80::1"])
+async def test_port_53_of_the_host_is_open_only_if_that_is_the_name_server(
+    pve, opened, monkeypatch, name_server
+):
+    async def hand_over(*_):
+        pass
+
+    monkeypatch.setattr(handover, "hand_over", hand_over)
+    scope = "%eth0" if ":" in name_server else ""
+    listing = f"nameserver 127.0.0.53\\nnameserver {name_server}{scope}\\n"
+    monkeypatch.setattr(firewall, "PRINT_NAME_SERVERS", f"printf '%b' '{listing}'")
+    async with opened() as driver:
+        for name in "ab":
+            await driver.create(name, Shape(), LASTING)
+    closed = {"203.0.113.2", "2001:db8:7::2", "fe80::1", "169.254.169.254", "127.0.0.53"}
+    for name in "ab":
+        _, vm = pve.named(name)
+        tried = closed | {name_server}
+        assert {to for to in tried if action(vm, to, 53) == "ACCEPT"} == {name_server}
+        assert action(vm, name_server, 22) == "REJECT"
+    # The second clone has its name server from the start of its boot.
+    handlers = [call[0] for call in reversed(pve.calls)]
+    assert "rule" not in handlers[: handlers.index("start")]
 
 
 async def test_user_data_waits_until_the_node_has_read_the_rules(pve, opened, monkeypatch):

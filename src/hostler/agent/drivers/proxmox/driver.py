@@ -21,7 +21,7 @@ import structlog
 from yarl import URL
 
 from hostler.agent.drivers import handover
-from hostler.agent.drivers.firewall import Allowances
+from hostler.agent.drivers.firewall import Allowances, Rule
 from hostler.agent.drivers.handover import LINUX, PRELUDE, Records, retrying
 from hostler.agent.drivers.port import Reach, State
 from hostler.agent.drivers.preflight import warn_if_it_fails
@@ -167,12 +167,14 @@ class ProxmoxDriver:
             repair = functools.partial(self._repair, instance_id, vmid, template)
             await retrying(repair, RETRY_FOR_S, f"VM {vmid} was not configured")
             confine = functools.partial(self._confine, instance_id, vmid, shape, mailbox_url)
-            confined_at = await retrying(confine, RETRY_FOR_S, f"VM {vmid} got no firewall")
+            rules = await retrying(confine, RETRY_FOR_S, f"VM {vmid} got no firewall")
+            ruled_at = asyncio.get_running_loop().time()
             start = functools.partial(self._start, instance_id)
             await retrying(start, RETRY_FOR_S, f"VM {vmid} did not start")
         shell = functools.partial(self._shell, instance_id, vmid)
         await handover.await_boot(shell, LINUX)
-        await asyncio.sleep(confined_at - asyncio.get_running_loop().time())
+        if rules:
+            await self._await_firewall(vmid, shell, rules, ruled_at)
         await handover.hand_over(shell, LINUX, user_data, self._records, instance_id, mailbox_url)
 
     async def list(self) -> Mapping[str, State]:
@@ -282,15 +284,31 @@ class ProxmoxDriver:
             except Refused as error:
                 self._report(template, repair, why=str(error))
 
-    async def _confine(self, name: str, vmid: int, shape: Shape, mailbox_url: str) -> float:
-        """Give a clone its firewall. Return the loop's time by which that will act."""
+    async def _confine(
+        self, name: str, vmid: int, shape: Shape, mailbox_url: str
+    ) -> Sequence[Rule]:
+        """Give a clone its firewall, and return the rules."""
         if self._agent.firewall != "on" or self.breach:
-            return 0
+            return ()
         if obstacle := await self._firewall.obstacle():
             raise Refused(network_breach(self._agent, obstacle))
         config = await self._config(name, vmid)
-        await self._firewall.confine(self._path(vmid), config, shape.endpoints, URL(mailbox_url))
-        return asyncio.get_running_loop().time() + firewall.TAKES_EFFECT_S
+        path = self._path(vmid)
+        return await self._firewall.confine(path, config, shape.endpoints, URL(mailbox_url))
+
+    async def _await_firewall(
+        self, vmid: int, shell: handover.Shell, rules: Sequence[Rule], ruled_at: float
+    ) -> None:
+        """Let a booted clone reach its name servers, and wait until all its rules act."""
+
+        async def open_name_servers() -> bool:
+            resolv_conf = await shell(firewall.PRINT_NAME_SERVERS)
+            return await self._firewall.open_name_servers(self._path(vmid), rules, resolv_conf)
+
+        now = asyncio.get_running_loop().time
+        if await retrying(open_name_servers, RETRY_FOR_S, f"VM {vmid} got no firewall"):
+            ruled_at = now()
+        await asyncio.sleep(ruled_at + firewall.TAKES_EFFECT_S - now())
 
     def _report(self, template: int, repair: Repair, **details: str) -> None:
         """Warn once, and not for every clone."""

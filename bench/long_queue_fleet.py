@@ -89,6 +89,7 @@ class Fleet:
         self.reports = [{} for _ in range(shape.hosts)]  # for each host, by instance
         self._config, self._installation, self._github = config, installation, github
         self._hashes = {pool.name: spec_hash(pool, "agents", config) for pool in config.pools}
+        self._pools = {pool.name: pool for pool in config.pools}
         self._matcher, self._numbers = Matcher(config.pools), count(1)
         self._matches = set()  # held, so that each is worked out once
         # No runner is idle, and the stand-in would look at all of them for each new job.
@@ -127,24 +128,7 @@ class Fleet:
     def _add_running(self, number, host, at):
         github, pool = self._github, self._config.pools[number]
         theirs = self._queue(number, labels_for)
-        launch = Launch(
-            id=f"l{theirs.id}",
-            pool=pool.name,
-            provider="agents",
-            count=1,
-            request={},
-            created_at=at,
-        )
-        (key,) = launch.machine_ids
-        machine = lifecycle.launched(key, launch, pool, self._hashes[pool.name], Why.JOB_QUEUED())
-        name = full_name(self._installation, key)
-        claim = claim_of(self._job(theirs, at)) if pool.reuse else None
-        for event in (
-            on.InstanceBound(Instance(name, launch.id, f"host-{host}")),
-            on.Reported(Report(1, signal=Signal.UD_OK)),
-            on.RunnerAssigned(name, Need(pool.scopes[0], claim), False, Why.JOB_QUEUED()),
-        ):
-            machine = lifecycle.apply(machine, event, at)
+        machine = self._booted(f"l{theirs.id}", pool, self._job(theirs, at), host, at)
         others, github.registrations = github.registrations, {}  # or it compares every name
         runner = github.register("acme", machine.runner.name, theirs.labels)
         others |= github.registrations
@@ -154,40 +138,54 @@ class Fleet:
         github._assign(runner, theirs)
         github.pick_up(runner)
         job = self._job(theirs, at, JobStatus.IN_PROGRESS, runner.name)
-        report = {"signal": Signal.UD_REG_OK, "runner_name": runner.name, "busy": True, "jobs": 1}
-        for event in (
-            on.CredentialsIssued(machine.runner, runner.id),
-            on.Reported(Report(2, **report)),
-            on.JobNamed(job, repeated=False),
-        ):
-            machine = lifecycle.apply(machine, event, at)
-        self.reports[host][name] = report | {"seq": 2, "version": 1}
-        self.records += machine, replace(job, machine_id=key, instance_id=name)
+        machine, name = _working(machine, runner.id, job, at), machine.instance.id
+        self.reports[host][name] = _busy(runner.name) | {"seq": 2, "version": 1}
+        self.records += machine, replace(job, machine_id=machine.id, instance_id=name)
 
     def _add_past(self, shape, now):
         for number in range(shape.past):
             machine, job = (self.records[2 * (number % shape.pools) + n] for n in (0, 1))
-            began, key = now - 600 - number * 80_000 / shape.past, f"past{number}-1"
-            times = {"created_at": began, "ended_at": began + 300}
-            self.records += (
-                replace(
-                    machine,
-                    id=key,
-                    status=MachineStatus.COMPLETED,
-                    job_id=number + 1,
-                    job_started_at=began,
-                    **times,
-                ),
-                replace(
-                    job,
-                    id=number + 1,
-                    status=JobStatus.COMPLETED,
-                    machine_id=key,
-                    queued_at=began,
-                    started_at=began,
-                    **times,
-                ),
-            )
+            began, pool = now - 600 - number * 80_000 / shape.past, machine.pool
+            job = replace(job, id=number + 1, created_at=began, queued_at=began, started_at=began)
+            machine = self._booted(f"past{number}", self._pools[pool], job, 0, began)
+            machine = _working(machine, number + 1, job, began)
+            for event in (
+                on.Terminated(MachineStatus.COMPLETED, Why.JOB_ENDED()),
+                on.Closed(confirmed=True),
+            ):
+                machine = lifecycle.apply(machine, event, began + 300)
+            ended = {"status": JobStatus.COMPLETED, "ended_at": machine.ended_at}
+            self.records += machine, replace(job, machine_id=machine.id, **ended)
+
+    def _booted(self, launch_id, pool, job, host, at):
+        launch = Launch(
+            id=launch_id, pool=pool.name, provider="agents", count=1, request={}, created_at=at
+        )
+        (key,) = launch.machine_ids
+        machine = lifecycle.launched(key, launch, pool, self._hashes[pool.name], Why.JOB_QUEUED())
+        name = full_name(self._installation, key)
+        claim = claim_of(job) if pool.reuse else None
+        for event in (
+            on.InstanceBound(Instance(name, launch.id, f"host-{host}")),
+            on.Reported(Report(1, signal=Signal.UD_OK)),
+            on.RunnerAssigned(name, Need(pool.scopes[0], claim), False, Why.JOB_QUEUED()),
+        ):
+            machine = lifecycle.apply(machine, event, at)
+        return machine
+
+
+def _busy(runner_name):
+    return {"signal": Signal.UD_REG_OK, "runner_name": runner_name, "busy": True, "jobs": 1}
+
+
+def _working(machine, runner_id, job, at):
+    for event in (
+        on.CredentialsIssued(machine.runner, runner_id),
+        on.Reported(Report(2, **_busy(machine.runner.name))),
+        on.JobNamed(replace(job, runner_name=machine.runner.name), repeated=False),
+    ):
+        machine = lifecycle.apply(machine, event, at)
+    return machine
 
 
 class FullAgent(SimulatedAgent):

@@ -15,7 +15,17 @@ from hostler.core.model.machines import Machine
 ROOT = Path(__file__).parents[3]
 LIFECYCLE = ROOT / "src/hostler/core/lifecycle"
 COPIERS = {"msgspec.structs.replace", "msgspec.structs.force_setattr", "copy.replace"}
-NOT_MACHINES = {"host", "interruption", "job", "pause", "pool", "row", "session", "state"}
+NOT_MACHINES = {
+    "binding",
+    "host",
+    "interruption",
+    "job",
+    "pause",
+    "pool",
+    "row",
+    "session",
+    "state",
+}
 FIELDS = set(Machine.__struct_fields__)
 # The store counts every record's writes in `version`, and a copy under another id changes nothing.
 HARMLESS = ({"version"}, {"id"})

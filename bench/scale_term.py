@@ -32,11 +32,19 @@ class Timed(Coordinator):
         super().__init__(ctx)
         self.held = False
         self.passes_ms = []
+        self._ahead_s = 0
         self.passed = asyncio.Event()
+
+    async def _catch_up(self):
+        """The pass is charged for the work that is done ahead of it, in slices."""
+        if not self.held:
+            began = time.thread_time()
+            await super()._catch_up()
+            self._ahead_s = time.thread_time() - began
 
     def _pass(self, timer):
         if not self.held:
-            began = time.thread_time()
+            began, self._ahead_s = time.thread_time() - self._ahead_s, 0
             super()._pass(timer)
             self.passes_ms.append(1000 * (time.thread_time() - began))
             self.passed.set()

@@ -27,12 +27,20 @@ class Audited(Coordinator):
         super().__init__(ctx)
         scaling = self._scaling
         stands, assign = scaling._stands, scaling.queues.assign
+        plan_in_turn = scaling._plan_in_turn
 
         def audited_stands(name, standing, timer):
             skipped = stands(name, standing, timer)
             if skipped and not self._passes % EVERY:
                 audit_plan(scaling, name, timer.now)
             return skipped
+
+        def audited_round(timer):
+            """The pools that get no turn in it are audited here."""
+            left_out = scaling.decisions.keys() - scaling._unplanned - scaling._sharing
+            for name in () if self._passes % EVERY else sorted(left_out):
+                audit_plan(scaling, name, timer.now)
+            plan_in_turn(timer)
 
         def audited_assign(capacity, closed, timer):
             if self._passes % EVERY:
@@ -43,6 +51,7 @@ class Audited(Coordinator):
             return moved == MOVES_PER_PASS or audit_queues(scaling, right)
 
         scaling._stands, scaling.queues.assign = audited_stands, audited_assign
+        scaling._plan_in_turn = audited_round
 
     def _pass(self, timer):
         self._passes += 1
@@ -72,9 +81,10 @@ def audit(index, keys, now):
 
 
 def audit_runs(runs):
-    """Every run that wants or holds a machine is followed, and no other."""
+    """Every run that holds a machine is followed, and none that neither holds nor wants one."""
     wanted = runs._asking._filed.keys() | runs._holding._filed.keys()
-    assert wanted ^ runs._readings.keys() <= runs._changed.keys()
+    assert runs._readings.keys() - wanted <= runs._changed.keys()
+    assert runs._holding._filed.keys() <= runs._readings.keys() | runs._changed.keys()
 
 
 def demand(scaling, now):
@@ -99,6 +109,7 @@ def seen_afresh(scaling, name):
         absences=ctx.presence.absences,
         backoff=scaling._backoffs.of_pool(name),
         standby_failures=scaling._backoffs.of_standbys(name),
+        places=scaling._runner_groups.places(pool),
         capacities={
             provider: ctx.providers[provider].capacity(
                 pool, scaling._launching._unresolved(provider)

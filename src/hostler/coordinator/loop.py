@@ -7,7 +7,6 @@ so each of its steps sees what the earlier ones wrote, and nothing else changes 
 import asyncio
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 from hostler.coordinator.demand.inbox import Inbox
 from hostler.coordinator.demand.naming import Naming
@@ -31,8 +30,7 @@ from hostler.coordinator.operator.delays import Delays
 from hostler.coordinator.operator.views import Views
 from hostler.coordinator.runtime import journal
 from hostler.coordinator.runtime.context import Context
-from hostler.coordinator.runtime.index import Index
-from hostler.coordinator.runtime.pacing import REST_S, Pace
+from hostler.coordinator.runtime.pacing import Pace
 from hostler.coordinator.runtime.progress import follow_progress
 from hostler.coordinator.runtime.records import Reviser, Watcher
 from hostler.coordinator.runtime.work_queue import wait_up_to
@@ -54,8 +52,7 @@ _MAX_PUT_OFF = 5  # passes in a row, so that no flood of news stops the planning
 class Coordinator:
     def __init__(self, ctx: Context, home: Whereabouts | None = None) -> None:
         self._ctx = ctx
-        self._behind: list[Index[Any, Any]] = []  # those for which the last pass stopped short
-        self._put_off = 0  # how many passes in a row have
+        self._put_off = 0  # how many passes in a row have stopped short
         self.intake = ctx.intake
         self.follow_progress = partial(follow_progress, ctx)
         self._forecasting = Forecasting(ctx)
@@ -99,9 +96,9 @@ class Coordinator:
             self._runner_groups,
             backoffs,
             pool_limits=[
-                self.control.pool_limit,
-                self._budgeting.pool_limit,
-                self._runner_groups.pool_limit,
+                self.control.pool_limits,
+                self._budgeting.pool_limits,
+                self._runner_groups.pool_limits,
             ],
         )
         self._delays = Delays(ctx)
@@ -157,17 +154,19 @@ class Coordinator:
                 await wait_up_to(wait_s, ctx.wake)
 
     async def _catch_up(self) -> None:
-        for index in (*self._behind, *self._ctx.records.jobs.behind()):
-            await index.catch_up(self._ctx.clock)
-            await asyncio.sleep(REST_S)
+        ctx = self._ctx
+        ctx.presence.look(ctx.clock())  # The indexes read our absences.
+        for table in (ctx.records.machines, ctx.records.jobs):
+            if table.is_behind(ctx.clock()):
+                await table.catch_up(ctx.clock)
 
     def _pass(self, timer: Timer) -> None:
         liveness = self._observe(timer)
         # News can concern thousands of machines or jobs at once. That is taken in between passes.
         jobs, machines = self._ctx.records.jobs, self._ctx.records.machines
-        self._behind = [*machines.behind(), *jobs.behind()] if self._put_off < _MAX_PUT_OFF else []
-        self._put_off = self._put_off + 1 if self._behind else 0
-        if self._behind:
+        behind = machines.is_behind(timer.now) or jobs.is_behind(timer.now)
+        self._put_off = self._put_off + 1 if behind and self._put_off < _MAX_PUT_OFF else 0
+        if self._put_off:
             self._ctx.wake.set()
             return
         self._plan(liveness, timer)
@@ -190,7 +189,7 @@ class Coordinator:
         self._scaling.step(liveness, timer)
         # The forecast follows, because it learns which pool each queued job was given to.
         self._forecasting.step(self._scaling.queues.joined(), timer)
-        self._delays.step(self._scaling.decisions, timer.now)
+        self._delays.step(self._scaling.replanned, timer.now)
 
     def _act(self, liveness: Mapping[str, Liveness], timer: Timer) -> None:
         """Queue the work that the records call for, in the order of a machine's life.

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from hostler.coordinator.runtime import pacing, records
+from hostler.coordinator.runtime import pacing, records, work_queue
 from hostler.coordinator.scaling import pools, queues
 from hostler.core.scheduler import plan
 from tests.fakes.world import World, pool
@@ -53,6 +53,8 @@ async def test_every_job_runs_though_all_work_is_cut_as_short_as_it_can_be(monke
     monkeypatch.setattr(pools, "PLAN_FOR_S", -1)
     monkeypatch.setattr(records, "MAX_BACKLOG", 0)
     monkeypatch.setattr(pacing, "SLICE_S", 0)
+    monkeypatch.setattr(work_queue, "STARTS_AT_ONCE", 1)
+    monkeypatch.setattr(queues, "JOINS_PER_PASS", 1)
     async with World(*(pool(name, (name, "any"), max=2) for name in "abcd")) as world:
         jobs = [world.queue(20, [label]) for label in [*"abcd", "any"] * 3]
         await asyncio.sleep(10)
@@ -72,3 +74,45 @@ async def test_a_paused_pool_hands_on_a_queue_that_is_too_long_for_one_pass(monk
         await world.coordinator.control.pause("a")
         await asyncio.sleep(1)
         assert [each.queued for each in world.views.pools()] == [0, 10]
+
+
+def runs_read(world, monkeypatch, takes_s=0):
+    """The ids of the runs that are read from now on."""
+    read, jobs = [], world.context.jobs
+    read_run = jobs.read_run
+
+    async def slowly(repository, run_id):
+        read.append(run_id)
+        run = await read_run(repository, run_id)
+        await asyncio.sleep(takes_s)
+        return run
+
+    monkeypatch.setattr(jobs, "read_run", slowly)
+    return read
+
+
+@virtual_time
+async def test_a_run_is_read_only_once_its_job_is_near_the_front(monkeypatch):
+    monkeypatch.setattr(plan, "LOOK_AHEAD", 3)
+    async with World(pool("a", (), reuse=True, max=0)) as world:
+        read, jobs = runs_read(world, monkeypatch), []
+        for run_id in range(1, 9):
+            jobs.append(world.queue(30, [f"a-{run_id}"], run_id=run_id))
+            await asyncio.sleep(2)
+        assert read == [1, 2, 3]
+        world.github.cancel_job(jobs[0])
+        await asyncio.sleep(5)
+        assert read == [1, 2, 3, 4]
+
+
+@virtual_time
+async def test_a_run_that_leaves_and_comes_back_during_its_read_is_read_again(monkeypatch):
+    async with World(pool("a", (), reuse=True, max=0)) as world:
+        read = runs_read(world, monkeypatch, takes_s=20)
+        job = world.queue(30, ["a-7"], run_id=7)
+        await asyncio.sleep(5)
+        world.github.cancel_job(job)
+        await asyncio.sleep(5)
+        world.queue(30, ["a-7"], run_id=7)
+        await asyncio.sleep(60)
+        assert read == [7, 7]

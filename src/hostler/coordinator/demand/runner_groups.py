@@ -1,6 +1,6 @@
 """Holding each pool to `scheduler.access`: where its runners go, and which of them must leave."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import structlog
 from msgspec import Struct
@@ -39,6 +39,7 @@ class _Standing(Struct, frozen=True):
 class RunnerGroups:
     def __init__(self, ctx: Context, recorder: Recorder) -> None:
         self.watchers: list[Callable[[], None]] = []  # told whenever `admits` may have changed
+        self.places_by_pool: dict[str, Places] = {}
         self._ctx = ctx
         self._recorder = recorder
         self._audiences = Audiences(ctx, self._outdate)
@@ -53,6 +54,7 @@ class RunnerGroups:
         # By pool and scope, the repositories to try for permission; None while they are listed.
         self._samples: dict[tuple[str, Scope], list[Scope] | None] = {}
         self._standings: dict[str, _Standing] = {}
+        self._limits: dict[str, PoolLimit] = {}
         self._closing: dict[Place, None] = {}  # the places that keep a pool out of them
         self._by_repository: list[tuple[Pool, Scope]] = []
         self._outdated = True
@@ -75,8 +77,8 @@ class RunnerGroups:
     def places(self, pool: Pool) -> Places:
         return self._standings[pool.name].places
 
-    def pool_limit(self, pool: Pool, _: Timer) -> PoolLimit | None:
-        return self._standings[pool.name].limit
+    def pool_limits(self, _: Timer) -> Mapping[str, PoolLimit]:
+        return self._limits
 
     def is_settled(self, pool: Pool, need: Need) -> bool:
         """Whether GitHub has been asked about a need's place. Until then, nothing is launched."""
@@ -170,6 +172,8 @@ class RunnerGroups:
             places = access.places(pool, final, self._readings)
             limit = None if places.spares or not final else PoolLimit(final[pool.scopes[0]].why)
             self._standings[name] = _Standing(verdicts, places, limit)
+        self.places_by_pool = {name: each.places for name, each in self._standings.items()}
+        self._limits = {name: each.limit for name, each in self._standings.items() if each.limit}
         known = {(pool.name, scope) for pool, scope in before}
         for pool, scope in self._by_repository:
             if (pool.name, scope) not in known:

@@ -2,8 +2,12 @@
 
 Both are read from GitHub, never taken from an event. So no late event of an earlier attempt can end
 the claim of a later one, and a restart only has to read again.
+
+A run that holds no machine is read only once a plan has one of its jobs within reach, so a long
+queue does not spend GitHub's quota on runs whose turn is hours off.
 """
 
+from collections.abc import Iterable
 from itertools import islice
 
 from msgspec import Struct
@@ -49,6 +53,19 @@ class Runs:
         self._holding.watch(self._note)
         self._asking.watch(self._note)
 
+    def follow(self, jobs: Iterable[Job], timer: Timer) -> None:
+        """Have the runs of a `reuse` pool's jobs read, unless they have been."""
+        for job in jobs:
+            if job.run_id in self._readings:
+                continue
+            self._readings[job.run_id] = _Reading(timer.now)
+            # A read may be under way for an earlier job. If so, its end has the run looked at.
+            if len(self._reading) < RUNS_PER_PASS:
+                self._reading.add(job.run_id)
+                self._start_reading(claim_of(job))
+            else:
+                self._changed[job.run_id] = None
+
     def step(self, timer: Timer) -> None:
         holding, asking = self._holding.by_group(timer), self._asking.by_group(timer)
         unsettled = self._unsettled.by_group(timer)
@@ -70,15 +87,19 @@ class Runs:
                 self.known.pop(run_id, None)
                 continue
             if self._due(run_id, run_id in active, timer):
-                self._ctx.work_queue.ensure(("read run", str(run_id)), self._read, claim)
+                self._start_reading(claim)
             listed_at = self._readings[run_id].listed_at
             if run_id in unsettled and timer.reached(listed_at + LIST_EVERY_S):
                 self._ctx.work_queue.ensure(
                     ("list the jobs of run", str(run_id)), self._list, claim
                 )
 
-    def _note(self, run_id: int, _record: Job | Machine, _filed: bool) -> None:
-        self._changed[run_id] = None
+    def _note(self, run_id: int, record: Job | Machine, _filed: bool) -> None:
+        if isinstance(record, Machine) or run_id in self._readings:
+            self._changed[run_id] = None
+
+    def _start_reading(self, claim: Claim) -> None:
+        self._ctx.work_queue.ensure(("read run", str(claim.run_id)), self._read, claim)
 
     def _learn(self, run_id: int, run: Run) -> None:
         """Whatever depends on a run hears of it as a change in the run's jobs and machines."""
@@ -110,6 +131,7 @@ class Runs:
 
     async def _read(self, claim: Claim) -> None:
         if not (reading := self._readings.get(claim.run_id)):
+            self._reading.discard(claim.run_id)
             return
         reading.read_at = self._ctx.clock()
         self._reading.add(claim.run_id)
@@ -121,6 +143,9 @@ class Runs:
         if self._readings.get(claim.run_id) is reading:
             # A run that cannot be found cannot be trusted, either.
             self._learn(claim.run_id, run or Run(completed=True, fork=True))
+        elif claim.run_id in self._readings:
+            # The run left and came back meanwhile, so this answer may be of its earlier attempt.
+            self._changed[claim.run_id] = None
 
     async def _list(self, claim: Claim) -> None:
         """A short job can come and go, and end its run, between two polls."""

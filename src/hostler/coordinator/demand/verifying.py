@@ -39,7 +39,7 @@ _EXPIRY_S = {
 }
 
 
-class _Sightings(Struct):
+class _Sightings(Struct, gc=False):
     seen_at: float = 0
     read_at: float = 0
     missing_since: float | None = None
@@ -53,6 +53,8 @@ class Verifier:
         self._ended_runs = EndedRuns(ctx, inbox)
         self._sightings: defaultdict[str, _Sightings] = defaultdict(_Sightings)  # by job
         self._index = ctx.records.jobs.index(lambda job, _: job.unverified_since is not None)
+        self._changed: dict[str, None] = {}  # the jobs that may need a read, and have none yet
+        self._index.watch(lambda _, job, __: self._changed.setdefault(job.key))
 
     async def run(self) -> None:
         while True:
@@ -62,8 +64,10 @@ class Verifier:
                 await self._mark_oldest()
 
     def step(self, timer: Timer) -> None:
-        for job in self._index.all(timer):
-            self._ctx.work_queue.ensure(("read job", job.key), self._settle, job.key)
+        self._index.by_group(timer)
+        changed, self._changed = self._changed, {}
+        for key in filter(self._index.__contains__, changed):
+            self._ctx.work_queue.ensure(("read job", key), self._verify, key)
 
     async def learn(self, *facts: JobFact) -> None:
         """Fold what GitHub has just said, which also shows that these jobs still exist."""
@@ -110,6 +114,10 @@ class Verifier:
 
     def _seen_at(self, job: Job) -> float:
         return max(job.changed_at, self._sightings[job.key].seen_at)
+
+    async def _verify(self, key: str) -> None:
+        await self._settle(key)
+        self._changed[key] = None  # A mark that came during the read could start no other.
 
     async def _settle(self, key: str) -> None:
         live = self._ctx.records.jobs.live

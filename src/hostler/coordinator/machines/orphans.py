@@ -33,6 +33,8 @@ PAGE, WAIT_PER_PAGE_S = 100, 7.2
 # A job that idle runners do not take may be waiting for a sweep to find them offline. So it can
 # bring this many forward, and later sweeps wait longer to make up for them.
 EARLY_SWEEPS = 2
+# At most. After a start every host connects again, and each listing is of the whole fleet.
+RELIST_EVERY_S = 1
 
 
 class _Suspects:
@@ -56,6 +58,7 @@ class Sweeping:
         self._recorder = recorder
         self._twins = twins
         self._left_behind: dict[str, frozenset[str]] = {}  # by provider
+        self._to_relist: set[str] = set()  # providers
         self._grace_s = ctx.config.timing.orphan_grace_s
         self._lag_s = max(self._grace_s, MIN_LAG_S)
         self._owed_s = 0.0  # how long until runners are due to be listed again
@@ -94,8 +97,16 @@ class Sweeping:
         """Look for vanished instances now, without waiting for GitHub or the next sweep."""
 
         async def work() -> None:
-            await self._list(provider)
+            while provider in self._to_relist:
+                self._to_relist.discard(provider)
+                try:
+                    await self._list(provider)
+                except Exception:
+                    self._to_relist.add(provider)
+                    raise
+                await asyncio.sleep(RELIST_EVERY_S)
 
+        self._to_relist.add(provider)
         self._ctx.work_queue.ensure(("list instances", provider), work)
 
     @property

@@ -28,9 +28,9 @@ class Control:
         self._ctx = ctx
         self._recorder = recorder
 
-    def pool_limit(self, pool: Pool, _: Timer) -> PoolLimit | None:
-        paused = self._ctx.records.pause_of(pool.name)
-        return PoolLimit(Why.PAUSED(pool.name)) if paused else None
+    def pool_limits(self, _: Timer) -> dict[str, PoolLimit]:
+        pauses = self._ctx.records.pauses.live.values()
+        return {pause.pool: PoolLimit(Why.PAUSED(pause.pool)) for pause in pauses}
 
     async def pause(self, name: str) -> Pool:
         ctx, pool = self._ctx, search.pool(self._ctx, name)

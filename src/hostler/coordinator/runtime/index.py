@@ -19,7 +19,7 @@ import math
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Generic, Literal, TypeVar
 
-from hostler.coordinator.runtime.pacing import batches
+from hostler.coordinator.runtime.pacing import Pace
 from hostler.core.ports import Clock, R
 from hostler.core.timer import Timer
 
@@ -65,20 +65,23 @@ class Index(Generic[R, H]):
         timer.set_alarm(self._next_alarm())
         return self._filed
 
-    @property
-    def backlog(self) -> int:
+    def backlog(self, now: float) -> int:
         """How many records the next look must ask the rule about."""
+        self._ring(now)
         return len(self._invalid)
 
-    async def catch_up(self, clock: Clock) -> None:
+    async def catch_up(self, clock: Clock, pace: Pace) -> None:
         """Work off the backlog in slices, so that the next look is short."""
-        async for keys in batches(list(self._invalid), 20):
-            own = Timer(clock())
-            for key in keys:
-                if key in self._invalid:
-                    own.wake_at = math.inf
-                    self._refile(key, own)
-                    del self._invalid[key]
+        own = Timer(clock())
+        for key in list(self._invalid):
+            # One record can take as long as a slice: a job may suit a thousand pools.
+            if pace.is_due:
+                await pace.rest()
+                own = Timer(clock())
+            if key in self._invalid:
+                own.wake_at = math.inf
+                self._refile(key, own)
+                del self._invalid[key]
 
     def under(self, group: H, timer: Timer) -> list[R]:
         return list(self.by_group(timer).get(group, {}).values())

@@ -18,9 +18,13 @@ class Pace:
         self._time = asyncio.get_running_loop().time
         self._rested_at = self._time()
 
+    @property
+    def is_due(self) -> bool:
+        return self._time() - self._rested_at >= SLICE_S
+
     async def rest(self) -> None:
         """Let others run, if this slice has lasted long enough. Anything may change meanwhile."""
-        if self._time() - self._rested_at >= SLICE_S:
+        if self.is_due:
             await asyncio.sleep(REST_S)
             self._rested_at = self._time()
 
@@ -29,8 +33,8 @@ async def batches(items: Iterable[T], size: int = 100) -> AsyncIterator[list[T]]
     """The items, with rests between batches. `items` must not change, so copy a live table."""
     pace, left = Pace(), iter(items)
     while batch := list(islice(left, size)):
-        yield batch
         await pace.rest()
+        yield batch
 
 
 async def collect(

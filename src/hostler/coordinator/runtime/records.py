@@ -9,7 +9,7 @@ from typing import Any, Generic
 from msgspec.structs import replace
 
 from hostler.coordinator.runtime.index import H, Index, Rule
-from hostler.coordinator.runtime.pacing import batches
+from hostler.coordinator.runtime.pacing import Pace, batches
 from hostler.coordinator.runtime.work_queue import WorkQueue
 from hostler.core.forecast import ForecastState
 from hostler.core.lifecycle.interruptions import Interruption
@@ -24,7 +24,7 @@ from hostler.core.timer import Timer
 
 # Ended records stay in memory this long, for the late events that name them.
 LINGER_S = 120
-MAX_BACKLOG = 2000  # of one index, for a pass to work off by itself
+MAX_BACKLOG = 3000  # of all the indexes of a table together, for a pass to work off by itself
 
 _Key = tuple[type[Record], str]
 Watcher = Callable[[Job | Machine], None]
@@ -57,9 +57,14 @@ class Table(Generic[R]):
         for index in self._indexes:
             index.invalidate(key)
 
-    def behind(self) -> list[Index[R, Any]]:
-        """The indexes that a start, or news of the whole fleet, has left with too much to do."""
-        return [index for index in self._indexes if index.backlog > MAX_BACKLOG]
+    def is_behind(self, now: float) -> bool:
+        """Whether a start, or news of the whole fleet, has left the indexes too much to do."""
+        return sum(index.backlog(now) for index in self._indexes) > MAX_BACKLOG
+
+    async def catch_up(self, clock: Clock) -> None:
+        pace = Pace()
+        for index in self._indexes:
+            await index.catch_up(clock, pace)
 
     def evict(self, key: str) -> None:
         del self.lingering[key]

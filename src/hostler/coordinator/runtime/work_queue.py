@@ -1,11 +1,13 @@
 """Work that waits: run concurrently, once at a time for each key, and retried with back-off."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Container
+from collections import deque
+from collections.abc import Awaitable, Callable, Container, Coroutine
 from contextlib import suppress
 from random import Random
 from typing import ParamSpec
 
+from hostler.coordinator.runtime.pacing import REST_S
 from hostler.core.backoff import Exponential
 from hostler.core.model.errors import Unavailable
 from hostler.problems import Key, Problems
@@ -14,6 +16,9 @@ P = ParamSpec("P")
 
 RETRY = Exponential(first_s=1, longest_s=60)
 MAX_RETRY_AFTER_S = 3600
+# The event loop runs every task that is ready before it reads a socket, and a pass can ask for
+# work on each of thousands of machines. So tasks are started this many at a time.
+STARTS_AT_ONCE = 100
 
 
 async def wait_up_to(timeout_s: float, event: asyncio.Event) -> None:
@@ -35,6 +40,8 @@ class WorkQueue:
         self._random = random
         self._on_done = on_done
         self._running: set[Key] = set()
+        self._unstarted: deque[Callable[[], Coroutine[None, None, None]]] = deque()
+        self._starting = 0  # tasks that have been made, and have yet to take their first step
 
     def ensure(
         self, key: Key, work: Callable[P, Awaitable[None]], *args: P.args, **kwargs: P.kwargs
@@ -42,13 +49,30 @@ class WorkQueue:
         """Start `work`, unless work with this key is under way."""
 
         async def run() -> None:
+            self._starting -= 1
             await self.persist(key, work, *args, **kwargs)
             self._running.remove(key)
             self._on_done()
 
-        if key not in self._running:
-            self._running.add(key)
-            self.tasks.create_task(run())
+        if key in self._running:
+            return
+        self._running.add(key)
+        if self._starting < STARTS_AT_ONCE and not self._unstarted:
+            self._start(run)
+            return
+        if not self._unstarted:
+            self.tasks.create_task(self._start_the_rest())
+        self._unstarted.append(run)
+
+    def _start(self, run: Callable[[], Coroutine[None, None, None]]) -> None:
+        self._starting += 1
+        self.tasks.create_task(run())
+
+    async def _start_the_rest(self) -> None:
+        while self._unstarted:
+            await asyncio.sleep(REST_S)
+            for _ in range(min(STARTS_AT_ONCE, len(self._unstarted))):
+                self._start(self._unstarted.popleft())
 
     async def persist(
         self, key: Key, work: Callable[P, Awaitable[None]], *args: P.args, **kwargs: P.kwargs

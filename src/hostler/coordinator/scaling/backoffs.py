@@ -4,7 +4,7 @@ The rules are in `core.lifecycle.boot_backoff` for a pool's machines, and in
 `core.scheduler.standbys` for its standbys.
 """
 
-from collections import defaultdict
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -17,18 +17,24 @@ from hostler.core.scheduler import standbys
 from hostler.core.scheduler.standbys import Failures
 from hostler.core.timer import Timer
 
+_NO_FAILURES = Failures()
+
 
 class Backoffs:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
         self._pools: dict[str, Backoff] = {}
-        self._standbys: defaultdict[str, Failures] = defaultdict(Failures)
+        self._standbys: dict[str, Failures] = {}
 
     def of_pool(self, pool: str) -> Backoff | None:
         return self._pools.get(pool)
 
     def of_standbys(self, pool: str) -> Failures:
-        return self._standbys[pool]
+        return self._standbys.get(pool, _NO_FAILURES)
+
+    def by_pool(self) -> tuple[Mapping[str, Backoff], Mapping[str, Failures]]:
+        """Both kinds, for the pools that have any."""
+        return self._pools, self._standbys
 
     def step(self, timer: Timer) -> None:
         """Lift or forget each back-off whose pool's machines have shown that they work."""
@@ -44,7 +50,7 @@ class Backoffs:
         uncounted = machine.termination is None or machine.worker_broken
         failure = uncounted and outcome in (Status.FAILED, Status.TIMEOUT)
         if standbys.fails(machine, outcome):
-            self._standbys[name] = self._standbys[name].after(machine, reason, now)
+            self._standbys[name] = self.of_standbys(name).after(machine, reason, now)
         elif failure and boot_backoff.booting(machine, now):
             pool, providers, why = self._ctx.pools.get(name), self._ctx.providers, str(reason)
             if not (pool and providers[machine.provider].on_boot_failure(pool, machine, why)):
@@ -52,10 +58,10 @@ class Backoffs:
                 self._pools[name] = boot_backoff.after_failure(last, machine, reason, now)
 
     def note_standby_made(self, pool: str) -> None:
-        self._standbys[pool] = replace(self._standbys[pool], making=None)
+        self._standbys[pool] = replace(self.of_standbys(pool), making=None)
 
     def note_standby_started(self, pool: str) -> None:
-        self._standbys[pool] = replace(self._standbys[pool], starting=None)
+        self._standbys[pool] = replace(self.of_standbys(pool), starting=None)
 
     def forget(self, pool: str) -> None:
         """End a back-off whose cause is known to have gone."""

@@ -47,7 +47,7 @@ class Budgeting:
     def __init__(self, ctx: Context, recorder: Recorder) -> None:
         self._ctx = ctx
         self._recorder = recorder
-        self._wanted = any(pool.daily_budget for pool in ctx.config.pools)
+        self._budgeted = [pool for pool in ctx.config.pools if pool.daily_budget]
         self._midnight = 0.0
         self._reviewed_at = -math.inf
         self._meters: dict[str, _Meter] = {}  # by live machine
@@ -57,7 +57,7 @@ class Budgeting:
         self._per_second: defaultdict[str, float] = defaultdict(float)
 
     async def load(self) -> None:
-        if not self._wanted:
+        if not self._budgeted:
             return
         history = History(self._ctx.store, Machine, self._today().start)
         while not history.done:
@@ -67,7 +67,7 @@ class Budgeting:
         self._review()
 
     def step(self, timer: Timer) -> None:
-        if not self._wanted:
+        if not self._budgeted:
             return
         new_day = timer.now >= self._midnight + DAY_S
         if new_day or timer.reached(self._reviewed_at + REVIEW_EVERY_S):
@@ -78,13 +78,17 @@ class Budgeting:
         """As of the last review, which is what the last pass went by."""
         if not pool.daily_budget:
             return None
-        pool_limit = self.pool_limit(pool, Timer(self._ctx.clock()))
+        pool_limit = self._pool_limit(pool, Timer(self._ctx.clock()))
         stops: _Stops = (
             None if pool_limit is None else "launches" if pool_limit.closed else "spares"
         )
         return Budget(pool.daily_budget, round(self._spent[pool.name], 6), stops)
 
-    def pool_limit(self, pool: Pool, timer: Timer) -> PoolLimit | None:
+    def pool_limits(self, timer: Timer) -> dict[str, PoolLimit]:
+        limits = ((pool.name, self._pool_limit(pool, timer)) for pool in self._budgeted)
+        return {name: limit for name, limit in limits if limit}
+
+    def _pool_limit(self, pool: Pool, timer: Timer) -> PoolLimit | None:
         if not (budget := pool.daily_budget):
             return None
         free = frozenset(price.provider for price in pool.prices if not price.hourly)

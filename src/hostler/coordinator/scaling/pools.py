@@ -7,6 +7,7 @@ machines, its `_Terms`, the time that it asked to be woken at, or capacity that 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -73,7 +74,7 @@ class Decision(Struct, frozen=True):
 
 
 class _Terms(Struct):
-    """What a plan reads that no record announces, so every pass compares it."""
+    """What a plan reads that no record announces, so every pass compares its sources."""
 
     pool: Pool
     backoff: Backoff | None
@@ -90,7 +91,6 @@ class _Standing:
     terms: _Terms
     seen: Snapshot = field(default_factory=Snapshot)  # less its queue, capacities and `crowded`
     precedence: tuple[bool, float] = (False, 0)
-    wake_at: float = math.inf
     capacities: Mapping[str, Capacity] | None = None
     crowded: frozenset[str] = frozenset()
     # How many jobs it could serve, and with what capacities; with None, whatever they are.
@@ -112,6 +112,7 @@ class PoolScaling:
         pool_limits: Sequence[LimitSource],
     ) -> None:
         self.decisions: dict[str, Decision] = {}
+        self.replanned: dict[str, Decision] = {}  # in the last pass
         self._ctx = ctx
         self._backoffs = backoffs
         self._launching = launching
@@ -125,10 +126,14 @@ class PoolScaling:
         self._liveness: Mapping[str, Liveness] = {}
         self._capacities = launching.survey()
         self._standings: dict[str, _Standing] = {}  # these by pool
+        self._positions = {name: position for position, name in enumerate(ctx.pools)}
+        self._wake_at: dict[str, float] = {}
         self._changed: dict[str, None] = {}  # since `seen` was made
         self._unplanned: set[str] = set()  # since the plan was
+        self._sharing: set[str] = set()  # its plan bears on those of others, or theirs on its
         self._closed: set[str] = set()
         self._unlisted: set[str] = set()  # not in the file
+        self._sources: list[dict[str, object]] = []  # of the terms, as they were at the last pass
         self._round: list[str] = []  # what the last pass had no time for, the next pool last
         self._crowded: frozenset[str] = frozenset()  # so far in this round
         self.matcher = self._routing.matcher
@@ -157,7 +162,7 @@ class PoolScaling:
         self._liveness = liveness
 
     def step(self, liveness: Mapping[str, Liveness], timer: Timer) -> None:
-        self._capacities = self._launching.survey()
+        self._capacities, self.replanned = self._launching.survey(), {}
         self.offers.step(liveness, timer)
         assigned = self._set_demand.step(liveness, timer)
         self._machines.by_group(timer)
@@ -181,21 +186,26 @@ class PoolScaling:
             self._unlisted.add(name)
 
     def _review_terms(self, assigned: Mapping[str, Sequence[float]], timer: Timer) -> None:
-        backoffs = self._backoffs
-        for name, pool in self._ctx.pools.items():
-            pool_limits = [found for source in self._limits if (found := source(pool, timer))]
-            terms = _Terms(
-                pool,
-                backoffs.of_pool(name),
-                backoffs.of_standbys(name),
-                lowest(pool_limits) if pool_limits else None,
-                self._runner_groups.places(pool),
-                tuple(assigned[name]) if name in assigned else None,
-            )
-            standing = self._standings.get(name)
-            if not standing or standing.terms != terms or timer.reached(standing.wake_at):
+        pools, backoffs, groups = self._ctx.pools, self._backoffs, self._runner_groups
+        limits = [source(timer) for source in self._limits]
+        waits = {name: tuple(times) for name, times in assigned.items()}
+        sources: list[Mapping[str, object]] = [pools, groups.places_by_pool, waits, *limits]
+        sources += backoffs.by_pool()
+        before, self._sources = self._sources, list(map(dict, sources))
+        for old, new in zip_longest(before, self._sources, fillvalue=dict[str, object]()):
+            for name in filter(pools.__contains__, _differences(old, new)):
+                terms = _Terms(
+                    pools[name],
+                    backoffs.of_pool(name),
+                    backoffs.of_standbys(name),
+                    lowest(each.get(name) for each in limits),
+                    groups.places(pools[name]),
+                    waits.get(name),
+                )
                 self._standings.setdefault(name, _Standing(terms)).terms = terms
                 self._changed[name] = None
+        if timer.reached(min(self._wake_at.values(), default=math.inf)):
+            self._changed |= {name: None for name, at in self._wake_at.items() if timer.reached(at)}
 
     def _look_at_changed(self, timer: Timer) -> None:
         changed, self._changed = self._changed, {}
@@ -203,7 +213,8 @@ class PoolScaling:
             standing = self._standings[name]
             standing.seen = seen = self._snapshot(standing.terms, timer)
             standing.precedence = self._precedence(standing)
-            standing.wake_at, standing.servable = math.inf, None
+            standing.servable = None
+            self._wake_at.pop(name, None)
             (self._closed.add if seen.closed else self._closed.discard)(name)
         self._unplanned.update(changed)
         self.queues.refresh(timer)
@@ -274,7 +285,7 @@ class PoolScaling:
         if self._round:
             self._ctx.wake.set()  # for those that have changed since their turn in it
         else:
-            self._round = sorted(standings, key=lambda name: standings[name].precedence)[::-1]
+            self._round = sorted(self._unplanned | self._sharing, key=self._turn, reverse=True)
             self._crowded = frozenset()
         while self._round:
             standing = standings[name := self._round.pop()]
@@ -287,6 +298,9 @@ class PoolScaling:
             if not stands and self._round and self._ctx.clock() > until:
                 self._ctx.wake.set()
                 return
+
+    def _turn(self, name: str) -> tuple[tuple[bool, float], int]:
+        return self._standings[name].precedence, self._positions[name]
 
     def _stands(self, name: str, standing: _Standing, _: Timer) -> bool:
         """Whether to plan the pool again would change nothing."""
@@ -311,8 +325,14 @@ class PoolScaling:
             crowded=standing.crowded,
         )
         decided = self._plan(pool, seen, timer)
-        self.decisions[pool.name] = Decision(decided, queue.line, waiting, seen.closed)
-        standing.wake_at = min(standing.wake_at, decided.wake_at)
+        decision = Decision(decided, queue.line, waiting, seen.closed)
+        self.decisions[pool.name] = self.replanned[pool.name] = decision
+        if pool.reuse:
+            self._runs.follow(seen.queue, timer)
+        if decided.wake_at < self._wake_at.get(pool.name, math.inf):
+            self._wake_at[pool.name] = decided.wake_at
+        shares = decided.heeds_capacity or decided.lacks_capacity or pool.warm or seen.machines
+        (self._sharing.add if shares else self._sharing.discard)(pool.name)
         self._unplanned.discard(pool.name)
         if decided.actions:  # One may have been put off, which no record shows.
             self._touch(pool.name)
@@ -357,3 +377,10 @@ class PoolScaling:
                 self._recorder.record(live[machine_id], on.Retired(outcome, reason))
             case Terminate(machine_id, outcome, reason):
                 self._recorder.record(live[machine_id], on.Terminated(outcome, reason))
+
+
+def _differences(old: dict[str, object], new: dict[str, object]) -> list[str]:
+    """The keys whose values differ. Nearly always none does, and `==` says so at once."""
+    if old == new:
+        return []
+    return [key for key in old | new if old.get(key) != new.get(key)]

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from hostler.coordinator.demand.routing import Route, Routing
 from hostler.coordinator.runtime.context import Context
-from hostler.coordinator.runtime.records import MAX_BACKLOG
 from hostler.core.model.jobs import Job, JobStatus
 from hostler.core.model.machines import Machine
 from hostler.core.model.scope import Scope
@@ -20,11 +19,13 @@ from hostler.core.scheduler.assignment import Lane, Line, urgency
 from hostler.core.timer import Timer
 
 MOVES_PER_PASS = 500  # a pause can send a whole queue to another pool
+JOINS_PER_PASS = 2000  # that the forecast is told of. At a start, every job joins.
+_MAX_BACKLOG_OF_REQUEST = 500
 
 K = TypeVar("K")
 
 
-class _Place(Struct, frozen=True):
+class _Place(Struct, frozen=True, gc=False):
     """What is known of a queued job beyond its record."""
 
     route: Route
@@ -66,14 +67,16 @@ class Queues:
 
     def count(self, pool: str) -> int:
         """For a request, which leaves a long backlog to the loop and goes by the last look."""
-        if self._index.backlog <= MAX_BACKLOG:
-            self.refresh(Timer(self._ctx.clock()))
+        if self._index.backlog(now := self._ctx.clock()) <= _MAX_BACKLOG_OF_REQUEST:
+            self.refresh(Timer(now))
         return self.of[pool].count
 
     def joined(self) -> Sequence[Job]:
-        """The jobs in a pool's line that have joined it, or changed, since the last call."""
-        jobs, self._joined = self._joined, {}
-        return list(jobs.values())
+        """Jobs that have joined a pool's line, or changed in it, and have yet to be given here."""
+        jobs = [self._joined.pop(key) for key in list(islice(self._joined, JOINS_PER_PASS))]
+        if self._joined:
+            self._ctx.wake.set()
+        return jobs
 
     def front(self, pool: str, length: int, run_ids: Iterable[int], timer: Timer) -> list[Job]:
         """In order: the first jobs of a pool's line in each scope, and those of some runs."""

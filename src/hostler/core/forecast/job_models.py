@@ -89,7 +89,7 @@ class JobModel(Struct, frozen=True, dict=True, tag="habit"):
         return odds
 
 
-class Seen(Struct, eq=False):
+class Seen(Struct, eq=False, gc=False):
     """A job of a run that has yet to go quiet."""
 
     id: int

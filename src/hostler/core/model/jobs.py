@@ -21,7 +21,7 @@ class JobStatus(StrEnum):
     COMPLETED = "completed"
 
 
-class JobFact(Struct, frozen=True, kw_only=True, tag="job"):
+class JobFact(Struct, frozen=True, kw_only=True, tag="job", gc=False):
     """What GitHub said about one job at one moment."""
 
     id: int
@@ -43,7 +43,7 @@ class JobFact(Struct, frozen=True, kw_only=True, tag="job"):
     cut_short: bool = False  # it failed on a runner, though none of its steps did
 
 
-class Job(Struct, frozen=True, kw_only=True):
+class Job(Struct, frozen=True, kw_only=True, gc=False):
     id: int
     run_id: int
     repository: Repository
@@ -104,7 +104,7 @@ class PastJob(Struct, frozen=True, kw_only=True):
     duration_s: float
 
 
-class Run(Struct, frozen=True, kw_only=True):
+class Run(Struct, frozen=True, kw_only=True, gc=False):
     """A workflow run, in its latest attempt."""
 
     completed: bool

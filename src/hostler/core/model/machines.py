@@ -31,7 +31,7 @@ ENDED = frozenset({Status.COMPLETED, Status.FAILED, Status.TIMEOUT, Status.RETIR
 MAX_STEPS = 12  # kept on a machine's record: its first, and its latest
 
 
-class Instance(Struct, frozen=True):
+class Instance(Struct, frozen=True, gc=False):
     """What a provider made: a cloud instance, VM, container or process."""
 
     id: str
@@ -64,7 +64,7 @@ class Launch(Struct, frozen=True, kw_only=True):
         return [f"{self.id}-{n}" for n in range(1, self.count + 1)]
 
 
-class Claim(Struct, frozen=True):
+class Claim(Struct, frozen=True, gc=False):
     """One workflow run's hold on machines. Its label tells it from any other."""
 
     label: str
@@ -72,7 +72,7 @@ class Claim(Struct, frozen=True):
     repository: Repository
 
 
-class Runner(Struct, frozen=True):
+class Runner(Struct, frozen=True, gc=False):
     """One GitHub registration, for one job. Recorded before it is made, so no crash leaks it."""
 
     name: str
@@ -89,7 +89,7 @@ class Runner(Struct, frozen=True):
         return in_claim and not self.in_set and self.scope.covers(job.repository)
 
 
-class Use(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Use(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """What a machine of a `reuse` pool has done: see `hostler.core.lifecycle.claims`."""
 
     initial_run_id: int | None = None  # the run that it was launched for, until its first release
@@ -136,7 +136,7 @@ class Unseen(Struct, frozen=True):
     dated: bool = False  # its provider saw it go, so this is no estimate
 
 
-class Machine(Struct, frozen=True, kw_only=True):
+class Machine(Struct, frozen=True, kw_only=True, gc=False):
     """A field's `name` is the one that it is stored under."""
 
     id: str

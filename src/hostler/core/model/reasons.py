@@ -15,7 +15,7 @@ from hostler.core.quoting import quoted
 from hostler.core.timer import spoken
 
 
-class Coded(Struct, frozen=True, omit_defaults=True):
+class Coded(Struct, frozen=True, omit_defaults=True, gc=False):
     code: str  # the name of a `Why`
     values: "tuple[int | float | str | Coded, ...]" = ()
 

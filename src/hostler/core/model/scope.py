@@ -9,7 +9,7 @@ from msgspec import Struct
 _ENTERPRISES = "enterprises/"
 
 
-class Repository(Struct, frozen=True):
+class Repository(Struct, frozen=True, gc=False):
     name: str  # "owner/name"
     public: bool
     enterprise: str = ""  # its slug, where GitHub has named it
@@ -49,7 +49,7 @@ class Repository(Struct, frozen=True):
         )
 
 
-class Scope(Struct, frozen=True, order=True, omit_defaults=True):
+class Scope(Struct, frozen=True, order=True, omit_defaults=True, gc=False):
     """A repository ("acme/api"), an organisation ("acme") or "enterprises/acme", in lower case."""
 
     path: str

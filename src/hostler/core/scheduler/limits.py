@@ -1,10 +1,9 @@
 """What holds a pool below the sizes in its file, for a while. None of it ends a running job."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from msgspec import Struct
 
-from hostler.core.model.pools import Pool
 from hostler.core.model.reasons import Reason
 from hostler.core.timer import Timer
 
@@ -17,7 +16,7 @@ class PoolLimit(Struct, frozen=True):
     exempt: frozenset[str] = frozenset()  # providers on which the pool carries on as usual
 
 
-LimitSource = Callable[[Pool, Timer], PoolLimit | None]
+LimitSource = Callable[[Timer], Mapping[str, PoolLimit]]  # by name, for the pools that it limits
 
 
 def lowest(pool_limits: Iterable[PoolLimit | None]) -> PoolLimit | None:

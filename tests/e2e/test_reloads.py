@@ -32,3 +32,16 @@ async def test_a_lowered_job_timeout_ends_the_next_job(serve):
     (ended,) = await until(lambda: serve.machines("timeout"))
     assert ended["id"] == machine_id
     assert "job_timeout (2s)" in ended["reason"]
+
+
+async def test_a_raised_job_timeout_holds_through_a_restart_of_the_agent(serve):
+    machine_id = await reload_beside_a_waiting_machine(serve, "3s", "1h")
+    go = serve.folder / "go"
+    job = serve.queue(f"until test -e {go}; do sleep 0.1; done", "sleep 5")
+    await until(lambda: job.status == "in_progress")
+    await serve.kill()
+    await serve.start()
+    go.touch()
+    await serve.finish(job)
+    (ended,) = await until(lambda: serve.machines("completed"))
+    assert ended["id"] == machine_id

@@ -5,15 +5,15 @@ import shutil
 
 import msgspec
 import pytest
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from hostler.agent.daemon import ledger
 from hostler.agent.drivers.port import State
-from hostler.agent.link.messages import CreateRunner, Shape, encode
+from hostler.agent.link.messages import CreateRunner, Shape, Timeouts, encode
 from hostler.core.model.errors import Unavailable
 from hostler.core.model.machines import Instance
 from hostler.core.ports import Gone, Heard, Launched, Reconnected
-from hostler.guest.protocol import Ending, Orders, Report, RunnerOrder
+from hostler.guest.protocol import Ending, Orders, Report, RunnerOrder, Times
 from hostler.providers.agents.local_agent import linked
 from hostler.providers.agents.peer import CREATE_TIMEOUT_S
 from hostler.providers.agents.placement import Placement
@@ -275,6 +275,21 @@ async def test_two_agents_on_one_engine_keep_to_their_own_machines(provider, tmp
             await starting
             assert [agent.used for agent in provider.agents()] == [2, 0]
     assert one.driver.machines.keys() == {A, id_of("b")}
+
+
+@virtual_time
+async def test_a_raised_job_timeout_outlasts_a_restart(provider, host):
+    request, raised_s = launch("a").request | {"patience": asdict(Timeouts(100, 100))}, 1000
+    async with host.agent(provider):
+        await provider.launch(replace(launch("a"), request=request))
+        await provider.send(INSTANCE, Orders(1, 60, times=Times(raised_s, 600, 5, 15)))
+        await asyncio.sleep(1)
+    async with host.daemon():
+        await asyncio.sleep(raised_s)
+        assert A in host.driver.machines
+        await asyncio.sleep(600)
+        assert not host.driver.machines
+    assert not list((host.folder / "bundles").iterdir())
 
 
 @virtual_time

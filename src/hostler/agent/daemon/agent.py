@@ -11,7 +11,7 @@ import contextlib
 import hashlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import msgspec
 import structlog
@@ -22,6 +22,7 @@ from hostler.agent.daemon.hosted_machine import HostedMachine
 from hostler.agent.daemon.ledger import Ledger, Outcome, unrecorded
 from hostler.agent.daemon.mailbox import Mailbox, Mailboxes
 from hostler.agent.daemon.runner_cache import RunnerCache
+from hostler.agent.drivers.cancelling import uncancellable
 from hostler.agent.drivers.port import Driver, ListsOnlyItsOwn, RecordsItsOwn, State
 from hostler.agent.link.channel import Channel, Link
 from hostler.agent.link.messages import (
@@ -141,7 +142,7 @@ class Daemon:
             if not self._owns(instance_id):
                 log.warning("seeing out a machine of an earlier installation", instance=instance_id)
                 machine.mailbox.put_orders(LAST_ORDERS.seq, msgspec.to_builtins(LAST_ORDERS))
-            self._spawn(self._watch_and_destroy(machine))
+            self._spawn(self._watch_and_destroy(machine, order))
         for instance_id in orders:
             await self._ledger.drop(instance_id)
 
@@ -215,7 +216,7 @@ class Daemon:
         machine.started = True
         self._post(Ack(machine.id))
         self._relay(machine.id)
-        await self._watch_and_destroy(machine)
+        await self._watch_and_destroy(machine, order)
 
     async def _create(self, order: CreateRunner) -> None:
         settings = Settings(
@@ -237,10 +238,11 @@ class Daemon:
         )
         await self._driver.create(order.id, shape, render_user_data(settings), settings.mailbox_url)
 
-    async def _watch_and_destroy(self, machine: HostedMachine) -> None:
+    async def _watch_and_destroy(self, machine: HostedMachine, order: CreateRunner) -> None:
         endings = [machine.until_doomed()]
         if not machine.doomed.is_set():
             endings += [machine.until_dead(), _retry_forever(self._driver.ended, machine.id)]
+            endings.append(self._save_extensions(machine, order))
         detail = await race(*endings)
         explained = machine.mailbox.report and machine.mailbox.report["ending"]
         gone = Departure(detail, "" if explained else await self._log_tail(machine.id))
@@ -251,6 +253,18 @@ class Daemon:
         await self._ledger.save(machine.event(gone))
         await self._ledger.drop(machine.id)
         self._release(machine, machine.event(gone))
+
+    async def _save_extensions(self, machine: HostedMachine, order: CreateRunner) -> NoReturn:
+        """Keep the ledger's time-outs in step, or the next agent would go by the launch's."""
+        while True:
+            await machine.extended.wait()
+            machine.extended.clear()
+            try:
+                await uncancellable(self._ledger.keep(replace(order, timeouts=machine.timeouts)))
+            except (HostlerError, OSError) as error:
+                _log_error("could not record a machine's new time limit", machine.id, error)
+                await asyncio.sleep(RETRY.longest_s)
+                machine.extended.set()
 
     def _clear(self, instance_id: str) -> None:
         """Destroy what a failed create has left. The coordinator knows nothing of it."""

@@ -28,9 +28,9 @@ class HostedMachine:
     timeouts: Timeouts
     started: bool = False
     had_orders: bool = False  # A guest with no orders has no runner, and so no job.
-    ordered_s: float = 0  # the longest that any orders have let its guest wait and then work
     heard_at: float = 0
     doomed: asyncio.Event = field(default_factory=asyncio.Event)
+    extended: asyncio.Event = field(default_factory=asyncio.Event)  # Its `timeouts` are unsaved.
 
     def event(self, gone: Departure | None = None) -> RunnerEvent:
         return RunnerEvent(self.id, self.mailbox.report, gone)
@@ -41,7 +41,9 @@ class HostedMachine:
         with suppress(msgspec.ValidationError):
             given = msgspec.convert(orders, _Allowance)
             allowed_s = given.wait_s + given.times.job_timeout_s + 2 * REPORT_GRACE_S
-            self.ordered_s = max(self.ordered_s, allowed_s)
+            if allowed_s > self.timeouts.with_orders_s:
+                self.timeouts = Timeouts(self.timeouts.without_orders_s, allowed_s)
+                self.extended.set()
 
     async def until_doomed(self) -> str:
         await self.doomed.wait()
@@ -53,11 +55,11 @@ class HostedMachine:
         This ends a machine whose watchdog has died along with its guest. Time in which the
         agent was frozen or starved does not count, since no guest could have been heard in it.
         """
-        now, timeouts = asyncio.get_running_loop().time, self.timeouts
+        now = asyncio.get_running_loop().time
         self.heard_at = now()
         while True:
-            with_orders_s = max(timeouts.with_orders_s, self.ordered_s)
-            limit_s = with_orders_s if self.had_orders else timeouts.without_orders_s
+            timeouts = self.timeouts
+            limit_s = timeouts.with_orders_s if self.had_orders else timeouts.without_orders_s
             if (left_s := self.heard_at + limit_s - now()) <= 0:
                 return f"its guest was silent for {spoken(limit_s)}"
             pause_s = min(max(left_s, 1), LOOK_EVERY_S)

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import time
 from contextlib import AsyncExitStack
 from types import SimpleNamespace
 
@@ -14,6 +15,8 @@ from aiohttp import web
 from hostler.core.model.secret import Secret
 from hostler.core.model.settings import ServerSettings
 from hostler.web import tls
+from hostler.web.auth.login import COOKIE, Login
+from hostler.web.auth.sessions import Sessions
 from hostler.web.replicas import forwarding, router, shared_port
 from hostler.web.replicas.addresses import LeaderAddress
 from hostler.web.server import listening
@@ -101,6 +104,15 @@ async def test_a_change_of_leader_frees_those_who_wait_on_a_frozen_one(start):
     follower.follow(await start(ECHO))
     assert "stopped leading" in await waiting
     thawed.set()
+
+
+@pytest.mark.parametrize("keys", [{}, {"self_signed": True}])
+async def test_a_sessions_cookie_suits_the_callers_link_and_not_the_replicas(start, keys):
+    login = Login(Sessions(Secret("t"), None, time.time), time.time)
+    follower = await start(**keys)
+    follower.follow(await start(*login.routes()))
+    response = await follower.http.post("/session", json={"token": "t"})
+    assert bool(response.cookies[COOKIE]["secure"]) is bool(keys)
 
 
 async def test_plain_listeners_pass_requests_on_by_pinned_tls(start):

@@ -11,6 +11,7 @@ from hostler.net.rate_limit import TokenBucket
 from hostler.net.replies import answer, error, reply, unauthorized
 from hostler.net.requests import bearer, body, same
 from hostler.web.auth.sessions import LIFETIME_S, Role, Session, Sessions
+from hostler.web.replicas.forwarding import FORWARDED_HEADER
 
 SESSION_PATH = "/session"
 COOKIE = "hostler_session"
@@ -93,6 +94,8 @@ def _forgery(request: web.Request, session: Session) -> web.Response | None:
 def _with_cookie(
     response: web.Response, request: web.Request, value: str, lifetime_s: int
 ) -> web.Response:
+    # Replicas always use TLS, but a browser on plain HTTP would drop a `Secure` cookie.
+    scheme = request.headers.get(FORWARDED_HEADER, request.scheme)
     response.set_cookie(
         COOKIE,
         value,
@@ -100,7 +103,7 @@ def _with_cookie(
         path="",  # so the browser keeps it to the prefix that it sees, which a proxy hides from us
         httponly=True,
         samesite="Strict",
-        secure=request.secure or request.headers.get("Origin", "").startswith("https://"),
+        secure=scheme == "https" or request.headers.get("Origin", "").startswith("https://"),
     )
     return response
 

@@ -18,7 +18,7 @@ from hostler.net.bodies import read_up_to
 from hostler.net.replies import API_TIMEOUT_S, error
 from hostler.net.requests import CUT_SHORT
 
-FORWARDED_HEADER = "Hostler-Forwarded"
+FORWARDED_HEADER = "Hostler-Forwarded"  # Its value is the scheme that the caller used.
 MAX_REQUEST_BYTES = 64 * 2**10
 MAX_REPLY_BYTES = 64 * 2**20
 MAX_AT_ONCE = 1000  # requests and handshakes; only the leader's consent opens a WebSocket
@@ -89,7 +89,7 @@ class Forwarder:
     ) -> ClientWebSocketResponse:
         """Return the leader's WebSocket. Any other answer is raised, as `_Answered`."""
         url = URL(leader.url + request.rel_url.raw_path_qs, encoded=True)
-        headers = [*_end_to_end(request.headers), (FORWARDED_HEADER, "1")]
+        headers = [*_end_to_end(request.headers), (FORWARDED_HEADER, request.scheme)]
         tls = aiohttp.Fingerprint(leader.trust.sha256)
         if upgrade:
             return await self._session.ws_connect(

@@ -37,6 +37,8 @@ def agent(image):
         {"sudo": False},
         {"agents": AgentNeeds(cpus=2)},
         {"agent": agent("new")},
+        {"agent": replace(agent(""), firewall="off")},
+        {"agent": replace(agent(""), firewall_allow=("10.0.0.0/8",))},
         {"providers": ("ec2",)},
         {"provider": "ec2", "ec2": OTHER_AMI},
     ],
@@ -56,6 +58,7 @@ def test_sizes_limits_preferences_and_what_it_does_not_use_do_not():
 def test_an_upgrade_outdates_nothing():
     """Machines' records hold these values."""
     assert (of(), of("ec2")) == ("1:45bb5084", "1:48809ea5")
+    assert of(agent=agent("")) == of()
     assert not drifted("", of())
 
 

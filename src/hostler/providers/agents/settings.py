@@ -42,12 +42,16 @@ class AgentNeeds(ProviderTable):
 
     def spec(self, config: Config) -> dict[str, object]:
         """The pool's keys over those of this file's agent. No other agent's settings are known."""
-        agent = config.agent if config.agent and self.labels <= config.agent.labels else self
+        own = config.agent if config.agent and self.labels <= config.agent.labels else None
+        agent = own or self
         return {
             "labels": self.labels,
             "image": self.image or agent.image,
             "cpus": self.cpus or agent.cpus,
             "memory_mib": self.memory_mib or agent.memory_mib,
+            # A machine's rules are fixed as it starts, so only a new machine gets new ones.
+            "firewall": own and own.firewall != "on" and own.firewall,
+            "firewall_allow": own and own.firewall_allow,
         }
 
     def for_pool(self, pool: Pool, sections: Mapping[str, Any], source: Source) -> Self:

@@ -21,6 +21,12 @@ def test_history_and_orphans_need_a_unit_too(refusal):
     assert '"2.5m"' in refusal("[timing]\norphan_grace = 2.5")
 
 
+def test_months_of_history_are_not_taken_for_minutes(load, refusal):
+    assert '"6min" for 6 minutes, or "180d" for 6 months' in refusal('[store]\nretention = "6m"')
+    assert load('[store]\nretention = "6min"').store.retention_s == 360
+    assert load('[store]\nretention = "1h30m"').store.retention_s == 5400
+
+
 def test_zero_and_intervals_need_none(load):
     config = load("[timing]\npoll = 30\norphan_grace = 0", pool="idle_timeout = 0")
     assert (config.timing.poll_s, config.timing.orphan_grace_s) == (30, 0)

@@ -225,7 +225,7 @@ Duration = Annotated[float, DURATION]
 _limit_s = partial(values.duration_s, mistaken_for="minutes")
 TimeLimit = Annotated[float, Scalar(_limit_s)]
 Delay = Annotated[float, Scalar(partial(_limit_s, may_be_zero=True))]
-Period = Annotated[float, Scalar(partial(values.duration_s, mistaken_for="days"))]
+Period = Annotated[float, Scalar(values.period_s)]
 Line = Annotated[str, Kind(values.line)]
 Name = Annotated[str, Kind(values.name)]
 Words = Annotated[tuple[str, ...], List(values.words)]

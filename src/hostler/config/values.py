@@ -88,6 +88,17 @@ def duration_s(text: str, *, may_be_zero: bool = False, mistaken_for: str = "") 
     return total_s
 
 
+def period_s(text: str) -> float:
+    """How long history is kept. Such periods are often given in months, which look like minutes."""
+    if found := re.fullmatch("([0-9]{1,2}) *m", trim(text)):
+        count = int(found[1])
+        raise ConfigError(
+            f'could be minutes or months; write "{count}min" for {count} minutes, or '
+            f'"{30 * count}d" for {count} months'
+        )
+    return duration_s(text, mistaken_for="days")
+
+
 def money(text: str) -> float:
     if not re.fullmatch(r"[0-9]{1,9}(?:\.[0-9]{1,30})?(?:e-[0-9]{1,2})?", trim(text)):
         raise ConfigError("must be an amount such as 0.17 or 50, with no sign, currency or commas")

@@ -1,6 +1,7 @@
 """`hostler serve` with the container driver, on a real engine's default bridge."""
 
 import json
+import re
 import secrets
 import shutil
 
@@ -10,7 +11,7 @@ from yarl import URL
 from hostler.demo.runner import archive
 from tests.support.machines import dockerd, forwarder
 from tests.support.runners import StandIn
-from tests.support.serve import ON_DEMAND
+from tests.support.serve import ON_DEMAND, SECRET, TOKEN
 from tests.support.waiting import until
 
 PYTHON = "/usr/bin/python3"
@@ -94,6 +95,27 @@ async def test_containers_share_their_hosts_runner_and_cannot_change_it(serve, e
         await serve.finish(serve.queue(*steps))
     await serve.all_gone()
     assert serve.github.downloads.served == 1
+
+
+@pytest.mark.parametrize("engine", ["dockerd", "podman"], indirect=True)
+async def test_a_job_with_root_finds_no_secret_of_its_hosts(serve, engine, start):
+    serve.env |= {
+        "http_proxy": "http://ann:own-4c9d@127.0.0.1:9",
+        "no_proxy": "127.0.0.1",
+        "UNLISTED": "unlisted-1a6f",
+    }
+    await start(build_like_githubs(serve, engine, StandIn()))
+    kept = (serve.github.token, SECRET, TOKEN, dockerd.PROXY_PASSWORD, "own-4c9d", "unlisted-1a6f")
+    job = serve.queue(
+        "env; sudo sh -c 'cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline || true' | tr '\\0' '\\n'",
+        "sudo grep -rsl -D skip "
+        + " ".join(f"-e '{each[:-1]}[{each[-1]}]'" for each in kept)
+        + " /var/lib/hostler /etc /run /tmp /root /home/runner | sed 's/^/found in /'",
+    )
+    await serve.finish(job)
+    assert "http_proxy=http://127.0.0.1:9" in job.log
+    assert [secret for secret in kept if secret in job.log] == []
+    assert not re.search(r"found in /\w", job.log)
 
 
 @pytest.mark.parametrize("engine", [dockerd.for_privileged()], indirect=True)

@@ -23,6 +23,7 @@ from tests.support.waiting import until_sync
 
 ROOTFS = Path(__file__).parents[3] / ".cache/images/rootfs.tar"
 IMAGE = "localhost/hostler-test:latest"
+PROXY_PASSWORD = "engines-own-7e3b"  # in the engine's environment, as on a host behind a proxy
 
 _ENGINES = pytest.StashKey()
 _FIRST_PROCESS = """
@@ -101,6 +102,7 @@ class Engine:
         env = {"PATH": os.environ["PATH"], "CONTAINERS_CONF": str(self.folder / "containers.conf")}
         (self.folder / "registries.conf").write_text(_REGISTRIES_CONF)
         env["CONTAINERS_REGISTRIES_CONF"] = str(self.folder / "registries.conf")
+        env |= {"https_proxy": f"http://engine:{PROXY_PASSWORD}@127.0.0.1:9", "no_proxy": "*"}
         apart = ["unshare", "--net", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"]
         with (self.folder / "log").open("w") as log:
             holder = subprocess.Popen(

@@ -145,16 +145,30 @@ async def test_the_rules_cover_a_privileged_machines_own_containers(opener):
 
 
 async def test_a_machine_that_gets_no_firewall_runs_nothing(opener, monkeypatch):
-    monkeypatch.setattr(firewall, "_LOAD", "raise SystemExit('no nf_tables here')")
+    monkeypatch.setattr(firewall, "_LOAD", "raise SystemExit('it broke')")
     opened = await opener()
-    with pytest.raises(Refused, match=r'no nf_tables here.*agent\.firewall = "off"'):
+    with pytest.raises(Refused, match=r'it broke.*agent\.firewall = "off"'):
         await opened.create("a", Shape(), "echo ran")
-    with pytest.raises(Refused, match="no nf_tables here"):
+    with pytest.raises(Refused, match="it broke"):
         await opened.try_firewall(dockerd.IMAGE)
     monkeypatch.undo()
     # A whole machine starts and ends while the first still waits.
     assert await opened.try_firewall(dockerd.IMAGE) == ""
     assert await opened.log_tail("a") == ""
+
+
+async def test_a_host_whose_kernel_has_no_nftables_says_so_and_runs_later_machines(
+    opener, monkeypatch
+):
+    # The kernel has no netlink family of this number, so it answers as one without netfilter's.
+    monkeypatch.setattr(firewall, "_LOAD", firewall._LOAD.replace("= 12, 10, 1", "= 29, 10, 1"))
+    opened = await opener()
+    first = [opened.create(name, Shape(), "echo ran") for name in "ab"]
+    for outcome in await asyncio.gather(*first, return_exceptions=True):
+        assert "serves no allow_public pool" in str(outcome)
+    assert "use a kernel with nf_tables" in opened.breach
+    assert await run(opened, "echo ran") == "ran\n"
+    assert [await opened.log_tail(name) for name in "ab"] == ["", ""]
 
 
 async def test_a_machine_has_a_memory_limit_unasked(opener):

@@ -24,6 +24,7 @@ from hostler.agent.drivers.cancelling import uncancellable
 from hostler.agent.drivers.container import spec
 from hostler.agent.drivers.container.engine import CALL_S, Engine, Rejected, connect, find_socket
 from hostler.agent.drivers.container.firewall import Firewall
+from hostler.agent.drivers.container.firewall.load import UNSUPPORTED
 from hostler.agent.drivers.container.host import EngineHost, examine, restart_problem
 from hostler.agent.drivers.container.pulls import Pulls
 from hostler.agent.drivers.container.refresher import ImageRefresher
@@ -57,6 +58,10 @@ _STATES = {
 }
 
 log = structlog.get_logger()
+
+
+class _Unsupported(Refused):
+    """The host's kernel cannot give any container a firewall."""
 
 
 @contextlib.asynccontextmanager
@@ -142,6 +147,8 @@ class ContainerDriver:
     async def create(
         self, instance_id: str, shape: Shape, user_data: str, mailbox_url: str = ""
     ) -> None:
+        # A machine that was begun while this host counted as isolated never runs unconfined.
+        firewall = self._firewall
         memory_mib = shape.memory_mib or self._memory_mib
         shape = replace(shape, image=shape.image or self._image, memory_mib=memory_mib)
         if not shape.image:
@@ -157,7 +164,7 @@ class ContainerDriver:
                 raise Refused(f'{error}; with pull = "never", put {shape.image} there') from None
             await self._refresher.pull(shape.image)
             await self._make(instance_id, shape)
-        await self._start(instance_id, shape, user_data)
+        await self._start(instance_id, shape, user_data, firewall)
         if self._own.pull == "missing":
             self._refresher.refresh_soon(shape.image)
 
@@ -173,7 +180,7 @@ class ContainerDriver:
                 raise
             return f"The engine has yet to pull {shape.image}, so there is nothing to try it on."
         try:
-            await self._start(name, shape, "echo passed")
+            await self._start(name, shape, "echo passed", self._firewall)
             await self.ended(name)
             if "passed" not in (output := await self.log_tail(name)):
                 raise Refused(f"a trial container did not pass its firewall's test: {output}")
@@ -240,25 +247,36 @@ class ContainerDriver:
         for warning in json.loads(answer).get("Warnings") or ():
             log.warning("the container engine warns", instance=instance_id, warning=warning)
 
-    async def _start(self, instance_id: str, shape: Shape, user_data: str) -> None:
+    async def _start(
+        self, instance_id: str, shape: Shape, user_data: str, firewall: Firewall | None
+    ) -> None:
         path = self._path(instance_id)
-        files = spec.first_files(user_data, gated=bool(self._firewall))
+        files = spec.first_files(user_data, gated=bool(firewall))
         await self._engine.call("PUT", f"{path}/archive", params={"path": "/"}, data=files)
         await self._change(f"{path}/start")
-        if not self._firewall:
+        if not firewall:
             return
         found = await self._engine.json("GET", f"{path}/json")
         run = functools.partial(self._run_helper, instance_id, found["Image"])
         try:
-            await self._firewall.load(found, shape.endpoints, run)
+            await firewall.load(found, shape.endpoints, run)
+        except _Unsupported as error:
+            self._firewall = None
+            self.breach = self.breach or (
+                f"{error}: use a kernel with nf_tables and nft_reject_inet, and restart the agent"
+            )
+            raise Refused(
+                f"the container did not get its firewall: {error}. Later ones run without one, "
+                "and this host serves no allow_public pool"
+            ) from None
         except Refused as error:
             if not (now := await self._inspect(instance_id)) or not now["State"]["Running"]:
                 output = (await self.log_tail(instance_id)).strip()[-MAX_ERROR_CHARS:]
                 raise Refused(f"{await self.ended(instance_id)} at once: {output}") from None
             raise Refused(
                 f"the container did not get its firewall: {error}. That needs python3 in the "
-                "image, and nf_tables in the host's kernel. To let jobs reach the host and each "
-                'other instead, set agent.firewall = "off"'
+                "image. To let jobs reach the host and each other instead, set "
+                'agent.firewall = "off"'
             ) from None
 
     async def _run_helper(
@@ -276,7 +294,8 @@ class ContainerDriver:
         await self._remove(name)
         output = logs.decode(errors="replace").strip()
         if status:
-            raise Refused(output[-MAX_ERROR_CHARS:] or f"its helper exited with code {status}")
+            kind = _Unsupported if status == UNSUPPORTED else Refused
+            raise kind(output[-MAX_ERROR_CHARS:] or f"its helper exited with code {status}")
         return output
 
     async def _change(self, path: str, **request: Any) -> bytes:

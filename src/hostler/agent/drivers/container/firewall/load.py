@@ -6,6 +6,7 @@ standard-library Python 3.9, and speaks netlink itself. The numbers are from the
 """
 
 import contextlib
+import errno
 import ipaddress
 import json
 import os
@@ -17,7 +18,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 CANARY = "127.255.255.254/32"  # `gate.sh` waits until this is refused.
+UNSUPPORTED = 3  # the exit code if this kernel will never take the rules
 
+_LASTING = (errno.EPROTONOSUPPORT, errno.EAFNOSUPPORT, errno.EOPNOTSUPP, errno.ENOENT, errno.EPERM)
 _NETFILTER, _NFTABLES, _INET = 12, 10, 1
 _BEGIN, _END, _NEW_TABLE, _NEW_CHAIN, _NEW_RULE = 16, 17, 0xA00, 0xA03, 0xA06
 _REQUEST, _ACK, _CREATE, _APPEND = 1, 4, 0x400, 0x800
@@ -148,7 +151,8 @@ def main(rules: str, host_resolvers: str) -> None:
     try:
         commit(list(changes(rules, f"{own}\n{host_resolvers}")))
     except OSError as error:
-        sys.exit(f"the kernel refused its nftables rules ({error})")
+        sys.stderr.write(f"the kernel refused its nftables rules ({error})\n")
+        sys.exit(UNSUPPORTED if error.errno in _LASTING else 1)
 
 
 if __name__ == "__main__":

@@ -276,7 +276,8 @@ class PoolKeys(Sizes):
         USUAL_POOL.docker,
         "Give jobs a Docker daemon, for `container:`, `services:` and `docker build`, [with "
         "buildx and Compose](#software). That gives them root on their machine, even with `sudo = "
-        "false`. Never under a driver that is no security boundary.",
+        "false`. **In a container it gives them the host**, unless under Sysbox. Never under a "
+        "driver that is no security boundary.",
     )
     env: Annotated[tuple[tuple[str, str], ...], Env(scripts.job_env)] = key(
         (),

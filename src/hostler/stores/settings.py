@@ -23,7 +23,7 @@ class StoreTable(Table):
     @classmethod
     def composed(cls) -> type[Table]:
         kinds = " or ".join(f'`"{name}"`' for name in registry.STORES)
-        about = f"{kinds}. Changing it starts a new installation: let the machines end first."
+        about = f"{kinds}. A change moves no records, so hosts must join again."
         kind = key(next(iter(registry.STORES)), about)
         fields: dict[str, Any] = {"kind": (Annotated[str, choice(*registry.STORES)], kind)}
         for store in registry.STORES:

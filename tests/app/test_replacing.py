@@ -6,6 +6,9 @@ from contextlib import suppress
 import pytest
 from msgspec.structs import replace
 
+from hostler.agent.drivers.container.settings import ContainerSettings, Mount
+from hostler.agent.drivers.qemu.settings import QemuSettings
+from hostler.agent.drivers.tart.settings import TartSettings
 from hostler.core.model.settings import AgentSettings
 from hostler.core.scheduler.drift import drifted
 from hostler.core.scheduler.limits import Pause
@@ -37,8 +40,6 @@ def agent(image):
         {"sudo": False},
         {"agents": AgentNeeds(cpus=2)},
         {"agent": agent("new")},
-        {"agent": replace(agent(""), firewall="off")},
-        {"agent": replace(agent(""), firewall_allow=("10.0.0.0/8",))},
         {"providers": ("ec2",)},
         {"provider": "ec2", "ec2": OTHER_AMI},
     ],
@@ -46,6 +47,23 @@ def agent(image):
 )
 def test_what_a_machine_is_made_from_outdates_it(change):
     assert drifted(of(change.get("provider", "agents")), of(**change))
+
+
+@pytest.mark.parametrize(
+    ("driver", "opening"),
+    [
+        ("container", {"firewall": "off"}),
+        ("container", {"firewall_allow": ("10.0.0.0/8",)}),
+        ("container", {"own": ContainerSettings.model_construct(mounts=(Mount("/a", "/b"),))}),
+        ("container", {"own": ContainerSettings.model_construct(network="host")}),
+        ("qemu", {"own": QemuSettings.model_construct(args=("-virtfs", "local,path=/"))}),
+        ("tart", {"own": TartSettings.model_construct(dirs=("/Users",))}),
+    ],
+)
+def test_closing_what_a_machine_can_reach_outdates_it(driver, opening):
+    closed = replace(agent(""), driver=driver)
+    assert drifted(of(agent=replace(closed, **opening)), of(agent=closed))
+    assert of(agent=closed) == of(agent=replace(closed, slots=9))
 
 
 def test_sizes_limits_preferences_and_what_it_does_not_use_do_not():
@@ -58,7 +76,7 @@ def test_sizes_limits_preferences_and_what_it_does_not_use_do_not():
 def test_an_upgrade_outdates_nothing():
     """Machines' records hold these values."""
     assert (of(), of("ec2")) == ("1:45bb5084", "1:48809ea5")
-    assert of(agent=agent("")) == of()
+    assert not drifted(of(), of(agent=agent("")))
     assert not drifted("", of())
 
 

@@ -9,6 +9,7 @@ from hostler.aws import calls
 from hostler.aws.settings import AwsSettings
 from hostler.core.model.settings import Network, StoreSettings
 from hostler.core.ports import KINDS
+from hostler.core.scheduler.drift import drifted
 from hostler.core.spec_hash import spec_hash
 from hostler.stores.dynamodb import store as dynamodb
 from hostler.stores.sqlite import store as sqlite
@@ -37,10 +38,15 @@ async def open_dynamodb(table, clock):
         yield store
 
 
-def spec_hashes(path, environ):
-    """By pool and provider."""
+def outdated(path, environ, made):
+    """The pools and providers whose machines, with the hashes in `made`, would be replaced."""
     loaded = config.load(path, environ)
-    return {
-        pool.name: {provider: spec_hash(pool, provider, loaded) for provider in pool.providers}
-        for pool in loaded.pools
+    assert {pool.name: set(pool.providers) for pool in loaded.pools} == {
+        name: set(hashes) for name, hashes in made.items()
     }
+    return [
+        (pool.name, provider)
+        for pool in loaded.pools
+        for provider in pool.providers
+        if drifted(made[pool.name][provider], spec_hash(pool, provider, loaded))
+    ]

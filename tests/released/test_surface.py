@@ -50,4 +50,4 @@ async def test_a_file_still_loads_and_means_the_same(laid_out, name):
 @pytest.mark.parametrize("name", [name for name in EXPECTED if "spec_hashes" in EXPECTED[name]])
 def test_an_upgrade_replaces_no_machine(laid_out, name):
     folder, env = laid_out
-    assert internals.spec_hashes(folder / name, env) == EXPECTED[name]["spec_hashes"]
+    assert internals.outdated(folder / name, env, EXPECTED[name]["spec_hashes"]) == []

@@ -85,6 +85,7 @@ class DriverSettings(Table):
     is_vm: ClassVar[bool] = False  # Its machines need an image, and whole CPUs.
     image_is_a: ClassVar[str] = ""  # This is "file" or "folder", or empty for a name.
     default_image: ClassVar[str] = ""
+    confining_keys: ClassVar[tuple[str, ...]] = ()  # These say what a machine can reach.
     # The reference says this of a machine that has no `cpus`, or no `memory`.
     usual_cpus: ClassVar[str] = "the image's"
     usual_memory: ClassVar[str] = "the image's"

@@ -1,7 +1,8 @@
 """The spec hash: a fingerprint of what a machine was made from, for `scheduler.drift`.
 
 Pool sizes and time limits are no part of it, and neither is Hostler's own version. A setting that
-is left at its default is left out, so that a release which adds a key replaces no machine.
+is left at its default is left out, so that a release which adds a key replaces no machine. A second
+part, after a "+", stands for what the machine can reach, where the file shows that.
 """
 
 import hashlib
@@ -33,13 +34,19 @@ def spec_hash(pool: Pool, provider: str, config: Config) -> str:
         parts["ca_pem"] = network.ca_pem
     if network.proxy:
         parts["proxy"] = [network.proxy.reveal(), *sorted(network.no_proxy)]
+    confinement = None
     if provider not in pool.providers:
         parts["unwanted"] = provider
     elif needs := pool.needs.get(provider):
         spec = needs.spec(config)
         parts[provider] = {key: _unordered(value) for key, value in spec.items() if value}
+        confinement = needs.confinement(config)
     # Machines' records hold these values, so even the "1:" cannot change without replacing them.
-    return "1:" + hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:8]
+    return "1:" + _digest(parts) + ("" if confinement is None else "+" + _digest(confinement))
+
+
+def _digest(parts: dict[str, object]) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:8]
 
 
 def _unordered(value: object) -> object:

@@ -45,6 +45,10 @@ class Needs:
     minimum_billed_s: ClassVar[float] = 0
     no_proxy: ClassVar[tuple[str, ...]] = ()  # addresses that its machines must reach directly
 
+    def confinement(self, config: "Config") -> dict[str, object] | None:
+        """Return the settings that say what a machine can reach, or None if they are not known."""
+        return None
+
     def spec(self, config: "Config") -> dict[str, object]:
         """Return the settings that a machine is made from, for the spec hash.
 

@@ -27,5 +27,7 @@ def check(pool: Pool, machine: Machine, spec_hash: str) -> Retire | None:
 
 
 def drifted(made: str, wanted: str) -> bool:
-    """A hash that is unknown, and so empty, proves no change."""
-    return bool(made and wanted) and made != wanted
+    """A hash or a part of one that is unknown, and so empty or missing, proves no change."""
+    if made == wanted or not (made and wanted):
+        return False
+    return any(old != new for old, new in zip(made.split("+"), wanted.split("+"), strict=False))

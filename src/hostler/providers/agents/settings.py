@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Self
 
+import msgspec
+
 from hostler.agent.settings import Cpus, Image, Memory, breach_of, driver_of, image_problem
 from hostler.config import values
 from hostler.config.errors import ConfigError, at
@@ -42,17 +44,26 @@ class AgentNeeds(ProviderTable):
 
     def spec(self, config: Config) -> dict[str, object]:
         """The pool's keys over those of this file's agent. No other agent's settings are known."""
-        own = config.agent if config.agent and self.labels <= config.agent.labels else None
-        agent = own or self
+        agent = self._own_agent(config) or self
         return {
             "labels": self.labels,
             "image": self.image or agent.image,
             "cpus": self.cpus or agent.cpus,
             "memory_mib": self.memory_mib or agent.memory_mib,
-            # A machine's rules are fixed as it starts, so only a new machine gets new ones.
-            "firewall": own and own.firewall != "on" and own.firewall,
-            "firewall_allow": own and own.firewall_allow,
         }
+
+    def confinement(self, config: Config) -> dict[str, object] | None:
+        """These are fixed as a machine starts, so only a new machine gets new ones."""
+        if not (agent := self._own_agent(config)):
+            return None
+        driver = driver_of(agent)
+        own = {name: getattr(driver, name) for name in driver.confining_keys}
+        own["firewall_allow"] = sorted(agent.firewall_allow)
+        given = {name: msgspec.to_builtins(value) for name, value in own.items() if value}
+        return given | {"firewall": agent.firewall}
+
+    def _own_agent(self, config: Config) -> AgentSettings | None:
+        return config.agent if config.agent and self.labels <= config.agent.labels else None
 
     def for_pool(self, pool: Pool, sections: Mapping[str, Any], source: Source) -> Self:
         """An image is text for any agent's driver. Only this file's agent can make it a path."""

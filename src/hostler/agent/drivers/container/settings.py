@@ -66,6 +66,7 @@ class ContainerSettings(DriverSettings):
     default_image = "ghcr.io/actions/actions-runner"
     usual_cpus = "no limit"
     usual_memory = "its slot's share of 90% of the host's, but at least what `qemu` gives"
+    confining_keys = ("network", "runtime", "mounts")
 
     socket: Annotated[Path | None, Kind(_engine_socket, Source.path)] = key(
         None,

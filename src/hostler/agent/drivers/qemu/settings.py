@@ -14,6 +14,7 @@ class QemuSettings(DriverSettings):
     image_is_a = "file"
     usual_cpus = "2, or 1 on a host with one"
     usual_memory = "4 GiB, or half the host's if less"
+    confining_keys = ("netdev_options", "args")
 
     program: Program = key(
         "",

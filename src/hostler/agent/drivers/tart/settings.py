@@ -15,6 +15,7 @@ _PROGRAM = "tart"
 
 class TartSettings(DriverSettings):
     is_vm = True
+    confining_keys = ("softnet", "dirs")
 
     program: Annotated[Program, AfterValidator(lambda name: name or _PROGRAM)] = key(
         _PROGRAM, "A name on `PATH`, or a path."

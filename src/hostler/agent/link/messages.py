@@ -158,10 +158,14 @@ def decode(data: bytes) -> Message | None:
         raise Malformed(f"a malformed message: {error}") from None
 
 
+_AFTER_INSTALLATION = re.compile(r"-([a-z0-9]{1,64})-[0-9]{1,9}")
+
+
 def launch_of(installation: str, instance_id: str) -> str | None:
     """Return the launch that an instance's id names, or None if it is not this installation's.
 
     The start alone is no proof: one installation's id may begin with another's.
     """
-    match = re.fullmatch(rf"{re.escape(installation)}-([a-z0-9]{{1,64}})-[0-9]{{1,9}}", instance_id)
+    ours = instance_id.startswith(installation)
+    match = _AFTER_INSTALLATION.fullmatch(instance_id, len(installation)) if ours else None
     return match[1] if match else None

@@ -4,9 +4,9 @@ A scale set's job needs no pool, because it is in the set's count. But GitHub ma
 a job that it seems to match, so such a job is passed on to the plain pools that match it too.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from hostler.coordinator.demand.runner_groups import RunnerGroups
@@ -14,12 +14,14 @@ from hostler.coordinator.runtime.context import Context
 from hostler.coordinator.runtime.index import H, Index, Rule
 from hostler.core.model.jobs import Job, JobStatus
 from hostler.core.model.pools import Pool
-from hostler.core.model.scope import Scope
+from hostler.core.model.scope import Repository, Scope
+from hostler.core.scheduler import access
 from hostler.core.scheduler.matcher import Match
 from hostler.core.timer import Timer
 
 # Long enough for a webhook or a poll to say that the set's runner has taken the job after all.
 PASS_ON_AFTER_S = 120
+MAX_ANSWERS_CHECKED = 5000  # With more, every job is routed again, between passes.
 
 
 @dataclass(eq=False, frozen=True)
@@ -33,12 +35,22 @@ class Route:
     for_set: bool  # its best match is a scale set
 
 
+class _Answer(NamedTuple):
+    admitted: bool
+    scope: Scope | None
+
+
 class Routing:
     def __init__(self, ctx: Context, runner_groups: RunnerGroups) -> None:
         self.matcher = ctx.matcher
         self._jobs = ctx.records.jobs
         self._runner_groups = runner_groups
         self._any_sets = any(pool.scale_set for pool in ctx.config.pools)
+        # For each pool, the first that access treats alike. A job may suit a thousand of them.
+        first: dict[Hashable, str] = {}
+        self._pools = {pool.name: pool for pool in ctx.config.pools}
+        self._alike = {n: first.setdefault(access.terms_of(p), n) for n, p in self._pools.items()}
+        self._answers: dict[Repository, dict[str, _Answer]] = {}  # that the routes were made from
         self._routes: WeakValueDictionary[Match, Route] = WeakValueDictionary()
         self._unoccupied: Collection[str] = ()
         self._left_at: dict[str, float] = {}  # by job, when its sets first had nothing waiting
@@ -46,7 +58,7 @@ class Routing:
         self._passable = self.index(self._sets_before_pools)
         self._refiled: set[str] = set()
         self._passable.watch(lambda _, job, __: self._refiled.add(job.key))
-        runner_groups.watchers.append(self._start_afresh)
+        runner_groups.watchers.append(self._review_answers)
 
     def index(self, rule: Rule[Job, H]) -> Index[Job, H]:
         """An index of jobs whose rule may read their routes."""
@@ -71,16 +83,30 @@ class Routing:
     def route(self, job: Job) -> Route:
         match = self.matcher.match(job)
         if (route := self._routes.get(match)) is None:
-            admits, places = self._runner_groups.admits, self._runner_groups.places
-            pools = [pool for pool in match.plain if admits(pool, job.repository)]
+            open_in = self._open_in(match.plain, job.repository)
             route = self._routes[match] = Route(
-                pools=pools,
-                names=tuple(pool.name for pool in pools),
-                scopes={pool.name: places(pool).of_job(pool, job.repository) for pool in pools},
-                sets=tuple(pool.name for pool in match.sets if admits(pool, job.repository)),
+                pools=[pool for pool in match.plain if pool.name in open_in],
+                names=tuple(open_in),
+                scopes=open_in,
+                sets=tuple(self._open_in(match.sets, job.repository)),
                 for_set=bool(match.best) and match.best[0].scale_set,
             )
         return route
+
+    def _open_in(self, pools: Sequence[Pool], repository: Repository) -> dict[str, Scope | None]:
+        """Those of the pools that admit a repository's jobs, and where their runners go."""
+        known, found = self._answers.setdefault(repository, {}), {}
+        for pool in pools:
+            if (answer := known.get(alike := self._alike[pool.name])) is None:
+                answer = known[alike] = self._ask(alike, repository)
+            if answer.admitted:
+                found[pool.name] = answer.scope
+        return found
+
+    def _ask(self, name: str, repository: Repository) -> _Answer:
+        pool, groups = self._pools[name], self._runner_groups
+        scope = groups.places(pool).of_job(pool, repository)
+        return _Answer(groups.admits(pool, repository), scope)
 
     def is_demand(self, job: Job, route: Route, timer: Timer) -> bool:
         """Whether a queued job is ours to find a machine for. An index's rule may ask this."""
@@ -101,7 +127,15 @@ class Routing:
         route = self.route(job)
         return (route.sets, job.key in self._left_at) if route.for_set and route.pools else None
 
-    def _start_afresh(self) -> None:
+    def _review_answers(self) -> None:
+        """Most readings of a group, such as the first after a start, change no job's route."""
+        if sum(map(len, self._answers.values())) <= MAX_ANSWERS_CHECKED and all(
+            answer == self._ask(name, repository)
+            for repository, known in self._answers.items()
+            for name, answer in known.items()
+        ):
+            return
+        self._answers.clear()
         self._routes.clear()
         for index in self._readers:
             for key in self._jobs.live:

@@ -50,7 +50,7 @@ class Budgeting:
         self._budgeted = [pool for pool in ctx.config.pools if pool.daily_budget]
         self._midnight = 0.0
         self._reviewed_at = -math.inf
-        self._meters: dict[str, _Meter] = {}  # by live machine
+        self._meters: dict[str, _Meter] = {}  # by live machine of those pools
         # These three are by pool.
         self._ended: defaultdict[str, float] = defaultdict(float)  # what its ended machines cost
         self._spent: defaultdict[str, float] = defaultdict(float)  # by all, at the last review
@@ -112,12 +112,15 @@ class Budgeting:
         before, self._meters = self._meters, {}
         # A machine that may have gone off in an outage is charged for it only once it is heard.
         in_doubt = today.end < self._ctx.absences.resumed_at + FINDS_OUT_WITHIN_S
-        for key, record in self._ctx.records.machines.live.items():
+        machines_in = self._ctx.records.machines_in
+        for record in (each for pool in self._budgeted for each in machines_in(pool.name)):
+            if record.ended_at is not None:
+                continue
             machine = self._recorder.dated(record) if in_doubt else record
-            meter = before.get(key)
+            meter = before.get(record.id)
             if meter is None or meter.machine is not machine or meter.read_at > today.end:
                 meter = _Meter(machine, today.end, cost(machine, today), per_second(machine))
-            self._meters[key] = meter
+            self._meters[record.id] = meter
             self._spent[machine.pool] += meter.spent + meter.rate * (today.end - meter.read_at)
             self._per_second[machine.pool] += meter.rate
 

@@ -14,7 +14,7 @@ cannot where the group has limits that we cannot repeat, or has never been read.
 scale set, whose count does not say whose jobs it is of.
 """
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from enum import Enum, auto
 from fnmatch import fnmatchcase
 
@@ -84,6 +84,11 @@ class Places(Struct, frozen=True):
 
 
 AS_CONFIGURED = Places()
+
+
+def terms_of(pool: Pool) -> Hashable:
+    """All that is read of a pool here, but for its name, which only goes into reasons."""
+    return pool.scopes, pool.runner_group, pool.repositories, pool.allow_public, pool.scale_set
 
 
 def own_scope(pool: Pool, repository: Repository) -> Scope:

@@ -36,7 +36,9 @@ class Line(list[Job]):
 
     def file(self, job: Job, present: bool) -> None:
         """Put a job in its place, or take it out."""
-        if present:
+        if present and (not self or urgency(self[-1]) < urgency(job)):
+            self.append(job)  # Most jobs are the newest, so this saves the search.
+        elif present:
             insort(self, job, key=urgency)
         else:
             del self[self.ahead_of(job)]

@@ -105,7 +105,7 @@ def rerunning_the_wrong_job(patch):
 
 
 def launching_while_paused(patch):
-    patch.setattr(Control, "pool_limit", lambda self, pool, timer: None)
+    patch.setattr(Control, "pool_limits", lambda self, timer: {})
 
 
 def overlooking_our_own_absence(patch):

@@ -74,6 +74,7 @@ async def test_an_operator_and_then_a_reader_use_it(site):
 
         await an_update_shows_hostile_text_and_disturbs_nothing(page, site)
         await a_pool_is_paused_by_keyboard_and_an_agent_drained(page, site)
+        await a_host_says_why_it_is_not_isolated(page)
         await a_large_fleet_is_paged_and_filtered(page, site)
         await force_needs_a_confirmation(page, site)
         await the_chart_counts_an_unfinished_point_by_its_length(page)
@@ -143,6 +144,19 @@ async def a_pool_is_paused_by_keyboard_and_an_agent_drained(page, site):
     await button(page, "Drain mac-1").press("Enter")
     await button(page, "Undo drain mac-1").press("Enter")
     await expect(button(page, "Drain mac-1")).to_be_visible()
+
+
+async def a_host_says_why_it_is_not_isolated(page):
+    async def with_breach(route):
+        listing = await (await route.fetch()).json()
+        listing["agents"][0]["breach"] = HOSTILE
+        await route.fulfill(json=listing)
+
+    await expect(page.get_by_text("Not isolated")).to_have_count(0)
+    await page.route("**/api/v1/agents*", with_breach)
+    await next_update(page)
+    await expect(page.get_by_text("Not isolated")).to_contain_text(HOSTILE)
+    await page.unroute("**/api/v1/agents*")
 
 
 async def a_large_fleet_is_paged_and_filtered(page, site):

@@ -136,7 +136,7 @@ async def test_an_agent_that_cannot_work_is_refused(tmp_path, settings, message)
 
 async def test_an_agent_does_not_start_over_another_drivers_machines(tmp_path):
     ledger = Ledger(tmp_path / "state" / "agent")
-    await ledger.claim(Maker("qemu", ""), INSTALLATION)
+    await ledger.claim(Maker("qemu", ""))
     await ledger.keep(CreateRunner(INSTANCE.id, Shape(), b"", TIMEOUTS))
     with pytest.raises(Refused, match=r"made by the qemu driver\. Start it as before"):
         async with agent(tmp_path):

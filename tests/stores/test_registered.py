@@ -104,7 +104,7 @@ def test_init_asks_its_questions_and_keeps_its_secret_out_of_the_file(configure,
     # The command collects its options as it is imported, so this takes a new copy of it.
     init = runpy.run_path(find_spec("hostler.cli.init").origin)["init"]
     path = tmp_path / "new/hostler.toml"
-    flags = "--scope acme --token-env TOKEN --machines process --store vault"
+    flags = "--scope acme --token-env TOKEN --machines process --expose-secrets --store vault"
     result = CliRunner().invoke(
         init,
         [*flags.split(), "--vault-password-env", "WORD", "--config", str(path)],

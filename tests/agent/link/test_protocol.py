@@ -47,6 +47,7 @@ async def test_an_agent_speaks_version_1_and_skips_what_it_does_not_know(host):
             "version": 1,
             "offer": OFFER | {"breach": "", "docker": "isolated", "release": __version__},
             "machines": [],
+            "left_behind": [],
         }
         await say(ours, "defragment", id=A)
         order = {"shape": {"gpus": 2}, "bundle": "emlw", "patience": WIRE_TIMEOUTS}
@@ -68,7 +69,7 @@ async def test_an_agent_speaks_version_1_and_skips_what_it_does_not_know(host):
         assert (report["disk_free"], "nested" in report) == (7, False)
 
         await say(ours, "destroy_runner", id=A)
-        gone = {"detail": "it was destroyed on the coordinator's orders", "log": ""}
+        gone = {"detail": "it was destroyed on the coordinator's orders", "log": "", "age_s": 0}
         assert await hear(ours) == {
             "type": "runner_event",
             "version": 1,
@@ -111,6 +112,7 @@ async def test_a_coordinator_speaks_version_1(provider):
             "release": 0,
             "standby": False,
             "download": None,
+            "times": None,
             "version": 1,
         },
     }

@@ -25,6 +25,7 @@ NOT_MACHINES = {
     "row",
     "session",
     "state",
+    "view",
 }
 FIELDS = set(Machine.__struct_fields__)
 # The store counts every record's writes in `version`, and a copy under another id changes nothing.

@@ -62,7 +62,7 @@ PLANTED = {
     "app/leader_term.py": "hostler.providers.agents.provider",
     "doctor/host.py": "hostler.agent.drivers.process.images",
     "web/metrics.py": "hostler.stores.sqlite.schema",
-    "providers/ec2/launcher.py": "hostler.providers.agents.settings",
+    "providers/ec2/launching/launcher.py": "hostler.providers.agents.settings",
     "agent/drivers/qemu/disks.py": "hostler.agent.drivers.tart.network",
     "stores/sqlite/lease.py": "hostler.stores.dynamodb.records",
 }

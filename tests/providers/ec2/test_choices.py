@@ -4,8 +4,8 @@ from itertools import product
 
 import pytest
 
-from hostler.providers.ec2.choices import IN_A_ROW, Choices
-from hostler.providers.ec2.launch_failures import NO_CAPACITY, Choice, LaunchFailure
+from hostler.providers.ec2.launching.choices import IN_A_ROW, Choices
+from hostler.providers.ec2.launching.launch_failures import NO_CAPACITY, Choice, LaunchFailure
 
 REFUSAL_S = 2
 BOTH = ("spot", "on-demand")

@@ -16,7 +16,7 @@ from hostler.providers.ec2.settings import Ec2Needs
 
 if TYPE_CHECKING:
     from hostler.aws.calls import Aws, AwsError
-    from hostler.providers.ec2.launch_spec import LaunchSpec
+    from hostler.providers.ec2.launching.launch_spec import LaunchSpec
 
 _WOULD_SUCCEED = "DryRunOperation"
 
@@ -49,8 +49,8 @@ class _Pools:
                     yield Check("standbys", pool.name, with_mend(self._stop_and_start), [tried])
 
     async def _template(self, pool: str, needs: Ec2Needs) -> Verdict:
-        from hostler.providers.ec2.launch_spec import look_up
-        from hostler.providers.ec2.user_data import UserData
+        from hostler.providers.ec2.launching.launch_spec import look_up
+        from hostler.providers.ec2.launching.user_data import UserData
 
         spec = self._specs[pool] = await look_up(self._aws, pool, needs)
         # This raises if the user data would be too large.
@@ -60,8 +60,8 @@ class _Pools:
     async def _dry_run(self, pool: str) -> Verdict:
         """Try one launch for each market, since dry runs use up the rate limit of real ones."""
         from hostler.aws import tags
-        from hostler.providers.ec2.launch_failures import failure_of
-        from hostler.providers.ec2.launcher import tag_list
+        from hostler.providers.ec2.launching.launch_failures import failure_of
+        from hostler.providers.ec2.launching.launcher import tag_list
 
         if not await self._heeds_dry_run():
             return skipped(f"{self._aws.ec2.url} ignores DryRun, so a trial would really launch.")

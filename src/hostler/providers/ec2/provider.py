@@ -23,14 +23,14 @@ from hostler.core.ports import (
 )
 from hostler.guest.protocol import Orders
 from hostler.providers.ec2.instances import ALIVE, STOPPED, Instances
-from hostler.providers.ec2.launcher import Launcher
+from hostler.providers.ec2.launching.launcher import Launcher
+from hostler.providers.ec2.launching.readiness import Readiness
+from hostler.providers.ec2.launching.user_data import UserData
 from hostler.providers.ec2.mailboxes import Mailboxes
 from hostler.providers.ec2.monitor import Monitor
-from hostler.providers.ec2.readiness import Readiness
 from hostler.providers.ec2.settings import Ec2Needs
 from hostler.providers.ec2.start_stop import START, STOP, StateChanger
 from hostler.providers.ec2.terminator import Terminator
-from hostler.providers.ec2.user_data import UserData
 
 
 class Ec2Provider(Provider, Standbys):

@@ -14,7 +14,7 @@ from hostler.core.model.machines import Instance
 from hostler.core.ports import Clock
 from hostler.net.rate_limit import TokenBucket
 from hostler.providers.ec2.instances import ENDED, MAX_FILTER_VALUES, Failures, Instances
-from hostler.providers.ec2.launch_failures import THROTTLED, failure_of
+from hostler.providers.ec2.launching.launch_failures import THROTTLED, failure_of
 
 
 class Operation(Struct, frozen=True):

@@ -16,8 +16,8 @@ from hostler.core.model.pools import Pool
 from hostler.core.ports import Capacity, Clock, Launched, Request
 from hostler.net.rate_limit import TokenBucket
 from hostler.providers.ec2 import instances as ec2
-from hostler.providers.ec2.choices import MAX_BATCH, Choices
-from hostler.providers.ec2.launch_failures import (
+from hostler.providers.ec2.launching.choices import MAX_BATCH, Choices
+from hostler.providers.ec2.launching.launch_failures import (
     NO_CAPACITY,
     NOT_IN_ZONE,
     THROTTLED,
@@ -25,9 +25,9 @@ from hostler.providers.ec2.launch_failures import (
     LaunchFailure,
     failure_of,
 )
-from hostler.providers.ec2.launch_spec import Tags
-from hostler.providers.ec2.readiness import Readiness
-from hostler.providers.ec2.user_data import UserData
+from hostler.providers.ec2.launching.launch_spec import Tags
+from hostler.providers.ec2.launching.readiness import Readiness
+from hostler.providers.ec2.launching.user_data import UserData
 
 # These are EC2's default limits on RunInstances: a bucket's size, and what it gains each second.
 CALLS = 5, 2

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from hostler.aws.calls import Aws, AwsError, Json, Service
 from hostler.core.model.errors import Refused
-from hostler.providers.ec2.launch_failures import Choice
+from hostler.providers.ec2.launching.launch_failures import Choice
 from hostler.providers.ec2.settings import Ec2Needs
 
 _PLATFORMS = {"x86_64": "linux-x64", "arm64": "linux-arm64"}  # as GitHub names its downloads

@@ -13,7 +13,7 @@ import structlog
 from msgspec import Struct, field
 
 from hostler.core.ports import Clock
-from hostler.providers.ec2.launch_failures import SHORT, Choice, LaunchFailure
+from hostler.providers.ec2.launching.launch_failures import SHORT, Choice, LaunchFailure
 
 log = structlog.get_logger()
 

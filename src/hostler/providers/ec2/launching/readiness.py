@@ -11,10 +11,10 @@ from hostler.core.backoff import Exponential
 from hostler.core.model.errors import Refused
 from hostler.core.ports import Clock
 from hostler.problems import Problems
-from hostler.providers.ec2.launch_spec import LaunchSpec, look_up
+from hostler.providers.ec2.launching.launch_spec import LaunchSpec, look_up
+from hostler.providers.ec2.launching.user_data import UserData
 from hostler.providers.ec2.mailboxes import Mailboxes
 from hostler.providers.ec2.settings import Ec2Needs
-from hostler.providers.ec2.user_data import UserData
 
 REFRESH_S = 300
 RETRY = Exponential(first_s=1, longest_s=30)

@@ -84,7 +84,7 @@ class Coordinator:
         self._reruns = Reruns(ctx, recorder)
         self._listener = ScaleSetListener(ctx)
         self.control = Control(ctx, recorder)
-        self._budgeting = Budgeting(ctx, recorder)
+        self._budgeting = Budgeting(ctx)
         self._scaling = PoolScaling(
             ctx,
             self._launching,

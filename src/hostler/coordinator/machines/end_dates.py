@@ -7,10 +7,11 @@ succeeds just as well if it has been off all night.
 from collections.abc import Container
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from hostler.coordinator.runtime.context import Context
 from hostler.core.lifecycle.deadlines import guest_wait_s
-from hostler.core.model.machines import Machine, Unseen
+from hostler.core.model.machines import Machine, Status, Unseen
 from hostler.guest.protocol import Report
 
 # A shorter absence is charged as it comes, since a guess at what happened in it is no better.
@@ -56,10 +57,20 @@ class EndDates:
             left_at = alive_at
         if not left_at or now - left_at <= OUTAGE_S:
             return None
+        back_at = max(ctx.absences.returned_at, readable_since or now)
+        return Unseen(left_at, self._wait_s(machine, left_at, back_at), now)
+
+    def _wait_s(self, machine: Machine, left_at: float, back_at: float) -> float:
+        """How long its guest would have stayed. Nothing that we decided meanwhile reached it."""
+        if machine.termination and machine.termination.since <= left_at:
+            return 0
+        ctx, as_told = self._ctx, replace(machine, termination=None)
+        if not as_told.in_stock and _had_no_orders(machine, back_at):
+            began = machine.made_at or machine.wanted_at
+            grace_s = 2 * ctx.config.timing.watchdog_s
+            return max(0, began + machine.limits.boot_timeout_s + grace_s - left_at)
         pool = ctx.pools.get(machine.pool)
-        was_leaving = machine.termination is not None and machine.termination.since <= left_at
-        wait_s = 0 if was_leaving else guest_wait_s(machine, fixed=bool(pool and pool.min))
-        return Unseen(left_at, wait_s, now)
+        return guest_wait_s(as_told, fixed=bool(pool and pool.min))
 
     def _on_before_this_term(self, machine: Machine) -> float:
         """It was on when the last term ended, if that term had the time to find out."""
@@ -69,3 +80,12 @@ class EndDates:
         returned_at = self._ctx.absences.returned_at
         in_doubt = wanted_at < returned_at and self._began <= returned_at + FINDS_OUT_WITHIN_S
         return wanted_at if in_doubt else max(wanted_at, self._began)
+
+
+def _had_no_orders(machine: Machine, before: float) -> bool:
+    """Orders come with its launch, or else answer the report that it has booted."""
+    if machine.runner and machine.runner.issued_at and machine.runner.issued_at < before:
+        return False
+    age_s = round(before - machine.created_at, 3)
+    steps = [step for age, step in machine.steps if age < age_s and step is not Status.TERMINATING]
+    return not steps or steps[-1] is Status.PENDING

@@ -1,6 +1,6 @@
 """Recording what happens to a machine: apply the event, tell the back-offs, store the result."""
 
-from hostler.coordinator.machines.end_dates import OUTAGE_S, EndDates
+from hostler.coordinator.machines.end_dates import FINDS_OUT_WITHIN_S, OUTAGE_S, EndDates
 from hostler.coordinator.runtime.context import Context
 from hostler.coordinator.scaling.backoffs import Backoffs
 from hostler.core import lifecycle
@@ -14,13 +14,14 @@ class Recorder:
         self._ctx = ctx
         self._backoffs = backoffs
         self.end_dates = EndDates(ctx)
+        ctx.as_charged = self._as_charged
 
     def record(self, machine: Machine, event: Event) -> None:
         now = self._ctx.clock()
         if isinstance(event, on.InstanceBound) and self._outage_since(machine.created_at):
             event = on.InstanceBound(event.instance, late=True)
         elif isinstance(event, on.Closed):
-            machine = self.dated(machine)
+            machine = self._dated(machine)
         changed = lifecycle.apply(machine, event, now)
         if isinstance(event, Retired | Terminated):
             self._backoffs.note_ending(machine, event.outcome, event.reason)
@@ -35,9 +36,14 @@ class Recorder:
 
     def date_end(self, machine: Machine) -> None:
         """Call this at the first news that its instance is off."""
-        self._ctx.records.put(self.dated(machine))
+        self._ctx.records.put(self._dated(machine))
 
-    def dated(self, machine: Machine) -> Machine:
+    def _as_charged(self, machine: Machine) -> Machine:
+        """A machine that may have gone off in an outage is charged for it only once it is heard."""
+        in_doubt = self._ctx.clock() < self._ctx.absences.resumed_at + FINDS_OUT_WITHIN_S
+        return self._dated(machine) if in_doubt and machine.ended_at is None else machine
+
+    def _dated(self, machine: Machine) -> Machine:
         """Its record as it would be if its instance turned out to be off. Nothing is stored."""
         unseen = None if machine.unseen else self.end_dates.unseen(machine)
         if unseen is None:

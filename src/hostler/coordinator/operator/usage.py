@@ -24,6 +24,7 @@ class _Reading:
     def __init__(self, ctx: Context, period: Period) -> None:
         self.tally = Tally(period)
         self.asked_at = period.end
+        self._as_charged = ctx.as_charged
         self.turn = asyncio.Lock()
         self._machines = History(ctx.store, Machine, period.start)
         self._jobs = History(ctx.store, Job, period.start)
@@ -46,7 +47,7 @@ class _Reading:
         pace = Pace()
         while self._countable:
             machine = self._countable.popleft()
-            self.tally.add(machine, self._jobs_on.pop(machine.id, ()))
+            self.tally.add(self._as_charged(machine), self._jobs_on.pop(machine.id, ()))
             await pace.rest()
 
     async def _read(self) -> None:

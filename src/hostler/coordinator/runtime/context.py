@@ -5,7 +5,7 @@ Any other state belongs to one controller, and the rest ask that one.
 
 import asyncio
 import string
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from random import Random
 from typing import cast
@@ -14,7 +14,7 @@ from hostler.coordinator.demand.intake import Intake
 from hostler.coordinator.runtime.records import LINGER_S, Records
 from hostler.coordinator.runtime.work_queue import WorkQueue
 from hostler.core.absences import LOOK_EVERY_S, Absences, Presence
-from hostler.core.model.machines import Instance
+from hostler.core.model.machines import Instance, Machine
 from hostler.core.model.names import Names
 from hostler.core.model.scope import Scope
 from hostler.core.model.settings import Config
@@ -63,6 +63,8 @@ class Context:
         self.matcher = Matcher(self.config.pools)
         # The repositories that take runners in place of a group. Only `RunnerGroups` writes it.
         self.stand_ins: list[Scope] = []
+        # Every figure of time or money reads a machine through this. Only `Recorder` writes it.
+        self.as_charged: Callable[[Machine], Machine] = lambda machine: machine
         self.wake = asyncio.Event()  # asks for a pass
         self.records = Records(self.store, self.clock, self.wake.set)
         self.work_queue = WorkQueue(self.random, self.wake.set)

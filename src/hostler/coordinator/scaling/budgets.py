@@ -9,8 +9,6 @@ from typing import Literal
 
 from msgspec import Struct
 
-from hostler.coordinator.machines.end_dates import FINDS_OUT_WITHIN_S
-from hostler.coordinator.machines.recorder import Recorder
 from hostler.coordinator.runtime.context import Context
 from hostler.coordinator.runtime.history import History
 from hostler.core.costs import Period, cost, per_second
@@ -44,9 +42,8 @@ class _Meter(Struct, gc=False):
 
 
 class Budgeting:
-    def __init__(self, ctx: Context, recorder: Recorder) -> None:
+    def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
-        self._recorder = recorder
         self._budgeted = [pool for pool in ctx.config.pools if pool.daily_budget]
         self._midnight = 0.0
         self._reviewed_at = -math.inf
@@ -110,13 +107,11 @@ class Budgeting:
         self._reviewed_at = today.end
         self._spent, self._per_second = self._ended.copy(), defaultdict(float)
         before, self._meters = self._meters, {}
-        # A machine that may have gone off in an outage is charged for it only once it is heard.
-        in_doubt = today.end < self._ctx.absences.resumed_at + FINDS_OUT_WITHIN_S
         machines_in = self._ctx.records.machines_in
         for record in (each for pool in self._budgeted for each in machines_in(pool.name)):
             if record.ended_at is not None:
                 continue
-            machine = self._recorder.dated(record) if in_doubt else record
+            machine = self._ctx.as_charged(record)
             meter = before.get(record.id)
             if meter is None or meter.machine is not machine or meter.read_at > today.end:
                 meter = _Meter(machine, today.end, cost(machine, today), per_second(machine))

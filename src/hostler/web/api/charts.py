@@ -179,7 +179,7 @@ class Charts:
         for sums, machines, jobs in ((settled, old, old_jobs), (recent, new, new_jobs)):
             for machine in machines:
                 await pace.rest()
-                sums.add_machine(machine, jobs_on.get(machine.id, ()), now)
+                sums.add_machine(self._ctx.as_charged(machine), jobs_on.get(machine.id, ()), now)
             for job in jobs:
                 await pace.rest()
                 sums.add_wait(job)

@@ -1,0 +1,66 @@
+"""Charges for a machine whose end nobody saw. A price of 3,600 an hour makes a second cost 1."""
+
+import asyncio
+
+import pytest
+
+from hostler.coordinator.operator.usage import Accounting
+from hostler.core.costs import Period, alive_s
+from hostler.core.model.pools import Price
+from hostler.core.model.schedules import DAY_S
+from hostler.web.api.charts import Charts
+from hostler.web.api.costs import report
+from tests.fakes.world import World, pool
+from tests.support.virtual import clock, virtual_time
+
+NIGHT_S = 8 * 3600
+
+
+def paid(**keys):
+    return pool(prices=(Price("agents", 3600),), daily_budget=50_000, **keys)
+
+
+async def figures(world):
+    """The seconds in `costs`, the chart and the budget."""
+    total = report(await Accounting(world.context).tally(DAY_S), "pool").total
+    charted_s = sum((p.busy + p.idle) * p.length_s for p in await Charts(world.context).points(24))
+    return [total.total_cost, charted_s, world.views.pools()[0].budget.spent]
+
+
+@pytest.mark.parametrize("outlasts", [False, True])
+@virtual_time
+async def test_no_figure_has_the_night_in_it_until_the_machine_is_heard(outlasts):
+    async with World(paid()) as world:
+        job = world.queue(2 * NIGHT_S if outlasts else 100)
+        await world.until(lambda: job.status == "in_progress")
+        await asyncio.sleep(10)
+        await world.crash()
+        await asyncio.sleep(NIGHT_S)
+        world.provider.hidden.add("another")  # So a listing proves nothing, as in a cloud.
+        for guest in world.provider.guests.values():
+            guest.mute = True
+        await world.start()
+        await asyncio.sleep(10)
+        assert not world.ended
+        assert max(await figures(world)) < 150
+
+        for guest in world.provider.guests.values():
+            guest.mute = False
+        await asyncio.sleep(20)
+        true_s = NIGHT_S + 60 if outlasts else 120
+        assert await figures(world) == pytest.approx([true_s] * 3, abs=10)
+
+
+@pytest.mark.parametrize("outage", ["stopped", "cut off"])
+@virtual_time
+async def test_a_guest_that_never_had_orders_is_charged_until_its_boot_ran_out(outage):
+    async with World(paid(warm=1, boot_timeout_s=300, idle_timeout_s=10), watchdog_s=15) as world:
+        await world.until(lambda: world.provider.made)
+        await asyncio.sleep(5)
+        await world.crash() if outage == "stopped" else world.provider.cut_off()
+        await asyncio.sleep(325)
+        world.provider.vanish("i-0")
+        await asyncio.sleep(600)
+        await world.start() if outage == "stopped" else world.provider.reconnect()
+        await world.until(lambda: world.ended)
+        assert alive_s(world.ended[0], Period(0, clock())) == pytest.approx(330, abs=5)

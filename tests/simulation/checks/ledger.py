@@ -14,10 +14,12 @@ None of an outage's own length is allowed, so a night's outage can cost no more 
 
 import math
 from collections import defaultdict
+from copy import deepcopy
 from dataclasses import dataclass
 
-from hostler.core.model.machines import Machine
+from hostler.core.model.machines import Machine, Status
 from tests.simulation.checks.waste import ORPHAN_GRACE_S, RECOVER_S, STEP_S, SWEEP_S
+from tests.simulation.clouds import BOOT_DEADLINE_S
 from tests.support.virtual import clock
 
 # GitHub's times have whole seconds, news within 1.5 s is taken as prompt, and a call takes 0.2 s.
@@ -36,6 +38,7 @@ class Saves:
     asked_at: float
     times: list
     bound_at: float = math.inf
+    booted_at: float = math.inf
     stopped_at: float = math.inf
     called_at: float = math.inf
     started_at: float = math.inf
@@ -50,6 +53,7 @@ class Ledger:
         self._simulation = simulation
         self._absences, self._outages = [], []
         self._away_since = clock()
+        self._reading_error_s = 0
 
     def look(self):
         """Call this whenever a term begins or ends, and a process freezes or thaws."""
@@ -71,6 +75,7 @@ class Ledger:
         saves.clock_error_s = max(saves.clock_error_s, abs(clock_error_s))
         for name, told in (
             ("bound_at", record.instance),
+            ("booted_at", _has_booted(record)),
             ("stopped_at", standby and standby.stopped_at),
             ("called_at", standby and standby.called_at),
             ("started_at", standby and standby.started_at),
@@ -78,11 +83,16 @@ class Ledger:
         ):
             setattr(saves, name, min(getattr(saves, name), now) if told else math.inf)
 
-    def restored(self):
-        for key, saves in self.saves.items():
-            record = self._simulation.disk.records.get((Machine, key))
-            if record and record.ended_at is None:
-                saves.closed_at = math.inf
+    def backup(self):
+        return deepcopy((self.saves, self._absences, self._outages, self._away_since or clock()))
+
+    def restore(self, backup):
+        """To an older store, nobody has listened since it was copied."""
+        self.saves, self._absences, self._outages, self._away_since = backup
+
+    def read_by(self, clock_error_s):
+        """A record that is open is charged up to the time of the replica that is asked."""
+        self._reading_error_s = min(abs(clock_error_s), CLOCKS_AGREE_S)
 
     def lives(self):
         """By instance."""
@@ -122,7 +132,11 @@ class Ledger:
             yield max(0, until - max(life.start, on_at) - self.slack_s(machine))
 
     def slack_s(self, machine):
-        return EXACT_S + 2 * self.saves[machine.id].clock_error_s
+        saves = self.saves[machine.id]
+        is_open = saves.closed_at > clock() - self._reading_error_s
+        return EXACT_S + max(
+            2 * saves.clock_error_s, saves.clock_error_s + self._reading_error_s * is_open
+        )
 
     def late_s(self, machine, life):
         """For how long, with no fault in force, its record outlasted its instance."""
@@ -135,17 +149,23 @@ class Ledger:
         return unheard or saves.closed_at - life.end > EXACT_S
 
     def _wait_s(self, machine, life):
-        """Orders last half as long again as the wait that they are for."""
+        """Orders last half as long again as the wait that they are for. A boot may have none."""
         pool, limits = self._simulation.operator.pools[life.pool], machine.limits
-        return 1.5 * max(
+        unordered = self.saves[machine.id].booted_at > life.end
+        ordered_s = 1.5 * max(
             3600 if pool.min else 10,
             limits.idle_timeout_s,
             limits.claim_timeout_s * pool.reuse,
             limits.boot_timeout_s * bool(machine.standby),
         )
+        return max(ordered_s, BOOT_DEADLINE_S * unordered)
 
     def _away_s(self, start, end):
         return sum(max(0, min(end, until) - max(start, since)) for since, until in self._outages)
 
     def _listened_s(self, start, end):
         return max(0, end - start) - self._away_s(start, end)
+
+
+def _has_booted(machine):
+    return any(status is not Status.TERMINATING for _, status in machine.steps)

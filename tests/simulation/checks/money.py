@@ -15,6 +15,7 @@ from hostler.core.model.jobs import Job
 from hostler.core.model.machines import Machine
 from hostler.web.api.costs import report
 from tests.simulation.checks.ledger import NOTICE_S
+from tests.support.virtual import clock
 
 DAY_S = 86400
 ROUNDING = 0.01
@@ -39,7 +40,7 @@ async def wrong_figures(simulation, term):
     machines, jobs_on = [], defaultdict(list)
     for record in (simulation.disk.records | held).values():
         if isinstance(record, Machine):
-            machines.append(record)
+            machines.append(term.context.as_charged(record))
         elif isinstance(record, Job) and record.runner_name:
             jobs_on[record.machine_id].append(record)
     return [
@@ -54,6 +55,7 @@ async def wrong_figures(simulation, term):
 def _of_machines(simulation, machines, jobs_on, now):
     ledger, ever = simulation.ledger, Period(-math.inf, now)
     lives_of, counted = ledger.lives(), set()
+    ledger.read_by(now - clock())
     for machine in machines:
         if not (machine.instance and machine.id in ledger.saves):
             continue
@@ -69,7 +71,7 @@ def _of_machines(simulation, machines, jobs_on, now):
         least = list(ledger.least_s(machine, lives, ran[0].completed_at if spent else 0))
         forgotten = instance_id in simulation.predating or not machine.pool
         least = [0] if forgotten else least
-        true_s = sum(min(life.end, now) - life.start for life in lives)
+        true_s = sum(min(life.end, clock()) - life.start for life in lives)
         yield from _within(
             f"{name}, on for {true_s:.1f} s,", alive_s(machine, ever), sum(least), most_s
         )

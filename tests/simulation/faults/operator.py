@@ -79,13 +79,14 @@ async def restored_backup(simulation):
     disk = simulation.disk
     await simulation.names_bound()
     backup = dict(disk.records), dict(disk.inbox)
+    known = simulation.ledger.backup()
     yield
     for replica in simulation.replicas:
         replica.crash()
     disk.records, disk.inbox = backup
     simulation.note("  the older store is in place")
     simulation.lose_sight()
-    simulation.ledger.restored()
+    simulation.ledger.restore(known)
     for cloud in simulation.clouds.values():
         simulation.predating.update(life.instance.id for life in cloud.lives)
     simulation.wire.spare = True  # Webhooks that it had stored are in no log, so polls must do.

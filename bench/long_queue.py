@@ -175,7 +175,7 @@ class _Run:
             planned = pools[0]["min"] == first_min and all(pool["target"] for pool in pools)
             return planned and connected == self._shape.hosts
 
-        await until(is_settled, timeout=120, interval=1)
+        await until(is_settled, timeout=300, interval=1)
         await asyncio.sleep(5)
 
     async def reload(self):

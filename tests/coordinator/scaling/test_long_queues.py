@@ -53,6 +53,7 @@ async def test_every_job_runs_though_all_work_is_cut_as_short_as_it_can_be(monke
     monkeypatch.setattr(pools, "PLAN_FOR_S", -1)
     monkeypatch.setattr(records, "MAX_BACKLOG", 0)
     monkeypatch.setattr(pacing, "SLICE_S", 0)
+    monkeypatch.setattr(pacing, "LONGEST_SLICE_S", 0)
     monkeypatch.setattr(work_queue, "STARTS_AT_ONCE", 1)
     monkeypatch.setattr(queues, "JOINS_PER_PASS", 1)
     async with World(*(pool(name, (name, "any"), max=2) for name in "abcd")) as world:

@@ -19,6 +19,8 @@ from hostler.guest.protocol import Download, Report, RunnerOrder, Times
 
 log = structlog.get_logger()
 
+ASK_AGAIN_S = 0.1  # After a start, every machine is due its orders.
+
 
 class Ordering:
     def __init__(
@@ -50,6 +52,9 @@ class Ordering:
                 self._recorder.record(machine, change)
                 log.info("a machine took its pool's new limits", machine=machine.id)
         for machine in self._index.all(timer):
+            if self._ctx.work_queue.is_backed_up:
+                timer.set_alarm(timer.now + ASK_AGAIN_S)
+                break
             if machine.leaving and self._reports.verifying.may_be_a_twins(machine):
                 continue
             if (report := self._reports.latest(machine)) and machine.instance:

@@ -9,6 +9,8 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 SLICE_S = 0.004
+# On a crowded loop each rest is long, and slices of one length would leave the work no share of it.
+SLICE_PER_REST, LONGEST_SLICE_S = 0.25, 0.03
 # A real wait, since the store's thread runs freely only while the loop has nothing to do.
 REST_S = 0.001
 
@@ -16,17 +18,19 @@ REST_S = 0.001
 class Pace:
     def __init__(self) -> None:
         self._time = asyncio.get_running_loop().time
-        self._rested_at = self._time()
+        self._due_at = self._time() + SLICE_S
 
     @property
     def is_due(self) -> bool:
-        return self._time() - self._rested_at >= SLICE_S
+        return self._time() >= self._due_at
 
     async def rest(self) -> None:
         """Let others run, if this slice has lasted long enough. Anything may change meanwhile."""
         if self.is_due:
+            began = self._time()
             await asyncio.sleep(REST_S)
-            self._rested_at = self._time()
+            now = self._time()
+            self._due_at = now + min(max(SLICE_S, SLICE_PER_REST * (now - began)), LONGEST_SLICE_S)
 
 
 async def batches(items: Iterable[T], size: int = 100) -> AsyncIterator[list[T]]:

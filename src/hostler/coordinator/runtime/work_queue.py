@@ -43,6 +43,11 @@ class WorkQueue:
         self._unstarted: deque[Callable[[], Coroutine[None, None, None]]] = deque()
         self._starting = 0  # tasks that have been made, and have yet to take their first step
 
+    @property
+    def is_backed_up(self) -> bool:
+        """Whether so much has yet to start that more can as well be asked for in a later pass."""
+        return len(self._unstarted) >= 10 * STARTS_AT_ONCE
+
     def ensure(
         self, key: Key, work: Callable[P, Awaitable[None]], *args: P.args, **kwargs: P.kwargs
     ) -> None:

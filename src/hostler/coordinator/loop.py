@@ -46,7 +46,7 @@ from hostler.core.timer import Timer
 # Changes gather while the loop pauses, so that no flood of them takes over a third of the CPU.
 _PAUSE_PER_PASS = 2
 _PAUSE_S = 0.01, 1  # the shortest and the longest
-_MAX_PUT_OFF = 5  # passes in a row, so that no flood of news stops the planning
+_MAX_PUT_OFF = 8  # passes in a row, so that no flood of news stops the planning
 
 
 class Coordinator:
@@ -162,21 +162,31 @@ class Coordinator:
 
     def _pass(self, timer: Timer) -> None:
         liveness = self._observe(timer)
-        # News can concern thousands of machines or jobs at once. That is taken in between passes.
-        jobs, machines = self._ctx.records.jobs, self._ctx.records.machines
-        behind = machines.is_behind(timer.now) or jobs.is_behind(timer.now)
-        self._put_off = self._put_off + 1 if behind and self._put_off < _MAX_PUT_OFF else 0
-        if self._put_off:
-            self._ctx.wake.set()
+        if liveness is None or self._gives_way(timer):
             return
+        self._put_off = 0
         self._plan(liveness, timer)
         self._act(liveness, timer)
 
-    def _observe(self, timer: Timer) -> Mapping[str, Liveness]:
-        """Bring the plan's inputs up to date: sizes, liveness, runs and spending."""
+    def _gives_way(self, timer: Timer) -> bool:
+        """News of thousands of machines or jobs at once is taken in between passes."""
+        tables = self._ctx.records.machines, self._ctx.records.jobs
+        if self._put_off >= _MAX_PUT_OFF or not any(each.is_behind(timer.now) for each in tables):
+            return False
+        self._put_off += 1
+        self._ctx.wake.set()
+        return True
+
+    def _observe(self, timer: Timer) -> Mapping[str, Liveness] | None:
+        """Bring the plan's inputs up to date: sizes, liveness, runs and spending. Or give way."""
         self._sizing.step(timer)  # It is first because the others read `ctx.pools`.
+        self._reports.review_locations(timer)
+        if self._gives_way(timer):
+            return None
         liveness = self._reports.liveness(timer)
         self._scaling.observe(liveness)
+        if self._gives_way(timer):
+            return None
         # This may end a lost machine, which the plan can then replace in the same pass.
         self._reruns.step(liveness, timer)
         self._runs.step(timer)

@@ -109,8 +109,7 @@ class Reports:
             self.verifying.note(machine, last.gone)
 
     def liveness(self, timer: Timer) -> dict[str, Liveness]:
-        """By id, the machines that are not simply being heard."""
-        self._review_locations(timer)
+        """By id, the machines that are not simply being heard. Review the locations first."""
         before, unheard = self._liveness, self._unheard.by_group(timer)
         self._liveness = {key: liveness for liveness in unheard for key in unheard[liveness]}
         for key in before | self._liveness:
@@ -118,7 +117,7 @@ class Reports:
                 self._ctx.records.machines.invalidate(key)
         return self._liveness
 
-    def _review_locations(self, timer: Timer) -> None:
+    def review_locations(self, timer: Timer) -> None:
         """No event says that a location has gone out of reach, so every pass asks about each."""
         before, self._locations = self._locations, {}
         earlier, self._absences = self._absences, self._ctx.presence.absences

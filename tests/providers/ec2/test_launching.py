@@ -93,7 +93,7 @@ async def test_a_forbidden_subnet_backs_off_alone_and_aws_gives_its_whole_reason
     rig.ec2.fail("RunInstances", "UnauthorizedOperation", message=message)
     answer = await rig.launch()
     assert (answer.instances, answer.try_again) == ((), True)
-    assert f"{reason} (request id" in answer.shortfall
+    assert f"“{reason}” (request id" in answer.shortfall
     assert "SubnetIds" in answer.shortfall
     assert len((await rig.launch(10)).instances) == 10
 

@@ -64,3 +64,34 @@ async def test_a_guest_that_never_had_orders_is_charged_until_its_boot_ran_out(o
         await world.start() if outage == "stopped" else world.provider.reconnect()
         await world.until(lambda: world.ended)
         assert alive_s(world.ended[0], Period(0, clock())) == pytest.approx(330, abs=5)
+
+
+@pytest.mark.parametrize("outage", ["stopped", "frozen"])
+@pytest.mark.parametrize("outlasts", [False, True])
+@virtual_time
+async def test_a_restart_soon_after_an_outage_charges_only_a_machine_that_outlasted_it(
+    outage, outlasts
+):
+    async with World(paid()) as world:
+        world.provider.hidden.add("another")
+        job = world.queue(2 * NIGHT_S)
+        await world.until(lambda: job.status == "in_progress")
+        await asyncio.sleep(10)
+        if outage == "stopped":
+            await world.crash()
+        if not outlasts:
+            world.provider._events = None  # Nobody hears of its end.
+            world.github.finish_job(job, "failure")
+            world.provider.vanish("i-0")
+        asyncio.get_running_loop().skip(NIGHT_S)
+        if outage == "stopped":
+            await world.start()
+        world.queue(5)  # So this term writes something down.
+        await asyncio.sleep(15)
+        await world.crash()
+        if outlasts:
+            world.provider.vanish("i-0")
+        await world.start()
+        await asyncio.sleep(10)
+        assert (min(await figures(world)) > NIGHT_S) is outlasts
+        assert max(await figures(world)) < NIGHT_S * outlasts + 1200

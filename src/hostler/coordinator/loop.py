@@ -59,7 +59,7 @@ class Coordinator:
         self._sizing = Sizing(ctx, self._forecasting)
         self.naming = Naming(ctx)
         self._backoffs = backoffs = Backoffs(ctx)
-        recorder = Recorder(ctx, backoffs)
+        self._recorder = recorder = Recorder(ctx, backoffs)
         self._runner_groups = RunnerGroups(ctx, recorder)
         self._inbox = Inbox(ctx, self._runner_groups.hear_public)
         self._polling = Polling(ctx, self._inbox)
@@ -179,6 +179,7 @@ class Coordinator:
 
     def _observe(self, timer: Timer) -> Mapping[str, Liveness] | None:
         """Bring the plan's inputs up to date: sizes, liveness, runs and spending. Or give way."""
+        self._recorder.note_outage()
         self._sizing.step(timer)  # It is first because the others read `ctx.pools`.
         self._reports.review_locations(timer)
         if self._gives_way(timer):

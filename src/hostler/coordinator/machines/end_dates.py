@@ -41,6 +41,18 @@ class EndDates:
         elif now - signs.resumed_at > BACKLOG_S and not report.ending:
             signs.alive_at = now
 
+    def is_alive(self, instance_id: str) -> bool:
+        """Whether the report that has just come was surely new."""
+        signs = self._signs[instance_id]
+        return signs.alive_at > max(signs.resumed_at, self._ctx.absences.resumed_at)
+
+    def left_at(self, machine: Machine) -> float | None:
+        """When the outage began, if it has not been heard since one and its record lacks that."""
+        if machine.stopped or machine.unseen or _unheard_since(machine):
+            return None
+        unseen = self.unseen(machine)
+        return unseen and unseen.since
+
     def keep_only(self, instance_ids: Container[str]) -> None:
         self._signs = {key: signs for key, signs in self._signs.items() if key in instance_ids}
 
@@ -51,7 +63,7 @@ class EndDates:
         ctx, now = self._ctx, self._ctx.clock()
         signs = self._signs.get(machine.instance.id)
         alive_at = (signs and signs.alive_at) or self._on_before_this_term(machine)
-        left_at = ctx.absences.first_after(alive_at)
+        left_at = _unheard_since(machine) or ctx.absences.first_after(alive_at)
         readable_since = ctx.providers[machine.provider].readable_since(machine.instance)
         if left_at is None and (readable_since or now) > alive_at:
             left_at = alive_at
@@ -64,9 +76,12 @@ class EndDates:
         """How long its guest would have stayed. Nothing that we decided meanwhile reached it."""
         if machine.termination and machine.termination.since <= left_at:
             return 0
-        ctx, as_told = self._ctx, replace(machine, termination=None)
+        ctx, standby = self._ctx, machine.standby
+        if standby and not standby.stopped_at and (standby.called_at or 0) > left_at:
+            standby = replace(standby, called_at=None)
+        as_told = replace(machine, termination=None, standby=standby)
         if not as_told.in_stock and _had_no_orders(machine, back_at):
-            began = machine.made_at or machine.wanted_at
+            began = max(machine.made_at or 0, _asked_on_at(machine))
             grace_s = 2 * ctx.config.timing.watchdog_s
             return max(0, began + machine.limits.boot_timeout_s + grace_s - left_at)
         pool = ctx.pools.get(machine.pool)
@@ -74,12 +89,21 @@ class EndDates:
 
     def _on_before_this_term(self, machine: Machine) -> float:
         """It was on when the last term ended, if that term had the time to find out."""
-        # A standby that was called before it was known to have stopped may have been long gone.
-        restarted = machine.standby is not None and machine.standby.stopped_at is not None
-        wanted_at = machine.wanted_at if restarted else machine.created_at
-        returned_at = self._ctx.absences.returned_at
+        wanted_at, returned_at = _asked_on_at(machine), self._ctx.absences.returned_at
         in_doubt = wanted_at < returned_at and self._began <= returned_at + FINDS_OUT_WITHIN_S
         return wanted_at if in_doubt else max(wanted_at, self._began)
+
+
+def _asked_on_at(machine: Machine) -> float:
+    """A standby that was called before it was known to have stopped may have been long gone."""
+    restarted = machine.standby is not None and machine.standby.stopped_at is not None
+    return machine.wanted_at if restarted else machine.created_at
+
+
+def _unheard_since(machine: Machine) -> float | None:
+    """A silence from before a standby's start says nothing of its second life."""
+    since = machine.unheard_since
+    return since if since and since >= _asked_on_at(machine) else None
 
 
 def _had_no_orders(machine: Machine, before: float) -> bool:

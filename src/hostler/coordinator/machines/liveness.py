@@ -74,6 +74,12 @@ class Reports:
             self._recorder.end_dates.hear(
                 event.instance_id, event.report, after_silence=after_silence
             )
+            if (
+                machine
+                and machine.unheard_since
+                and self._recorder.end_dates.is_alive(event.instance_id)
+            ):
+                self._recorder.record(machine, on.Unheard(None))
             before, last.at, last.report = last.applied, now, event.report
             plain = before and vars(before) | {"seq": event.report.seq} == vars(event.report)
             if plain and not (machine and machine.id in self._liveness):

@@ -14,6 +14,7 @@ class Recorder:
         self._ctx = ctx
         self._backoffs = backoffs
         self.end_dates = EndDates(ctx)
+        self._noted_return_at: float | None = None
         ctx.as_charged = self._as_charged
 
     def record(self, machine: Machine, event: Event) -> None:
@@ -33,6 +34,15 @@ class Recorder:
         elif isinstance(event, Reported) and machine.starting and not changed.starting:
             self._backoffs.note_standby_started(machine.pool)
         self._ctx.records.put(changed)
+
+    def note_outage(self) -> None:
+        """Store who is unheard since an outage. After another restart, only the records know."""
+        resumed_at = self._ctx.absences.resumed_at
+        if resumed_at != self._noted_return_at:
+            self._noted_return_at = resumed_at
+            for machine in list(self._ctx.records.machines.live.values()):
+                if left_at := self.end_dates.left_at(machine):
+                    self.record(machine, on.Unheard(left_at))
 
     def date_end(self, machine: Machine) -> None:
         """Call this at the first news that its instance is off."""

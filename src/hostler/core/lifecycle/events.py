@@ -105,6 +105,12 @@ class Vanished(Struct, frozen=True):
     watched: bool  # this coordinator had heard its guest
 
 
+class Unheard(Struct, frozen=True):
+    """Its guest has not been heard since an outage began. With no time, it has been again."""
+
+    since: float | None
+
+
 class EndedUnseen(Struct, frozen=True):
     """The end that is about to be recorded came at some time while nobody listened."""
 
@@ -172,7 +178,9 @@ Decision = (
     | BlamedForJob
     | Outran
 )
-FromProvider = InstanceBound | StandbyStopped | StandbyStarted | Vanished | EndedUnseen | Closed
+FromProvider = (
+    InstanceBound | StandbyStopped | StandbyStarted | Vanished | Unheard | EndedUnseen | Closed
+)
 FromGitHub = (
     CredentialsIssued | RunnerRemoved | JobNamed | JobWentElsewhere | JobConcluded | JobWitnessed
 )

@@ -138,6 +138,8 @@ def _from_provider(machine: Machine, event: on.FromProvider, now: float) -> Mach
     match event:
         case on.InstanceBound(instance, late):
             return replace(machine, instance=instance, made_at=now if late else None)
+        case on.Unheard(since):
+            return replace(machine, unheard_since=since)
         case on.EndedUnseen(unseen):
             return replace(machine, unseen=unseen if unseen.dated else machine.unseen or unseen)
         case on.StandbyStopped(since):

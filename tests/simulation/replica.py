@@ -80,7 +80,7 @@ class Replica:
         self._presence = Presence()
         kind = LeasedStore if self._shared else LockedStore
         self._store = store = kind(simulation.disk, self.routes["store"], self._on_saved)
-        self._dated = False
+        self._dated, self._lone_date = False, None
         self._intake = Intake(store, self._clock)
         self.process, self._tasks, self._service = Process(simulation.ledger.look), {}, None
         self._spawn(self._serve()).add_done_callback(simulation.note_failure)
@@ -178,12 +178,17 @@ class Replica:
         return await self.routes["github"].call(date)
 
     async def _ask_the_date(self):
+        date = None
         with suppress(Unavailable, TimeoutError):
             async with asyncio.timeout(dates.ANSWER_WITHIN_S):
                 date = await self.greet()
+        # One date that disagrees may be a cache's, so it tells nothing until the next has moved on.
+        first, self._lone_date = self._lone_date, None
+        if date and (abs(date - self._clock()) <= 5 or (first and 0 < date - first <= 5)):
             self._dated = True
-            return date
-        return None
+        elif not first:
+            self._lone_date = date
+        return date
 
     def _on_saved(self, record):
         simulation, error_s = self._simulation, self._clock() - clock()

@@ -114,9 +114,10 @@ class Ledger:
         # GitHub ends the job of a lost machine only when it gives up on the runner.
         ran = [job for job in last.guest.history if job != "clean" and job.completed_at]
         most_s += self._away_s(last.end, ran[-1].completed_at) if ran else 0
-        guessed = [] if spent else [(last.end, closed_at)]
+        off = zip(lives, [*(life.start for life in lives[1:]), closed_at], strict=True)
+        guessed = [] if spent else [(life.end, until) for life, until in off]
         if saves.stopped_at < math.inf:
-            guessed = [(lives[0].end, saves.stopped_at), *(guessed if lives[1:] else ())]
+            guessed = [(lives[0].end, saves.stopped_at), *guessed[1:]]
         most_s += sum(min(self._away_s(*span), self._wait_s(machine, last)) for span in guessed)
         return most_s + self.slack_s(machine) * len(lives)
 

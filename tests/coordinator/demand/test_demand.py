@@ -139,9 +139,9 @@ async def test_a_held_job_is_offered_a_runner_every_five_minutes_at_first():
         said = await world.explain(job)
         assert "was idle beside it for 1m" in said
         assert "next timed offer is in 4m" in said
-        for _ in range(5):
+        for stall_s in (60, 60, 180, 60, 60):  # One runner waits longer, for a slow GitHub.
             await world.until(lambda: world.listening, within=300)
-            await world.until(lambda: not world.listening, within=70)
+            await world.until(lambda: not world.listening, within=stall_s + 10)
         world.github.release_job(job)
         await world.finish(job, within=400)
 

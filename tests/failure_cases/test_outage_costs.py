@@ -8,6 +8,7 @@ from hostler.coordinator.operator.usage import Accounting
 from hostler.core.costs import Period, alive_s
 from hostler.core.model.pools import Price
 from hostler.core.model.schedules import DAY_S
+from hostler.providers.ec2.settings import Ec2Needs
 from hostler.web.api.charts import Charts
 from hostler.web.api.costs import report
 from tests.fakes.world import World, pool
@@ -95,3 +96,49 @@ async def test_a_restart_soon_after_an_outage_charges_only_a_machine_that_outlas
         await asyncio.sleep(10)
         assert (min(await figures(world)) > NIGHT_S) is outlasts
         assert max(await figures(world)) < NIGHT_S * outlasts + 1200
+
+
+@virtual_time
+async def test_a_standby_whose_launch_an_outage_put_off_is_charged_for_its_making():
+    keys = {"providers": ("ec2",), "ec2": Ec2Needs(launch_template="ci")}
+    world = World(pool(standby=1, prices=(Price("ec2", 3600),), daily_budget=50_000, **keys))
+    world.providers = {"ec2": world.provider}
+    async with world:
+        world.provider.stop_s = 1
+        world.provider.launch, launch = lambda _: asyncio.Event().wait(), world.provider.launch
+        await world.until(lambda: world.context.records.machines.live)
+        await asyncio.sleep(1)
+        await world.crash()
+        world.provider.launch = launch
+        await asyncio.sleep(3000)
+        await world.start()
+        await world.until(lambda: world.provider.stopped)
+        true_s = clock() - world.provider.made[0]
+        await asyncio.sleep(5)
+        assert await figures(world) == pytest.approx([true_s] * 3, abs=2)
+
+
+@virtual_time
+async def test_a_launch_that_is_answered_after_an_outage_is_not_charged_for_it_after_a_restart():
+    async with World(paid()) as world:
+        world.provider.hidden.add("another")
+        world.provider.first_orders, world.provider.batch = True, 1
+        launch = world.provider.launch
+
+        async def unanswered(request):
+            await launch(request)
+            await asyncio.Event().wait()
+
+        world.provider.launch = unanswered
+        job = world.queue(30)
+        await world.until(lambda: world.provider.made)
+        await world.crash()
+        world.provider.launch = launch
+        await asyncio.sleep(3000)
+        await world.start()
+        await asyncio.sleep(15)
+        await world.crash()
+        await world.start()
+        await asyncio.sleep(10)
+        true_s = job.completed_at - world.provider.made[0]
+        assert await figures(world) == pytest.approx([true_s] * 3, abs=3)

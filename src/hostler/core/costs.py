@@ -84,7 +84,7 @@ def _off_at(machine: Machine) -> float | None:
     """A guest that nobody hears ends its machine with its one job, or else after its wait."""
     if (unseen := machine.unseen) is None:
         return machine.ended_at
-    last_at = max(unseen.since, machine.job_finished_at or 0)
+    last_at = max(unseen.since, _on_at(machine), machine.job_finished_at or 0)
     spent = not machine.use.runners and (machine.job_started_at or machine.job_finished_at)
     return min(last_at + (0 if spent else unseen.wait_s), unseen.noticed_at)
 

@@ -83,7 +83,7 @@ class EndDates:
         if not as_told.in_stock and _had_no_orders(machine, back_at):
             began = max(machine.made_at or 0, _asked_on_at(machine))
             grace_s = 2 * ctx.config.timing.watchdog_s
-            return max(0, began + machine.limits.boot_timeout_s + grace_s - left_at)
+            return max(0, machine.limits.boot_timeout_s + grace_s - max(0, left_at - began))
         pool = ctx.pools.get(machine.pool)
         return guest_wait_s(as_told, fixed=bool(pool and pool.min))
 

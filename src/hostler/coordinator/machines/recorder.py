@@ -24,6 +24,8 @@ class Recorder:
         elif isinstance(event, on.Closed):
             machine = self._dated(machine)
         changed = lifecycle.apply(machine, event, now)
+        if isinstance(event, on.InstanceBound) and event.late:
+            changed = lifecycle.apply(changed, on.Unheard(self.end_dates.left_at(changed)), now)
         if isinstance(event, Retired | Terminated):
             self._backoffs.note_ending(machine, event.outcome, event.reason)
         elif ending := lifecycle.consequence(changed, event, now):

@@ -46,7 +46,10 @@ class Switching:
     def _stopped(self, machine: Machine) -> on.StandbyStopped | on.Terminated:
         """An earlier call may have stopped it, before an outage."""
         unseen, now = self._recorder.end_dates.unseen(machine), self._ctx.clock()
-        return endings.stopped(machine, min(now, unseen.since + unseen.wait_s) if unseen else now)
+        if unseen is None:
+            return endings.stopped(machine, now)
+        on_at = max(unseen.since, machine.made_at or 0)
+        return endings.stopped(machine, min(now, on_at + unseen.wait_s))
 
     def _still_due(self, machine_id: str, verb: orders.Switch) -> Machine | None:
         machine = self._ctx.records.machines.live.get(machine_id)

@@ -108,7 +108,10 @@ class Ledger:
         closed_at, last = min(saves.closed_at, now), lives[-1]
         open_spans = [(saves.asked_at, closed_at)]
         if saves.stopped_at < min(saves.called_at, closed_at):
-            open_spans = [(saves.asked_at, saves.stopped_at), (saves.called_at, closed_at)]
+            # Somebody else may have started it, with no call.
+            again_at = min([saves.called_at, *(life.start for life in lives[1:])])
+            again_at = max(again_at, saves.stopped_at)
+            open_spans = [(saves.asked_at, saves.stopped_at), (again_at, closed_at)]
         most_s = sum(self._listened_s(*span) for span in open_spans)
         most_s += sum(self._away_s(life.start, min(life.end, now)) for life in lives)
         # GitHub ends the job of a lost machine only when it gives up on the runner.

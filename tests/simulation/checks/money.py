@@ -92,15 +92,17 @@ def _of_machines(simulation, machines, jobs_on, now):
             least_s = sum(min(j.completed_at, lives[-1].end) - j.started_at for j in ran) - unseen_s
             busy_s = _busy_s(machine, jobs, ever)
             yield from _within(f"the work of {name}", busy_s, least_s - slack_s, jobs_s + slack_s)
-        if (
-            not machine.stopped
-            and machine.standby is None
-            and ledger.late_s(machine, lives[-1]) > NOTICE_S
-        ):
+        if _charged_to_its_end(machine, lives) and ledger.late_s(machine, lives[-1]) > NOTICE_S:
             yield f"money wrong: {name} was charged for over {NOTICE_S} s after it had gone"
     for instance_id, lives in lives_of.items():
         if instance_id not in counted and simulation.calm_at < lives[0].start < now - 1:
             yield f"money wrong: {instance_id} is in no record"
+
+
+def _charged_to_its_end(machine, lives):
+    """A standby that was stopped costs nothing more, however long its record stays open."""
+    standby = machine.standby
+    return not (standby and standby.stopped_at) or bool(standby.started_at and lives[1:])
 
 
 def _of_costs(costs, machines, jobs_on):

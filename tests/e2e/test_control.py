@@ -69,9 +69,9 @@ async def test_an_operator_pauses_asks_why_resumes_and_retires(serve):
     assert "no lines yet" in await hostler("logs", job.runner.name)
     assert "once its job has finished" in await hostler("retire", job.runner.name)
     assert "removed it by force." in await hostler("retire", job.runner.name, "--force")
-    told = await hostler("explain", job.id)
-    assert "ended because an operator removed it by force" in told
-    assert "booted" in told
+    # The sentence around the reason depends on whether GitHub has closed the job yet.
+    await until(lambda: says("an operator removed it by force", "explain", job.id), interval=0.2)
+    assert "booted" in await hostler("explain", job.id)
 
     failed, *_ = await until(lambda: serve.machines("failed"), interval=0.2)
     assert r"no \x1b[2Jdisk" in await hostler("logs", failed["instance_id"])

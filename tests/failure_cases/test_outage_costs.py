@@ -3,14 +3,17 @@
 import asyncio
 
 import pytest
+from msgspec.structs import replace
 
 from hostler.coordinator.operator.usage import Accounting
-from hostler.core.costs import Period, alive_s
+from hostler.core.costs import Period, alive_s, work
+from hostler.core.model.jobs import fold
 from hostler.core.model.pools import Price
 from hostler.core.model.schedules import DAY_S
 from hostler.providers.ec2.settings import Ec2Needs
 from hostler.web.api.charts import Charts
 from hostler.web.api.costs import report
+from tests.fakes.github import fact_of
 from tests.fakes.world import World, pool
 from tests.support.virtual import clock, virtual_time
 
@@ -142,3 +145,18 @@ async def test_a_launch_that_is_answered_after_an_outage_is_not_charged_for_it_a
         await asyncio.sleep(10)
         true_s = job.completed_at - world.provider.made[0]
         assert await figures(world) == pytest.approx([true_s] * 3, abs=3)
+
+
+@virtual_time
+async def test_a_job_that_a_scale_set_told_of_is_not_counted_again_until_its_end_was_heard():
+    async with World(paid()) as world:
+        job = world.queue(30)
+        await world.finish(job)
+        (machine,) = await world.until(lambda: world.ended)
+        late = replace(machine.termination, since=machine.termination.since + 20)
+        unnamed = replace(machine, job_id=None, termination=late, ended_at=late.since)
+        await asyncio.sleep(20)
+        record = fold(None, fact_of(job, clock()))
+        assert sum(end - start for _, start, end in work(unnamed, [record])) == pytest.approx(
+            30, abs=1
+        )

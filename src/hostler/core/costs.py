@@ -175,7 +175,7 @@ def work(machine: Machine, jobs: Iterable[Job]) -> Iterator[tuple[Job | None, fl
     latest_at = machine.job_started_at  # of its latest job, by whichever witness spoke first
     for job in sorted(jobs, key=lambda job: job.started_at or job.over_at or math.inf):
         start, end = job.started_at, job.over_at or math.inf
-        if latest_at is not None and machine.job_id == job.id and machine.job_status:
+        if latest_at is not None and _is_latest(machine, job):
             start, end = min(latest_at, start or math.inf), min(end, _job_over_at(machine))
             latest_at = None
         # With no word of its start, it is taken to have begun as soon as it could.
@@ -203,6 +203,13 @@ def waited_s(job: Job) -> float | None:
     if job.started_at is None or not job.machine_id:
         return None
     return max(0, job.started_at - job.queued_at)
+
+
+def _is_latest(machine: Machine, job: Job) -> bool:
+    """A scale set says that a machine has a job, but not which. Unless reused, it has only one."""
+    if machine.job_id is None:
+        return bool(machine.job_status and job.started_at and not machine.use.runners)
+    return machine.job_id == job.id and machine.job_status is not None
 
 
 def _job_over_at(machine: Machine) -> float:

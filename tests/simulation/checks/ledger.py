@@ -16,6 +16,7 @@ import math
 from collections import defaultdict
 from copy import deepcopy
 from dataclasses import dataclass
+from itertools import pairwise
 
 from hostler.core.model.machines import Machine, Status
 from tests.simulation.checks.waste import ORPHAN_GRACE_S, RECOVER_S, STEP_S, SWEEP_S
@@ -117,10 +118,11 @@ class Ledger:
         # GitHub ends the job of a lost machine only when it gives up on the runner.
         ran = [job for job in last.guest.history if job != "clean" and job.completed_at]
         most_s += self._away_s(last.end, ran[-1].completed_at) if ran else 0
-        off = zip(lives, [*(life.start for life in lives[1:]), closed_at], strict=True)
-        guessed = [] if spent else [(life.end, until) for life, until in off]
+        guessed = [] if spent else [(last.end, closed_at)]
         if saves.stopped_at < math.inf:
-            guessed = [(lives[0].end, saves.stopped_at), *guessed[1:]]
+            guessed = [(lives[0].end, saves.stopped_at), *(guessed if lives[1:] else ())]
+        else:  # Somebody else started it again, and nothing shows for how long it had been off.
+            most_s += sum(self._away_s(one.end, then.start) for one, then in pairwise(lives))
         most_s += sum(min(self._away_s(*span), self._wait_s(machine, last)) for span in guessed)
         return most_s + self.slack_s(machine) * len(lives)
 

@@ -1,6 +1,7 @@
 """Our own absence, and a wrong clock, are laid on no machine and no job."""
 
 import asyncio
+from contextlib import suppress
 
 import pytest
 
@@ -186,3 +187,21 @@ async def test_a_boot_that_could_not_be_heard_is_not_held_against_its_pool():
         (machine, *_) = world.context.records.machines
         assert str(machine.termination.reason) == "its host went out of reach"
         assert not any(each.backing_off for each in await world.views.pools_in_slices())
+
+
+@virtual_time
+async def test_a_leader_that_was_deposed_while_it_read_from_github_registers_no_runner():
+    world = World(pool(min=1))
+    await world.start()
+    groups, deposed = world.coordinator._runner_groups, asyncio.Event()
+
+    async def confirm(*_):
+        world.disk.holder = object()
+        deposed.set()
+
+    groups.confirm = confirm
+    await deposed.wait()
+    await asyncio.sleep(5)
+    assert not world.github.registrations
+    with suppress(BaseExceptionGroup):
+        await world.crash()

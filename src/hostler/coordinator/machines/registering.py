@@ -135,6 +135,7 @@ class Registering:
         assert machine.runner is not None
         pool, records = self._ctx.pools[machine.pool], self._ctx.records
         await self._runner_groups.confirm(pool, machine.runner.scope)
+        await self._ctx.store.lease.confirm()  # Another may have come to lead in those waits.
         registration = await self._ctx.runners.register(pool, machine.runner)
         if current := records.machines.get(machine.id):
             event = on.CredentialsIssued(machine.runner, registration.runner_id)

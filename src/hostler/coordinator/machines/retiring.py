@@ -61,6 +61,7 @@ class Retiring:
         runner = machine.runner
         guessed = machine.outrun and runner.id is None
         for scope in self._verifying.scopes_of(machine) if guessed else [runner.scope]:
+            await self._ctx.store.lease.confirm()  # The last scope's answer may have come late.
             await self.remove(replace(runner, scope=scope))
         current = records.machines.get(machine_id)
         # If it was outrun meanwhile, the runner that it really has is still to be removed.

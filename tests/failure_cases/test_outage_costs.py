@@ -160,3 +160,22 @@ async def test_a_job_that_a_scale_set_told_of_is_not_counted_again_until_its_end
         assert sum(end - start for _, start, end in work(unnamed, [record])) == pytest.approx(
             30, abs=1
         )
+
+
+@virtual_time
+async def test_a_reload_does_not_forget_that_a_machine_was_heard_after_an_outage():
+    async with World(paid()) as world:
+        job = world.queue(2 * NIGHT_S)
+        await world.until(lambda: job.status == "in_progress")
+        await world.crash()
+        await asyncio.sleep(3000)
+        await world.start()
+        await asyncio.sleep(20)
+        await world.finish(world.queue(5))
+        absences = world.context.absences
+        await world.crash()
+        world.provider.guests["i-0"].mute = True
+        await world.start()
+        world.context.presence.absences = absences  # As in a reload, which is the same process.
+        await asyncio.sleep(10)
+        assert min(await figures(world)) > 3000

@@ -91,6 +91,10 @@ class EndDates:
         """It was on when the last term ended, if that term had the time to find out."""
         wanted_at, returned_at = _asked_on_at(machine), self._ctx.absences.returned_at
         in_doubt = wanted_at < returned_at and self._began <= returned_at + FINDS_OUT_WITHIN_S
+        # A term that has saved since the return has noted whom it had not heard, of those it knew.
+        noted = self._ctx.last_stored > returned_at + BACKLOG_S
+        bound_since = (machine.made_at or 0) >= self._began
+        in_doubt = in_doubt and (bound_since or not noted)
         return wanted_at if in_doubt else max(wanted_at, self._began)
 
 

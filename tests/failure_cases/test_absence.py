@@ -199,9 +199,14 @@ async def test_a_leader_that_was_deposed_while_it_read_from_github_registers_no_
         world.disk.holder = object()
         deposed.set()
 
-    groups.confirm = confirm
+    async def register(*request):
+        asked.append(request)
+        await asyncio.Event().wait()
+
+    asked = []
+    groups.confirm, world.context.runners.register = confirm, register
     await deposed.wait()
     await asyncio.sleep(5)
-    assert not world.github.registrations
+    assert not asked
     with suppress(BaseExceptionGroup):
         await world.crash()

@@ -1,8 +1,9 @@
 """There are two suites, and the `system` marker divides them.
 
 A test is a system test if it needs a program that pip does not install or an emulator, if it
-watches real processes through real waits, or if it takes more than a few seconds. It gets the
-marker from its folder, from a fixture that asks for `system`, or failing those by hand.
+watches real processes through real waits, or if it is long, as are storms of faults, fuzzing and
+hours of virtual time. It gets the marker from its path, from a fixture that asks for `system`, or
+failing those by hand.
 """
 
 import gc
@@ -32,7 +33,13 @@ os.environ.update(
     PYTHONPATH=str(Path(sitecustomize.__file__).parent),
 )
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
-SYSTEM_FOLDERS = [Path(__file__).parent / name for name in ("agent/drivers", "demo/runner", "e2e")]
+SYSTEM_PATHS = [
+    Path(__file__).parent / name
+    for name in (
+        *("agent/drivers", "demo/runner", "e2e"),
+        *("config/test_any_input.py", "core/test_forecast.py", "failure_cases", "simulation"),
+    )
+]
 # These files are in those folders, but start nothing.
 UNIT_FILES = ("drivers/test_container_setup.py", "drivers/test_images.py", "runner/test_proxies.py")
 
@@ -53,7 +60,7 @@ def pytest_collection_finish():
 @pytest.hookimpl(tryfirst=True)  # The markers must be there before `-m` selects by them.
 def pytest_collection_modifyitems(items):
     for item in items:
-        in_folder = any(map(item.path.is_relative_to, SYSTEM_FOLDERS))
+        in_folder = any(map(item.path.is_relative_to, SYSTEM_PATHS))
         is_unit = item.path.as_posix().endswith(UNIT_FILES)
         if "system" in item.fixturenames or (in_folder and not is_unit):
             item.add_marker("system")

@@ -166,6 +166,7 @@ async def test_max_parallel_keeps_a_small_supply_while_the_run_advances():
         assert clock() - began < 15 * (900 + 60)
 
 
+@pytest.mark.system
 @virtual_time
 async def test_a_record_that_nothing_can_confirm_expires():
     async with World(poll_s=3600, sweep_s=3600, reconcile_s=3600) as world:
@@ -178,6 +179,7 @@ async def test_a_record_that_nothing_can_confirm_expires():
         assert world.wire.calls["read"] < 150  # once a minute would be 1,500
 
 
+@pytest.mark.system
 @virtual_time
 async def test_a_job_that_polls_still_see_never_expires():
     async with World(poll_s=3600, sweep_s=3600, reconcile_s=3600) as world:

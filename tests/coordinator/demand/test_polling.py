@@ -44,6 +44,7 @@ async def found(world, job, within):
     await world.until(lambda: str(job.id) in world.context.records.jobs.live, within)
 
 
+@pytest.mark.system
 @virtual_time
 async def test_a_cold_start_among_2000_repositories_keeps_to_half_of_each_limit():
     world = World(poll_s=60)

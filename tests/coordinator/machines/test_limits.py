@@ -21,6 +21,7 @@ async def test_a_machine_that_never_boots_is_replaced_at_boot_timeout():
         assert "boot_timeout" in str(stuck.reason)
 
 
+@pytest.mark.system
 @virtual_time
 async def test_job_timeout_runs_from_the_jobs_start_and_leaves_nothing():
     async with World(pool(warm=1, job_timeout_s=300)) as world:

@@ -284,6 +284,7 @@ async def test_each_job_of_a_claim_has_the_whole_of_job_timeout(reuse):
         assert clock() - endless.started_at == pytest.approx(300 + GUEST_CANCELS_WITHIN_S, abs=1)
 
 
+@pytest.mark.system
 @virtual_time
 async def test_warm_machines_wait_booted_with_no_runner(reuse):
     async with World(reuse(warm=2, idle_timeout_s=30)) as world:

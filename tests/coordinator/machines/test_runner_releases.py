@@ -48,6 +48,7 @@ def versions(world):
     return [guest.report.runner_version for guest in world.provider.guests.values() if guest.runner]
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("image", ["", OLD, CURRENT])
 @pytest.mark.parametrize("first_orders", [False, True])
 @virtual_time
@@ -138,6 +139,7 @@ async def test_a_refusal_that_no_release_explains_backs_the_pool_off():
         assert world.coordinator._backoffs.of_pool("linux")
 
 
+@pytest.mark.system
 @virtual_time
 async def test_machines_that_wait_across_a_release_are_replaced_and_a_busy_one_is_not():
     async with World(pool(min=3)) as world:
@@ -151,6 +153,7 @@ async def test_machines_that_wait_across_a_release_are_replaced_and_a_busy_one_i
         await world.finish(job, within=3700)
 
 
+@pytest.mark.system
 @virtual_time
 async def test_machines_that_cannot_download_are_not_replaced_again_and_again(fleet):
     fleet.can_download = False

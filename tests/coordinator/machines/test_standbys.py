@@ -176,6 +176,7 @@ async def test_where_no_second_boot_ever_ends_a_job_still_runs():
         assert str(world.ended[0].reason) == "it did not start again within 2m"
 
 
+@pytest.mark.system
 @virtual_time
 async def test_where_none_can_be_made_few_are_tried_and_no_job_is_held_back():
     async with Cloud(stocked(3)) as world:
@@ -339,6 +340,7 @@ async def test_a_stopped_one_with_no_record_is_swept_away():
         await world.has_stopped(1)
 
 
+@pytest.mark.system
 @virtual_time
 async def test_a_forecast_keeps_no_spares_where_standbys_alone_meet_its_target():
     async with Cloud(stocked(4, target_wait_s=15, idle_timeout_s=0)) as world:

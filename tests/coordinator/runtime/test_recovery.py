@@ -14,6 +14,7 @@ from tests.support.virtual import virtual_time
 from tests.support.waiting import until
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("first_orders", [False, True])
 @virtual_time
 async def test_a_crash_after_any_write_loses_no_job_and_leaks_nothing(first_orders):
@@ -42,6 +43,7 @@ async def test_a_crash_after_any_write_loses_no_job_and_leaks_nothing(first_orde
         await serve_three_jobs(crash_at)
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("seed", range(4))
 @virtual_time
 async def test_the_promises_hold_through_crashes_and_unreliable_webhooks(seed):
@@ -85,6 +87,7 @@ async def test_a_launch_whose_answer_was_lost_is_replayed_not_repeated():
         assert len(world.provider.made) == 1
 
 
+@pytest.mark.system
 @virtual_time
 async def test_a_fixed_pool_outlasts_an_hour_without_its_coordinator_and_then_ends_itself():
     async with World(pool(min=2, max=2), pool("spare", ("spare",), warm=1)) as world:
@@ -283,6 +286,7 @@ async def test_a_token_that_a_crash_left_in_a_mailbox_is_erased_at_the_restart()
         await world.until(lambda: world.guest_of(job).orders.runner is None, within=30)
 
 
+@pytest.mark.system
 @virtual_time
 async def test_a_job_behind_a_dropped_runner_does_not_wait_for_the_slow_sweeps_of_a_large_scope():
     world = World(pool(min=1, max=1))

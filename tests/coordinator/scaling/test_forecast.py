@@ -45,6 +45,7 @@ async def mean_wait_s(world, jobs):
     return mean([(await world.views.job(job.id)).seconds["waiting"] for job in jobs])
 
 
+@pytest.mark.system
 @virtual_time
 async def test_it_starts_with_no_spares_learns_and_says_why():
     async with World(auto()) as world:
@@ -69,6 +70,7 @@ async def test_it_starts_with_no_spares_learns_and_says_why():
         assert (await world.views.job(jobs[-1].id)).forecast == forecast
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("gently", [True, False])
 @virtual_time
 async def test_what_it_learned_outlasts_the_coordinator(gently):
@@ -86,6 +88,7 @@ async def test_what_it_learned_outlasts_the_coordinator(gently):
         assert len(states(world)) == 1
 
 
+@pytest.mark.system
 @virtual_time
 async def test_it_never_passes_max():
     async with World(auto(max=2, target_wait_s=1)) as world:
@@ -96,6 +99,7 @@ async def test_it_never_passes_max():
         assert "though max is 2" in view(world).forecast.explanation
 
 
+@pytest.mark.system
 @virtual_time
 async def test_it_never_passes_the_budget():
     async with World(

@@ -79,6 +79,7 @@ async def test_a_lost_hosts_demand_moves_and_what_it_made_goes_when_it_returns(t
         await world.all_gone()
 
 
+@pytest.mark.system
 @virtual_time
 async def test_a_host_that_stays_away_leaves_no_records_and_may_still_return(tmp_path):
     short = pool(providers=BOTH, job_timeout_s=120)

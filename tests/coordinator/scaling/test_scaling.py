@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from hostler.core.model.machines import Status
 from tests.fakes.world import World, pool
 from tests.support.virtual import clock, virtual_time
@@ -43,6 +45,7 @@ async def test_a_fixed_pool_refills_at_once_with_no_webhook():
         assert world.provider.peak == 2
 
 
+@pytest.mark.system
 @virtual_time
 async def test_a_burst_takes_one_machine_for_each_job():
     async with World(pool(max=200)) as world:
@@ -193,6 +196,7 @@ async def test_a_pool_that_leaves_the_file_finishes_its_jobs_and_goes():
         await world.all_gone()
 
 
+@pytest.mark.system
 @virtual_time
 async def test_plain_heartbeats_write_nothing():
     async with World(pool(min=3, max=3)) as world:

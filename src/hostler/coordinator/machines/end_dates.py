@@ -7,10 +7,10 @@ succeeds just as well if it has been off all night.
 from collections.abc import Container
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from hostler.coordinator.runtime.context import Context
 from hostler.core.lifecycle.deadlines import guest_wait_s
+from hostler.core.lifecycle.orders import as_told_by
 from hostler.core.model.machines import Machine, Status, Unseen
 from hostler.guest.protocol import Report
 
@@ -76,10 +76,7 @@ class EndDates:
         """How long its guest would have stayed. Nothing that we decided meanwhile reached it."""
         if machine.termination and machine.termination.since <= left_at:
             return 0
-        ctx, standby = self._ctx, machine.standby
-        if standby and not standby.stopped_at and (standby.called_at or 0) > left_at:
-            standby = replace(standby, called_at=None)
-        as_told = replace(machine, termination=None, standby=standby)
+        ctx, as_told = self._ctx, as_told_by(machine, left_at)
         if not as_told.in_stock and _had_no_orders(machine, back_at):
             began = max(machine.made_at or 0, _asked_on_at(machine))
             grace_s = 2 * ctx.config.timing.watchdog_s

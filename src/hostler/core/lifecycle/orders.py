@@ -103,3 +103,11 @@ def _takes_orders(machine: Machine, report: Report) -> bool:
     if machine.status is Status.PENDING:  # a standby stays so until it has been prepared
         return machine.in_stock and report.signal is Signal.UD_OK
     return machine.status not in (Status.STANDBY, Status.TERMINATING)
+
+
+def as_told_by(machine: Machine, moment: float) -> Machine:
+    """The machine as its guest knows it, if no orders have reached it since. Never store this."""
+    standby = machine.standby
+    if standby and not standby.stopped_at and (standby.called_at or 0) > moment:
+        standby = replace(standby, called_at=None)
+    return replace(machine, termination=None, standby=standby)

@@ -51,7 +51,7 @@ class EndDates:
         if machine.stopped or machine.unseen or _unheard_since(machine):
             return None
         unseen = self.unseen(machine)
-        return unseen and unseen.since
+        return unseen.since if unseen else None
 
     def keep_only(self, instance_ids: Container[str]) -> None:
         self._signs = {key: signs for key, signs in self._signs.items() if key in instance_ids}

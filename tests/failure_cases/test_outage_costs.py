@@ -101,8 +101,9 @@ async def test_a_restart_soon_after_an_outage_charges_only_a_machine_that_outlas
         assert max(await figures(world)) < NIGHT_S * outlasts + 1200
 
 
+@pytest.mark.parametrize("restarts", [0, 1])
 @virtual_time
-async def test_a_standby_whose_launch_an_outage_put_off_is_charged_for_its_making():
+async def test_a_standby_whose_launch_an_outage_put_off_is_charged_for_its_making(restarts):
     keys = {"providers": ("ec2",), "ec2": Ec2Needs(launch_template="ci")}
     world = World(pool(standby=1, prices=(Price("ec2", 3600),), daily_budget=50_000, **keys))
     world.providers = {"ec2": world.provider}
@@ -112,8 +113,13 @@ async def test_a_standby_whose_launch_an_outage_put_off_is_charged_for_its_makin
         await world.until(lambda: world.context.records.machines.live)
         await asyncio.sleep(1)
         await world.crash()
-        world.provider.launch = launch
         await asyncio.sleep(3000)
+        for _ in range(restarts):
+            await world.start()
+            world.queue(5, labels=("other",))  # So this term writes something down.
+            await asyncio.sleep(5)
+            await world.crash()
+        world.provider.launch = launch
         await world.start()
         await world.until(lambda: world.provider.stopped)
         true_s = clock() - world.provider.made[0]

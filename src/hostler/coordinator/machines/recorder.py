@@ -19,13 +19,16 @@ class Recorder:
 
     def record(self, machine: Machine, event: Event) -> None:
         now = self._ctx.clock()
-        if isinstance(event, on.InstanceBound) and self._outage_since(machine.created_at):
+        if isinstance(event, on.InstanceBound) and (
+            machine.unheard_since or self._outage_since(machine.created_at)
+        ):
             event = on.InstanceBound(event.instance, late=True)
         elif isinstance(event, on.Closed):
             machine = self._dated(machine)
         changed = lifecycle.apply(machine, event, now)
         if isinstance(event, on.InstanceBound) and event.late:
-            changed = lifecycle.apply(changed, on.Unheard(self.end_dates.left_at(changed)), now)
+            left_at = changed.unheard_since or self.end_dates.left_at(changed)
+            changed = lifecycle.apply(changed, on.Unheard(left_at), now)
         if isinstance(event, Retired | Terminated):
             self._backoffs.note_ending(machine, event.outcome, event.reason)
         elif ending := lifecycle.consequence(changed, event, now):
@@ -43,7 +46,9 @@ class Recorder:
         if resumed_at != self._noted_return_at:
             self._noted_return_at = resumed_at
             for machine in list(self._ctx.records.machines.live.values()):
-                if left_at := self.end_dates.left_at(machine):
+                unbound = not (machine.instance or machine.unheard_since)
+                left_at = self._outage_since(machine.created_at) if unbound else None
+                if left_at := left_at or self.end_dates.left_at(machine):
                     self.record(machine, on.Unheard(left_at))
 
     def date_end(self, machine: Machine) -> None:

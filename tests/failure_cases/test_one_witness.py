@@ -249,3 +249,12 @@ async def test_a_github_that_is_slow_to_use_each_new_runner_strands_no_job(
     async with World(pool(**KINDS[kind]), **SLOW) as world:
         job = queue(world)
         await world.until(lambda: world.github.release_job(job) or job.started_at, within_s)
+
+
+@virtual_time
+async def test_a_short_max_age_does_not_keep_a_job_from_being_held():
+    async with World(pool(max_age_s=100)) as world:
+        world.github.pick_up = lambda runner: None
+        job = world.queue()
+        await world.until(lambda: world.context.records.jobs.get(str(job.id)))
+        await world.until(lambda: world.context.records.jobs.get(str(job.id)).passes > 3, 2000)

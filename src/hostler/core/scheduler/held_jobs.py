@@ -74,7 +74,9 @@ def review(
             continue
         is_offline = runner.name in offline
         began = max(machine.since, _wanted_since(first))
-        stall_s = _LONGER_STALLS_S.get(first.passes, STALL_S)
+        # A wait that outlasts `max_age` would begin again on each successor, and never end.
+        listens_s = machine.created_at + machine.limits.max_age_s - machine.since - DOUBT_S
+        stall_s = max(STALL_S, min(_LONGER_STALLS_S.get(first.passes, STALL_S), listens_s))
         if not (is_offline or timer.reached(began + stall_s)):
             if timer.reached(began + DOUBT_S):
                 stall.doubted.append((machine, began + DOUBT_S))

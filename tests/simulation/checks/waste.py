@@ -11,6 +11,7 @@ The bounds repeat the design's figures and import none, so a slower product cann
 from collections import Counter, defaultdict
 from enum import Enum
 
+from hostler.core.model.jobs import Job
 from hostler.core.model.machines import Machine
 from hostler.core.model.reasons import Why
 from tests.support.virtual import clock
@@ -50,9 +51,9 @@ class Waste:
         waiting = defaultdict(list)
         for job in simulation.workload.jobs:
             pool = simulation.workload.pool_of(job)
-            if job.status == "queued":
+            if queued := job.status == "queued" and not self._is_closed(job):
                 waiting[pool].append(job)
-            if job.status == "queued" or pool not in self._last:
+            if queued or pool not in self._last:
                 self._last[pool] = job
         for pool in simulation.operator.file.pools:
             for job, kind, share in self._shares(pool, waiting[pool.name]):
@@ -95,6 +96,11 @@ class Waste:
             yield from ((job, Kind.WAITING, min(1, idle / len(waiting))) for job in waiting)
         if idle > len(waiting):  # Each was bought by another job, so none pays more than this.
             yield last, Kind.AFTER, 1
+
+    def _is_closed(self, job):
+        """GitHub lists a dead run's job for good. Once closed, it shares no other job's offers."""
+        record = self._simulation.disk.records.get((Job, str(job.id)))
+        return job in self._simulation.workload.dead and record and record.ended_at is not None
 
     def _recorded(self):
         return {

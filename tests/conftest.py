@@ -36,7 +36,7 @@ SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 SYSTEM_PATHS = [
     Path(__file__).parent / name
     for name in (
-        *("agent/drivers", "demo/runner", "e2e"),
+        *("agent/drivers", "app/test_health.py", "app/test_identities.py", "demo/runner", "e2e"),
         *("config/test_any_input.py", "core/test_forecast.py", "failure_cases", "simulation"),
     )
 ]

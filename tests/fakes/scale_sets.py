@@ -63,6 +63,7 @@ class FakeScaleSets:
             self._changed.clear()
             return self.state.poll(self._set(session), session.id, capacity)
 
+        message = None
         with suppress(TimeoutError):
             async with asyncio.timeout(50):
                 while not (message := await self._call("receive", effect)):

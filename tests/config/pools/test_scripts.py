@@ -30,7 +30,9 @@ def test_what_is_not_a_script_is_refused_by_its_name(refusal, path, key, text, w
     assert f"{key}: is {what}" in refusal(pool=f"reuse = true\n{key} = '''{text}'''")
 
 
-@pytest.mark.parametrize("content", [gzip.compress(SCRIPT.encode()), b"\x7fELF\x02\x01\x01\0"])
+@pytest.mark.parametrize(
+    "content", [gzip.compress(SCRIPT.encode(), mtime=0), b"\x7fELF\x02\x01\x01\0"]
+)
 def test_a_binary_file_is_refused(refusal, path, content):
     path.with_name("setup").write_bytes(content)
     assert "check that it is the right file" in refusal(pool='pre_runner_script_file = "setup"')

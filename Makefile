@@ -12,7 +12,7 @@ demo: .venv/.product
 
 # Every test is in exactly one of these two suites: see tests/conftest.py.
 test: .venv/.tools
-	$(PYTEST) -n 3 -m 'not system' $(ARGS)
+	$(PYTEST) -n 4 -m 'not system' $(ARGS)
 
 test-system: .venv/.tools
 	$(PYTEST) -n 4 -m system $(ARGS)
